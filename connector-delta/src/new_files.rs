@@ -1,0 +1,104 @@
+//! Collects the rows that a write adds, by partition, and writes them out as files of a useful size.
+
+use std::collections::BTreeMap;
+
+use arrow::array::{Array, RecordBatch, new_null_array};
+use arrow::datatypes::SchemaRef;
+use merge_core::{Error, ErrorKind, Result};
+use rayon::prelude::*;
+
+use crate::log::{DataFile, PartitionValues};
+use crate::parquet_file::{Output, ParquetFile};
+use crate::partition;
+
+/// How many bytes of rows wait in memory before some are written.
+const BUFFER_BYTES: usize = 256 << 20;
+const ROW_GROUP_ROWS: usize = 1 << 20;
+
+pub(crate) struct NewFiles {
+    /// The whole table's, partition columns included.
+    schema: SchemaRef,
+    waiting: BTreeMap<PartitionValues, Waiting>,
+    waiting_bytes: usize,
+    written: Vec<DataFile>,
+}
+
+#[derive(Default)]
+struct Waiting {
+    batches: Vec<RecordBatch>,
+    bytes: usize,
+}
+
+impl NewFiles {
+    pub(crate) fn new(schema: SchemaRef) -> Self {
+        Self { schema, waiting: BTreeMap::new(), waiting_bytes: 0, written: Vec::new() }
+    }
+
+    /// Takes rows with some of the table's columns. The others are NULL.
+    pub(crate) fn add(&mut self, output: &Output, rows: &RecordBatch) -> Result<()> {
+        if rows.num_rows() == 0 {
+            return Ok(());
+        }
+        for (values, rows) in partition::split(&self.complete(rows)?, &output.partition_by)? {
+            let sizes = rows.columns().iter().map(|column| column.to_data().get_slice_memory_size());
+            let bytes = sizes.sum::<Result<usize, _>>()?;
+            let waiting = self.waiting.entry(values).or_default();
+            waiting.batches.push(rows);
+            waiting.bytes += bytes;
+            self.waiting_bytes += bytes;
+        }
+        if self.waiting_bytes > BUFFER_BYTES {
+            // The small partitions wait on, so as not to end up in many small files.
+            self.write(output, self.waiting_bytes / self.waiting.len())?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn finish(&mut self, output: &Output) -> Result<Vec<DataFile>> {
+        self.write(output, 0)?;
+        Ok(std::mem::take(&mut self.written))
+    }
+
+    fn complete(&self, rows: &RecordBatch) -> Result<RecordBatch> {
+        let columns = self.schema.fields().iter().map(|field| {
+            let values = rows
+                .column_by_name(field.name())
+                .cloned()
+                .unwrap_or_else(|| new_null_array(field.data_type(), rows.num_rows()));
+            if !field.is_nullable() && values.null_count() > 0 {
+                return Err(Error::new(ErrorKind::BadRow, "a new row has no value here, but the column is required")
+                    .in_column(field.name())
+                    .with_remedy("bring the column in the input, or give it a value with --set"));
+            }
+            Ok(values)
+        });
+        Ok(RecordBatch::try_new(SchemaRef::clone(&self.schema), columns.collect::<Result<_>>()?)?)
+    }
+
+    fn write(&mut self, output: &Output, least_bytes: usize) -> Result<()> {
+        let due: Vec<_> = self.waiting.extract_if(.., |_, waiting| waiting.bytes >= least_bytes).collect();
+        self.waiting_bytes -= due.iter().map(|(_, waiting)| waiting.bytes).sum::<usize>();
+        let files = due.into_par_iter().map(|(values, waiting)| write_file(output, values, &waiting.batches));
+        self.written.extend(files.collect::<Result<Vec<_>>>()?);
+        Ok(())
+    }
+}
+
+fn write_file(output: &Output, values: PartitionValues, batches: &[RecordBatch]) -> Result<DataFile> {
+    let mut file = ParquetFile::create(output, values)?;
+    let mut rest = batches;
+    while let Some(first) = rest.first() {
+        let mut rows = 0;
+        let is_room = |batch: &&RecordBatch| {
+            rows += batch.num_rows();
+            rows - batch.num_rows() < ROW_GROUP_ROWS
+        };
+        let (row_group, later) = rest.split_at(rest.iter().take_while(is_room).count());
+        file.encode_row_group(|position| {
+            let column = first.schema_ref().index_of(output.schema.field(position).name())?;
+            Ok(row_group.iter().map(move |batch| Ok(batch.column(column).clone())))
+        })?;
+        rest = later;
+    }
+    file.finish()
+}

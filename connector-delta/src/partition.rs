@@ -1,0 +1,98 @@
+//! Partition values: as text in the log, as folder names, and as the way rows are split into files.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, RecordBatch, StringArray, UInt32Array};
+use arrow::compute::take_record_batch;
+use arrow::datatypes::{DataType, Field};
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+use merge_core::{Error, ErrorKind, KeyIndex, Result, Table, cast_exactly};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use crate::log::{PartitionValues, log_error};
+
+/// Characters that are safe both in a folder's name and in a URL.
+const UNSAFE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+
+pub(crate) fn check(table: &Table) -> Result<()> {
+    if table.partition_by().len() == table.columns().len() {
+        return Err(Error::new(ErrorKind::Schema, "every column is a partition column")
+            .with_remedy("partition by fewer columns"));
+    }
+    let mut columns = table.partition_by().iter().filter_map(|name| table.column(name));
+    match columns.find(|column| column.data_type().is_nested() || column.data_type() == &DataType::Binary) {
+        None => Ok(()),
+        Some(column) => Err(Error::new(
+            ErrorKind::Unsupported,
+            format!("a partition column cannot be of type {}", column.data_type()),
+        )
+        .in_column(column.name())
+        .with_remedy("partition by another column")),
+    }
+}
+
+/// A file's value for a partition column, as an array of one. The protocol reads empty text as NULL.
+pub(crate) fn value(values: &PartitionValues, field: &Field) -> Result<ArrayRef> {
+    let text = values.get(field.name()).and_then(Option::as_deref).filter(|text| !text.is_empty());
+    let text: ArrayRef = Arc::new(StringArray::from(vec![text]));
+    cast_exactly(&text, field.data_type())
+        .map_err(|_| log_error(format!("{values:?} has no value of type {}", field.data_type())))
+}
+
+/// Splits rows by their partition values, keeping their order within each.
+pub(crate) fn split(rows: &RecordBatch, partition_by: &[String]) -> Result<Vec<(PartitionValues, RecordBatch)>> {
+    if partition_by.is_empty() {
+        return Ok(vec![(PartitionValues::new(), rows.clone())]);
+    }
+    let columns: Vec<ArrayRef> = partition_by.iter().filter_map(|name| rows.column_by_name(name).cloned()).collect();
+    let mut index = KeyIndex::new(columns.iter().map(|column| column.data_type().clone()), 0)?;
+    let numbers = index.insert(&columns)?;
+    let mut members = vec![Vec::new(); index.len()];
+    for (row, number) in numbers.into_iter().enumerate() {
+        members[number as usize].push(row as u32);
+    }
+    let partitions = members.into_iter().map(|members| {
+        let texts = partition_by.iter().zip(&columns).map(|(name, column)| {
+            Ok((name.clone(), text(column, members[0] as usize).map_err(|error| error.in_column(name))?))
+        });
+        Ok((texts.collect::<Result<_>>()?, take_record_batch(rows, &UInt32Array::from(members))?))
+    });
+    partitions.collect()
+}
+
+fn text(column: &dyn Array, row: usize) -> Result<Option<String>> {
+    if column.is_null(row) {
+        return Ok(None);
+    }
+    // Without its zone, Spark would read an instant in the zone of its session.
+    let options = FormatOptions::new()
+        .with_display_error(false)
+        .with_timestamp_format(Some("%Y-%m-%d %H:%M:%S%.6f"))
+        .with_timestamp_tz_format(Some("%Y-%m-%dT%H:%M:%S%.6fZ"));
+    let text = ArrayFormatter::try_new(column, &options)?.value(row).try_to_string()?;
+    let cause = match text.as_str() {
+        "" => "a partition value is empty text, which Delta would read as NULL",
+        year if column.data_type().is_temporal() && year.starts_with(['+', '-']) => {
+            "a partition value is outside the years 0 to 9999"
+        }
+        infinite if column.data_type().is_floating() => return Ok(Some(infinite.replace("inf", "Infinity"))),
+        _ => return Ok(Some(text)),
+    };
+    Err(Error::new(ErrorKind::BadRow, cause).with_remedy("give those rows another value, or NULL"))
+}
+
+/// The folders of a partition, ending in a slash. Only people read them: the values are in the log.
+pub(crate) fn folders(values: &PartitionValues, partition_by: &[String]) -> String {
+    const LONGEST_NAME: usize = 200;
+    let folder = |name: &String| {
+        let value = values.get(name).and_then(Option::as_deref).unwrap_or("__HIVE_DEFAULT_PARTITION__");
+        let mut folder = format!("{}={}", utf8_percent_encode(name, UNSAFE), utf8_percent_encode(value, UNSAFE));
+        if folder.len() > LONGEST_NAME {
+            // Cut between escapes, not inside one.
+            let end = folder[LONGEST_NAME - 2..LONGEST_NAME].find('%').map_or(LONGEST_NAME, |at| LONGEST_NAME - 2 + at);
+            folder.truncate(end);
+        }
+        folder + "/"
+    };
+    partition_by.iter().map(folder).collect()
+}

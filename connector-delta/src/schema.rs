@@ -1,0 +1,134 @@
+//! Converts between the log's `schemaString` and columns.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, FieldRef};
+use merge_core::{Column, Error, ErrorKind, Result, TableDef};
+use serde_json::{Value, json};
+
+use crate::log::log_error;
+
+/// Where Spark keeps the length of a `varchar`, which is a plain string to Delta.
+const DECLARED_TEXT_TYPE: &str = "__CHAR_VARCHAR_TYPE_STRING";
+
+/// Delta's schema form is Spark's, which is also that of a table definition.
+pub(crate) fn columns(schema_string: &str) -> Result<Vec<Column>> {
+    match schema_string.parse::<TableDef>() {
+        Ok(definition) => Ok(definition.columns().to_vec()),
+        Err(error) => Err(Error::new(ErrorKind::Unsupported, "its type is one that mergesink cannot read or write")
+            .in_column(error.column().unwrap_or_default())
+            .with_remedy("use a table without variant, void and interval columns")),
+    }
+}
+
+/// Delta has no unsigned integers, so they take the next wider type.
+pub(crate) fn stored_column(wanted: Column) -> Result<Column> {
+    if let Some(key) =
+        wanted.field().metadata().keys().find(|key| key.starts_with("delta.") || *key == "CURRENT_DEFAULT")
+    {
+        return Err(Error::new(ErrorKind::Unsupported, format!("mergesink cannot create a column with {key}"))
+            .with_remedy("take it out of the table definition; --identity numbers a plain integer column"));
+    }
+    let stored = signed(wanted.data_type());
+    Ok(wanted.with_data_type(stored))
+}
+
+fn signed(data_type: &DataType) -> DataType {
+    let member = |field: &FieldRef| Arc::new(field.as_ref().clone().with_data_type(signed(field.data_type())));
+    match data_type {
+        DataType::UInt8 => DataType::Int16,
+        DataType::UInt16 => DataType::Int32,
+        DataType::UInt32 => DataType::Int64,
+        DataType::UInt64 => DataType::Decimal128(20, 0),
+        DataType::Decimal128(precision, scale @ ..0) => {
+            DataType::Decimal128((precision + scale.unsigned_abs()).min(38), 0)
+        }
+        DataType::List(item) => DataType::List(member(item)),
+        DataType::Struct(fields) => DataType::Struct(fields.iter().map(member).collect()),
+        DataType::Map(entries, sorted) => DataType::Map(member(entries), *sorted),
+        other => other.clone(),
+    }
+}
+
+/// The schema with more columns at its end. The JSON of the others is left as it is.
+pub(crate) fn with_columns(schema_string: Option<&str>, columns: &[Column]) -> Result<String> {
+    let mut fields = match schema_string.map(serde_json::from_str::<Value>).transpose().map_err(log_error)? {
+        Some(schema) => schema["fields"].as_array().cloned().unwrap_or_default(),
+        None => Vec::new(),
+    };
+    for column in columns {
+        let mut field = field_json(column.field())?;
+        if let Some(length) = column.max_length() {
+            field["metadata"][DECLARED_TEXT_TYPE] = format!("varchar({length})").into();
+        }
+        fields.push(field);
+    }
+    Ok(struct_json(fields)?.to_string())
+}
+
+fn struct_json(fields: Vec<Value>) -> Result<Value> {
+    let mut seen = std::collections::HashMap::new();
+    for name in fields.iter().filter_map(|field| field["name"].as_str()) {
+        if let Some(other) = seen.insert(name.to_lowercase(), name) {
+            return Err(Error::new(ErrorKind::Schema, format!("Delta cannot tell `{other}` from `{name}`"))
+                .with_remedy("rename one of them"));
+        }
+    }
+    if fields.is_empty() {
+        return Err(
+            Error::new(ErrorKind::Unsupported, "Delta has no struct without members").with_remedy("drop the column")
+        );
+    }
+    Ok(json!({"type": "struct", "fields": fields}))
+}
+
+fn field_json(field: &Field) -> Result<Value> {
+    let metadata = field.metadata().get("comment").map_or_else(|| json!({}), |comment| json!({"comment": comment}));
+    Ok(
+        json!({"name": field.name(), "type": type_json(field.data_type())?, "nullable": field.is_nullable(), "metadata": metadata}),
+    )
+}
+
+fn type_json(data_type: &DataType) -> Result<Value> {
+    let unsupported = || Error::new(ErrorKind::Unsupported, format!("Delta has no type for {data_type}"));
+    Ok(match data_type {
+        DataType::Boolean => "boolean".into(),
+        DataType::Int8 => "byte".into(),
+        DataType::Int16 => "short".into(),
+        DataType::Int32 => "integer".into(),
+        DataType::Int64 => "long".into(),
+        DataType::Float32 => "float".into(),
+        DataType::Float64 => "double".into(),
+        DataType::Decimal128(precision, scale) => format!("decimal({precision},{scale})").into(),
+        DataType::Utf8 => "string".into(),
+        DataType::Binary => "binary".into(),
+        DataType::Date32 => "date".into(),
+        DataType::Timestamp(_, Some(_)) => "timestamp".into(),
+        DataType::Timestamp(_, None) => "timestamp_ntz".into(),
+        DataType::List(item) => {
+            json!({"type": "array", "elementType": type_json(item.data_type())?, "containsNull": item.is_nullable()})
+        }
+        DataType::Struct(fields) => struct_json(fields.iter().map(|field| field_json(field)).collect::<Result<_>>()?)?,
+        DataType::Map(entries, _) => {
+            let DataType::Struct(pair) = entries.data_type() else { return Err(unsupported()) };
+            let [key, value] = pair.as_ref() else { return Err(unsupported()) };
+            let (key_type, value_type) = (type_json(key.data_type())?, type_json(value.data_type())?);
+            json!({"type": "map", "keyType": key_type, "valueType": value_type, "valueContainsNull": value.is_nullable()})
+        }
+        _ => return Err(unsupported()),
+    })
+}
+
+pub(crate) fn has_naive_timestamp(schema_string: &str) -> bool {
+    all_fields(schema_string).iter().any(|field| matches!(field.data_type(), DataType::Timestamp(_, None)))
+}
+
+/// The keys in the metadata of all fields, nested ones too.
+pub(crate) fn metadata_keys(schema_string: &str) -> Vec<String> {
+    all_fields(schema_string).iter().flat_map(|field| field.metadata().keys().cloned()).collect()
+}
+
+fn all_fields(schema_string: &str) -> Vec<Field> {
+    let schema = merge_core::Table::new(columns(schema_string).unwrap_or_default()).schema();
+    schema.flattened_fields().into_iter().cloned().collect()
+}

@@ -1,0 +1,152 @@
+//! Finds the stored rows of a set of keys, decoding only key columns, on all cores.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef};
+use merge_core::{KeyIndex, Result, Table, cast_exactly};
+use rayon::prelude::*;
+use roaring::RoaringTreemap;
+use tracing::debug;
+
+use crate::log::{DataFile, Version};
+use crate::prune::Pruner;
+use crate::reader::OpenFile;
+use crate::statistics::{Side, Statistics};
+
+/// The keys to look for.
+pub(crate) struct Keys {
+    schema: SchemaRef,
+    index: KeyIndex,
+    pruner: Pruner,
+    /// The number of each given row's key, batch by batch.
+    pub(crate) numbers: Vec<Vec<u32>>,
+}
+
+/// The live rows of one file that have one of the keys.
+pub(crate) struct FileHits<'a> {
+    pub(crate) open: OpenFile<'a>,
+    pub(crate) hidden: RoaringTreemap,
+    /// Each row's position in the file and its key's number, in file order.
+    pub(crate) hits: Vec<(u64, u32)>,
+}
+
+/// The named columns of a table, all allowing NULL.
+pub(crate) fn project(table: &Table, names: &[String]) -> SchemaRef {
+    let columns = names.iter().filter_map(|name| table.column(name));
+    Arc::new(Schema::new(
+        columns.map(|column| Field::new(column.name(), column.data_type().clone(), true)).collect::<Vec<_>>(),
+    ))
+}
+
+impl Keys {
+    /// `batches` hold the columns of `schema`.
+    pub(crate) fn new(schema: SchemaRef, batches: &[Vec<ArrayRef>]) -> Result<Self> {
+        let number_keys = || {
+            let capacity = batches.iter().filter_map(|columns| columns.first()).map(|column| column.len()).sum();
+            let mut index = KeyIndex::new(schema.fields().iter().map(|field| field.data_type().clone()), capacity)?;
+            let numbers = batches.iter().map(|columns| index.insert(columns)).collect::<Result<_>>()?;
+            Ok::<_, merge_core::Error>((index, numbers))
+        };
+        let (numbered, pruner) = rayon::join(number_keys, || Pruner::new(&schema, batches));
+        let (index, numbers) = numbered?;
+        Ok(Self { schema, index, pruner, numbers })
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.index.len()
+    }
+
+    /// The files that hold any of the keys.
+    pub(crate) fn search<'a>(&self, version: &'a Version) -> Result<Vec<FileHits<'a>>> {
+        let files = version.files()?;
+        let searched: Vec<Option<FileHits>> =
+            files.par_iter().map(|file| self.search_file(version, file)).collect::<Result<_>>()?;
+        let opened = searched.iter().flatten().count();
+        let found: Vec<FileHits> = searched.into_iter().flatten().filter(|file| !file.hits.is_empty()).collect();
+        debug!(keys = self.len(), files = files.len(), opened, hit = found.len(), "searched the table");
+        Ok(found)
+    }
+
+    fn search_file<'a>(&self, version: &'a Version, file: &'a DataFile) -> Result<Option<FileHits<'a>>> {
+        // Small enough pieces for one large file to keep every core busy.
+        const PIECE_ROWS: u64 = 1 << 18;
+        if !self.pruner.may_match_file(file, version.table.partition_by())? {
+            return Ok(None);
+        }
+        let (open, hidden) = (OpenFile::new(version, file)?, version.hidden_rows(file)?);
+        let mut pieces = Vec::new();
+        for row_group in 0..open.row_group_count() {
+            let rows = self.pruner.rows_in_question(&open, row_group);
+            let together = rows.chunk_by(|left, right| left.start / PIECE_ROWS == right.start / PIECE_ROWS);
+            pieces.extend(together.map(|piece| (row_group, piece.to_vec())));
+        }
+        let search_piece = |(row_group, rows): &(usize, Vec<std::ops::Range<u64>>)| {
+            // Matches come in order, so one pass over the ranges gives their positions.
+            let (mut ranges, mut range, mut rows_before_range) = (rows.iter(), &(0..0), 0);
+            let (mut hits, mut rows_before_batch) = (Vec::new(), 0);
+            for batch in open.read(*row_group, rows, &self.schema)? {
+                let batch = batch?;
+                for (row, key) in self.index.find(batch.columns())? {
+                    let nth = rows_before_batch + row as u64;
+                    while nth >= rows_before_range + (range.end - range.start) {
+                        rows_before_range += range.end - range.start;
+                        let Some(next) = ranges.next() else { break };
+                        range = next;
+                    }
+                    let position = range.start + (nth - rows_before_range);
+                    if !hidden.contains(position) {
+                        hits.push((position, key));
+                    }
+                }
+                rows_before_batch += batch.num_rows() as u64;
+            }
+            Ok(hits)
+        };
+        let hits: Vec<Vec<_>> = pieces.par_iter().map(search_piece).collect::<Result<_>>()?;
+        Ok(Some(FileHits { hits: hits.concat(), open, hidden }))
+    }
+}
+
+/// The `columns` of all live rows that have one of the `keys`.
+pub(crate) fn read_keys(
+    version: &Version,
+    table: &Table,
+    keys: &RecordBatch,
+    columns: &[String],
+) -> Result<Vec<RecordBatch>> {
+    let schema = project(table, columns);
+    let found = Keys::new(keys.schema(), &[keys.columns().to_vec()])?.search(version)?;
+    let read = |file: &FileHits| file.open.read_at(&file.hits.iter().map(|hit| hit.0).collect::<Vec<_>>(), &schema);
+    Ok(found.par_iter().map(read).collect::<Result<Vec<_>>>()?.concat())
+}
+
+/// The largest live value of an integer column. Statistics only say where to look, since they also
+/// cover hidden rows.
+pub(crate) fn maximum(version: &Version, table: &Table, column: &str) -> Result<Option<i64>> {
+    let schema = project(table, &[column.to_owned()]);
+    let largest = |values: &ArrayRef| {
+        Ok::<_, merge_core::Error>(arrow::compute::max(
+            cast_exactly(values, &DataType::Int64)?.as_primitive::<Int64Type>(),
+        ))
+    };
+    let upper_bound =
+        |file: &DataFile| largest(&Statistics::of(file).bound(schema.fields().first()?, Side::Upper)?).ok()?;
+    let mut files: Vec<(i64, &DataFile)> =
+        version.files()?.iter().map(|file| (upper_bound(file).unwrap_or(i64::MAX), file)).collect();
+    files.sort_by_key(|(bound, _)| std::cmp::Reverse(*bound));
+
+    let mut maximum = None;
+    for (bound, file) in files {
+        if maximum >= Some(bound) {
+            break;
+        }
+        let (open, hidden) = (OpenFile::new(version, file)?, version.hidden_rows(file)?);
+        for row_group in 0..open.row_group_count() {
+            for batch in open.read(row_group, &open.rows_except(row_group, &hidden), &schema)? {
+                maximum = maximum.max(largest(batch?.column(0))?);
+            }
+        }
+    }
+    Ok(maximum)
+}

@@ -1,0 +1,82 @@
+//! Exact casts of lists, structs and maps.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, UInt32Array, new_null_array};
+use arrow::buffer::{NullBuffer, OffsetBuffer};
+use arrow::compute::take;
+use arrow::datatypes::{DataType, Field, Fields};
+
+use super::json::{from_json, to_json};
+use super::{Misfit, no_cast, refuse_first, to_type};
+use crate::names::Name;
+
+pub(super) fn cast(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, Misfit> {
+    use DataType as T;
+    match (values.data_type(), to) {
+        (T::Utf8, _) => to_type(&from_json(values.as_string(), to)?, to),
+        (_, T::Utf8) => to_json(values),
+        (T::LargeList(item) | T::FixedSizeList(item, _) | T::ListView(item) | T::LargeListView(item), T::List(_)) => {
+            to_type(&arrow::compute::cast(values, &T::List(Arc::clone(item)))?, to)
+        }
+        (T::Struct(_), T::Struct(fields)) => Ok(Arc::new(members(values.as_struct(), fields)?)),
+        (T::List(_), T::List(item)) => {
+            let lists = compact(values)?;
+            let lists = lists.as_list::<i32>();
+            let items = member(lists.values(), item, None).map_err(|misfit| in_parent(misfit, lists.offsets()))?;
+            Ok(Arc::new(ListArray::try_new(Arc::clone(item), lists.offsets().clone(), items, lists.nulls().cloned())?))
+        }
+        (T::Map(..), T::Map(entries, sorted)) => {
+            let T::Struct(pair) = entries.data_type() else { return Err(no_cast(values.data_type(), to)) };
+            let maps = compact(values)?;
+            let maps = maps.as_map();
+            let sides = maps.entries().columns().iter().zip(pair).map(|(side, field)| member(side, field, None));
+            let sides = sides.collect::<Result<_, _>>().map_err(|misfit| in_parent(misfit, maps.offsets()))?;
+            let pairs = StructArray::try_new(pair.clone(), sides, None)?;
+            let nulls = maps.nulls().cloned();
+            Ok(Arc::new(MapArray::try_new(Arc::clone(entries), maps.offsets().clone(), pairs, nulls, *sorted)?))
+        }
+        (from, _) => Err(no_cast(from, to)),
+    }
+}
+
+/// Drops the items that a slice or a NULL hides, which must not fail the cast.
+fn compact(values: &ArrayRef) -> Result<ArrayRef, Misfit> {
+    let visible = UInt32Array::new((0..values.len() as u32).collect(), values.nulls().cloned());
+    Ok(take(values, &visible, None)?)
+}
+
+fn in_parent(misfit: Misfit, offsets: &OffsetBuffer<i32>) -> Misfit {
+    match misfit {
+        Misfit::Value { row, why } => Misfit::at(offsets.partition_point(|start| *start as usize <= row) - 1, why),
+        other => other,
+    }
+}
+
+fn member(values: &ArrayRef, field: &Field, parent_nulls: Option<&NullBuffer>) -> Result<ArrayRef, Misfit> {
+    let values = to_type(values, field.data_type())?;
+    if !field.is_nullable() && values.null_count() > 0 {
+        let missing =
+            (0..values.len()).map(|row| values.is_null(row) && parent_nulls.is_none_or(|nulls| nulls.is_valid(row)));
+        refuse_first(missing, || format!("has NULL in `{}`, which is required", field.name()))?;
+    }
+    Ok(values)
+}
+
+/// Matches members by name, as columns are. One that the target lacks is refused.
+fn members(structs: &StructArray, fields: &Fields) -> Result<StructArray, Misfit> {
+    let names: Vec<&String> = fields.iter().map(|field| field.name()).collect();
+    let mut columns = vec![None; fields.len()];
+    let (incoming, values) = structs.flatten();
+    for (field, values) in incoming.iter().zip(values) {
+        match Name::literal(field.name()).find(&names).ok().flatten() {
+            Some(position) if columns[position].is_none() => columns[position] = Some(values),
+            _ => return Err(Misfit::Type(format!("the table's struct has no member `{}`", field.name()))),
+        }
+    }
+    let columns = columns.into_iter().zip(fields).map(|(values, field)| {
+        member(&values.unwrap_or_else(|| new_null_array(field.data_type(), structs.len())), field, structs.nulls())
+    });
+    let columns = columns.collect::<Result<_, _>>()?;
+    Ok(StructArray::try_new_with_length(fields.clone(), columns, structs.nulls().cloned(), structs.len())?)
+}

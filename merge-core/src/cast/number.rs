@@ -1,0 +1,73 @@
+//! Reads numbers from text without losing a digit.
+
+use std::fmt::LowerExp;
+use std::str::FromStr;
+
+/// A number as written: its digits times a power of ten.
+pub(super) struct Digits<'a> {
+    negative: bool,
+    pub(super) whole: &'a str,
+    pub(super) fraction: &'a str,
+    pub(super) exponent: i32,
+}
+
+impl<'a> Digits<'a> {
+    pub(super) fn parse(text: &'a str) -> Option<Self> {
+        let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
+        let (mantissa, exponent) = match unsigned.bytes().position(|byte| byte | 0x20 == b'e') {
+            Some(at) => (&unsigned[..at], i32::from(unsigned[at + 1..].parse::<i16>().ok()?)),
+            None => (unsigned, 0),
+        };
+        let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+        let digits = Self { negative: text.starts_with('-'), whole, fraction, exponent };
+        (whole.len() + fraction.len() > 0 && digits.all().all(|byte| byte.is_ascii_digit())).then_some(digits)
+    }
+
+    fn all(&self) -> impl DoubleEndedIterator<Item = u8> + use<'a> {
+        self.whole.bytes().chain(self.fraction.bytes())
+    }
+
+    fn significant(&self) -> Vec<u8> {
+        let mut digits: Vec<u8> = self.all().skip_while(|digit| *digit == b'0').collect();
+        while digits.pop_if(|digit| *digit == b'0').is_some() {}
+        digits
+    }
+
+    /// The number times ten to the `scale`, if that is a whole number within 128 bits.
+    pub(super) fn scaled(&self, scale: i8) -> Option<i128> {
+        let count = self.whole.len() + self.fraction.len();
+        let shift = i64::from(self.exponent) + i64::from(scale) - self.fraction.len() as i64;
+        let kept = count.saturating_sub(usize::try_from(-shift).unwrap_or(0));
+        if self.all().skip(kept).any(|digit| digit != b'0') {
+            return None;
+        }
+        let push = |value: i128, digit: u8| value.checked_mul(10)?.checked_add(i128::from(digit - b'0'));
+        let mut value = self.all().take(kept).try_fold(0, push)?;
+        if value != 0 && shift > 0 {
+            value = value.checked_mul(10_i128.checked_pow(u32::try_from(shift).ok()?)?)?;
+        }
+        Some(if self.negative { -value } else { value })
+    }
+}
+
+/// The float that `text` stands for. A float seldom equals a decimal exactly, so it fits if printing
+/// it to as many digits gives the same digits: `0.1` fits a double and `9007199254740993` does not.
+/// Numbers of up to `safe_digits` always pass that test.
+pub(super) fn float<F>(text: &str, safe_digits: usize) -> Option<F>
+where
+    F: FromStr + LowerExp + Copy + Into<f64>,
+{
+    let value: F = text.parse().ok()?;
+    // What parses as a float and has no digits is NaN or an infinity, spelt out.
+    let Some(digits) = Digits::parse(text) else {
+        return (!text.contains(|character: char| character.is_ascii_digit())).then_some(value);
+    };
+    if digits.exponent == 0 && digits.whole.len() + digits.fraction.len() <= safe_digits {
+        return Some(value);
+    }
+    let written = digits.significant();
+    let same_digits = |printed: String| Digits::parse(&printed).is_some_and(|printed| printed.significant() == written);
+    let precision = written.len().saturating_sub(1).min(800);
+    (value.into().is_finite() && (same_digits(format!("{value:e}")) || same_digits(format!("{value:.precision$e}"))))
+        .then_some(value)
+}

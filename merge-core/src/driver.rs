@@ -1,0 +1,255 @@
+//! Runs every write: validate, bind, cast, fold, lower, stage, apply, commit, and redo after a conflict.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::task::spawn_blocking;
+use tracing::{Instrument, debug, debug_span, warn};
+
+use crate::bind::Binding;
+use crate::capabilities::Feature;
+use crate::cast::guess_types;
+use crate::change_set::{Action, BatchId, Part, TablePlan};
+use crate::destination::{Destination, Session};
+use crate::error::{Error, Result};
+use crate::events::{EventChunk, Events};
+use crate::input::Input;
+use crate::layout::require;
+use crate::modes::{Folded, KeyTally};
+use crate::report::{Counts, Report, Status, TableReport};
+use crate::spec::{Mode, NullKeys, Write};
+use crate::spool::Spool;
+use crate::table::Table;
+
+/// How much of an append or overwrite is kept in memory. A keyed batch is kept whole, to be folded.
+const UNKEYED_MEMORY: usize = 128 << 20;
+
+pub(crate) async fn run(destination: &dyn Destination, writes: Vec<(Write, Input)>) -> Result<Report> {
+    check_writes(destination, &writes)?;
+    let mut tables = Vec::new();
+    for (write, input) in writes {
+        let name = destination.display_name(&write.table);
+        let table = TableWrite::read(destination, write, input).instrument(debug_span!("read", table = name)).await;
+        tables.push(table.map_err(|error| error.in_table(&name))?);
+    }
+
+    let mut failures = 0;
+    while let Err(mut error) = attempt(destination, &mut tables).instrument(debug_span!("attempt", failures)).await {
+        for (name, counts) in error.take_committed() {
+            tables
+                .iter_mut()
+                .filter(|table| table.write.table == name)
+                .for_each(|table| table.outcome = Some(Outcome::Applied(counts)));
+        }
+        failures += 1;
+        if !destination.should_redo(&error, failures) {
+            let committed = tables.iter().filter_map(|table| match table.outcome {
+                Some(Outcome::Applied(counts)) => Some((&table.name, counts)),
+                _ => None,
+            });
+            return Err(committed.fold(error, |error, (name, counts)| error.with_committed(name, counts)));
+        }
+        // Random waits keep writers that collided from colliding again.
+        let wait = Duration::from_millis(rand::random_range(0..=5 << failures.min(8)));
+        debug!(%error, ?wait, "redoing the write");
+        tokio::time::sleep(wait).await;
+    }
+    Ok(Report { tables: tables.iter().filter_map(TableWrite::report).collect() })
+}
+
+fn check_writes(destination: &dyn Destination, writes: &[(Write, Input)]) -> Result<()> {
+    for (position, (write, _)) in writes.iter().enumerate() {
+        write.validate()?;
+        let name = destination.display_name(&write.table);
+        let needs = [
+            (Feature::BatchIds, write.batch_id.is_some()),
+            (Feature::NullKeys, write.null_keys == NullKeys::Match),
+            (Feature::StoredRows, matches!(write.mode, Mode::Type1Identity | Mode::Type2)),
+        ];
+        for (feature, _) in needs.into_iter().filter(|(_, needed)| *needed) {
+            require(destination, feature).map_err(|error| error.in_table(&name))?;
+        }
+        // Each change set is judged against the table as it was, so a second one would not see the first.
+        let spelling = |write: &Write| write.table.replace('"', "").to_lowercase();
+        if writes[..position].iter().any(|(earlier, _)| spelling(earlier) == spelling(write)) {
+            return Err(Error::usage("it is in the write twice", "give it all its input in one entry, or write twice")
+                .in_table(&name));
+        }
+    }
+    Ok(())
+}
+
+/// One session, for the tables that no earlier attempt has settled.
+async fn attempt(destination: &dyn Destination, tables: &mut [TableWrite]) -> Result<()> {
+    let mut pending: Vec<&mut TableWrite> = tables.iter_mut().filter(|table| table.outcome.is_none()).collect();
+    if pending.is_empty() {
+        return Ok(());
+    }
+    let mut plans: Vec<TablePlan> = Vec::new();
+    for table in &mut pending {
+        let prepared = table.prepare(destination).instrument(debug_span!("prepare")).await;
+        plans.push(prepared.map_err(|error| error.in_table(&table.name))?.binding.plan.clone());
+    }
+    let only_name = if let [only] = pending.as_slice() { only.name.clone() } else { String::new() };
+    let mut session =
+        destination.begin(&plans).instrument(debug_span!("begin")).await.map_err(|error| error.in_table(&only_name))?;
+
+    let mut applied = Vec::new();
+    for (position, table) in pending.iter_mut().enumerate() {
+        let span = debug_span!("apply", table = table.name);
+        match table.apply(session.as_mut(), position).instrument(span).await {
+            Ok(is_applied) => applied.push(is_applied),
+            Err(error) => {
+                if let Err(error) = session.abort().await {
+                    warn!(%error, "could not clean up after a failed write");
+                }
+                return Err(error.in_table(&table.name));
+            }
+        }
+    }
+    let mut counts = Vec::new();
+    if applied.contains(&true) {
+        counts =
+            session.commit().instrument(debug_span!("commit")).await.map_err(|error| error.in_table(&only_name))?;
+    } else {
+        session.abort().await?;
+    }
+    for (position, (table, is_applied)) in pending.into_iter().zip(applied).enumerate() {
+        let counts = counts.get(position).copied().unwrap_or_default();
+        table.outcome = Some(if is_applied { Outcome::Applied(counts) } else { Outcome::AlreadyApplied });
+    }
+    Ok(())
+}
+
+#[derive(Clone, Copy)]
+enum Outcome {
+    Applied(Counts),
+    AlreadyApplied,
+}
+
+/// One table's share of a write, across attempts.
+struct TableWrite {
+    write: Write,
+    name: String,
+    spool: Arc<Spool>,
+    prepared: Option<Prepared>,
+    keys: KeyTally,
+    outcome: Option<Outcome>,
+}
+
+/// The work that stays valid for as long as the table keeps its columns.
+#[derive(Clone)]
+struct Prepared {
+    binding: Arc<Binding>,
+    folded: Option<Arc<Folded>>,
+}
+
+impl TableWrite {
+    async fn read(destination: &dyn Destination, write: Write, input: Input) -> Result<Self> {
+        // A wrong name or password should not have to wait for a large input.
+        Binding::new(&write, &input.schema, &[], destination.describe(&write.table).await?, destination)?;
+        let spool = Spool::fill(input, if write.is_keyed() { usize::MAX } else { UNKEYED_MEMORY }).await?;
+        if spool.rows > 0 && spool.schema.fields().is_empty() {
+            return Err(Error::schema("the input has rows but no columns", "check that it is the right input"));
+        }
+        let name = destination.display_name(&write.table);
+        Ok(Self { write, name, spool: Arc::new(spool), prepared: None, keys: KeyTally::default(), outcome: None })
+    }
+
+    async fn prepare(&mut self, destination: &dyn Destination) -> Result<Prepared> {
+        let existing = destination.describe(&self.write.table).await?;
+        if let Some(prepared) = self.prepared.as_ref().filter(|prepared| prepared.binding.plan.before == existing) {
+            return Ok(prepared.clone());
+        }
+        let binding = Arc::new(self.bind(existing, destination).await?);
+        let mut folded = None;
+        if self.write.is_keyed() {
+            let (spool, binding) = (Arc::clone(&self.spool), Arc::clone(&binding));
+            folded = Some(Arc::new(spawn_blocking(move || Folded::new(Events::new(&spool, binding)?)).await??));
+        }
+        Ok(self.prepared.insert(Prepared { binding, folded }).clone())
+    }
+
+    async fn bind(&self, existing: Option<Table>, destination: &dyn Destination) -> Result<Binding> {
+        let mut guesses = Vec::new();
+        if existing.is_none() && self.write.table_def.is_none() {
+            let spool = Arc::clone(&self.spool);
+            guesses = spawn_blocking(move || guess_types(&spool)).await??;
+        }
+        Binding::new(&self.write, &self.spool.schema, &guesses, existing, destination)
+    }
+
+    /// Stages and applies the change set. Returns false if the table has the batch already.
+    async fn apply(&mut self, session: &mut dyn Session, table: usize) -> Result<bool> {
+        let Some(Prepared { binding, folded }) = self.prepared.clone() else { return Ok(false) };
+        let mut batch = None;
+        if let Some(name) = &self.write.batch_id {
+            let number = self.write.batch_number.unwrap_or(0).cast_signed();
+            let stored = session.position(table, name).await?;
+            if stored >= Some(number) && !self.write.reapply {
+                return Ok(false);
+            }
+            // Reapplying an old batch must not make the later ones look new.
+            batch = Some(BatchId { name: name.clone(), number: stored.map_or(number, |stored| stored.max(number)) });
+        }
+        match folded {
+            Some(folded) => {
+                let lowered = folded.lower(session, table).instrument(debug_span!("lower")).await?;
+                self.keys = lowered.keys;
+                for part in lowered.parts {
+                    session.stage(table, part).await?;
+                }
+            }
+            None => stage_appends(&self.spool, &binding, session, table).await?,
+        }
+        session.apply(table, batch.as_ref()).await?;
+        Ok(true)
+    }
+
+    fn report(&self) -> Option<TableReport> {
+        let Prepared { binding, folded } = self.prepared.as_ref()?;
+        let applied = match self.outcome? {
+            Outcome::Applied(counts) => Some(counts),
+            Outcome::AlreadyApplied => None,
+        };
+        let counts = applied.unwrap_or_default();
+        let unknown_marker = applied.and(folded.as_ref()).map_or(0, |folded| folded.events.unknown_markers());
+        if unknown_marker > 0 {
+            warn!(table = self.name, rows = unknown_marker, "passed over rows whose marker is not i, u or d");
+        }
+        Some(TableReport {
+            table: self.name.clone(),
+            status: if applied.is_some() { Status::Applied } else { Status::AlreadyApplied },
+            received: self.spool.rows,
+            inserted: counts.inserted,
+            updated: counts.updated,
+            deleted: counts.deleted,
+            unknown_marker,
+            stale: 0,
+            rejected: 0,
+            unchanged_keys: applied.map_or(0, |counts| self.keys.unchanged(counts)),
+            created: applied.is_some() && binding.plan.creates(),
+            dropped_columns: binding.dropped.clone(),
+        })
+    }
+}
+
+/// Casts a few chunks ahead while the session takes the last one.
+async fn stage_appends(
+    spool: &Arc<Spool>,
+    binding: &Arc<Binding>,
+    session: &mut dyn Session,
+    table: usize,
+) -> Result<()> {
+    let (spool, binding) = (Arc::clone(spool), Arc::clone(binding));
+    let cast = stream::iter(0..spool.len()).map(move |index| {
+        let (spool, binding) = (Arc::clone(&spool), Arc::clone(&binding));
+        spawn_blocking(move || EventChunk::new(spool.chunk(index)?, &binding))
+    });
+    let mut chunks = cast.buffered(rayon::current_num_threads()).boxed();
+    while let Some(chunk) = chunks.try_next().await? {
+        session.stage(table, Part::new(Action::Append, chunk?.rows, &[])).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,175 @@
+//! The one error type of every write.
+
+use std::fmt;
+
+use arrow::error::ArrowError;
+use serde::{Deserialize, Serialize};
+
+use crate::report::Counts;
+
+/// A result whose error is an [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What went wrong, coarsely enough for a program to act on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The options are unknown, incomplete or contradict each other.
+    Usage,
+    /// The destination or the table cannot do what was asked.
+    Unsupported,
+    /// The input cannot be read.
+    Input,
+    /// The input's columns do not fit the table's.
+    Schema,
+    /// A value does not fit its column, or breaks a constraint.
+    BadRow,
+    /// A key appears twice where it may appear once.
+    DuplicateKey,
+    /// The table to read does not exist.
+    NotFound,
+    /// The destination cannot be reached, or the connection broke before the commit.
+    Connection,
+    /// Another writer got in the way. Nothing was written, and the write can be redone.
+    Conflict,
+    /// The commit may or may not have happened.
+    CommitUnknown,
+    /// Any other failure of the destination.
+    Destination,
+}
+
+/// A failure, with its cause and, where there is one, its remedy. It never holds a secret.
+#[derive(Debug)]
+pub struct Error(Box<Details>);
+
+#[derive(Debug)]
+struct Details {
+    kind: ErrorKind,
+    cause: String,
+    remedy: Option<String>,
+    table: Option<String>,
+    column: Option<String>,
+    committed: Vec<(String, Counts)>,
+}
+
+impl Error {
+    /// An error of `kind`. `cause` is a clause in lower case, without a full stop.
+    pub fn new(kind: ErrorKind, cause: impl Into<String>) -> Self {
+        Self(Box::new(Details {
+            kind,
+            cause: cause.into(),
+            remedy: None,
+            table: None,
+            column: None,
+            committed: Vec::new(),
+        }))
+    }
+
+    /// An error for a `name` that is none of the `known` ones, suggesting the nearest.
+    pub fn unknown_name<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
+        let known: Vec<&str> = known.into_iter().collect();
+        Self::new(ErrorKind::Usage, format!("unknown {what} `{name}`")).with_remedy(crate::names::suggest(name, &known))
+    }
+
+    /// Says what the user can do about it.
+    #[must_use]
+    pub fn with_remedy(mut self, remedy: impl Into<String>) -> Self {
+        self.0.remedy = Some(remedy.into());
+        self
+    }
+
+    /// Names the table, unless one is named already.
+    #[must_use]
+    pub fn in_table(mut self, table: &str) -> Self {
+        if !table.is_empty() {
+            self.0.table.get_or_insert_with(|| table.to_owned());
+        }
+        self
+    }
+
+    /// Names the column.
+    #[must_use]
+    pub fn in_column(mut self, column: &str) -> Self {
+        self.0.column = Some(column.to_owned());
+        self
+    }
+
+    /// Records that `table` was committed before this failure, so that a redo leaves it out.
+    #[must_use]
+    pub fn with_committed(mut self, table: &str, counts: Counts) -> Self {
+        self.0.committed.push((table.to_owned(), counts));
+        self
+    }
+
+    /// What went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The table concerned.
+    pub fn table(&self) -> Option<&str> {
+        self.0.table.as_deref()
+    }
+
+    /// The column concerned.
+    pub fn column(&self) -> Option<&str> {
+        self.0.column.as_deref()
+    }
+
+    /// What the user can do about it.
+    pub fn remedy(&self) -> Option<&str> {
+        self.0.remedy.as_deref()
+    }
+
+    /// The tables of the write that were committed all the same. Only a destination that commits
+    /// table by table leaves any.
+    pub fn committed_tables(&self) -> impl Iterator<Item = &str> {
+        self.0.committed.iter().map(|(table, _)| table.as_str())
+    }
+
+    pub(crate) fn take_committed(&mut self) -> Vec<(String, Counts)> {
+        std::mem::take(&mut self.0.committed)
+    }
+
+    pub(crate) fn usage(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Usage, cause).with_remedy(remedy)
+    }
+
+    pub(crate) fn schema(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Schema, cause).with_remedy(remedy)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.table(), self.column()) {
+            (Some(table), Some(column)) => write!(f, "table {table}, column `{column}`: ")?,
+            (Some(table), None) => write!(f, "table {table}: ")?,
+            (None, Some(column)) => write!(f, "column `{column}`: ")?,
+            (None, None) => {}
+        }
+        f.write_str(&self.0.cause)?;
+        if let Some(remedy) = self.remedy() {
+            write!(f, "; {remedy}")?;
+        }
+        if !self.0.committed.is_empty() {
+            write!(f, " (already committed: {})", self.committed_tables().collect::<Vec<_>>().join(", "))?;
+        }
+        Ok(())
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<ArrowError> for Error {
+    fn from(error: ArrowError) -> Self {
+        Self::new(ErrorKind::Destination, error.to_string())
+    }
+}
+
+impl From<tokio::task::JoinError> for Error {
+    fn from(error: tokio::task::JoinError) -> Self {
+        Self::new(ErrorKind::Destination, format!("a worker stopped: {error}"))
+    }
+}

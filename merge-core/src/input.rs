@@ -1,0 +1,142 @@
+//! The rows that a write takes, and where each of them came from.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use futures::stream::{self, BoxStream, Stream, StreamExt};
+use serde::Serialize;
+use serde_arrow::schema::{SchemaLike, TracingOptions};
+
+use crate::error::{Error, ErrorKind, Result};
+
+const UNTYPED: &str = "mergesink.untyped";
+
+/// The rows for one table: a record batch, a `Vec` or a stream of them, or serde rows.
+///
+/// An empty `Vec` has no columns. It can empty a table or record a batch id, but not create a table.
+pub struct Input {
+    pub(crate) schema: SchemaRef,
+    pub(crate) chunks: BoxStream<'static, Result<Chunk>>,
+}
+
+impl Input {
+    /// Batches that arrive one by one. Each has the columns of `schema`, in that order; their types
+    /// may differ from batch to batch, since values are cast to the table's.
+    pub fn stream<S, C>(schema: SchemaRef, batches: S) -> Self
+    where
+        S: Stream<Item = Result<C>> + Send + 'static,
+        C: Into<Chunk>,
+    {
+        Self { schema, chunks: batches.map(|batch| batch.map(Into::into)).boxed() }
+    }
+
+    /// Rows of any type that serializes as a struct or a map.
+    ///
+    /// # Errors
+    /// The rows have no tabular form, such as when a field's type differs between them.
+    pub fn from_rows<T: Serialize>(rows: &[T]) -> Result<Self> {
+        if rows.is_empty() {
+            return Ok(Vec::new().into());
+        }
+        let options = TracingOptions::default()
+            .allow_null_fields(true)
+            .coerce_numbers(true)
+            .enums_without_data_as_strings(true)
+            .guess_dates(true);
+        let fields = Vec::<FieldRef>::from_samples(rows, options).map_err(unfit_rows)?;
+        // Serde hands over dates as text. They stay text here, so that a text column gets them unchanged.
+        let fields: Vec<FieldRef> = fields
+            .into_iter()
+            .map(
+                |field| {
+                    if field.data_type().is_temporal() { Arc::new(Self::untyped_field(field.name())) } else { field }
+                },
+            )
+            .collect();
+        Ok(serde_arrow::to_record_batch(&fields, &rows).map_err(unfit_rows)?.into())
+    }
+
+    /// A text column whose type is still open, such as one of a CSV file. Its values are parsed by
+    /// the table's type; a new table gets the narrowest usual type that keeps all of them.
+    pub fn untyped_field(name: &str) -> Field {
+        Field::new(name, DataType::Utf8, true).with_metadata(HashMap::from([(UNTYPED.to_owned(), String::new())]))
+    }
+}
+
+fn unfit_rows(error: serde_arrow::Error) -> Error {
+    Error::new(ErrorKind::Input, format!("the rows cannot be laid out as columns: {error}"))
+        .with_remedy("pass structs or maps whose fields keep one type")
+}
+
+pub(crate) fn is_untyped(field: &Field) -> bool {
+    field.metadata().contains_key(UNTYPED)
+}
+
+impl fmt::Debug for Input {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Input").field("schema", &self.schema).finish_non_exhaustive()
+    }
+}
+
+impl From<RecordBatch> for Input {
+    fn from(batch: RecordBatch) -> Self {
+        vec![batch].into()
+    }
+}
+
+impl From<Vec<RecordBatch>> for Input {
+    fn from(batches: Vec<RecordBatch>) -> Self {
+        let schema = batches.first().map_or_else(|| Arc::new(Schema::empty()), RecordBatch::schema);
+        Self::stream(schema, stream::iter(batches).map(Ok))
+    }
+}
+
+/// A record batch that knows its place in a file, so that an error can point there.
+#[derive(Debug, Clone)]
+pub struct Chunk {
+    pub(crate) rows: RecordBatch,
+    pub(crate) origin: Origin,
+}
+
+impl Chunk {
+    /// Rows of a binary file, of which `rows_before` came earlier.
+    pub fn of_file(rows: RecordBatch, file: &str, rows_before: u64) -> Self {
+        Self { rows, origin: Origin { file: Some(file.into()), rows_before, lines: None } }
+    }
+
+    /// Rows of a text file, with the line that each starts on.
+    pub fn of_lines(rows: RecordBatch, file: &str, lines: Vec<u64>) -> Self {
+        Self { rows, origin: Origin { file: Some(file.into()), rows_before: 0, lines: Some(lines.into()) } }
+    }
+}
+
+impl From<RecordBatch> for Chunk {
+    fn from(rows: RecordBatch) -> Self {
+        Self { rows, origin: Origin::default() }
+    }
+}
+
+/// Where a chunk's rows came from.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Origin {
+    pub(crate) file: Option<Arc<str>>,
+    pub(crate) rows_before: u64,
+    lines: Option<Arc<[u64]>>,
+}
+
+impl Origin {
+    /// A row's place in words, such as `feed.csv line 7`.
+    pub(crate) fn locate(&self, row: usize) -> String {
+        let place = match self.lines.as_ref().and_then(|lines| lines.get(row)) {
+            Some(line) => format!("line {line}"),
+            None => format!("row {}", self.rows_before + row as u64 + 1),
+        };
+        match &self.file {
+            Some(file) => format!("{file} {place}"),
+            None => place,
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! Decides the table that a write needs: the one that exists or a new one, with its bookkeeping columns.
+
+use arrow::datatypes::{DataType, Field, TimeUnit};
+
+use crate::bind::Incoming;
+use crate::capabilities::Feature;
+use crate::destination::Destination;
+use crate::error::{Error, ErrorKind, Result};
+use crate::names::{Name, suggest};
+use crate::spec::{Mode, Write};
+use crate::table::{Column, Table};
+
+/// The table for a write, and the positions in it of the columns that options name.
+pub(crate) struct Layout {
+    pub(crate) table: Table,
+    pub(crate) identity: Option<usize>,
+    pub(crate) validity: Option<Validity>,
+    pub(crate) watermark: Option<usize>,
+}
+
+/// The positions of a history table's own columns.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Validity {
+    pub(crate) from: usize,
+    pub(crate) to: usize,
+    pub(crate) current: usize,
+}
+
+impl Layout {
+    pub(crate) fn decide(
+        write: &Write,
+        incoming: &[Incoming],
+        existing: Option<&Table>,
+        destination: &dyn Destination,
+    ) -> Result<Self> {
+        let mut table = match existing {
+            Some(table) => table.clone(),
+            None => new_table(write, incoming, destination)?,
+        };
+        let mut taken = Vec::new();
+        let mut ensure = |name: &str, data_type: DataType| {
+            let position = ensure_column(&mut table, name, data_type, destination)?;
+            if taken.contains(&position) {
+                return Err(Error::usage(
+                    format!("two options name the column `{name}`"),
+                    "give each a column of its own",
+                ));
+            }
+            taken.push(position);
+            Ok((position, table.columns[position].data_type().clone()))
+        };
+        let identity = write.identity.as_deref().map(|name| ensure(name, DataType::Int64)).transpose()?;
+        let mut validity = None;
+        if write.mode == Mode::Type2 {
+            let instant = DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()));
+            let (from, time_type) = ensure(write.valid_from.as_deref().unwrap_or("valid_from"), instant)?;
+            let (to, _) = ensure(write.valid_to.as_deref().unwrap_or("valid_to"), time_type)?;
+            let (current, _) = ensure(write.is_current.as_deref().unwrap_or("is_current"), DataType::Boolean)?;
+            validity = Some(Validity { from, to, current });
+        }
+        let watermark = write.watermark_column.as_deref().map(|name| ensure(name, DataType::Utf8)).transpose()?;
+
+        if existing.is_some_and(|before| before.columns.len() < table.columns.len()) {
+            require(destination, Feature::AddColumns)?;
+        }
+        partition(write, &mut table, existing.is_some(), destination)?;
+        Ok(Self { table, identity: identity.map(|found| found.0), validity, watermark: watermark.map(|found| found.0) })
+    }
+
+    /// Whether the write fills this column itself, so that the input must not bring it.
+    pub(crate) fn is_bookkeeping(&self, column: usize) -> bool {
+        self.watermark == Some(column)
+            || self.validity.is_some_and(|own| [own.from, own.to, own.current].contains(&column))
+    }
+}
+
+pub(crate) fn require(destination: &dyn Destination, feature: Feature) -> Result<()> {
+    if destination.capabilities().has(feature) {
+        return Ok(());
+    }
+    Err(Error::new(ErrorKind::Unsupported, format!("the destination cannot {}", feature.describe()))
+        .with_remedy("leave out the option that needs it"))
+}
+
+/// The position of the table's column that an option names.
+pub(crate) fn find_column(table: &Table, name: &str, flag: &str) -> Result<usize> {
+    let names = table.names();
+    let found = Name::parse(name).find(&names)?;
+    found.ok_or_else(|| {
+        Error::schema(format!("{flag} names `{name}`, which is not a column of the table"), suggest(name, &names))
+    })
+}
+
+fn new_table(write: &Write, incoming: &[Incoming], destination: &dyn Destination) -> Result<Table> {
+    let wanted: Vec<Column> = match &write.table_def {
+        Some(definition) => definition.columns().to_vec(),
+        None => {
+            let names: Vec<&str> = incoming.iter().map(|column| column.name.as_str()).collect();
+            let identity = write.identity.as_deref().map(|name| Name::parse(name).find(&names)).transpose()?.flatten();
+            let columns = incoming.iter().enumerate().map(|(position, column)| {
+                let without_values = if identity == Some(position) { DataType::Int64 } else { DataType::Utf8 };
+                Column::new(Field::new(column.name.as_str(), column.data_type.clone().unwrap_or(without_values), true))
+            });
+            columns.collect()
+        }
+    };
+    for (position, column) in wanted.iter().enumerate() {
+        if column.name().is_empty() {
+            return Err(Error::schema(format!("column {} has no name", position + 1), "name it, or remove it"));
+        }
+        if wanted[..position].iter().any(|earlier| earlier.name() == column.name()) {
+            return Err(Error::schema(format!("two columns are named `{}`", column.name()), "rename one of them"));
+        }
+    }
+    Ok(Table::new(wanted.into_iter().map(|column| stored_as(column, destination)).collect::<Result<_>>()?))
+}
+
+fn stored_as(wanted: Column, destination: &dyn Destination) -> Result<Column> {
+    let name = wanted.name().to_owned();
+    if !destination.capabilities().can_create(wanted.data_type()) {
+        return Err(Error::new(
+            ErrorKind::Unsupported,
+            format!("the destination has no type for {}", wanted.data_type()),
+        )
+        .in_column(&name)
+        .with_remedy("give the column another type, such as string, with --table-def"));
+    }
+    destination.new_column(wanted).map_err(|error| error.in_column(&name))
+}
+
+fn ensure_column(table: &mut Table, name: &str, data_type: DataType, destination: &dyn Destination) -> Result<usize> {
+    let name = Name::parse(name);
+    if let Some(position) = name.find(&table.names())? {
+        return Ok(position);
+    }
+    if name.as_str().is_empty() {
+        return Err(Error::usage("an option names a column with no name", "give it a name"));
+    }
+    table.columns.push(stored_as(Column::new(Field::new(name.as_str(), data_type, true)), destination)?);
+    Ok(table.columns.len() - 1)
+}
+
+fn partition(write: &Write, table: &mut Table, exists: bool, destination: &dyn Destination) -> Result<()> {
+    if write.partition_by.is_empty() {
+        return Ok(());
+    }
+    require(destination, Feature::Partitions)?;
+    let mut wanted = Vec::new();
+    for name in &write.partition_by {
+        let name = table.columns[find_column(table, name, "--partition-by")?].name().to_owned();
+        if !wanted.contains(&name) {
+            wanted.push(name);
+        }
+    }
+    if exists && wanted != table.partition_by {
+        return Err(Error::schema(
+            format!("the table is partitioned by {:?}, not by {wanted:?}", table.partition_by),
+            "leave --partition-by out, or write to a new table",
+        ));
+    }
+    table.partition_by = wanted;
+    Ok(())
+}

@@ -1,0 +1,44 @@
+//! The meaning of every mergesink write, and the traits that connectors implement.
+//!
+//! A [`Write`] says what to do with an [`Input`]. A [`Sink`] binds its names to the table's, casts
+//! its values, folds the events of each key, and lowers the mode to a change set: [`Part`]s whose
+//! rows carry one of five [`Action`]s. A [`Destination`] stages and applies those, and never
+//! learns a mode's name.
+
+mod bind;
+mod capabilities;
+mod cast;
+mod change_set;
+mod destination;
+mod driver;
+mod error;
+mod events;
+mod fold;
+mod input;
+mod keys;
+mod layout;
+mod modes;
+mod names;
+mod report;
+mod sink;
+mod spec;
+mod spool;
+mod table;
+mod table_def;
+
+pub use arrow;
+pub use async_trait::async_trait;
+
+pub use crate::capabilities::{Atomicity, Capabilities, Feature, ValueType};
+pub use crate::cast::cast_exactly;
+pub use crate::change_set::{Action, BatchId, Part, TablePlan};
+pub use crate::destination::{BatchStream, Destination, Session};
+pub use crate::error::{Error, ErrorKind, Result};
+pub use crate::input::{Chunk, Input};
+pub use crate::keys::KeyIndex;
+pub use crate::names::Name;
+pub use crate::report::{Counts, Report, Status, TableReport};
+pub use crate::sink::Sink;
+pub use crate::spec::{Duplicates, Mode, NullKeys, SchemaPolicy, Write};
+pub use crate::table::{Column, Table};
+pub use crate::table_def::TableDef;

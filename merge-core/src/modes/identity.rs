@@ -1,0 +1,110 @@
+//! Gives new rows their identity: the one they bring, the destination's, or the next free number.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
+use arrow::compute::{filter_record_batch, is_not_null, is_null};
+use arrow::datatypes::{DataType, Int64Type};
+use tokio::task::spawn_blocking;
+
+use super::{Folded, Lowered, blind};
+use crate::bind::Binding;
+use crate::cast::cast_exactly;
+use crate::change_set::{Action, Part};
+use crate::destination::Session;
+use crate::error::{Error, ErrorKind, Result};
+use crate::table::Column;
+
+/// Lowers type-1-identity. Counting up needs to know which keys are new, so only then is anything read.
+pub(super) async fn lower(folded: Arc<Folded>, session: &mut dyn Session, table: usize) -> Result<Lowered> {
+    let binding = Arc::clone(&folded.events.binding);
+    let counts_up = binding.identity.is_some_and(|identity| {
+        !binding.bound[identity].1.is_numbered()
+            && folded.events.chunks.iter().any(|chunk| chunk.rows.column(identity).null_count() > 0)
+    });
+    let stored = match counts_up {
+        true => Some(folded.read_stored(session, table, &binding.names(&binding.key)).await?),
+        false => None,
+    };
+    let is_stored = move |fate| stored.as_ref().map(|stored| stored.rows_of(fate).next().is_some());
+    let mut lowered = spawn_blocking(move || blind::lower(&folded, is_stored)).await??;
+    lowered.parts = number_new_rows(lowered.parts, &binding, session, table).await?;
+    Ok(lowered)
+}
+
+/// Fills the NULL identities of the rows that `parts` add, or leaves them to the destination.
+pub(super) async fn number_new_rows(
+    parts: Vec<Part>,
+    binding: &Binding,
+    session: &mut dyn Session,
+    table: usize,
+) -> Result<Vec<Part>> {
+    let Some(identity) = binding.identity.map(|position| binding.bound[position].1.clone()) else { return Ok(parts) };
+    let (adding, mut others): (Vec<Part>, Vec<Part>) =
+        parts.into_iter().partition(|part| !matches!(part.action(), Action::Update | Action::Delete));
+    if adding
+        .iter()
+        .all(|part| part.rows().column_by_name(identity.name()).is_none_or(|values| values.null_count() == 0))
+    {
+        others.extend(adding);
+    } else if identity.is_numbered() {
+        others.extend(spawn_blocking(move || leave_to_destination(&adding, &identity)).await??);
+    } else {
+        if !identity.data_type().is_integer() && !matches!(identity.data_type(), DataType::Decimal128(_, 0)) {
+            let cause =
+                format!("new rows need an identity, but one of type {} cannot be counted up", identity.data_type());
+            return Err(Error::schema(cause, "give every row its identity, or use an integer column")
+                .in_column(identity.name()));
+        }
+        let maximum = if binding.starts_empty() { None } else { session.maximum(table, identity.name()).await? };
+        others.extend(spawn_blocking(move || count_up(&adding, &identity, maximum)).await??);
+    }
+    Ok(others)
+}
+
+fn leave_to_destination(parts: &[Part], identity: &Column) -> Result<Vec<Part>> {
+    let mut split = Vec::new();
+    for part in parts {
+        let position = part.rows().schema_ref().index_of(identity.name())?;
+        let identities = part.rows().column(position);
+        let brought = filter_record_batch(part.rows(), &is_not_null(identities)?)?;
+        let mut missing = filter_record_batch(part.rows(), &is_null(identities)?)?;
+        missing.remove_column(position);
+        let halves = [brought, missing].into_iter().filter(|rows| rows.num_rows() > 0);
+        split.extend(halves.map(|rows| Part::new(part.action(), rows, part.update_columns())));
+    }
+    Ok(split)
+}
+
+/// Counts from the maximum so far, as one row at a time would, but steps over the numbers that later
+/// rows bring: otherwise two new rows would share one.
+fn count_up(parts: &[Part], identity: &Column, mut maximum: Option<i64>) -> Result<Vec<Part>> {
+    let name = [identity.name().to_owned()];
+    let as_numbers =
+        |part: &Part| Ok(cast_exactly(&part.columns(&name)?[0], &DataType::Int64)?.as_primitive::<Int64Type>().clone());
+    let identities: Vec<Int64Array> = parts.iter().map(as_numbers).collect::<Result<_>>()?;
+    let brought: HashSet<i64> = identities.iter().flatten().flatten().collect();
+    let exhausted = || {
+        Error::new(ErrorKind::BadRow, "the identity column has run out of numbers")
+            .in_column(identity.name())
+            .with_remedy("widen its type")
+    };
+
+    let mut numbered = Vec::new();
+    for (part, identities) in parts.iter().zip(&identities) {
+        let mut filled = Vec::with_capacity(identities.len());
+        for own in identities {
+            let free = || (maximum.unwrap_or(0).checked_add(1)?..=i64::MAX).find(|number| !brought.contains(number));
+            let number = own.or_else(free).ok_or_else(exhausted)?;
+            maximum = maximum.max(Some(number));
+            filled.push(number);
+        }
+        let filled: ArrayRef = Arc::new(Int64Array::from(filled));
+        let (schema, mut columns, _) = part.rows().clone().into_parts();
+        columns[schema.index_of(identity.name())?] =
+            cast_exactly(&filled, identity.data_type()).map_err(|_| exhausted())?;
+        numbered.push(Part::new(part.action(), RecordBatch::try_new(schema, columns)?, part.update_columns()));
+    }
+    Ok(numbered)
+}

@@ -1,0 +1,127 @@
+//! How a name that a user typed finds a column or a table.
+
+use crate::error::{Error, Result};
+
+/// One name as a user gave it: in double quotes it matches exactly, otherwise in any letter case.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Name {
+    text: String,
+    exact: bool,
+}
+
+impl Name {
+    /// Reads a name, taking off its double quotes if it has them.
+    pub(crate) fn parse(typed: &str) -> Self {
+        match typed.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+            Some(inner) => Self { text: inner.replace("\"\"", "\""), exact: true },
+            None => Self::literal(typed),
+        }
+    }
+
+    /// A name that comes from data, where quotes are ordinary characters.
+    pub(crate) fn literal(text: &str) -> Self {
+        Self { text: text.to_owned(), exact: false }
+    }
+
+    /// Splits a table's name such as `sales."2024.q1"` at the dots outside double quotes.
+    /// The empty name has no parts.
+    ///
+    /// # Errors
+    /// A part is empty, or a quote is not closed.
+    pub fn split(table: &str) -> Result<Vec<Self>> {
+        let mut parts = Vec::new();
+        if table.is_empty() {
+            return Ok(parts);
+        }
+        let (mut start, mut quoted) = (0, false);
+        for (position, character) in table.char_indices() {
+            match character {
+                '"' if table[start..].starts_with('"') => quoted = !quoted,
+                '.' if !quoted => {
+                    parts.push(Self::parse(&table[start..position]));
+                    start = position + 1;
+                }
+                _ => {}
+            }
+        }
+        parts.push(Self::parse(&table[start..]));
+        if quoted || parts.iter().any(|part| part.text.is_empty()) {
+            return Err(Error::usage(
+                format!("`{table}` is not a table's name"),
+                "separate its parts with dots, and put a part that holds a dot in double quotes",
+            ));
+        }
+        Ok(parts)
+    }
+
+    /// The name without its quotes.
+    pub fn as_str(&self) -> &str {
+        &self.text
+    }
+
+    /// Whether it was given in double quotes.
+    pub fn is_exact(&self) -> bool {
+        self.exact
+    }
+
+    /// The position of the exact spelling among `candidates`, else of the only match in another case.
+    ///
+    /// # Errors
+    /// Several candidates match in another case, and none exactly.
+    pub fn find<S: AsRef<str>>(&self, candidates: &[S]) -> Result<Option<usize>> {
+        let exact = candidates.iter().position(|candidate| candidate.as_ref() == self.text);
+        if exact.is_some() || self.exact {
+            return Ok(exact);
+        }
+        let folded = self.text.to_lowercase();
+        let mut matches = candidates.iter().enumerate().filter(|(_, name)| name.as_ref().to_lowercase() == folded);
+        match (matches.next(), matches.next()) {
+            (Some((_, first)), Some((_, second))) => Err(Error::schema(
+                format!("`{}` could mean `{}` or `{}`", self.text, first.as_ref(), second.as_ref()),
+                "spell it exactly",
+            )),
+            (only, _) => Ok(only.map(|(position, _)| position)),
+        }
+    }
+}
+
+/// A remedy for a misspelt name: the nearest known one, or else the list.
+pub(crate) fn suggest<S: AsRef<str>>(name: &str, known: &[S]) -> String {
+    const LISTED: usize = 20;
+    let folded = name.to_lowercase();
+    let nearest = known
+        .iter()
+        .map(|candidate| (strsim::jaro_winkler(&folded, &candidate.as_ref().to_lowercase()), candidate.as_ref()))
+        .max_by(|left, right| left.0.total_cmp(&right.0));
+    match nearest {
+        None => "there are none to choose from".to_owned(),
+        Some((similarity, nearest)) if similarity > 0.8 => format!("did you mean `{nearest}`?"),
+        Some(_) => {
+            let listed: Vec<String> = known.iter().take(LISTED).map(|name| format!("`{}`", name.as_ref())).collect();
+            format!("choose from {}{}", listed.join(", "), if known.len() > LISTED { ", ..." } else { "" })
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn exact_spelling_wins_and_two_near_matches_are_refused() {
+        let columns = ["Id", "ID", "Name"];
+        assert_eq!(Name::parse("ID").find(&columns).unwrap(), Some(1));
+        assert_eq!(Name::parse("name").find(&columns).unwrap(), Some(2));
+        assert_eq!(Name::parse("\"name\"").find(&columns).unwrap(), None);
+        assert!(Name::parse("id").find(&columns).is_err());
+    }
+
+    #[test]
+    fn table_names_split_outside_quotes() {
+        let parts = |name| Name::split(name).unwrap().iter().map(|part| part.as_str().to_owned()).collect::<Vec<_>>();
+        assert_eq!(parts(r#"sales."2024.""q1""""#), ["sales", r#"2024."q1""#]);
+        assert_eq!(parts(r#"5" disks"#), [r#"5" disks"#]);
+        assert!(Name::split("a..b").is_err());
+        assert!(Name::split("\"a.b").is_err());
+    }
+}

@@ -1,0 +1,128 @@
+//! Keeps a write's input, because a redo cannot read a stream twice.
+
+use std::fs::File;
+use std::io::{BufReader, BufWriter, Seek, SeekFrom};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use arrow::error::ArrowError;
+use arrow::ipc::reader::StreamReader;
+use arrow::ipc::writer::StreamWriter;
+use futures::TryStreamExt;
+use tokio::task::spawn_blocking;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::input::{Chunk, Input, Origin};
+
+/// The input as it arrived: in memory up to a limit, and past that in an unnamed temporary file.
+pub(crate) struct Spool {
+    pub(crate) schema: SchemaRef,
+    pub(crate) rows: u64,
+    chunks: Vec<(Kept, Origin)>,
+}
+
+enum Kept {
+    Memory(RecordBatch),
+    Spilled { file: Arc<Mutex<File>>, offset: u64 },
+}
+
+impl Spool {
+    pub(crate) async fn fill(mut input: Input, memory_limit: usize) -> Result<Self> {
+        let mut spool = Self { schema: input.schema, rows: 0, chunks: Vec::new() };
+        let mut memory = 0usize;
+        let mut spill_file = None;
+        while let Some(Chunk { rows, mut origin }) = input.chunks.try_next().await? {
+            if origin.file.is_none() {
+                origin.rows_before = spool.rows;
+            }
+            spool.check_columns(&rows, &origin)?;
+            if rows.num_rows() == 0 {
+                continue;
+            }
+            spool.rows += rows.num_rows() as u64;
+            memory = memory.saturating_add(rows.get_array_memory_size());
+            let kept = if memory <= memory_limit {
+                Kept::Memory(rows)
+            } else {
+                let known = spill_file.take();
+                let (file, offset) = spawn_blocking(move || spill(known, &rows)).await?.map_err(spill_failed)?;
+                spill_file = Some(Arc::clone(&file));
+                Kept::Spilled { file, offset }
+            };
+            spool.chunks.push((kept, origin));
+        }
+        Ok(spool)
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.chunks.len()
+    }
+
+    /// Blocks if the chunk was spilled.
+    pub(crate) fn chunk(&self, index: usize) -> Result<Chunk> {
+        let (kept, origin) = &self.chunks[index];
+        let rows = match kept {
+            Kept::Memory(rows) => rows.clone(),
+            Kept::Spilled { file, offset } => read_back(file, *offset).map_err(spill_failed)?,
+        };
+        Ok(Chunk { rows, origin: origin.clone() })
+    }
+
+    fn check_columns(&self, rows: &RecordBatch, origin: &Origin) -> Result<()> {
+        let names = |schema: &SchemaRef| schema.fields().iter().map(|field| field.name().clone()).collect::<Vec<_>>();
+        let (expected, found) = (names(&self.schema), names(rows.schema_ref()));
+        if expected == found {
+            return Ok(());
+        }
+        Err(Error::schema(
+            format!("the columns change from {expected:?} to {found:?} at {}", origin.locate(0)),
+            "give every batch of a write the same columns in the same order",
+        ))
+    }
+}
+
+/// Each chunk is an IPC stream of its own, since types may differ between chunks.
+fn spill(file: Option<Arc<Mutex<File>>>, rows: &RecordBatch) -> Result<(Arc<Mutex<File>>, u64), ArrowError> {
+    let shared = match file {
+        Some(file) => file,
+        None => Arc::new(Mutex::new(tempfile::tempfile()?)),
+    };
+    let mut file = shared.lock().unwrap_or_else(PoisonError::into_inner);
+    let offset = file.seek(SeekFrom::End(0))?;
+    let mut writer = StreamWriter::try_new(BufWriter::new(&mut *file), rows.schema_ref())?;
+    writer.write(rows)?;
+    writer.finish()?;
+    writer.flush()?;
+    Ok((Arc::clone(&shared), offset))
+}
+
+fn read_back(file: &Mutex<File>, offset: u64) -> Result<RecordBatch, ArrowError> {
+    let mut file = file.lock().unwrap_or_else(PoisonError::into_inner);
+    file.seek(SeekFrom::Start(offset))?;
+    let first = StreamReader::try_new(BufReader::new(&mut *file), None)?.next();
+    first.unwrap_or_else(|| Err(ArrowError::IpcError("a chunk is missing".into())))
+}
+
+fn spill_failed(error: ArrowError) -> Error {
+    Error::new(ErrorKind::Input, format!("the input could not be kept in a temporary file: {error}"))
+        .with_remedy("free some space, or point TMPDIR at a larger disk")
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{ArrayRef, Int64Array, StringArray};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn spilled_chunks_come_back_in_any_order_with_their_places() {
+        let ids: [ArrayRef; 2] = [Arc::new(Int64Array::from(vec![1, 2])), Arc::new(StringArray::from(vec!["3"]))];
+        let batches = ids.map(|ids| RecordBatch::try_from_iter([("id", ids)]).unwrap()).to_vec();
+        let spool = Spool::fill(batches.clone().into(), 0).await.unwrap();
+        assert!(matches!(spool.chunks[0].0, Kept::Spilled { .. }));
+        assert_eq!(spool.chunk(1).unwrap().rows, batches[1]);
+        assert_eq!(spool.chunk(0).unwrap().rows, batches[0]);
+        assert_eq!(spool.chunk(1).unwrap().origin.locate(0), "row 3");
+    }
+}

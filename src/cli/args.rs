@@ -1,0 +1,294 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
+use merge_core::{Duplicates, Error, ErrorKind, Mode, NullKeys, Result, SchemaPolicy};
+use serde::Serialize;
+
+use super::job::{Job, TableJob, read_table_def, write_from_json};
+use crate::Options;
+use crate::files::Format;
+
+const EXAMPLES: &str = "\
+Examples:
+  mergesink write changes.csv --to lake/orders --mode cdc --key id --op-column op
+  mergesink run nightly.toml --batch-id 2026-01-31
+  mergesink read --from lake/orders --limit 10";
+
+const WRITE_EXAMPLES: &str = "\
+Examples:
+  Apply a change feed, once however often it is run:
+    mergesink write changes.csv --to lake/orders --mode cdc --key id --op-column op --batch-id 2026-01-31
+  Add or update rows, in a table that hides old rows instead of rewriting files:
+    mergesink write new.parquet --to lake/orders --mode upsert --key id -o delta.enableDeletionVectors=true
+  Keep the history of each customer's city:
+    mergesink write customers.jsonl --to lake --table crm.customers --mode type-2 --key id --track city";
+
+const RUN_EXAMPLE: &str = "\
+Example job file:
+  to = \"lake\"
+
+  [[tables]]
+  table = \"orders\"
+  input = \"feeds/${DAY}/orders.csv\"
+  mode = \"cdc\"
+  key = [\"id\"]
+  op_column = \"op\"";
+
+const MODES: &str = "\
+How incoming rows meet the table's:
+  append            add every row
+  overwrite         make the table the batch (also: replace)
+  overwrite-by-key  replace all rows of each incoming key
+  insert-missing    add rows of new keys only
+  type-1            update known keys and add new ones (also: upsert)
+  type-1-identity   the same, numbering new rows in --identity
+  type-2            keep a history of versions (also: scd2)
+  cdc               insert, update or delete by --op-column (also: merge)";
+
+/// Merges batches and change feeds into tables, correctly and once.
+#[derive(Parser)]
+#[command(name = "mergesink", version, after_help = EXAMPLES)]
+pub(super) struct Cli {
+    #[command(subcommand)]
+    pub(super) command: Command,
+    /// Trace each step on standard error; twice for the libraries' steps too
+    #[arg(short, long, global = true, action = ArgAction::Count, help_heading = "Output")]
+    pub(super) verbose: u8,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Command {
+    /// Write files to one table
+    #[command(after_help = WRITE_EXAMPLES)]
+    Write(Box<WriteArguments>),
+    /// Write to the tables of a job file, in one write
+    #[command(after_help = RUN_EXAMPLE)]
+    Run(RunArguments),
+    /// Print a table's rows
+    Read(ReadArguments),
+}
+
+impl Command {
+    pub(super) fn wants_json(&self) -> bool {
+        match self {
+            Self::Write(arguments) => arguments.json,
+            Self::Run(arguments) => arguments.json,
+            Self::Read(_) => false,
+        }
+    }
+}
+
+#[derive(Args)]
+pub(super) struct WriteArguments {
+    /// Files, folders of files, or - for standard input
+    #[arg(required = true)]
+    input: Vec<PathBuf>,
+    /// The destination: a Delta table's folder, or a connector's URL
+    #[arg(long, value_name = "URL")]
+    to: String,
+    /// The input's format, where its name does not tell
+    #[arg(long)]
+    format: Option<Format>,
+    #[command(flatten)]
+    destination: DestinationOptions,
+    /// The columns of a new table, as a Spark JSON schema
+    #[arg(long, value_name = "FILE", help_heading = "Columns")]
+    table_def: Option<PathBuf>,
+    /// Add a constant column to the batch; repeatable
+    #[arg(long, value_name = "COLUMN=VALUE", help_heading = "Columns")]
+    set: Vec<String>,
+    #[command(flatten)]
+    write: WriteFlags,
+    /// Print the report as JSON
+    #[arg(long, help_heading = "Output")]
+    json: bool,
+}
+
+/// The flags that are a job file's keys under the same names, and take the same route into a write.
+#[derive(Args, Serialize)]
+struct WriteFlags {
+    /// The table's name; for Delta, db.name is the folder db/name below --to
+    #[arg(long, value_name = "NAME", default_value = "", hide_default_value = true)]
+    table: String,
+    #[arg(long, help = MODES)]
+    mode: Mode,
+    /// Empty the table first, in the same commit
+    #[arg(long)]
+    truncate: bool,
+
+    /// The columns that rows are matched by
+    #[arg(long, value_name = "COLUMNS", help_heading = "Keys and markers")]
+    key: Vec<String>,
+    /// The column of i, u and d markers
+    #[arg(long, value_name = "COLUMN", help_heading = "Keys and markers")]
+    op_column: Option<String>,
+    /// Let both i and u add or update, for a feed that replays or starts mid-stream
+    #[arg(long, help_heading = "Keys and markers")]
+    upsert: bool,
+    /// What a NULL in a key means: refuse, or match another NULL
+    #[arg(long, value_name = "RULE", default_value_t, help_heading = "Keys and markers")]
+    null_keys: NullKeys,
+    /// What a repeated key without markers means: refuse, or allow and apply in order
+    #[arg(long, value_name = "RULE", default_value_t, help_heading = "Keys and markers")]
+    duplicates: Duplicates,
+    /// The column that numbers new rows, or new versions in type 2
+    #[arg(long, value_name = "COLUMN", help_heading = "Keys and markers")]
+    identity: Option<String>,
+
+    /// Columns that are inserted but never updated
+    #[arg(long, value_name = "COLUMNS", help_heading = "Columns")]
+    exclude: Vec<String>,
+    /// For an incoming column that the table lacks: strict refuses it, ignore drops it
+    #[arg(long, value_name = "POLICY", default_value_t, help_heading = "Columns")]
+    schema: SchemaPolicy,
+    /// The partition columns of a new table
+    #[arg(long, value_name = "COLUMNS", help_heading = "Columns")]
+    partition_by: Vec<String>,
+
+    /// The columns whose change opens a version [default: all]
+    #[arg(long, value_name = "COLUMNS", help_heading = "History (type-2)")]
+    track: Vec<String>,
+    /// The time of the changes [default: now]
+    #[arg(long, value_name = "TIME", help_heading = "History (type-2)")]
+    as_of: Option<String>,
+    /// The end of a current version [default: NULL]
+    #[arg(long, value_name = "TIME", help_heading = "History (type-2)")]
+    open_end: Option<String>,
+    /// Another name for the valid_from column
+    #[arg(long, value_name = "COLUMN", help_heading = "History (type-2)")]
+    valid_from: Option<String>,
+    /// Another name for the valid_to column
+    #[arg(long, value_name = "COLUMN", help_heading = "History (type-2)")]
+    valid_to: Option<String>,
+    /// Another name for the is_current column
+    #[arg(long, value_name = "COLUMN", help_heading = "History (type-2)")]
+    is_current: Option<String>,
+
+    #[command(flatten)]
+    #[serde(flatten)]
+    batch: BatchFlags,
+    /// A column that inserted and updated rows get the batch id in
+    #[arg(long, value_name = "COLUMN")]
+    watermark_column: Option<String>,
+}
+
+#[derive(Args, Serialize)]
+#[command(next_help_heading = "Applying a batch once")]
+pub(super) struct BatchFlags {
+    /// A name stored with the data, so that repeating the write changes nothing
+    #[arg(long, value_name = "NAME")]
+    batch_id: Option<String>,
+    /// The batch's number under that name; it is applied only if above the stored one [default: 0]
+    #[arg(long, value_name = "N")]
+    batch_number: Option<u64>,
+    /// Apply the batch even though its id is stored
+    #[arg(long)]
+    reapply: bool,
+}
+
+#[derive(Args)]
+pub(super) struct DestinationOptions {
+    /// An option of the destination's own; repeatable
+    #[arg(short = 'o', long = "option", value_name = "NAME=VALUE")]
+    options: Vec<String>,
+}
+
+#[derive(Args)]
+pub(super) struct RunArguments {
+    /// The job file, in TOML
+    pub(super) job: PathBuf,
+    /// Print the report as JSON
+    #[arg(long, help_heading = "Output")]
+    json: bool,
+    #[command(flatten)]
+    pub(super) batch: BatchFlags,
+}
+
+#[derive(Args)]
+pub(super) struct ReadArguments {
+    /// The destination: a Delta table's folder, or a connector's URL
+    #[arg(long, value_name = "URL")]
+    pub(super) from: String,
+    /// The table's name
+    #[arg(long, value_name = "NAME", default_value = "", hide_default_value = true)]
+    pub(super) table: String,
+    /// How to print the rows
+    #[arg(long, default_value = "table")]
+    pub(super) format: OutputFormat,
+    /// Print at most this many rows
+    #[arg(long, value_name = "N")]
+    pub(super) limit: Option<usize>,
+    #[command(flatten)]
+    pub(super) destination: DestinationOptions,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(super) enum OutputFormat {
+    Table,
+    Csv,
+    Jsonl,
+    Parquet,
+    Arrow,
+}
+
+impl WriteArguments {
+    pub(super) fn into_job(mut self) -> Result<Job> {
+        let flags = &mut self.write;
+        for columns in [&mut flags.key, &mut flags.exclude, &mut flags.partition_by, &mut flags.track] {
+            *columns = columns.iter().flat_map(|list| split_columns(list)).collect();
+        }
+        let mut write = write_from_json(serde_json::json!(self.write))?;
+        if let Some(path) = &self.table_def {
+            write = write.table_def(read_table_def(path)?);
+        }
+        for (column, value) in pairs(&self.set, "--set")? {
+            write = write.set(column, value);
+        }
+        let table = TableJob { write, input: self.input, format: self.format };
+        Ok(Job { to: self.to, options: self.destination.parse()?, tables: vec![table] })
+    }
+}
+
+impl DestinationOptions {
+    pub(super) fn parse(&self) -> Result<Options> {
+        pairs(&self.options, "-o")
+    }
+}
+
+/// The error does not repeat the argument, which may be a password.
+fn pairs(arguments: &[String], flag: &str) -> Result<Options> {
+    let mut pairs = Options::new();
+    for argument in arguments {
+        let refuse = |cause: String| {
+            Error::new(ErrorKind::Usage, cause).with_remedy(format!("give each once, as {flag} NAME=VALUE"))
+        };
+        let (name, value) =
+            argument.split_once('=').ok_or_else(|| refuse(format!("an argument of {flag} has no `=`")))?;
+        if pairs.insert(name.to_owned(), value.to_owned()).is_some() {
+            return Err(refuse(format!("{flag} sets `{name}` twice")));
+        }
+    }
+    Ok(pairs)
+}
+
+/// Splits at commas outside a name in double quotes.
+fn split_columns(list: &str) -> Vec<String> {
+    let mut names: Vec<String> = Vec::new();
+    for piece in list.split(',') {
+        match names.last_mut().filter(|name| name.trim_start().starts_with('"') && name.matches('"').count() % 2 == 1) {
+            Some(unclosed) => unclosed.extend([",", piece]),
+            None => names.push(piece.to_owned()),
+        }
+    }
+    names.iter().map(|name| name.trim().to_owned()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_comma_inside_quotes_is_part_of_the_name() {
+        assert_eq!(super::split_columns(r#"id, "last, first",5" disks"#), ["id", r#""last, first""#, r#"5" disks"#]);
+    }
+}

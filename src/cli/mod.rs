@@ -1,0 +1,102 @@
+//! The `mergesink` command, as a function, so that another binary can offer it with its own connectors.
+
+mod args;
+mod job;
+mod job_file;
+mod print_rows;
+mod spellings;
+mod summary;
+
+use std::io::{self, IsTerminal, Write as _};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::Parser;
+use merge_core::{Error, ErrorKind, Result};
+use serde_json::json;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::fmt::format::FmtSpan;
+use tracing_subscriber::prelude::*;
+
+use self::args::{Cli, Command};
+use crate::Connectors;
+
+/// Runs the command on the process's arguments. It starts its own runtime, so call it from a plain `main`.
+///
+/// The exit code is 0 for success, 1 for a failed write or read, 2 for wrong usage and 130 after Ctrl-C.
+///
+/// ```no_run
+/// fn main() -> std::process::ExitCode {
+///     mergesink::cli::main(mergesink::Connectors::new())
+/// }
+/// ```
+pub fn main(connectors: Connectors) -> ExitCode {
+    let cli = Cli::parse();
+    trace(cli.verbose);
+    let wants_json = cli.command.wants_json();
+    let runtime = match tokio::runtime::Runtime::new() {
+        Ok(runtime) => runtime,
+        Err(error) => {
+            return fail(&Error::new(ErrorKind::Destination, format!("cannot start threads: {error}")), wants_json);
+        }
+    };
+    let finished = runtime.block_on(async {
+        tokio::select! {
+            result = run(cli, &connectors) => Some(result),
+            Ok(()) = tokio::signal::ctrl_c() => None,
+        }
+    });
+    let code = match finished {
+        Some(Ok(())) => ExitCode::SUCCESS,
+        Some(Err(error)) => fail(&error, wants_json),
+        None => {
+            let _ = writeln!(io::stderr(), "interrupted: each table is as it was, unless its commit had begun");
+            ExitCode::from(130)
+        }
+    };
+    // Lets work under way remove its files, without waiting for ever on a pipe.
+    runtime.shutdown_timeout(Duration::from_secs(5));
+    code
+}
+
+async fn run(cli: Cli, connectors: &Connectors) -> Result<()> {
+    let wants_json = cli.command.wants_json();
+    let job = match cli.command {
+        Command::Write(arguments) => arguments.into_job()?,
+        Command::Run(arguments) => job_file::load(&arguments.job, &arguments.batch)?,
+        Command::Read(arguments) => return print_rows::run(arguments, connectors).await,
+    };
+    let report = job.run(connectors, cli.verbose == 0).await?;
+    let text = if wants_json { format!("{}\n", json!(report)) } else { summary::describe(&report, &job) };
+    // The write is committed, and a closed pipe must not make it look failed.
+    let _ = io::stdout().write_all(text.as_bytes());
+    Ok(())
+}
+
+fn fail(error: &Error, wants_json: bool) -> ExitCode {
+    let _ = writeln!(io::stderr(), "error: {error}");
+    if wants_json {
+        let committed: Vec<&str> = error.committed_tables().collect();
+        let details = json!({"kind": error.kind(), "message": error.to_string(), "table": error.table(), "column": error.column(), "committed": committed});
+        let _ = writeln!(io::stdout(), "{}", json!({"error": details}));
+    }
+    ExitCode::from(if error.kind() == ErrorKind::Usage { 2 } else { 1 })
+}
+
+/// Other libraries' events stay out unless asked for: they repeat what our errors say.
+fn trace(verbosity: u8) {
+    let ours = if verbosity == 0 { LevelFilter::WARN } else { LevelFilter::DEBUG };
+    let others = if verbosity > 1 { LevelFilter::INFO } else { LevelFilter::OFF };
+    let targets =
+        Targets::new().with_default(others).with_targets(["merge", "connector_"].map(|prefix| (prefix, ours)));
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        .with_target(false);
+    let lines = match verbosity {
+        0 => lines.without_time().boxed(),
+        _ => lines.with_timer(tracing_subscriber::fmt::time::uptime()).with_span_events(FmtSpan::CLOSE).boxed(),
+    };
+    // A binary that has set up its own tracing keeps it.
+    let _ = tracing_subscriber::registry().with(lines).with(targets).try_init();
+}

@@ -1,0 +1,146 @@
+//! `mergesink read`: prints a table in a form that `mergesink write` reads back unchanged.
+
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray, StructArray};
+use arrow::datatypes::{DataType, SchemaRef};
+use arrow::ipc::writer::StreamWriter;
+use arrow::util::display::FormatOptions;
+use arrow::util::pretty::pretty_format_batches_with_options;
+use futures::StreamExt;
+use merge_core::{Error, ErrorKind, Result, cast_exactly};
+use parquet::arrow::ArrowWriter;
+use parquet::basic::Compression;
+use parquet::file::properties::WriterProperties;
+use tokio::runtime::Handle;
+use tokio::task::spawn_blocking;
+
+use super::args::{OutputFormat, ReadArguments};
+use crate::Connectors;
+
+type Printed = Result<(), Box<dyn std::error::Error + Send + Sync>>;
+
+pub(super) async fn run(arguments: ReadArguments, connectors: &Connectors) -> Result<()> {
+    if matches!(arguments.format, OutputFormat::Parquet | OutputFormat::Arrow) && io::stdout().is_terminal() {
+        return Err(Error::new(ErrorKind::Usage, "that format is not for a terminal")
+            .with_remedy("send it to a file with > FILE"));
+    }
+    let sink = connectors.open(&arguments.from, arguments.destination.parse()?).await?;
+    let (schema, mut stream) = sink.read(&arguments.table).await?;
+    let runtime = Handle::current();
+    let mut wanted = arguments.limit.unwrap_or(usize::MAX);
+    let batches = std::iter::from_fn(move || {
+        let batch = (wanted > 0).then(|| runtime.block_on(stream.next()))??;
+        Some(
+            batch.map(|batch| batch.slice(0, batch.num_rows().min(wanted))).inspect(|batch| wanted -= batch.num_rows()),
+        )
+    });
+    spawn_blocking(move || {
+        let mut out = BufWriter::new(Stdout { is_closed: false });
+        match print(arguments.format, schema, batches, &mut out).and_then(|()| Ok(out.flush()?)) {
+            // A reader such as `head` has seen enough.
+            Err(error) if !out.get_ref().is_closed => Err(error.downcast().map_or_else(
+                |error| Error::new(ErrorKind::Destination, format!("cannot print the rows: {error}")),
+                |ours: Box<Error>| *ours,
+            )),
+            _ => Ok(()),
+        }
+    })
+    .await?
+}
+
+fn print(
+    format: OutputFormat,
+    schema: SchemaRef,
+    batches: impl Iterator<Item = Result<RecordBatch>>,
+    out: &mut BufWriter<Stdout>,
+) -> Printed {
+    match format {
+        OutputFormat::Table => {
+            let batches: Vec<_> =
+                [Ok(RecordBatch::new_empty(schema))].into_iter().chain(batches).collect::<Result<_>>()?;
+            writeln!(
+                out,
+                "{}",
+                pretty_format_batches_with_options(&batches, &FormatOptions::new().with_null("NULL"))?
+            )?;
+        }
+        OutputFormat::Csv => {
+            print_csv_row(schema.fields().iter().map(|field| Some(field.name().as_str())), out)?;
+            for batch in batches {
+                let batch = batch?;
+                let columns: Vec<StringArray> = batch.columns().iter().map(as_text).collect::<Result<_>>()?;
+                let mut cells: Vec<_> = columns.iter().map(StringArray::iter).collect();
+                (0..batch.num_rows())
+                    .try_for_each(|_| print_csv_row(cells.iter_mut().filter_map(Iterator::next), out))?;
+            }
+        }
+        OutputFormat::Jsonl => {
+            for batch in batches {
+                let objects: ArrayRef = Arc::new(StructArray::from(batch?));
+                as_text(&objects)?.iter().flatten().try_for_each(|line| writeln!(out, "{line}"))?;
+            }
+        }
+        OutputFormat::Parquet => {
+            let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
+            let mut writer = ArrowWriter::try_new(out, schema, Some(properties))?;
+            for batch in batches {
+                writer.write(&batch?)?;
+            }
+            writer.close()?;
+        }
+        OutputFormat::Arrow => {
+            let mut writer = StreamWriter::try_new(out, &schema)?;
+            for batch in batches {
+                writer.write(&batch?)?;
+            }
+            writer.finish()?;
+        }
+    }
+    Ok(())
+}
+
+fn as_text(values: &ArrayRef) -> Result<StringArray> {
+    match values.as_binary_opt::<i32>() {
+        Some(bytes) => Ok(bytes.iter().map(|bytes| Some(format!("\\x{}", hex::encode(bytes?)))).collect()),
+        None => Ok(cast_exactly(values, &DataType::Utf8)?.as_string().clone()),
+    }
+}
+
+/// NULL is an empty cell, and empty text is `""`.
+fn print_csv_row<'a>(cells: impl Iterator<Item = Option<&'a str>>, out: &mut impl Write) -> io::Result<()> {
+    for (position, cell) in cells.enumerate() {
+        out.write_all(if position > 0 { b"," } else { b"" })?;
+        match cell {
+            Some(text)
+                if text.is_empty() || text.trim() != text || text.contains([',', ';', '\t', '|', '"', '\r', '\n']) =>
+            {
+                write!(out, "\"{}\"", text.replace('"', "\"\""))?;
+            }
+            other => out.write_all(other.unwrap_or_default().as_bytes())?,
+        }
+    }
+    out.write_all(b"\n")
+}
+
+/// Standard output that remembers a closed pipe, however a format's writer wraps the error.
+struct Stdout {
+    is_closed: bool,
+}
+
+impl Stdout {
+    fn watch<T>(&mut self, result: io::Result<T>) -> io::Result<T> {
+        result.inspect_err(|error| self.is_closed |= error.kind() == io::ErrorKind::BrokenPipe)
+    }
+}
+
+impl Write for Stdout {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.watch(io::stdout().write(bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.watch(io::stdout().flush())
+    }
+}

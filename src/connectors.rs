@@ -1,0 +1,95 @@
+//! Finds the connector for a URL.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use merge_core::{Error, ErrorKind, Result, Sink};
+
+/// A destination's own options, by name: the command's `-o NAME=VALUE`.
+pub type Options = BTreeMap<String, String>;
+
+type Opener = Box<dyn Fn(String, Options) -> BoxFuture<'static, Result<Sink>> + Send + Sync>;
+
+/// The URL schemes of this project's connectors, by the Cargo feature that brings them.
+const FEATURES: &[(&str, &[&str])] = &[("delta", &["file"])];
+
+/// The connectors that URLs can be opened with.
+pub struct Connectors {
+    openers: BTreeMap<String, Opener>,
+}
+
+impl Connectors {
+    /// The connectors that are compiled in.
+    pub fn new() -> Self {
+        let connectors = Self { openers: BTreeMap::new() };
+        #[cfg(feature = "delta")]
+        let connectors = connectors.register("file", |url, options| async move {
+            let lake = connector_delta::DeltaLake::new(local_path(&url)?)?;
+            Ok(Sink::new(options.iter().try_fold(lake, |lake, (name, value)| lake.option(name, value))?))
+        });
+        connectors
+    }
+
+    /// Adds a connector for URLs that start with `scheme` and a colon, or replaces one. `open` gets
+    /// the whole URL, and should refuse an option that it does not know with [`Error::unknown_name`].
+    #[must_use]
+    pub fn register<F>(mut self, scheme: &str, open: impl Fn(String, Options) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Sink>> + Send + 'static,
+    {
+        self.openers.insert(scheme.to_lowercase(), Box::new(move |url, options| open(url, options).boxed()));
+        self
+    }
+
+    /// Opens the destination at `url`. One without a scheme is a path, and goes to the connector for `file`.
+    ///
+    /// # Errors
+    /// No connector takes the URL, or the connector cannot open it.
+    pub async fn open(&self, url: &str, options: Options) -> Result<Sink> {
+        let scheme = scheme(url).unwrap_or("file").to_lowercase();
+        if let Some(open) = self.openers.get(&scheme) {
+            return open(url.to_owned(), options).await;
+        }
+        // The rest of the URL may hold a password.
+        let remedy = match FEATURES.iter().find(|(_, schemes)| schemes.contains(&scheme.as_str())) {
+            Some((feature, _)) => format!("build mergesink with the feature `{feature}`"),
+            None => format!("use one of {self:?}, or start a path that holds a colon with ./"),
+        };
+        Err(Error::new(ErrorKind::Usage, format!("there is no connector for `{scheme}:` URLs")).with_remedy(remedy))
+    }
+}
+
+impl Default for Connectors {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Connectors {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.openers.keys()).finish()
+    }
+}
+
+/// One letter before a colon is a Windows drive.
+pub(crate) fn scheme(url: &str) -> Option<&str> {
+    let (scheme, _) = url.split_once(':')?;
+    let is_scheme = scheme.len() > 1
+        && scheme.starts_with(|first: char| first.is_ascii_alphabetic())
+        && scheme.chars().all(|character| character.is_ascii_alphanumeric() || "+-.".contains(character));
+    is_scheme.then_some(scheme)
+}
+
+#[cfg(feature = "delta")]
+fn local_path(url: &str) -> Result<std::path::PathBuf> {
+    let path = match scheme(url) {
+        None => Some(url.into()).filter(|_| !url.is_empty()),
+        Some(_) => url::Url::parse(url).ok().and_then(|url| url.to_file_path().ok()),
+    };
+    path.ok_or_else(|| {
+        Error::new(ErrorKind::Usage, format!("`{url}` is no folder on this machine"))
+            .with_remedy("give a path, or file:///PATH")
+    })
+}

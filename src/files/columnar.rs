@@ -1,0 +1,124 @@
+//! Reads Parquet and Arrow IPC files.
+
+use std::fmt::Display;
+use std::io::{BufReader, Read, Seek, SeekFrom};
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchReader};
+use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
+use arrow::ipc::reader::{FileReader, StreamReader};
+use indicatif::ProgressBar;
+use merge_core::{Error, Result};
+use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::basic::Type;
+
+use super::source::Source;
+use super::{CHUNK_ROWS, Emit, Place};
+
+fn damaged(source: &Source, format: &str, error: impl Display) -> Error {
+    source.error(
+        format!("it is cut off, damaged or not {format} ({error})"),
+        "export or copy it again, or give its real --format",
+    )
+}
+
+fn fields(schema: &Schema) -> Vec<Field> {
+    schema.fields().iter().map(|field| field.as_ref().clone()).collect()
+}
+
+pub(super) fn parquet_columns(source: &Source) -> Result<Vec<Field>> {
+    Ok(fields(parquet_footer(source)?.schema()))
+}
+
+fn parquet_footer(source: &Source) -> Result<ArrowReaderMetadata> {
+    let failed = |error| damaged(source, "Parquet", error);
+    let footer = ArrowReaderMetadata::load(&source.open()?, ArrowReaderOptions::new()).map_err(failed)?;
+    // Spark's INT96 instants read as nanoseconds by default, which wrap outside the years 1677 to 2262.
+    let mut columns = fields(footer.schema());
+    let leaves = footer.parquet_schema();
+    for leaf in (0..leaves.num_columns()).filter(|&leaf| leaves.column(leaf).physical_type() == Type::INT96) {
+        let column = &mut columns[leaves.get_column_root_idx(leaf)];
+        if matches!(column.data_type(), DataType::Timestamp(..)) {
+            column.set_data_type(DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())));
+        }
+    }
+    if columns == fields(footer.schema()) {
+        return Ok(footer);
+    }
+    let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(columns)));
+    ArrowReaderMetadata::try_new(Arc::clone(footer.metadata()), options).map_err(failed)
+}
+
+/// Decodes as many row groups at a time as there are cores.
+pub(super) fn read_parquet(source: &Source, progress: &ProgressBar, emit: &mut Emit) -> Result<()> {
+    let footer = parquet_footer(source)?;
+    let read_row_group = |row_group: usize| -> Result<Vec<RecordBatch>> {
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(source.open()?, footer.clone());
+        let reader = builder.with_row_groups(vec![row_group]).with_batch_size(CHUNK_ROWS).build();
+        let batches = reader.map_err(Into::into).and_then(Iterator::collect::<Result<Vec<_>, _>>);
+        let batches = batches.map_err(|error| damaged(source, "Parquet", error))?;
+        let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
+        match footer.metadata().row_group(row_group).num_rows() {
+            listed if listed == rows as i64 => Ok(batches),
+            listed => Err(damaged(source, "Parquet", format!("a row group of {listed} rows holds {rows}"))),
+        }
+    };
+    let row_groups: Vec<usize> = (0..footer.metadata().num_row_groups()).collect();
+    let mut rows_before = 0;
+    for together in row_groups.chunks(std::thread::available_parallelism().map_or(1, usize::from)) {
+        let decoded: Vec<_> = std::thread::scope(|scope| {
+            let threads: Vec<_> =
+                together.iter().map(|&row_group| scope.spawn(move || read_row_group(row_group))).collect();
+            threads.into_iter().map(|thread| thread.join()).collect()
+        });
+        for batches in decoded {
+            for batch in batches.map_err(|_| damaged(source, "Parquet", "its pages cannot be decoded"))?? {
+                let rows = batch.num_rows() as u64;
+                emit(batch, Place::RowsBefore(rows_before))?;
+                rows_before += rows;
+            }
+            progress.inc(source.size / row_groups.len() as u64);
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn arrow_columns(source: &Source) -> Result<Vec<Field>> {
+    Ok(fields(&open_arrow(source, &ProgressBar::hidden())?.schema()))
+}
+
+pub(super) fn read_arrow(source: &Source, progress: &ProgressBar, emit: &mut Emit) -> Result<()> {
+    let mut rows_before = 0;
+    for batch in open_arrow(source, progress)? {
+        let batch = batch.map_err(|error| damaged(source, "Arrow", error))?;
+        for start in (0..batch.num_rows()).step_by(CHUNK_ROWS) {
+            emit(
+                batch.slice(start, CHUNK_ROWS.min(batch.num_rows() - start)),
+                Place::RowsBefore(rows_before + start as u64),
+            )?;
+        }
+        rows_before += batch.num_rows() as u64;
+    }
+    Ok(())
+}
+
+fn open_arrow(source: &Source, progress: &ProgressBar) -> Result<Box<dyn RecordBatchReader>> {
+    const END_OF_STREAM: [u8; 8] = [0xff, 0xff, 0xff, 0xff, 0, 0, 0, 0];
+    let mut file = source.open()?;
+    let mut eight_bytes_at = |place| {
+        let mut bytes = [0; 8];
+        let read = file.seek(place).and_then(|_| file.read_exact(&mut bytes)).and_then(|()| file.rewind());
+        read.map(|()| bytes).map_err(|_| damaged(source, "Arrow", "it is too short"))
+    };
+    let (first, last) = (eight_bytes_at(SeekFrom::Start(0))?, eight_bytes_at(SeekFrom::End(-8))?);
+    let bytes = BufReader::new(progress.wrap_read(file));
+    let failed = |error| damaged(source, "Arrow", error);
+    if first.starts_with(b"ARROW1") {
+        return Ok(Box::new(FileReader::try_new(bytes, None).map_err(failed)?));
+    }
+    // Arrow's reader takes a stream that breaks off between two batches for a whole one.
+    if last != END_OF_STREAM {
+        return Err(damaged(source, "Arrow", "it lacks the end-of-stream marker"));
+    }
+    Ok(Box::new(StreamReader::try_new(bytes, None).map_err(failed)?))
+}

@@ -1,0 +1,179 @@
+//! Reads CSV as untyped text, which the write then parses by the table's types.
+//!
+//! The CSV crates cannot tell an empty cell, which is NULL, from `""`, which is empty text, and
+//! they accept a file that ends inside a quote.
+
+use std::io::BufRead;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, StringBuilder};
+use arrow::datatypes::Field;
+use indicatif::ProgressBar;
+use merge_core::{Input, Result};
+
+use super::source::{NOT_UTF8, Source};
+use super::{CHUNK_BYTES, CHUNK_ROWS, Emit, LONGEST_ROW, Place};
+
+const QUOTING: &str =
+    "put a cell that holds a separator, quote or line break in double quotes, and double the quotes inside";
+
+pub(super) fn columns(source: &Source) -> Result<Vec<Field>> {
+    let names = Rows::new(source, source.open_text(&ProgressBar::hidden())?)?.header()?;
+    Ok(names.iter().map(|name| Input::untyped_field(name)).collect())
+}
+
+pub(super) fn read(source: &Source, progress: &ProgressBar, emit: &mut Emit) -> Result<()> {
+    let mut rows = Rows::new(source, source.open_text(progress)?)?;
+    let names = rows.header()?;
+    let mut columns: Vec<StringBuilder> = names.iter().map(|_| StringBuilder::new()).collect();
+    loop {
+        let (mut lines, mut bytes) = (Vec::new(), 0);
+        while bytes < CHUNK_BYTES && lines.len() < CHUNK_ROWS && rows.advance()? {
+            if rows.cells.len() != names.len() {
+                let cause = format!("the row has {} cells, but the header has {}", rows.cells.len(), names.len());
+                let remedy = format!("the first line must name the columns, and the file must be whole; {QUOTING}");
+                return Err(source.error_at(rows.first_line, cause, &remedy));
+            }
+            columns.iter_mut().zip(rows.values()?).for_each(|(column, value)| column.append_option(value));
+            lines.push(rows.first_line);
+            bytes += rows.text.len();
+        }
+        if lines.is_empty() {
+            return Ok(());
+        }
+        let columns = columns.iter_mut().map(|column| Arc::new(column.finish()) as ArrayRef);
+        emit(RecordBatch::try_from_iter(names.iter().zip(columns))?, Place::Lines(lines))?;
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    CellStart,
+    Plain,
+    Quoted,
+    /// After a quote inside quotes: the end of the cell, or the first of a pair.
+    AfterQuote,
+}
+
+struct Rows<'a, R> {
+    source: &'a Source,
+    reader: R,
+    separator: u8,
+    /// The current row's cells, unquoted, each followed by a comma so that no character can span two.
+    text: Vec<u8>,
+    /// Where each cell ends, and whether it was quoted.
+    cells: Vec<(usize, bool)>,
+    first_line: u64,
+    line: u64,
+    after_carriage_return: bool,
+}
+
+impl<'a, R: BufRead> Rows<'a, R> {
+    fn new(source: &'a Source, mut reader: R) -> Result<Self> {
+        let separator = separator_of(reader.fill_buf().map_err(|error| source.unreadable(&error))?);
+        Ok(Self {
+            source,
+            reader,
+            separator,
+            text: Vec::new(),
+            cells: Vec::new(),
+            first_line: 1,
+            line: 1,
+            after_carriage_return: false,
+        })
+    }
+
+    fn header(&mut self) -> Result<Vec<String>> {
+        if !self.advance()? {
+            return Err(self.source.error("the file is empty", "a CSV file starts with a line that names its columns"));
+        }
+        if self.text.contains(&0) {
+            return Err(self.source.error(NOT_UTF8.0, NOT_UTF8.1));
+        }
+        let names = self.values()?.zip(&self.cells).enumerate().map(|(position, (name, (_, is_quoted)))| {
+            let name = name.map(|name| if *is_quoted { name } else { name.trim() }).filter(|name| !name.is_empty());
+            let remedy = "the first line must name every column, with no title above it and no separator at its end";
+            name.map(str::to_owned).ok_or_else(|| {
+                self.source.error_at(self.first_line, format!("column {} has no name", position + 1), remedy)
+            })
+        });
+        names.collect()
+    }
+
+    fn values(&self) -> Result<impl Iterator<Item = Option<&str>>> {
+        let text =
+            str::from_utf8(&self.text).map_err(|_| self.source.error_at(self.first_line, NOT_UTF8.0, NOT_UTF8.1))?;
+        let mut next_start = 0;
+        Ok(self.cells.iter().map(move |&(end, is_quoted)| {
+            let start = std::mem::replace(&mut next_start, end + 1);
+            (is_quoted || start < end).then(|| &text[start..end])
+        }))
+    }
+
+    /// Moves to the next row that is not a blank line. Returns false at the end of the file.
+    fn advance(&mut self) -> Result<bool> {
+        self.text.clear();
+        self.cells.clear();
+        self.first_line = self.line;
+        let mut state = State::CellStart;
+        let end_cell = |text: &mut Vec<u8>, cells: &mut Vec<_>, state| {
+            cells.push((text.len(), state == State::AfterQuote));
+            text.push(b',');
+        };
+        loop {
+            let buffer = self.reader.fill_buf().map_err(|error| self.source.unreadable(&error))?;
+            let (available, is_blank) = (buffer.len(), state == State::CellStart && self.cells.is_empty());
+            if state == State::Quoted && available == 0 || self.text.len() > LONGEST_ROW {
+                let cause = if available == 0 {
+                    "a quote is never closed, or the file is cut off"
+                } else {
+                    "the row is longer than 128 MiB"
+                };
+                return Err(self.source.error_at(self.first_line, cause, QUOTING));
+            }
+            if available == 0 {
+                end_cell(&mut self.text, &mut self.cells, state);
+                return Ok(!is_blank);
+            }
+            for (position, &byte) in buffer.iter().enumerate() {
+                let is_line_end = matches!(byte, b'\r' | b'\n');
+                self.line += u64::from(is_line_end && !(byte == b'\n' && self.after_carriage_return));
+                self.after_carriage_return = byte == b'\r';
+                match state {
+                    State::Quoted if byte == b'"' => state = State::AfterQuote,
+                    State::Quoted => self.text.push(byte),
+                    _ if byte == self.separator => {
+                        end_cell(&mut self.text, &mut self.cells, std::mem::replace(&mut state, State::CellStart))
+                    }
+                    State::CellStart if is_line_end && self.cells.is_empty() => self.first_line = self.line,
+                    _ if is_line_end => {
+                        end_cell(&mut self.text, &mut self.cells, state);
+                        self.reader.consume(position + 1);
+                        return Ok(true);
+                    }
+                    State::CellStart if byte == b'"' => state = State::Quoted,
+                    State::AfterQuote if byte == b'"' => {
+                        self.text.push(byte);
+                        state = State::Quoted;
+                    }
+                    State::AfterQuote => {
+                        return Err(self.source.error_at(self.line, "text follows a closing quote", QUOTING));
+                    }
+                    State::CellStart | State::Plain => {
+                        self.text.push(byte);
+                        state = State::Plain;
+                    }
+                }
+            }
+            self.reader.consume(available);
+        }
+    }
+}
+
+/// The usual separator that the header holds most of, outside quotes. A tie goes to the comma.
+fn separator_of(start: &[u8]) -> u8 {
+    let unquoted = start.trim_ascii_start().split(|byte| *byte == b'"').step_by(2).flatten();
+    let header = unquoted.take_while(|byte| !matches!(byte, b'\r' | b'\n'));
+    let count = |separator: &u8| header.clone().filter(|byte| *byte == separator).count();
+    [b'|', b'\t', b';', b','].into_iter().max_by_key(count).unwrap_or(b',')
+}

@@ -1,0 +1,149 @@
+//! Turns the command's input files into one [`Input`].
+
+mod columnar;
+mod csv;
+mod json_lines;
+mod source;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, new_null_array};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use futures::StreamExt;
+use indicatif::ProgressBar;
+use merge_core::{Chunk, Error, ErrorKind, Input, Result};
+use tokio::sync::mpsc;
+use tokio::task::spawn_blocking;
+
+use self::source::Source;
+pub(crate) use self::source::read_text;
+
+/// Text is handed on in chunks of about this many bytes, and binary files in chunks of so many rows.
+const CHUNK_BYTES: usize = 8 << 20;
+const CHUNK_ROWS: usize = 65_536;
+
+/// The longest line or CSV row. Without a limit, one unclosed quote would pull in the whole file.
+const LONGEST_ROW: usize = 128 << 20;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Format {
+    Parquet,
+    Csv,
+    #[value(alias = "ndjson", alias = "json")]
+    #[serde(alias = "ndjson", alias = "json")]
+    Jsonl,
+    #[value(alias = "ipc")]
+    #[serde(alias = "ipc")]
+    Arrow,
+}
+
+/// Where in its file a batch came from.
+enum Place {
+    RowsBefore(u64),
+    Lines(Vec<u64>),
+}
+
+/// Takes a file's batches, and fails once nobody wants more.
+type Emit<'a> = dyn FnMut(RecordBatch, Place) -> Result<()> + 'a;
+
+/// Opens files, folders of files, or `-` for standard input. Rows are read as the write asks for them.
+pub(crate) async fn open(paths: Vec<PathBuf>, format: Option<Format>, progress: ProgressBar) -> Result<Input> {
+    let (files, schema) = spawn_blocking(move || {
+        let sources = source::list(&paths, format)?;
+        let files: Vec<_> =
+            sources.into_iter().map(|source| Ok((columns_of(&source)?, source))).collect::<Result<_>>()?;
+        common_schema(&files).map(|schema| (files, schema))
+    })
+    .await
+    .map_err(decoder_failed)??;
+    progress.inc_length(files.iter().map(|(_, source)| source.size).sum());
+
+    let wanted = Arc::clone(&schema);
+    let chunks = futures::stream::once(async move {
+        let (sender, mut receiver) = mpsc::channel(2);
+        let reader = spawn_blocking(move || {
+            files.iter().try_for_each(|(columns, source)| read(source, columns, &wanted, &progress, &sender))
+        });
+        // The reader's own result comes last, so that a failure can never pass for the end of the input.
+        let end = futures::stream::once(reader)
+            .filter_map(|end| async { end.map_err(decoder_failed).flatten().err().map(Err) });
+        futures::stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok).chain(end)
+    });
+    Ok(Input::stream(schema, chunks.flatten()))
+}
+
+fn decoder_failed(_: tokio::task::JoinError) -> Error {
+    Error::new(ErrorKind::Input, "an input file is damaged beyond decoding").with_remedy("export or copy it again")
+}
+
+fn columns_of(source: &Source) -> Result<Vec<Field>> {
+    let columns = match source.format {
+        Format::Parquet => columnar::parquet_columns(source)?,
+        Format::Arrow => columnar::arrow_columns(source)?,
+        Format::Csv => csv::columns(source)?,
+        Format::Jsonl => json_lines::columns(source)?,
+    };
+    let mut seen = std::collections::HashSet::new();
+    match columns.iter().find(|column| !seen.insert(column.name())) {
+        Some(column) => {
+            Err(source.error(format!("it has two columns named `{}`", column.name()), "rename one of them"))
+        }
+        None => Ok(columns),
+    }
+}
+
+/// The files must have the same columns, in any order. In JSON, a member left out is NULL.
+fn common_schema(files: &[(Vec<Field>, Source)]) -> Result<SchemaRef> {
+    let mut all: Vec<Field> = Vec::new();
+    for column in files.iter().flat_map(|(columns, _)| columns) {
+        match all.iter_mut().find(|known| known.name() == column.name()) {
+            // What is text in one file cannot be a number in the table.
+            Some(known)
+                if known.data_type().is_null() || *column == Field::new(column.name(), DataType::Utf8, true) =>
+            {
+                *known = column.clone()
+            }
+            Some(_) => {}
+            None => all.push(column.clone()),
+        }
+    }
+    for (columns, source) in files.iter().filter(|(_, source)| source.format != Format::Jsonl) {
+        if let Some(missing) = all.iter().find(|wanted| columns.iter().all(|column| column.name() != wanted.name())) {
+            let cause = format!("it lacks the column `{}`, which another input has", missing.name());
+            return Err(source.error(cause, "write files with different columns one after the other"));
+        }
+    }
+    Ok(Arc::new(Schema::new(all)))
+}
+
+fn read(
+    source: &Source,
+    columns: &[Field],
+    wanted: &Schema,
+    progress: &ProgressBar,
+    sender: &mpsc::Sender<Chunk>,
+) -> Result<()> {
+    let mut emit = |rows: RecordBatch, place: Place| {
+        if wanted.fields().is_empty() {
+            return Err(source.error("it has rows but no columns", "check that it is the right file"));
+        }
+        let in_order = wanted.fields().iter().map(|field| {
+            let values = rows.column_by_name(field.name()).cloned();
+            (field.name(), values.unwrap_or_else(|| new_null_array(&DataType::Null, rows.num_rows())), true)
+        });
+        let rows = RecordBatch::try_from_iter_with_nullable(in_order)?;
+        let chunk = match place {
+            Place::RowsBefore(before) => Chunk::of_file(rows, &source.name, before),
+            Place::Lines(lines) => Chunk::of_lines(rows, &source.name, lines),
+        };
+        sender.blocking_send(chunk).map_err(|_| Error::new(ErrorKind::Input, "the write has ended"))
+    };
+    match source.format {
+        Format::Parquet => columnar::read_parquet(source, progress, &mut emit),
+        Format::Arrow => columnar::read_arrow(source, progress, &mut emit),
+        Format::Csv => csv::read(source, progress, &mut emit),
+        Format::Jsonl => json_lines::read(source, columns, progress, &mut emit),
+    }
+}

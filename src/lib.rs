@@ -1,0 +1,42 @@
+//! Merges batches and change feeds into tables, with the same meaning on every destination.
+//!
+//! ```no_run
+//! use mergesink::Write;
+//!
+//! #[derive(serde::Serialize)]
+//! struct Order {
+//!     id: i64,
+//!     status: &'static str,
+//! }
+//!
+//! # async fn example() -> mergesink::Result<()> {
+//! let orders = Write::upsert("orders").key(["id"]);
+//! let sink = mergesink::open("lake").await?;
+//! let report = sink.write_rows(&orders, &[Order { id: 1, status: "paid" }]).await?;
+//! assert_eq!(report.tables[0].received, 1);
+//! # Ok(()) }
+//! ```
+//!
+//! Each connector is a Cargo feature, and so is the command, `cli`. To write a connector, depend on
+//! `merge-core` and [register](Connectors::register) it here.
+
+#[cfg(feature = "cli")]
+pub mod cli;
+mod connectors;
+#[cfg(feature = "cli")]
+mod files;
+
+pub use merge_core::{
+    BatchStream, Duplicates, Error, ErrorKind, Input, Mode, NullKeys, Report, Result, SchemaPolicy, Sink, Status,
+    TableDef, TableReport, Write, arrow,
+};
+
+pub use crate::connectors::{Connectors, Options};
+
+/// Opens the destination at `url` with the connectors that are compiled in. A path means Delta tables.
+///
+/// # Errors
+/// No connector takes the URL, or the connector cannot open it.
+pub async fn open(url: &str) -> Result<Sink> {
+    Connectors::new().open(url, Options::new()).await
+}

@@ -27,8 +27,8 @@ mod connectors;
 mod files;
 
 pub use merge_core::{
-    BatchStream, Duplicates, Error, ErrorKind, Input, Mode, NullKeys, Report, Result, SchemaPolicy, Sink, Status,
-    TableDef, TableReport, Write, arrow,
+    BatchStream, Duplicates, Error, ErrorKind, Input, Memory, Mode, NullKeys, Report, Result, SchemaPolicy, Sink,
+    Status, TableDef, TableReport, Write, arrow,
 };
 
 pub use crate::connectors::{Connectors, Options};

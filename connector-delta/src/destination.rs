@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use arrow::datatypes::Schema;
+use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use futures::StreamExt;
 use merge_core::{
     Atomicity, BatchStream, Capabilities, Column, Destination, Error, ErrorKind, Feature, Name, Result, Session, Table,
     TablePlan, ValueType,
 };
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use percent_encoding::percent_decode;
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
@@ -53,24 +53,33 @@ impl DeltaLake {
     }
 
     fn folder(&self, table: &str) -> Result<PathBuf> {
-        // A name is text, and must not be able to lead out of the root.
-        const SEPARATORS: &AsciiSet = &CONTROLS.add(b'/').add(b'\\').add(b':');
-        if let Some(folder) = self.locations.get(table) {
-            return Ok(folder.clone());
-        }
-        let escape = |character: char| match character.is_ascii() {
-            true => utf8_percent_encode(character.encode_utf8(&mut [0; 4]), SEPARATORS).to_string(),
-            false => character.to_string(),
+        let folder = match self.locations.get(table) {
+            Some(folder) => folder.clone(),
+            None => Name::split(table)?
+                .iter()
+                .fold(self.root.clone(), |folder, part| folder.join(folder_name(part.as_str()))),
         };
-        let mut folder = self.root.clone();
-        for part in Name::split(table)? {
-            folder.push(match part.as_str() {
-                dots @ ("." | "..") => dots.replace('.', "%2E"),
-                name => name.chars().map(escape).collect(),
-            });
+        // The Delta kernel decodes a listed path once too often, and would look in another folder.
+        let path = folder.as_os_str().as_encoded_bytes();
+        if percent_decode(path).ne(path.iter().copied()) || cfg!(unix) && path.contains(&b'\\') {
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                "Delta readers misread a path with a backslash or an escape such as %20",
+            )
+            .with_remedy("choose a folder without one"));
         }
         Ok(folder)
     }
+}
+
+/// A name is text, and must not be able to lead out of the root. `/` becomes `_x2F_`, and so on.
+fn folder_name(name: &str) -> String {
+    let is_special =
+        |character: char| character.is_ascii_control() || "/\\:%".contains(character) || matches!(name, "." | "..");
+    let escape = |character: char| {
+        if is_special(character) { format!("_x{:02X}_", u32::from(character)) } else { character.to_string() }
+    };
+    name.chars().map(escape).collect()
 }
 
 fn absolute(path: &Path) -> Result<PathBuf> {
@@ -150,10 +159,10 @@ impl Destination for DeltaLake {
 }
 
 /// Hands every live row to `take`, for as long as it returns true.
-fn scan(folder: &Path, mut take: impl FnMut(arrow::array::RecordBatch) -> bool) -> Result<()> {
+fn scan(folder: &Path, mut take: impl FnMut(RecordBatch) -> bool) -> Result<()> {
     let version = Version::latest(folder)?.ok_or_else(|| Error::new(ErrorKind::NotFound, "the table is gone"))?;
     protocol::check_readable(&version)?;
-    let schema: std::sync::Arc<Schema> = version.table.schema();
+    let schema = version.table.schema();
     for file in version.files()? {
         let open = OpenFile::new(&version, file)?;
         let hidden = version.hidden_rows(file)?;

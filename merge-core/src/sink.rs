@@ -31,6 +31,11 @@ impl Sink {
         Self { destination: Arc::new(destination) }
     }
 
+    #[cfg(feature = "conformance")]
+    pub(crate) fn shared(destination: Arc<dyn Destination>) -> Self {
+        Self { destination }
+    }
+
     /// Writes a record batch, a `Vec` of them or an [`Input`] to one table.
     pub async fn write(&self, write: &Write, input: impl Into<Input>) -> Result<Report> {
         self.write_all(vec![(write.clone(), input.into())]).await

@@ -1,0 +1,63 @@
+//! The form of a case file: a table before, some writes, and what each must leave and report.
+
+use serde::{Deserialize, Serialize};
+
+use super::HarnessResult;
+use super::grid::DefaultTypes;
+use crate::{ErrorKind, Feature, Write};
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct CaseFile {
+    #[serde(default, skip_serializing_if = "DefaultTypes::is_empty")]
+    pub(super) types: DefaultTypes,
+    pub(super) case: Vec<Case>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Case {
+    pub(super) name: String,
+    /// The table's literal name, where that is what the case is about.
+    pub(super) table: Option<String>,
+    /// Features that the case needs beyond those that its options and types show.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) needs: Vec<Feature>,
+    /// The table to seed. Without one, there is no table yet.
+    pub(super) before: Option<String>,
+    pub(super) write: Vec<Step>,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(super) struct Step {
+    /// The write's options, as in a job file.
+    #[serde(flatten)]
+    pub(super) options: toml::Table,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) drop_table_first: bool,
+    /// Cuts the rows into record batches of this size.
+    pub(super) rows_per_batch: Option<usize>,
+    pub(super) rows: String,
+    pub(super) after: Option<String>,
+    /// The error's kind. The table must then be as it was.
+    pub(super) error: Option<ErrorKind>,
+    /// Text that the error's message must hold.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) message: Vec<String>,
+    /// Fields of the table's report. Row counts that are left out must be 0.
+    #[serde(default)]
+    pub(super) report: toml::Table,
+}
+
+impl Step {
+    pub(super) fn write_to(&self, table: &str) -> HarnessResult<Write> {
+        let mut options = self.options.clone();
+        options.insert("table".to_owned(), quoted_name(table).into());
+        Ok(options.try_into()?)
+    }
+}
+
+/// A literal name as a user must type it for an exact match.
+pub(super) fn quoted_name(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}

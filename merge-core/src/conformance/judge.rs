@@ -1,0 +1,248 @@
+//! Plays one case against a backend, and judges what it finds there.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::compute::concat_batches;
+use arrow::datatypes::DataType;
+use futures::{FutureExt, TryStreamExt};
+use serde_json::json;
+
+use super::case::{Case, Step, quoted_name};
+use super::grid::{DefaultTypes, Grid};
+use super::{Harness, HarnessResult};
+use crate::{Capabilities, ErrorKind, Feature, Input, Mode, NullKeys, Sink, TableReport, ValueType, Write};
+
+/// Something that a case needs of a destination.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Need {
+    Feature(Feature),
+    Type(ValueType),
+}
+
+impl Need {
+    pub(super) fn is_met_by(self, capabilities: &Capabilities) -> bool {
+        match self {
+            Self::Feature(feature) => capabilities.has(feature),
+            Self::Type(value_type) => capabilities.stores(value_type),
+        }
+    }
+}
+
+/// One case's own part of a backend.
+#[derive(Clone)]
+pub(super) struct Place {
+    pub(super) harness: Arc<dyn Harness>,
+    pub(super) name: String,
+}
+
+impl Place {
+    /// Runs `work` in a new place, and removes that afterwards.
+    pub(super) async fn with<T, F>(harness: &Arc<dyn Harness>, work: impl FnOnce(Self) -> F) -> HarnessResult<T>
+    where
+        F: Future<Output = HarnessResult<T>>,
+    {
+        let name = format!("case_{:016x}", rand::random::<u64>());
+        harness.create_place(&name).await?;
+        let work = std::panic::AssertUnwindSafe(work(Self { harness: Arc::clone(harness), name: name.clone() }));
+        let result = work.catch_unwind().await.unwrap_or_else(|_| Err("the case panicked".into()));
+        let removed = harness.remove_place(&name).await;
+        result.and_then(|value| removed.map(|()| value))
+    }
+
+    pub(super) async fn sink(&self) -> HarnessResult<Sink> {
+        Ok(Sink::shared(self.harness.destination(&self.name).await?))
+    }
+
+    pub(super) async fn seed(&self, table: &str, rows: &Grid) -> HarnessResult<()> {
+        self.harness.seed(&self.name, table, rows.to_batch()?).await
+    }
+
+    pub(super) async fn read_back(&self, table: &str) -> HarnessResult<Option<RecordBatch>> {
+        self.harness.read_back(&self.name, table).await
+    }
+
+    pub(super) async fn expect(&self, table: &str, expected: &Grid) -> HarnessResult<()> {
+        expected.check(&self.read_back(table).await?.ok_or("the table does not exist")?)
+    }
+
+    /// Where DDL commits by itself, a failed write may leave an empty new table or new columns.
+    pub(super) async fn expect_unchanged(&self, table: &str, before: Option<&RecordBatch>) -> HarnessResult<()> {
+        match (before, self.read_back(table).await?) {
+            (None, now) if now.as_ref().is_none_or(|rows| rows.num_rows() == 0) => Ok(()),
+            (Some(before), Some(now)) => {
+                let old_columns =
+                    before.schema_ref().fields().iter().map(|field| now.schema_ref().index_of(field.name()));
+                let now = now.project(&old_columns.collect::<Result<Vec<_>, _>>()?)?;
+                Grid::of(before)?.check(&now).map_err(|error| format!("the table should be as it was: {error}").into())
+            }
+            _ => Err("the table should be as it was, but has appeared or gone".into()),
+        }
+    }
+}
+
+impl Case {
+    pub(super) async fn play(&self, types: &DefaultTypes, place: Place) -> HarnessResult<()> {
+        let table = self.table.as_deref().unwrap_or("target");
+        if let Some(before) = &self.before {
+            place.seed(table, &Grid::parse(before, types)?).await?;
+        }
+        let sink = place.sink().await?;
+        for (number, step) in self.write.iter().enumerate() {
+            step.play(table, types, &place, &sink).await.map_err(|error| format!("write {}: {error}", number + 1))?;
+        }
+        // The connector's own reader must agree with the harness's.
+        let Some(after) = self.write.last().and_then(|step| step.after.as_ref()) else { return Ok(()) };
+        let (schema, rows) = sink.read(&quoted_name(table)).await?;
+        let rows = concat_batches(&schema, &rows.try_collect::<Vec<_>>().await?)?;
+        Grid::parse(after, types)?.check(&rows).map_err(|error| format!("the connector's scan: {error}").into())
+    }
+
+    pub(super) fn needs(&self, types: &DefaultTypes) -> HarnessResult<Vec<Need>> {
+        let mut needs: Vec<Need> = self.needs.iter().copied().map(Need::Feature).collect();
+        for step in &self.write {
+            let write = step.write_to("target")?;
+            let keeps_history = write.mode == Mode::Type2;
+            let features = [
+                (Feature::BatchIds, write.batch_id.is_some()),
+                (Feature::StoredRows, keeps_history || write.mode == Mode::Type1Identity),
+                (Feature::Partitions, !write.partition_by.is_empty()),
+                (Feature::NullKeys, write.null_keys == NullKeys::Match),
+            ];
+            needs.extend(
+                features.into_iter().filter(|(_, is_needed)| *is_needed).map(|(feature, _)| Need::Feature(feature)),
+            );
+        }
+        for table in self.before.iter().chain(self.write.iter().filter_map(|step| step.after.as_ref())) {
+            let grid = Grid::parse(table, types)?;
+            let schema = arrow::datatypes::Schema::new(grid.fields.clone());
+            needs
+                .extend(schema.flattened_fields().iter().filter_map(|field| family(field.data_type())).map(Need::Type));
+            let is_non_finite = |cell: &Option<String>| {
+                cell.as_ref().is_some_and(|text| text.parse::<f64>().is_ok_and(|value| !value.is_finite()))
+            };
+            let mut cells = grid.rows.iter().flat_map(|row| row.iter().zip(&grid.fields));
+            if cells.any(|(cell, field)| field.data_type().is_floating() && is_non_finite(cell)) {
+                needs.push(Need::Type(ValueType::NonFiniteFloat));
+            }
+        }
+        Ok(needs)
+    }
+}
+
+fn family(data_type: &DataType) -> Option<ValueType> {
+    Some(match data_type {
+        DataType::Boolean => ValueType::Boolean,
+        DataType::UInt64 => ValueType::UnsignedLong,
+        integer if integer.is_integer() => ValueType::Integer,
+        float if float.is_floating() => ValueType::Float,
+        DataType::Decimal128(..) => ValueType::Decimal,
+        DataType::Utf8 => ValueType::Text,
+        DataType::Binary => ValueType::Binary,
+        DataType::Date32 => ValueType::Date,
+        DataType::Time32(_) | DataType::Time64(_) => ValueType::Time,
+        DataType::Timestamp(_, Some(_)) => ValueType::Timestamp,
+        DataType::Timestamp(_, None) => ValueType::NaiveTimestamp,
+        DataType::List(_) => ValueType::List,
+        DataType::Struct(_) => ValueType::Struct,
+        DataType::Map(..) => ValueType::Map,
+        _ => return None,
+    })
+}
+
+impl Step {
+    async fn play(&self, table: &str, types: &DefaultTypes, place: &Place, sink: &Sink) -> HarnessResult<()> {
+        if self.drop_table_first {
+            place.harness.drop_table(&place.name, table).await?;
+        }
+        let rows = Grid::parse(&self.rows, types)?.to_batch()?;
+        let size = self.rows_per_batch.unwrap_or(usize::MAX).max(1);
+        let batches: Vec<_> = (0..rows.num_rows())
+            .step_by(size)
+            .map(|start| Ok(rows.slice(start, size.min(rows.num_rows() - start))))
+            .collect();
+        let before = if self.after.is_none() { place.read_back(table).await? } else { None };
+
+        match (
+            sink.write(&self.write_to(table)?, Input::stream(rows.schema(), futures::stream::iter(batches))).await,
+            self.error,
+        ) {
+            (Ok(report), None) => self.check_report(&report.tables[0], rows.num_rows())?,
+            (Ok(report), Some(kind)) => {
+                return Err(format!("expected an error of kind {kind:?}, but got {report:?}").into());
+            }
+            (Err(error), expected) if expected != Some(error.kind()) => {
+                return Err(format!("unexpected {:?}: {error}", error.kind()).into());
+            }
+            (Err(error), _) => {
+                if let Some(missing) = self.message.iter().find(|text| !error.to_string().contains(*text)) {
+                    return Err(format!("the message lacks `{missing}`: {error}").into());
+                }
+            }
+        }
+        match &self.after {
+            Some(after) => place.expect(table, &Grid::parse(after, types)?).await,
+            None => place.expect_unchanged(table, before.as_ref()).await,
+        }
+    }
+
+    fn check_report(&self, report: &TableReport, received: usize) -> HarnessResult<()> {
+        let mut expected = json!({"status": "applied", "received": received, "inserted": 0, "updated": 0, "deleted": 0, "unknown_marker": 0});
+        for (field, value) in &self.report {
+            expected[field] = json!(value);
+        }
+        let actual = json!(report);
+        match expected.as_object().into_iter().flatten().find(|(field, value)| actual[field] != **value) {
+            Some((field, value)) => Err(format!("the report's `{field}` should be {value}: {actual}").into()),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Checks that the smallest write with an undeclared need is refused, and writes nothing.
+pub(super) async fn expect_refusal(need: Need, place: Place) -> HarnessResult<()> {
+    let rows = |text: &str| Grid::parse(text, &DefaultTypes::new());
+    let append = Write::append(quoted_name("target"));
+    let (write, column) = match need {
+        Need::Feature(Feature::BatchIds) => (append.batch_id("probe"), "v\na"),
+        Need::Feature(Feature::Partitions) => (append.partition_by(["v"]), "k | v\na | a"),
+        Need::Feature(Feature::StoredRows) => (Write::history(append.table()).key(["v"]), "v\na"),
+        Need::Feature(Feature::NullKeys) => {
+            (Write::upsert(append.table()).key(["v"]).null_keys(NullKeys::Match), "v\na")
+        }
+        Need::Feature(Feature::AddColumns) => {
+            place.seed("target", &rows("v")?).await?;
+            (append.batch_id("probe").watermark_column("batch"), "v\na")
+        }
+        Need::Type(value_type) => (append, sample(value_type)),
+    };
+    let before = place.read_back("target").await?;
+    // The type of a float says nothing of its values, so NaN can only be refused row by row.
+    let is_refusal = |kind| {
+        kind == ErrorKind::Unsupported || kind == ErrorKind::BadRow && need == Need::Type(ValueType::NonFiniteFloat)
+    };
+    match place.sink().await?.write(&write, rows(column)?.to_batch()?).await {
+        Err(error) if is_refusal(error.kind()) => place.expect_unchanged("target", before.as_ref()).await,
+        other => Err(format!("{need:?} is not declared, so it must be refused, but the write gave {other:?}").into()),
+    }
+}
+
+fn sample(value_type: ValueType) -> &'static str {
+    match value_type {
+        ValueType::Boolean => "v:boolean\ntrue",
+        ValueType::Integer => "v:long\n1",
+        ValueType::UnsignedLong => "v:UInt64\n1",
+        ValueType::Float => "v:double\n1",
+        ValueType::NonFiniteFloat => "v:double\nNaN",
+        ValueType::Decimal => "v:decimal(38,0)\n1",
+        ValueType::Text => "v\na",
+        ValueType::Binary => "v:binary\na",
+        ValueType::Date => "v:date\n2024-01-01",
+        ValueType::Time => "v:time\n10:00:00",
+        ValueType::Timestamp => "v:timestamp\n2024-01-01",
+        ValueType::NaiveTimestamp => "v:timestamp_ntz\n2024-01-01",
+        ValueType::List => "v:List(Utf8)\n[]",
+        ValueType::Struct => "v:Struct(\"a\": Utf8)\n{}",
+        ValueType::Map => "v:Map(\"entries\": non-null Struct(\"key\": non-null Utf8, \"value\": Utf8), unsorted)\n{}",
+    }
+}

@@ -1,0 +1,136 @@
+//! Lists every test of the suite, and decides each one's outcome.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+
+use super::case::{Case, CaseFile};
+use super::grid::DefaultTypes;
+use super::judge::{Need, Place, expect_refusal};
+use super::{Harness, HarnessResult, faults, generated, random};
+use crate::{Capabilities, Feature, Mode};
+
+macro_rules! case_files {
+    ($($group:literal),+) => { &[$(($group, include_str!(concat!("../../cases/", $group, ".toml")))),+] };
+}
+
+pub(super) const CASE_FILES: &[(&str, &str)] =
+    case_files!("modes", "markers", "keys", "columns", "values", "identity", "history", "once");
+const TYPES: &str = include_str!("../../cases/types.toml");
+const NAMES: &str = include_str!("../../cases/names.toml");
+
+/// A deadlock must fail its case, not hang the run.
+const TIME_LIMIT: Duration = Duration::from_secs(300);
+
+#[derive(Debug)]
+pub(super) enum Outcome {
+    Passed,
+    Failed(String),
+    /// The destination does not declare what the case needs, and was seen to refuse it.
+    Unsupported(String),
+    NotRun(String),
+}
+
+impl Outcome {
+    pub(super) fn label(&self) -> &'static str {
+        match self {
+            Self::Passed => "passed",
+            Self::Failed(_) => "failed",
+            Self::Unsupported(_) => "unsupported",
+            Self::NotRun(_) => "not run",
+        }
+    }
+
+    pub(super) fn reason(&self) -> &str {
+        match self {
+            Self::Passed => "",
+            Self::Failed(reason) | Self::Unsupported(reason) | Self::NotRun(reason) => reason,
+        }
+    }
+}
+
+type Body = Box<dyn Fn(Place, Capabilities) -> BoxFuture<'static, HarnessResult<()>> + Send + Sync>;
+
+pub(super) struct Test {
+    /// `GROUP::CASE`.
+    pub(super) name: String,
+    needs: Vec<Need>,
+    body: Body,
+}
+
+pub(super) fn tests(seed: u64) -> HarnessResult<Vec<Test>> {
+    let mut tests = Vec::new();
+    for (group, text) in CASE_FILES {
+        let file: CaseFile = toml::from_str(text).map_err(|error| format!("cases/{group}.toml: {error}"))?;
+        tests.extend(Test::of_cases(group, file.case, &file.types)?);
+    }
+    tests.extend(Test::of_cases("types", generated::type_cases(TYPES)?, &DefaultTypes::new())?);
+    tests.extend(Test::of_cases("names", generated::name_cases(NAMES)?, &DefaultTypes::new())?);
+
+    use Mode::{Append, Cdc, InsertMissing, Overwrite, OverwriteByKey, Type1, Type1Identity, Type2};
+    tests.extend([Append, Overwrite, OverwriteByKey, InsertMissing, Type1, Type1Identity, Type2, Cdc].map(|mode| {
+        Test {
+            name: format!("random::{}", mode.to_string().replace('-', "_")),
+            needs: matches!(mode, Type1Identity | Type2)
+                .then_some(Need::Feature(Feature::StoredRows))
+                .into_iter()
+                .collect(),
+            body: Box::new(move |place, capabilities| {
+                async move { random::check(&place.harness, &capabilities, mode, seed).await }.boxed()
+            }),
+        }
+    }));
+    tests.extend(faults::SCENARIOS.iter().map(|(name, needs, scenario)| Test {
+        name: format!("faults::{name}"),
+        needs: needs.iter().copied().map(Need::Feature).collect(),
+        body: Box::new(|place, _| scenario(place)),
+    }));
+    Ok(tests)
+}
+
+impl Test {
+    pub(super) fn of_cases(group: &str, cases: Vec<Case>, types: &DefaultTypes) -> HarnessResult<Vec<Self>> {
+        let tests = cases.into_iter().map(|case| {
+            let name = format!("{group}::{}", case.name);
+            let needs = case.needs(types).map_err(|error| format!("{name}: {error}"))?;
+            let shared = Arc::new((case, types.clone()));
+            let body: Body = Box::new(move |place, _| {
+                let shared = Arc::clone(&shared);
+                async move { shared.0.play(&shared.1, place).await }.boxed()
+            });
+            Ok(Self { name, needs, body })
+        });
+        tests.collect()
+    }
+
+    /// The outcome, and the destination's capabilities if it could be opened.
+    pub(super) async fn run(&self, harness: Arc<dyn Harness>) -> (Outcome, Option<Capabilities>) {
+        if let Some(reason) = harness.unavailable() {
+            return (Outcome::NotRun(reason), None);
+        }
+        let mut declared = None;
+        let result = Place::with(&harness, async |place: Place| {
+            let capabilities = declared.insert(place.sink().await?.capabilities()).clone();
+            if let Some(&need) = self.needs.iter().find(|need| !need.is_met_by(&capabilities)) {
+                return expect_refusal(need, place)
+                    .await
+                    .map(|()| Outcome::Unsupported(format!("{need:?} is refused")));
+            }
+            tokio::time::timeout(TIME_LIMIT, (self.body)(place, capabilities)).await??;
+            Ok(Outcome::Passed)
+        })
+        .await;
+        let gap = harness.gaps().into_iter().find(|(case, _)| *case == self.name);
+        let outcome = match (result, gap) {
+            (Ok(outcome), None) => outcome,
+            (Err(error), None) => Outcome::Failed(error.to_string()),
+            (Err(_), Some((_, reason))) => Outcome::NotRun(reason.to_owned()),
+            (Ok(_), Some((_, reason))) => {
+                Outcome::Failed(format!("the case now passes, so take it off the harness's gaps ({reason})"))
+            }
+        };
+        (outcome, declared)
+    }
+}

@@ -1,0 +1,104 @@
+//! Runs the conformance suite on each connector's backends.
+
+use anyhow::{Result, ensure};
+use clap::builder::PossibleValuesParser;
+
+use crate::matrix::{Outcome, Results};
+use crate::process::{cargo, succeeds};
+use crate::support_table;
+
+pub(crate) const EXAMPLE: &str = "examples/file-connector/Cargo.toml";
+pub(crate) const REPORT_VARIABLE: &str = "MERGESINK_REPORT";
+
+pub(crate) struct Connector {
+    name: &'static str,
+    manifest: &'static str,
+    /// The names that its harnesses report under.
+    backends: &'static [&'static str],
+}
+
+pub(crate) const CONNECTORS: &[Connector] = &[
+    Connector { name: "memory", manifest: "Cargo.toml", backends: &["memory"] },
+    Connector { name: "delta", manifest: "Cargo.toml", backends: &["delta", "delta_vectors"] },
+    Connector { name: "example", manifest: EXAMPLE, backends: &["example"] },
+];
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// A connector to run; repeatable [default: all]
+    #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(CONNECTORS.iter().map(|connector| connector.name)))]
+    connector: Vec<String>,
+    /// Run only the cases whose BACKEND::GROUP::CASE holds this text
+    #[arg(long, value_name = "PATTERN")]
+    case: Option<String>,
+    /// The seed of the random feeds
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+    /// Print every outcome as JSON instead of the matrix
+    #[arg(long)]
+    json: bool,
+    /// Rewrite the manual's support table from what the connectors declare
+    #[arg(long, conflicts_with_all = ["connector", "case"])]
+    update_docs: bool,
+}
+
+pub(crate) fn run(arguments: &Arguments) -> Result<()> {
+    let is_named = |connector: &&Connector| arguments.connector.iter().any(|name| name == connector.name);
+    let report = tempfile::NamedTempFile::new()?;
+    let mut all_succeeded = true;
+    for connector in CONNECTORS.iter().filter(|connector| arguments.connector.is_empty() || is_named(connector)) {
+        let Connector { name, manifest, .. } = connector;
+        // With the whole workspace's features, this shares its build with `cargo xtask test`.
+        let mut suite = cargo(&format!(
+            "test --workspace --all-features --manifest-path {manifest} --test {name}_conformance -- --quiet"
+        ));
+        suite
+            .args(&arguments.case)
+            .env(REPORT_VARIABLE, report.path())
+            .env("MERGESINK_SEED", arguments.seed.to_string());
+        all_succeeded &= succeeds(suite.stdout(std::io::stderr()))?;
+    }
+
+    let results = Results::read(report.path())?;
+    let verdict = (|| {
+        ensure!(all_succeeded, "a suite failed, or could not be built");
+        ensure!(results.cases.iter().any(|case| case.outcome != Outcome::NotRun), "no case ran");
+        let is_whole_run = arguments.connector.is_empty() && arguments.case.is_none();
+        check(&results, CONNECTORS.iter().filter(|connector| is_whole_run || is_named(connector)))?;
+        match (arguments.update_docs, is_whole_run) {
+            (true, _) => support_table::update(&results),
+            (false, true) => support_table::check(&results),
+            (false, false) => Ok(()),
+        }
+    })();
+    if let Err(error) = &verdict {
+        // Before the results, whose last line programs look for.
+        eprintln!("error: {error:#}");
+    }
+    println!("{}", if arguments.json { results.to_json().to_string() } else { results.to_string() });
+    verdict.map_err(|_| crate::Reported.into())
+}
+
+/// Fails if a case failed, or if one of the `required` connectors ran none.
+pub(crate) fn check<'a>(results: &Results, required: impl Iterator<Item = &'a Connector>) -> Result<()> {
+    ensure!(results.cases.iter().all(|case| case.outcome != Outcome::Failed), "some cases failed");
+    for connector in required {
+        let mut own = results.cases.iter().filter(|case| connector.backends.contains(&case.backend.name.as_str()));
+        ensure!(own.any(|case| case.outcome != Outcome::NotRun), "the connector {} ran no case", connector.name);
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::matrix::tests::results;
+
+    #[test]
+    fn a_failure_or_a_connector_without_a_case_fails_the_run() {
+        let delta = || CONNECTORS.iter().filter(|connector| connector.name == "delta");
+        assert!(check(&results(&[("delta", "passed"), ("delta", "unsupported")]), delta()).is_ok());
+        assert!(check(&results(&[("delta", "passed"), ("memory", "failed")]), delta()).is_err());
+        assert!(check(&results(&[("delta", "not run"), ("memory", "passed")]), delta()).is_err());
+    }
+}

@@ -1,0 +1,31 @@
+//! A Python environment with pinned linters and Delta readers, kept in the target folder.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::process::{project_root, run, target_folder};
+
+pub(crate) struct Python {
+    programs: PathBuf,
+}
+
+impl Python {
+    pub(crate) fn install() -> Result<Self> {
+        let environment = target_folder().join("python");
+        if !environment.join("bin/python").exists() {
+            run(Command::new("python3").args(["-m", "venv", "--clear"]).arg(&environment))?;
+        }
+        let python = Self { programs: environment.join("bin") };
+        run(&mut python.module("pip install --quiet --disable-pip-version-check --requirement tests/requirements.txt"))?;
+        Ok(python)
+    }
+
+    /// `python -m` with these arguments, separated by spaces.
+    pub(crate) fn module(&self, arguments: &str) -> Command {
+        let mut command = Command::new(self.programs.join("python"));
+        command.current_dir(project_root()).arg("-m").args(arguments.split(' '));
+        command
+    }
+}

@@ -13,7 +13,8 @@ pub type Options = BTreeMap<String, String>;
 type Opener = Box<dyn Fn(String, Options) -> BoxFuture<'static, Result<Sink>> + Send + Sync>;
 
 /// The URL schemes of this project's connectors, by the Cargo feature that brings them.
-const FEATURES: &[(&str, &[&str])] = &[("delta", &["file"])];
+const FEATURES: &[(&str, &[&str])] = &[("delta", &["file"]), ("jdbc", JDBC_SCHEMES)];
+const JDBC_SCHEMES: &[&str] = &["jdbc", "odbc", "postgres", "postgresql", "mysql", "mariadb", "sqlite"];
 
 /// The connectors that URLs can be opened with.
 pub struct Connectors {
@@ -28,6 +29,13 @@ impl Connectors {
         let connectors = connectors.register("file", |url, options| async move {
             let lake = connector_delta::DeltaLake::new(local_path(&url)?)?;
             Ok(Sink::new(options.iter().try_fold(lake, |lake, (name, value)| lake.option(name, value))?))
+        });
+        #[cfg(feature = "jdbc")]
+        let connectors = JDBC_SCHEMES.iter().fold(connectors, |connectors, scheme| {
+            connectors.register(scheme, |url, options| async move {
+                let options = options.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+                Ok(Sink::new(connector_jdbc::Database::new(&url, options)?))
+            })
         });
         connectors
     }

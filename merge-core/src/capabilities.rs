@@ -13,6 +13,8 @@ pub enum Atomicity {
     WholeWrite,
     /// Each table changes wholly or not at all. The error names the tables that did.
     PerTable,
+    /// Rows are committed batch by batch, because the user asked for that. The error says how far the write got.
+    PerBatch,
 }
 
 /// Something that not every destination offers.

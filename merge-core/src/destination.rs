@@ -39,6 +39,17 @@ pub trait Destination: Send + Sync + 'static {
         Ok(wanted)
     }
 
+    /// The same for a column of a new table's key, which has `key_columns` in all. An index may limit its length.
+    fn new_key_column(&self, wanted: Column, key_columns: usize) -> Result<Column> {
+        let _ = key_columns;
+        self.new_column(wanted)
+    }
+
+    /// False for a destination that only passes rows on. It describes no table, and is not reported to create one.
+    fn has_tables(&self) -> bool {
+        true
+    }
+
     /// What reports and errors call the table.
     fn display_name(&self, table: &str) -> String {
         table.to_owned()

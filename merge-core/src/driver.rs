@@ -12,7 +12,7 @@ use crate::capabilities::Feature;
 use crate::cast::guess_types;
 use crate::change_set::{Action, BatchId, Part, TablePlan};
 use crate::destination::{Destination, Session};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::events::{EventChunk, Events};
 use crate::input::Input;
 use crate::layout::require;
@@ -50,12 +50,13 @@ pub(crate) async fn run(destination: &dyn Destination, writes: Vec<(Write, Input
             });
             return Err(committed.fold(error, |error, (name, counts)| error.with_committed(name, counts)));
         }
-        // Random waits keep writers that collided from colliding again.
-        let wait = Duration::from_millis(rand::random_range(0..=5 << failures.min(8)));
+        // Random waits keep writers that collided from colliding again. A server needs longer to come back.
+        let longest = if error.kind() == ErrorKind::Connection { 100 } else { 5 };
+        let wait = Duration::from_millis(rand::random_range(0..=longest << failures.min(8)));
         debug!(%error, ?wait, "redoing the write");
         tokio::time::sleep(wait).await;
     }
-    Ok(Report { tables: tables.iter().filter_map(TableWrite::report).collect() })
+    Ok(Report { tables: tables.iter().filter_map(|table| table.report(destination)).collect() })
 }
 
 fn check_writes(destination: &dyn Destination, writes: &[(Write, Input)]) -> Result<()> {
@@ -148,7 +149,10 @@ struct Prepared {
 impl TableWrite {
     async fn read(destination: &dyn Destination, write: Write, input: Input) -> Result<Self> {
         // A wrong name or password should not have to wait for a large input.
-        Binding::new(&write, &input.schema, &[], destination.describe(&write.table).await?, destination)?;
+        match destination.describe(&write.table).await {
+            Err(error) if destination.should_redo(&error, 1) => debug!(%error, "left to the first attempt"),
+            described => drop(Binding::new(&write, &input.schema, &[], described?, destination)?),
+        }
         let spool = Spool::fill(input, if write.is_keyed() { usize::MAX } else { UNKEYED_MEMORY }).await?;
         if spool.rows > 0 && spool.schema.fields().is_empty() {
             return Err(Error::schema("the input has rows but no columns", "check that it is the right input"));
@@ -207,7 +211,7 @@ impl TableWrite {
         Ok(true)
     }
 
-    fn report(&self) -> Option<TableReport> {
+    fn report(&self, destination: &dyn Destination) -> Option<TableReport> {
         let Prepared { binding, folded } = self.prepared.as_ref()?;
         let applied = match self.outcome? {
             Outcome::Applied(counts) => Some(counts),
@@ -229,7 +233,7 @@ impl TableWrite {
             stale: 0,
             rejected: 0,
             unchanged_keys: applied.map_or(0, |counts| self.keys.unchanged(counts)),
-            created: applied.is_some() && binding.plan.creates(),
+            created: applied.is_some() && binding.plan.creates() && destination.has_tables(),
             dropped_columns: binding.dropped.clone(),
         })
     }

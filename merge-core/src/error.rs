@@ -51,6 +51,7 @@ struct Details {
     table: Option<String>,
     column: Option<String>,
     committed: Vec<(String, Counts)>,
+    is_transient: bool,
 }
 
 impl Error {
@@ -63,6 +64,7 @@ impl Error {
             table: None,
             column: None,
             committed: Vec::new(),
+            is_transient: false,
         }))
     }
 
@@ -100,6 +102,18 @@ impl Error {
     pub fn with_committed(mut self, table: &str, counts: Counts) -> Self {
         self.0.committed.push((table.to_owned(), counts));
         self
+    }
+
+    /// Marks a failure that changed nothing and may not happen again, such as a deadlock.
+    #[must_use]
+    pub fn transient(mut self) -> Self {
+        self.0.is_transient = true;
+        self
+    }
+
+    /// Whether the write changed nothing, and may succeed if it is just repeated.
+    pub fn is_transient(&self) -> bool {
+        self.0.is_transient
     }
 
     /// What went wrong.

@@ -112,10 +112,16 @@ fn new_table(write: &Write, incoming: &[Incoming], destination: &dyn Destination
             return Err(Error::schema(format!("two columns are named `{}`", column.name()), "rename one of them"));
         }
     }
-    Ok(Table::new(wanted.into_iter().map(|column| stored_as(column, destination)).collect::<Result<_>>()?))
+    let names: Vec<&str> = wanted.iter().map(Column::name).collect();
+    let key: Vec<usize> = write.key.iter().filter_map(|name| Name::parse(name).find(&names).ok()?).collect();
+    let key_columns = |position: usize| key.contains(&position).then_some(key.len());
+    let columns =
+        wanted.into_iter().enumerate().map(|(position, column)| stored_as(column, key_columns(position), destination));
+    Ok(Table::new(columns.collect::<Result<_>>()?))
 }
 
-fn stored_as(wanted: Column, destination: &dyn Destination) -> Result<Column> {
+/// `key_columns` is the size of the key that the column is in.
+fn stored_as(wanted: Column, key_columns: Option<usize>, destination: &dyn Destination) -> Result<Column> {
     let name = wanted.name().to_owned();
     if !destination.capabilities().can_create(wanted.data_type()) {
         return Err(Error::new(
@@ -125,7 +131,11 @@ fn stored_as(wanted: Column, destination: &dyn Destination) -> Result<Column> {
         .in_column(&name)
         .with_remedy("give the column another type, such as string, with --table-def"));
     }
-    destination.new_column(wanted).map_err(|error| error.in_column(&name))
+    let stored = match key_columns {
+        Some(count) => destination.new_key_column(wanted, count),
+        None => destination.new_column(wanted),
+    };
+    stored.map_err(|error| error.in_column(&name))
 }
 
 fn ensure_column(table: &mut Table, name: &str, data_type: DataType, destination: &dyn Destination) -> Result<usize> {
@@ -136,7 +146,7 @@ fn ensure_column(table: &mut Table, name: &str, data_type: DataType, destination
     if name.as_str().is_empty() {
         return Err(Error::usage("an option names a column with no name", "give it a name"));
     }
-    table.columns.push(stored_as(Column::new(Field::new(name.as_str(), data_type, true)), destination)?);
+    table.columns.push(stored_as(Column::new(Field::new(name.as_str(), data_type, true)), None, destination)?);
     Ok(table.columns.len() - 1)
 }
 

@@ -26,6 +26,8 @@ mod report;
 mod sink;
 mod spec;
 mod spool;
+#[cfg(feature = "sql")]
+pub mod sql;
 mod table;
 mod table_def;
 

@@ -11,7 +11,7 @@ pub struct Name {
 
 impl Name {
     /// Reads a name, taking off its double quotes if it has them.
-    pub(crate) fn parse(typed: &str) -> Self {
+    pub fn parse(typed: &str) -> Self {
         match typed.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
             Some(inner) => Self { text: inner.replace("\"\"", "\""), exact: true },
             None => Self::literal(typed),

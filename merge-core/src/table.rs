@@ -13,12 +13,13 @@ pub struct Column {
     fraction_digits: Option<u8>,
     numbered: bool,
     computed: bool,
+    respelt: bool,
 }
 
 impl Column {
     /// A column that holds every value of the field's type. Values are cast to that type.
     pub fn new(field: Field) -> Self {
-        Self { field, max_length: None, fraction_digits: None, numbered: false, computed: false }
+        Self { field, max_length: None, fraction_digits: None, numbered: false, computed: false, respelt: false }
     }
 
     /// Limits text to so many characters, and binary values to so many bytes.
@@ -42,6 +43,13 @@ impl Column {
     /// Marks a column that the destination computes from others, and that cannot be written.
     pub fn computed(mut self) -> Self {
         self.computed = true;
+        self
+    }
+
+    /// Marks a text column of JSON, UUIDs or numbers, which the destination spells its own way.
+    /// A history then takes only another meaning for a change, not another spelling.
+    pub fn respelt(mut self) -> Self {
+        self.respelt = true;
         self
     }
 
@@ -84,6 +92,10 @@ impl Column {
     /// See [`computed`](Self::computed).
     pub fn is_computed(&self) -> bool {
         self.computed
+    }
+
+    pub(crate) fn is_respelt(&self) -> bool {
+        self.respelt
     }
 
     /// The field as it appears in change sets, where a delete leaves any column NULL.

@@ -3,10 +3,13 @@
 use std::path::PathBuf;
 
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
-use merge_core::{Duplicates, Error, ErrorKind, Mode, NullKeys, Result, SchemaPolicy};
+use merge_core::{Duplicates, Error, ErrorKind, Mode, NullKeys, Result, SchemaPolicy, Write};
 use serde::Serialize;
+use serde_json::json;
 
 use super::job::{Job, TableJob, read_table_def, write_from_json};
+use super::job_file::usage;
+use super::spellings;
 use crate::Options;
 use crate::files::Format;
 
@@ -112,8 +115,8 @@ struct WriteFlags {
     /// The table's name; for Delta, db.name is the folder db/name below --to
     #[arg(long, value_name = "NAME", default_value = "", hide_default_value = true)]
     table: String,
-    #[arg(long, help = MODES)]
-    mode: Mode,
+    #[arg(long, help = MODES, required_unless_present = "options")]
+    mode: Option<Mode>,
     /// Empty the table first, in the same commit
     #[arg(long)]
     truncate: bool,
@@ -239,7 +242,23 @@ impl WriteArguments {
         for columns in [&mut flags.key, &mut flags.exclude, &mut flags.partition_by, &mut flags.track] {
             *columns = columns.iter().flat_map(|list| split_columns(list)).collect();
         }
-        let mut write = write_from_json(serde_json::json!(self.write))?;
+        // Flags that were not given must not hide what a JDBC sink's options imply.
+        let defaults = json!(Write::new("", Mode::Append));
+        let mut entry = json!(self.write).as_object().cloned().unwrap_or_default();
+        entry.retain(|key, value| !value.is_null() && (key == "mode" || *value != defaults[key]));
+        let mut options = self.destination.parse()?;
+        for (key, value) in spellings::take_write_options(&mut options) {
+            if entry.insert(key.clone(), value).is_some() {
+                return Err(usage(format!("`{key}` is given as a flag and as an option"), "keep one of them"));
+            }
+        }
+        if spellings::is_jdbc_sink(&entry, &options) {
+            spellings::jdbc_sink(&mut entry, options.contains_key("query"))?;
+        }
+        if !entry.contains_key("mode") {
+            return Err(usage("the mode is missing", "give --mode; --help lists them"));
+        }
+        let mut write = write_from_json(entry.into())?;
         if let Some(path) = &self.table_def {
             write = write.table_def(read_table_def(path)?);
         }
@@ -247,7 +266,7 @@ impl WriteArguments {
             write = write.set(column, value);
         }
         let table = TableJob { write, input: self.input, format: self.format };
-        Ok(Job { to: self.to, options: self.destination.parse()?, tables: vec![table] })
+        Ok(Job { to: self.to, options, tables: vec![table] })
     }
 }
 
@@ -274,7 +293,7 @@ fn pairs(arguments: &[String], flag: &str) -> Result<Options> {
 }
 
 /// Splits at commas outside a name in double quotes.
-fn split_columns(list: &str) -> Vec<String> {
+pub(super) fn split_columns(list: &str) -> Vec<String> {
     let mut names: Vec<String> = Vec::new();
     for piece in list.split(',') {
         match names.last_mut().filter(|name| name.trim_start().starts_with('"') && name.matches('"').count() % 2 == 1) {

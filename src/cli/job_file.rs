@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use merge_core::{Error, ErrorKind, Mode, Result, Write};
 use serde_json::{Map, Value, json};
+use toml::de::{DeTable, DeValue};
 
 use super::args::BatchFlags;
 use super::job::{Job, TableJob, read_table_def, write_from_json};
@@ -24,21 +25,42 @@ pub(super) fn usage(cause: impl Into<String>, remedy: impl Into<String>) -> Erro
 pub(super) fn load(path: &Path, flags: &BatchFlags) -> Result<Job> {
     let folder = path.parent().unwrap_or(Path::new(""));
     let mut top = parse(path)?;
+    let mut connection = spellings::take_connection(&mut top);
     check_keys(&top, "key at the top of the job file", ["to", "options", "tables"].into_iter().chain(SHARED_KEYS))?;
-    let mut options = Options::new();
-    flatten_options("", top.remove("options").unwrap_or_else(|| json!({})), &mut options)?;
-    let entries: Vec<Entry> =
+    let mut entries: Vec<Entry> =
         top.remove("tables").and_then(|tables| serde_json::from_value(tables).ok()).unwrap_or_default();
     if entries.is_empty() {
         return Err(usage(format!("{} lists no tables", path.display()), "start each table's entry with [[tables]]"));
     }
+    let listed = top.remove("options").map(serde_json::from_value::<Entry>).transpose();
+    let listed =
+        listed.map_err(|_| usage("`options` is not a table", "put the options under [options]"))?.unwrap_or_default();
+    for (key, value) in entries.iter_mut().flat_map(spellings::take_connection).chain(listed) {
+        if connection.insert(key.clone(), value.clone()).is_some_and(|other| other != value) {
+            return Err(usage(
+                format!("the job gives `{key}` two values, but a write has one connection"),
+                "make two jobs of it",
+            ));
+        }
+    }
+    let (url, to) = (take_text(&mut connection, "url")?, take_text(&mut top, "to")?);
+    if url.is_some() && to.is_some() {
+        return Err(usage("`url` and `to` mean the same, and the job has both", "keep one of them"));
+    }
+    top.extend(connection.shift_remove_entry("primary_keys"));
+    let mut options = Options::new();
+    flatten_options("", connection.into(), &mut options)?;
+    top.extend(spellings::take_write_options(&mut options));
 
-    let mut to = take_text(&mut top, "to")?;
+    let (has_url, mut to) = (url.is_some(), to.or(url));
     let mut tables = Vec::new();
     for (position, mut entry) in entries.into_iter().enumerate() {
         let own_folder = spellings::translate(&mut entry)?;
         for (key, value) in &top {
             entry.entry(key).or_insert_with(|| value.clone());
+        }
+        if has_url || spellings::is_jdbc_sink(&entry, &options) {
+            spellings::jdbc_sink(&mut entry, options.contains_key("query"))?;
         }
         let given = json!(flags).as_object().cloned().unwrap_or_default();
         entry.extend(given.into_iter().filter(|(_, value)| !value.is_null() && *value != json!(false)));
@@ -59,39 +81,52 @@ pub(super) fn load(path: &Path, flags: &BatchFlags) -> Result<Job> {
         }
         tables.push(table);
     }
+    if let Some(path) = options.get_mut("password_file") {
+        *path = folder.join(&path).display().to_string();
+    }
     Ok(Job { to: resolve(to.get_or_insert_with(|| ".".to_owned()), folder), options, tables })
 }
 
-/// A destination that is a path counts from the job file's folder.
+/// A destination that is a path counts from the job file's folder, and so does a SQLite file.
 fn resolve(to: &str, folder: &Path) -> String {
+    let sqlite = ["jdbc:sqlite:", "sqlite:"].into_iter().find_map(|prefix| to.strip_prefix(prefix));
+    if let Some(file) = sqlite.filter(|file| !file.is_empty() && !file.starts_with(':')) {
+        let file = ["file:", "//"].into_iter().fold(file, |file, prefix| file.strip_prefix(prefix).unwrap_or(file));
+        return format!("sqlite:{}", folder.join(file).display());
+    }
     if scheme(to).is_some() || to.is_empty() { to.to_owned() } else { folder.join(to).display().to_string() }
 }
 
 fn parse(path: &Path) -> Result<Entry> {
     let text = files::read_text(path)?;
     // The parser's own message quotes the line, which may hold a password.
-    let table: toml::Table = text.parse().map_err(|error: toml::de::Error| {
+    let table = DeTable::parse(&text).map_err(|error| {
         let line = text.as_bytes()[..error.span().map_or(0, |span| span.start.min(text.len()))]
             .split(|byte| *byte == b'\n')
             .count();
         let cause = format!("{} line {line} is not TOML: {}", path.display(), error.message());
         usage(cause, "save it as UTF-8 with straight quotes, and put a path with backslashes in 'single quotes'")
     })?;
-    table.into_iter().map(|(key, value)| Ok((key, to_json(value)?))).collect()
+    to_entry(table.get_ref())
 }
 
-/// Expands variables after parsing, so that their values stay text whatever they hold.
-fn to_json(value: toml::Value) -> Result<Value> {
+fn to_entry(table: &DeTable) -> Result<Entry> {
+    table.iter().map(|(key, value)| Ok((key.get_ref().to_string(), to_json(value.get_ref())?))).collect()
+}
+
+/// Expands variables after parsing, so that their values stay text whatever they hold. A fraction
+/// stays as it was written, since a float would round it.
+fn to_json(value: &DeValue) -> Result<Value> {
     Ok(match value {
-        toml::Value::String(text) => expand(&text)?.into(),
-        toml::Value::Integer(number) => number.into(),
-        toml::Value::Boolean(flag) => flag.into(),
-        toml::Value::Float(number) => number.to_string().into(),
-        toml::Value::Datetime(time) => time.to_string().into(),
-        toml::Value::Array(items) => items.into_iter().map(to_json).collect::<Result<_>>()?,
-        toml::Value::Table(table) => {
-            Value::Object(table.into_iter().map(|(key, value)| Ok((key, to_json(value)?))).collect::<Result<_>>()?)
+        DeValue::String(text) => expand(text)?.into(),
+        DeValue::Integer(number) => {
+            i64::from_str_radix(number.as_str(), number.radix()).map_or_else(|_| number.to_string().into(), Value::from)
         }
+        DeValue::Boolean(flag) => (*flag).into(),
+        DeValue::Float(number) => number.as_str().into(),
+        DeValue::Datetime(time) => time.to_string().into(),
+        DeValue::Array(items) => items.iter().map(|item| to_json(item.get_ref())).collect::<Result<_>>()?,
+        DeValue::Table(table) => to_entry(table)?.into(),
     })
 }
 

@@ -33,6 +33,9 @@ use crate::Connectors;
 pub fn main(connectors: Connectors) -> ExitCode {
     let cli = Cli::parse();
     trace(cli.verbose);
+    if cli.verbose == 0 {
+        quieten_caught_panics();
+    }
     let wants_json = cli.command.wants_json();
     let runtime = match tokio::runtime::Runtime::new() {
         Ok(runtime) => runtime,
@@ -81,6 +84,16 @@ fn fail(error: &Error, wants_json: bool) -> ExitCode {
         let _ = writeln!(io::stdout(), "{}", json!({"error": details}));
     }
     ExitCode::from(if error.kind() == ErrorKind::Usage { 2 } else { 1 })
+}
+
+/// A panic on a worker thread comes back as an error, which says the same without a backtrace.
+fn quieten_caught_panics() {
+    let print = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if std::thread::current().name() == Some("main") {
+            print(panic);
+        }
+    }));
 }
 
 /// Other libraries' events stay out unless asked for: they repeat what our errors say.

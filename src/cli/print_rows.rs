@@ -60,17 +60,17 @@ fn print(
         OutputFormat::Table => {
             let batches: Vec<_> =
                 [Ok(RecordBatch::new_empty(schema))].into_iter().chain(batches).collect::<Result<_>>()?;
-            writeln!(
-                out,
-                "{}",
-                pretty_format_batches_with_options(&batches, &FormatOptions::new().with_null("NULL"))?
-            )?;
+            let options = FormatOptions::new().with_null("NULL").with_display_error(false);
+            writeln!(out, "{}", pretty_format_batches_with_options(&batches, &options)?)?;
         }
         OutputFormat::Csv => {
             print_csv_row(schema.fields().iter().map(|field| Some(field.name().as_str())), out)?;
             for batch in batches {
                 let batch = batch?;
-                let columns: Vec<StringArray> = batch.columns().iter().map(as_text).collect::<Result<_>>()?;
+                let columns = batch.columns().iter().zip(schema.fields());
+                let columns: Vec<StringArray> = columns
+                    .map(|(values, field)| as_text(values).map_err(|error| error.in_column(field.name())))
+                    .collect::<Result<_>>()?;
                 let mut cells: Vec<_> = columns.iter().map(StringArray::iter).collect();
                 (0..batch.num_rows())
                     .try_for_each(|_| print_csv_row(cells.iter_mut().filter_map(Iterator::next), out))?;

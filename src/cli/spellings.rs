@@ -1,9 +1,11 @@
 //! Translates a job's table entry from the spellings of other merge tools, and gives it their defaults.
 
 use merge_core::{Error, Result};
-use serde_json::json;
+use serde_json::{Value, json};
 
+use super::args::split_columns;
 use super::job_file::{Entry, take_text, usage};
+use crate::Options;
 
 /// The arguments of a Spark `delta_merge` function that are ours under another name.
 const DELTA_MERGE: [(&str, &str); 6] = [
@@ -17,14 +19,104 @@ const DELTA_MERGE: [(&str, &str); 6] = [
 const DELTA_MERGE_PLACE: [&str; 3] = ["delta_file_path", "delta_db", "dest_table"];
 const MERGE_CONFIG: [&str; 2] = ["if_table_exists", "on"];
 
+/// The options of a JDBC sink that describe the write, and those that are the connector's.
+const JDBC_SINK: [&str; 3] = ["primary_keys", "enable_upsert", "generate_sink_sql"];
+const JDBC_OPTIONS: [&str; 15] = [
+    "auto_commit",
+    "batch_size",
+    "connection_check_timeout_sec",
+    "database",
+    "driver",
+    "max_commit_attempts",
+    "max_retries",
+    "parallelism",
+    "partition_column",
+    "password",
+    "properties",
+    "query",
+    "support_upsert_by_query_primary_key_exist",
+    "transaction_timeout_sec",
+    "user",
+];
+
 pub(super) fn keys<'a>() -> impl Iterator<Item = &'a str> {
-    DELTA_MERGE.iter().map(|(theirs, _)| *theirs).chain(DELTA_MERGE_PLACE).chain(MERGE_CONFIG)
+    DELTA_MERGE
+        .iter()
+        .map(|(theirs, _)| *theirs)
+        .chain(DELTA_MERGE_PLACE)
+        .chain(MERGE_CONFIG)
+        .chain(JDBC_SINK)
+        .chain(JDBC_OPTIONS)
+        .chain(["url"])
 }
 
 /// Rewrites the entry in our spelling. Returns the table's own folder, if it names one.
 pub(super) fn translate(entry: &mut Entry) -> Result<Option<String>> {
     merge_config(entry)?;
     delta_merge(entry)
+}
+
+/// Takes out a JDBC sink's `url` and the connector's options, which hold for the whole write.
+pub(super) fn take_connection(entry: &mut Entry) -> Entry {
+    JDBC_OPTIONS.into_iter().chain(["url"]).filter_map(|key| entry.shift_remove_entry(key)).collect()
+}
+
+/// Moves the options that describe a JDBC sink's write out of the destination's, into every entry.
+pub(super) fn take_write_options(options: &mut Options) -> Entry {
+    let value = |key: &str, text: String| match key {
+        "primary_keys" => json!(split_columns(&text)),
+        "table" => json!(text),
+        _ => text.to_lowercase().parse::<bool>().map_or(json!(text), Value::from),
+    };
+    JDBC_SINK
+        .into_iter()
+        .chain(["table"])
+        .filter_map(|key| Some((key.to_owned(), value(key, options.remove(key)?))))
+        .collect()
+}
+
+/// Whether options alone can say what the mode is.
+pub(super) fn is_jdbc_sink(entry: &Entry, options: &Options) -> bool {
+    options.contains_key("query") || JDBC_SINK.iter().any(|key| entry.contains_key(*key))
+}
+
+/// Keys mean an upsert, or with markers a change feed. `enable_upsert = false` promises that inserts are new.
+pub(super) fn jdbc_sink(entry: &mut Entry, has_query: bool) -> Result<()> {
+    let mut flag = |key: &str| {
+        let value = entry
+            .shift_remove(key)
+            .map(|value| value.as_bool().ok_or_else(|| usage(format!("`{key}` is not true or false"), "correct it")));
+        value.transpose()
+    };
+    let (generates, upserts) = (flag("generate_sink_sql")?, flag("enable_upsert")?);
+    match generates {
+        Some(true) if has_query => {
+            return Err(usage("`generate_sink_sql` and `query` both say which statements to run", "keep one of them"));
+        }
+        Some(false) if !has_query => {
+            return Err(usage("`generate_sink_sql` is false, and there is no `query`", "add one, or leave it out"));
+        }
+        _ => {}
+    }
+    rename(entry, "primary_keys", "key")?;
+    if entry.contains_key("mode") {
+        return upserts.map_or(Ok(()), |_| {
+            Err(usage("`enable_upsert` and `mode` both say what happens to a known key", "keep one of them"))
+        });
+    }
+    let has_key = entry.get("key").is_some_and(|key| *key != json!([]));
+    let implied = match (has_key, entry.contains_key("op_column"), upserts.unwrap_or(true)) {
+        (true, true, upserts) => json!({"mode": "cdc", "upsert": upserts}),
+        (true, false, true) => json!({"mode": "type-1", "duplicates": "allow"}),
+        _ => {
+            entry.shift_remove("key");
+            json!({"mode": "append"})
+        }
+    };
+    for (key, value) in implied.as_object().into_iter().flatten() {
+        entry.entry(key).or_insert_with(|| value.clone());
+    }
+    Ok(())
 }
 
 fn merge_config(entry: &mut Entry) -> Result<()> {
@@ -57,8 +149,8 @@ fn delta_merge(entry: &mut Entry) -> Result<Option<String>> {
     let database = take_text(entry, "delta_db")?;
     rename(entry, "dest_table", "table")?;
     let folder = take_text(entry, "delta_file_path")?;
-    let last_folder = folder.as_deref().and_then(|folder| std::path::Path::new(folder).file_name()?.to_str());
-    if let Some(table) = take_text(entry, "table")?.or_else(|| last_folder.map(|name| name.replace('.', "_"))) {
+    let named_by_folder = folder.as_ref().map(|folder| format!("\"{}\"", folder.replace('"', "\"\"")));
+    if let Some(table) = take_text(entry, "table")?.or(named_by_folder) {
         entry.insert(
             "table".to_owned(),
             json!(database.map_or_else(|| table.clone(), |database| format!("{database}.{table}"))),

@@ -9,8 +9,9 @@ use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use arrow::ipc::reader::{FileReader, StreamReader};
 use indicatif::ProgressBar;
 use merge_core::{Error, Result};
+use parquet::arrow::ARROW_SCHEMA_META_KEY;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
-use parquet::basic::Type;
+use parquet::basic::{ConvertedType, Type};
 
 use super::source::Source;
 use super::{CHUNK_ROWS, Emit, Place};
@@ -36,10 +37,21 @@ fn parquet_footer(source: &Source) -> Result<ArrowReaderMetadata> {
     // Spark's INT96 instants read as nanoseconds by default, which wrap outside the years 1677 to 2262.
     let mut columns = fields(footer.schema());
     let leaves = footer.parquet_schema();
-    for leaf in (0..leaves.num_columns()).filter(|&leaf| leaves.column(leaf).physical_type() == Type::INT96) {
+    let is_from_arrow = footer
+        .metadata()
+        .file_metadata()
+        .key_value_metadata()
+        .into_iter()
+        .flatten()
+        .any(|entry| entry.key == ARROW_SCHEMA_META_KEY);
+    for (leaf, stored) in leaves.columns().iter().enumerate() {
         let column = &mut columns[leaves.get_column_root_idx(leaf)];
-        if matches!(column.data_type(), DataType::Timestamp(..)) {
-            column.set_data_type(DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())));
+        if stored.physical_type() == Type::INT96 {
+            *column = in_microseconds(column);
+        } else if stored.converted_type() == ConvertedType::INTERVAL && !is_from_arrow {
+            let cause =
+                format!("the column `{}` is an INTERVAL, whose months the Parquet reader would drop", column.name());
+            return Err(source.error(cause, "export it as text"));
         }
     }
     if columns == fields(footer.schema()) {
@@ -47,6 +59,17 @@ fn parquet_footer(source: &Source) -> Result<ArrowReaderMetadata> {
     }
     let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(columns)));
     ArrowReaderMetadata::try_new(Arc::clone(footer.metadata()), options).map_err(failed)
+}
+
+fn in_microseconds(field: &Field) -> Field {
+    field.clone().with_data_type(match field.data_type() {
+        DataType::Timestamp(..) => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
+        DataType::List(item) => DataType::List(in_microseconds(item).into()),
+        DataType::LargeList(item) => DataType::LargeList(in_microseconds(item).into()),
+        DataType::Struct(members) => DataType::Struct(members.iter().map(|member| in_microseconds(member)).collect()),
+        DataType::Map(entries, sorted) => DataType::Map(in_microseconds(entries).into(), *sorted),
+        other => other.clone(),
+    })
 }
 
 /// Decodes as many row groups at a time as there are cores.

@@ -3,7 +3,7 @@
 //! The CSV crates cannot tell an empty cell, which is NULL, from `""`, which is empty text, and
 //! they accept a file that ends inside a quote.
 
-use std::io::BufRead;
+use std::io::{BufRead, Read};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, StringBuilder};
@@ -17,8 +17,11 @@ use super::{CHUNK_BYTES, CHUNK_ROWS, Emit, LONGEST_ROW, Place};
 const QUOTING: &str =
     "put a cell that holds a separator, quote or line break in double quotes, and double the quotes inside";
 
+/// Also reads the first rows: under a title, their shape explains more than a missing column would.
 pub(super) fn columns(source: &Source) -> Result<Vec<Field>> {
-    let names = Rows::new(source, source.open_text(&ProgressBar::hidden())?)?.header()?;
+    let mut rows = Rows::new(source, source.open_text(&ProgressBar::hidden())?)?;
+    let names = rows.header()?;
+    (0..100).try_for_each(|_| rows.advance_to_data(names.len()).map(drop))?;
     Ok(names.iter().map(|name| Input::untyped_field(name)).collect())
 }
 
@@ -28,12 +31,7 @@ pub(super) fn read(source: &Source, progress: &ProgressBar, emit: &mut Emit) -> 
     let mut columns: Vec<StringBuilder> = names.iter().map(|_| StringBuilder::new()).collect();
     loop {
         let (mut lines, mut bytes) = (Vec::new(), 0);
-        while bytes < CHUNK_BYTES && lines.len() < CHUNK_ROWS && rows.advance()? {
-            if rows.cells.len() != names.len() {
-                let cause = format!("the row has {} cells, but the header has {}", rows.cells.len(), names.len());
-                let remedy = format!("the first line must name the columns, and the file must be whole; {QUOTING}");
-                return Err(source.error_at(rows.first_line, cause, &remedy));
-            }
+        while bytes < CHUNK_BYTES && lines.len() < CHUNK_ROWS && rows.advance_to_data(names.len())? {
             columns.iter_mut().zip(rows.values()?).for_each(|(column, value)| column.append_option(value));
             lines.push(rows.first_line);
             bytes += rows.text.len();
@@ -59,6 +57,8 @@ struct Rows<'a, R> {
     source: &'a Source,
     reader: R,
     separator: u8,
+    /// Whether the header has a space after every separator, which then is no part of any cell.
+    is_padded: bool,
     /// The current row's cells, unquoted, each followed by a comma so that no character can span two.
     text: Vec<u8>,
     /// Where each cell ends, and whether it was quoted.
@@ -69,12 +69,19 @@ struct Rows<'a, R> {
 }
 
 impl<'a, R: BufRead> Rows<'a, R> {
-    fn new(source: &'a Source, mut reader: R) -> Result<Self> {
-        let separator = separator_of(reader.fill_buf().map_err(|error| source.unreadable(&error))?);
+    fn new(source: &'a Source, reader: R) -> Result<Self> {
+        let mut start = Vec::new();
+        source
+            .open_text(&ProgressBar::hidden())?
+            .take(1 << 16)
+            .read_to_end(&mut start)
+            .map_err(|error| source.unreadable(&error))?;
+        let (separator, is_padded) = separator_of(&start);
         Ok(Self {
             source,
             reader,
             separator,
+            is_padded,
             text: Vec::new(),
             cells: Vec::new(),
             first_line: 1,
@@ -108,6 +115,23 @@ impl<'a, R: BufRead> Rows<'a, R> {
             let start = std::mem::replace(&mut next_start, end + 1);
             (is_quoted || start < end).then(|| &text[start..end])
         }))
+    }
+
+    /// Moves to the next row, which must have as many cells as the header.
+    fn advance_to_data(&mut self, columns: usize) -> Result<bool> {
+        while self.advance()? {
+            if self.cells.len() == columns {
+                return Ok(true);
+            }
+            if self.text.trim_ascii_start() != b"," {
+                let cause = format!("the row has {} cells, but the header has {columns}", self.cells.len());
+                let remedy = format!(
+                    "the first line must name the columns, with no title above it, and the file must be whole; {QUOTING}"
+                );
+                return Err(self.source.error_at(self.first_line, cause, &remedy));
+            }
+        }
+        Ok(false)
     }
 
     /// Moves to the next row that is not a blank line. Returns false at the end of the file.
@@ -151,6 +175,7 @@ impl<'a, R: BufRead> Rows<'a, R> {
                         self.reader.consume(position + 1);
                         return Ok(true);
                     }
+                    State::CellStart if byte == b' ' && self.is_padded && !self.cells.is_empty() => {}
                     State::CellStart if byte == b'"' => state = State::Quoted,
                     State::AfterQuote if byte == b'"' => {
                         self.text.push(byte);
@@ -170,10 +195,12 @@ impl<'a, R: BufRead> Rows<'a, R> {
     }
 }
 
-/// The usual separator that the header holds most of, outside quotes. A tie goes to the comma.
-fn separator_of(start: &[u8]) -> u8 {
+/// The usual separator that the header holds most of, outside quotes, and whether a space always
+/// follows it. A tie goes to the comma.
+fn separator_of(start: &[u8]) -> (u8, bool) {
     let unquoted = start.trim_ascii_start().split(|byte| *byte == b'"').step_by(2).flatten();
-    let header = unquoted.take_while(|byte| !matches!(byte, b'\r' | b'\n'));
-    let count = |separator: &u8| header.clone().filter(|byte| *byte == separator).count();
-    [b'|', b'\t', b';', b','].into_iter().max_by_key(count).unwrap_or(b',')
+    let header: Vec<u8> = unquoted.copied().take_while(|byte| !matches!(byte, b'\r' | b'\n')).collect();
+    let count = |separator: &u8| header.iter().filter(|byte| *byte == separator).count();
+    let separator = [b'|', b'\t', b';', b','].into_iter().max_by_key(count).unwrap_or(b',');
+    (separator, header.split(|byte| *byte == separator).skip(1).all(|name| name.starts_with(b" ")))
 }

@@ -5,6 +5,7 @@ mod csv;
 mod json_lines;
 mod source;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -52,30 +53,44 @@ type Emit<'a> = dyn FnMut(RecordBatch, Place) -> Result<()> + 'a;
 pub(crate) async fn open(paths: Vec<PathBuf>, format: Option<Format>, progress: ProgressBar) -> Result<Input> {
     let (files, schema) = spawn_blocking(move || {
         let sources = source::list(&paths, format)?;
-        let files: Vec<_> =
-            sources.into_iter().map(|source| Ok((columns_of(&source)?, source))).collect::<Result<_>>()?;
+        let files: Vec<_> = sources
+            .into_iter()
+            .map(|source| Ok((decoding(&source, || columns_of(&source))?, source)))
+            .collect::<Result<_>>()?;
         common_schema(&files).map(|schema| (files, schema))
     })
-    .await
-    .map_err(decoder_failed)??;
+    .await??;
     progress.inc_length(files.iter().map(|(_, source)| source.size).sum());
 
     let wanted = Arc::clone(&schema);
     let chunks = futures::stream::once(async move {
         let (sender, mut receiver) = mpsc::channel(2);
         let reader = spawn_blocking(move || {
-            files.iter().try_for_each(|(columns, source)| read(source, columns, &wanted, &progress, &sender))
+            files.iter().try_for_each(|(columns, source)| {
+                decoding(source, || read(source, columns, &wanted, &progress, &sender))
+            })
         });
         // The reader's own result comes last, so that a failure can never pass for the end of the input.
-        let end = futures::stream::once(reader)
-            .filter_map(|end| async { end.map_err(decoder_failed).flatten().err().map(Err) });
+        let end =
+            futures::stream::once(reader).filter_map(|end| async { end.map_err(Error::from).flatten().err().map(Err) });
         futures::stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok).chain(end)
     });
     Ok(Input::stream(schema, chunks.flatten()))
 }
 
-fn decoder_failed(_: tokio::task::JoinError) -> Error {
-    Error::new(ErrorKind::Input, "an input file is damaged beyond decoding").with_remedy("export or copy it again")
+/// Arrow's decoders panic on some damage, and on types that they do not know.
+fn decoding<T>(source: &Source, decode: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(decode)).unwrap_or_else(|panic| {
+        let why = panic
+            .downcast_ref::<String>()
+            .map(String::as_str)
+            .or(panic.downcast_ref::<&str>().copied())
+            .unwrap_or_default();
+        Err(source.error(
+            format!("it is damaged, or has a type that cannot be decoded ({why})"),
+            "export it again, with common types",
+        ))
+    })
 }
 
 fn columns_of(source: &Source) -> Result<Vec<Field>> {

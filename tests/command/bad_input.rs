@@ -17,7 +17,7 @@ fn assert_untouched(folder: &Folder) {
 fn wrong_usage_exits_with_2() {
     let folder = with_table();
     folder.fails("write first.csv --to t --mode upsret --key id", 2, &["did you mean `upsert`"]);
-    folder.fails("write first.csv --to t --mode append --kye id", 2, &["--key"]);
+    folder.fails("write first.csv --to t --mode append --keys id", 2, &["similar argument exists: '--key'"]);
     folder.fails(
         "write first.csv --to t --mode append -o delta.enableDeletionVector=true",
         2,
@@ -43,6 +43,7 @@ fn bad_rows_are_named_by_file_and_line() {
     folder.save("feed.csv", "id,total\n2\n").fails(upsert, 1, &["line 2", "1 cells"]);
     folder.save("feed.csv", "id,total\n2,\"5\n3,6\n").fails(upsert, 1, &["line 2", "never closed"]);
     folder.save("feed.csv", b"id,total\n2,5\xe9\n").fails(upsert, 1, &["line 2", "UTF-8"]);
+    folder.save("feed.csv", "Totals\nMonday\nid,total\n").fails(upsert, 1, &["line 3", "title"]);
     folder.save("feed.csv", "").fails(upsert, 1, &["empty"]);
     folder.save("feed.jsonl", "{\"id\": 2}\n{\"id\": 3, \"tot").fails(
         "write feed.jsonl --to t --mode append",

@@ -43,6 +43,7 @@ fn csv_reads_the_same_as_people_save_it() {
         format!("\n{}", clean.replace('\n', "\n\n")).into_bytes(),
         "id ; name\n007;a,b\n2;\"\"\n3;\n".into(),
         "\"id\"\t\"name\"\n007\ta,b\n2\t\"\"\n3\t\n".into(),
+        "id, name\n007, \"a,b\"\n2, \"\"\n  \n3, \n".into(),
         utf16,
     ];
     for bytes in saved {

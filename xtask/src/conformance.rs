@@ -5,6 +5,7 @@ use clap::builder::PossibleValuesParser;
 
 use crate::matrix::{Outcome, Results};
 use crate::process::{cargo, succeeds};
+use crate::servers::Servers;
 use crate::support_table;
 
 pub(crate) const EXAMPLE: &str = "examples/file-connector/Cargo.toml";
@@ -20,6 +21,7 @@ pub(crate) struct Connector {
 pub(crate) const CONNECTORS: &[Connector] = &[
     Connector { name: "memory", manifest: "Cargo.toml", backends: &["memory"] },
     Connector { name: "delta", manifest: "Cargo.toml", backends: &["delta", "delta_vectors"] },
+    Connector { name: "jdbc", manifest: "Cargo.toml", backends: &["postgresql", "mariadb", "sqlite"] },
     Connector { name: "example", manifest: EXAMPLE, backends: &["example"] },
 ];
 
@@ -56,6 +58,8 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
             .args(&arguments.case)
             .env(REPORT_VARIABLE, report.path())
             .env("MERGESINK_SEED", arguments.seed.to_string());
+        let servers = (*name == "jdbc").then(Servers::start).transpose()?;
+        suite.envs(servers.iter().flat_map(|servers| servers.environment.clone()));
         all_succeeded &= succeeds(suite.stdout(std::io::stderr()))?;
     }
 

@@ -4,8 +4,10 @@
 
 mod conformance;
 mod matrix;
+mod packages;
 mod process;
 mod python;
+mod servers;
 mod support_table;
 mod test;
 
@@ -20,6 +22,11 @@ enum Task {
     Test,
     /// Run the conformance suite, and print a matrix of case groups by backend
     Conformance(conformance::Arguments),
+    /// Run a command while PostgreSQL and MariaDB are up, with their URLs in its environment
+    WithServers {
+        #[arg(required = true, trailing_var_arg = true)]
+        command: Vec<String>,
+    },
 }
 
 /// A failure whose message is printed already.
@@ -39,6 +46,10 @@ fn main() -> ExitCode {
     let result = process::catch_interrupts().and_then(|()| match task {
         Task::Test => test::run(),
         Task::Conformance(arguments) => conformance::run(&arguments),
+        Task::WithServers { command } => {
+            let servers = servers::Servers::start()?;
+            process::run(std::process::Command::new(&command[0]).args(&command[1..]).envs(servers.environment.clone()))
+        }
     });
     match result {
         Ok(()) => ExitCode::SUCCESS,

@@ -6,9 +6,11 @@ use crate::conformance::{self, EXAMPLE};
 use crate::matrix::Results;
 use crate::process::{cargo, run as check, succeeds, target_folder};
 use crate::python::Python;
+use crate::servers::Servers;
 use crate::support_table;
 
 pub(crate) fn run() -> Result<()> {
+    let servers = Servers::start()?;
     let python = Python::install()?;
     for lint in ["ruff check", "ruff format --check", "mypy"] {
         check(&mut python.module(lint))?;
@@ -27,9 +29,15 @@ pub(crate) fn run() -> Result<()> {
     for manifest in ["Cargo.toml", EXAMPLE] {
         let mut tests =
             cargo(&format!("test --locked --workspace --all-features --no-fail-fast --manifest-path {manifest}"));
-        all_passed &= succeeds(tests.env(conformance::REPORT_VARIABLE, report.path()))?;
+        all_passed &=
+            succeeds(tests.envs(servers.environment.clone()).env(conformance::REPORT_VARIABLE, report.path()))?;
     }
-    all_passed &= succeeds(python.module("pytest -v").env("MERGESINK", target_folder().join("debug/mergesink")))?;
+    all_passed &= succeeds(
+        python
+            .module("pytest -v")
+            .envs(servers.environment.clone())
+            .env("MERGESINK", target_folder().join("debug/mergesink")),
+    )?;
 
     let results = Results::read(report.path())?;
     println!("{results}");

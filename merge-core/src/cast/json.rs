@@ -62,6 +62,13 @@ impl EncoderFactory for Lossless {
                     json.push(b'}');
                 }))
             }
+            // Arrow would write its error in place of a time that it cannot print.
+            temporal if temporal.is_temporal() => {
+                let formatter = ArrayFormatter::try_new(array, &FormatOptions::new())?;
+                return (0..array.len())
+                    .try_for_each(|row| formatter.value(row).try_to_string().map(drop))
+                    .map(|()| None);
+            }
             _ => return Ok(None),
         };
         Ok(Some(NullableEncoder::new(encoder, array.nulls().cloned())))

@@ -7,17 +7,19 @@ mod guess;
 mod json;
 mod nested;
 mod number;
+mod spelling;
 mod text;
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, make_array, new_null_array};
+use arrow::array::{Array, ArrayRef, AsArray, StringArray, make_array, new_null_array};
 use arrow::compute::kernels::cmp::distinct;
 use arrow::datatypes::{DataType, Field, FieldRef, Int64Type, TimeUnit};
 use arrow::error::ArrowError;
 use arrow::util::display::array_value_to_string;
 
 pub(crate) use self::guess::{TypeGuess, guess_types};
+pub(crate) use self::spelling::in_one_spelling;
 use crate::error::{Error, ErrorKind, Result};
 use crate::table::Column;
 
@@ -172,6 +174,10 @@ pub(crate) fn to_type(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, Misf
         (_, T::LargeUtf8 | T::Utf8View) => Ok(cast(&to_type(values, &T::Utf8)?, to)?),
         _ if from.is_nested() || to.is_nested() => nested::cast(values, to),
         (T::Utf8, _) => text::parse(values.as_string(), to),
+        (T::FixedSizeBinary(16), T::Utf8) => {
+            Ok(Arc::new(values.as_fixed_size_binary().iter().map(|bytes| bytes.map(uuid)).collect::<StringArray>()))
+        }
+        (T::FixedSizeBinary(_), T::Utf8) => to_type(&cast(values, &T::Binary)?, to),
         (_, T::Utf8) | (T::Float32, T::Float64) => without_new_nulls(values, to),
         (T::Boolean, _) if to.is_integer() => without_new_nulls(values, to),
         _ if is_bytes(from) && is_bytes(to) || from.is_integer() && to.is_integer() => without_new_nulls(values, to),
@@ -183,6 +189,11 @@ pub(crate) fn to_type(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, Misf
         (T::Date32 | T::Date64 | T::Timestamp(..), T::Date32 | T::Date64 | T::Timestamp(..)) => instants(values, to),
         _ => Err(no_cast(from, to)),
     }
+}
+
+/// Sixteen bytes are how Parquet and Arrow hold a UUID.
+fn uuid(bytes: &[u8]) -> String {
+    [0..4, 4..6, 6..8, 8..10, 10..16].map(|group| hex::encode(&bytes[group])).join("-")
 }
 
 fn no_cast(from: &DataType, to: &DataType) -> Misfit {

@@ -19,7 +19,7 @@ pub(super) fn cast(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, Misfit>
         (T::LargeList(item) | T::FixedSizeList(item, _) | T::ListView(item) | T::LargeListView(item), T::List(_)) => {
             to_type(&arrow::compute::cast(values, &T::List(Arc::clone(item)))?, to)
         }
-        (T::Struct(_), T::Struct(fields)) => Ok(Arc::new(members(values.as_struct(), fields)?)),
+        (T::Struct(_), T::Struct(fields)) => Ok(Arc::new(members(compact(values)?.as_struct(), fields)?)),
         (T::List(_), T::List(item)) => {
             let lists = compact(values)?;
             let lists = lists.as_list::<i32>();
@@ -40,7 +40,7 @@ pub(super) fn cast(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, Misfit>
     }
 }
 
-/// Drops the items that a slice or a NULL hides, which must not fail the cast.
+/// Drops the values that a slice or a NULL hides, which must not fail the cast.
 fn compact(values: &ArrayRef) -> Result<ArrayRef, Misfit> {
     let visible = UInt32Array::new((0..values.len() as u32).collect(), values.nulls().cloned());
     Ok(take(values, &visible, None)?)
@@ -67,8 +67,7 @@ fn member(values: &ArrayRef, field: &Field, parent_nulls: Option<&NullBuffer>) -
 fn members(structs: &StructArray, fields: &Fields) -> Result<StructArray, Misfit> {
     let names: Vec<&String> = fields.iter().map(|field| field.name()).collect();
     let mut columns = vec![None; fields.len()];
-    let (incoming, values) = structs.flatten();
-    for (field, values) in incoming.iter().zip(values) {
+    for (field, values) in structs.fields().iter().zip(structs.columns().iter().cloned()) {
         match Name::literal(field.name()).find(&names).ok().flatten() {
             Some(position) if columns[position].is_none() => columns[position] = Some(values),
             _ => return Err(Misfit::Type(format!("the table's struct has no member `{}`", field.name()))),

@@ -33,6 +33,18 @@ impl<'a> Digits<'a> {
         digits
     }
 
+    /// The same text for all spellings of one number.
+    pub(super) fn canonical(&self) -> String {
+        let leading_zeros = self.all().take_while(|digit| *digit == b'0').count();
+        let magnitude = i64::from(self.exponent) + self.whole.len() as i64 - leading_zeros as i64;
+        match self.significant() {
+            zero if zero.is_empty() => "0".to_owned(),
+            digits => {
+                format!("{}0.{}e{magnitude}", if self.negative { "-" } else { "" }, String::from_utf8_lossy(&digits))
+            }
+        }
+    }
+
     /// The number times ten to the `scale`, if that is a whole number within 128 bits.
     pub(super) fn scaled(&self, scale: i8) -> Option<i128> {
         let count = self.whole.len() + self.fraction.len();

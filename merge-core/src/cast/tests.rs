@@ -67,6 +67,7 @@ fn values_that_would_change_are_refused() {
         ("2024-03-01 10:00:00", &["Date32"]),
         ("2024-03-01 10:00:00", &["Timestamp(µs)", "Date32"]),
         ("9999-01-01", &["Date32", "Timestamp(ns)"]),
+        ("2016-12-31T23:59:60Z", &["Timestamp(µs)"]),
         ("03-04-24", &["Date32"]),
         ("2024-02-30", &["Date32"]),
         ("5", &["Int64", "Timestamp(µs)"]),
@@ -118,4 +119,27 @@ fn a_guessed_type_keeps_every_value() {
         assert_eq!(guessed, expected.parse().unwrap(), "{values:?}");
         assert!(to_type(&texts(values), &guessed).is_ok(), "{values:?}");
     }
+}
+
+#[test]
+fn a_struct_with_an_untyped_member_and_a_null_row_casts() {
+    let members = vec![Field::new("a", DataType::Null, true)];
+    let structs = arrow::array::StructArray::new(
+        members.into(),
+        vec![new_null_array(&DataType::Null, 2)],
+        Some(vec![true, false].into()),
+    );
+    let cast = to_type(&(Arc::new(structs) as ArrayRef), &r#"Struct("a": Utf8)"#.parse().unwrap()).unwrap();
+    assert!(cast.is_valid(0) && cast.is_null(1));
+}
+
+#[test]
+fn a_uuid_becomes_its_text_and_an_unprintable_time_no_text() {
+    let uuids = arrow::array::FixedSizeBinaryArray::try_from_iter([[0xab; 16]].into_iter()).unwrap();
+    let text = to_type(&(Arc::new(uuids) as ArrayRef), &DataType::Utf8).unwrap();
+    assert_eq!(text.as_string::<i32>().value(0), "abababab-abab-abab-abab-abababababab");
+    let infinity = arrow::array::ListArray::from_iter_primitive::<arrow::datatypes::TimestampMicrosecondType, _, _>([
+        Some([Some(i64::MAX)]),
+    ]);
+    assert!(to_type(&(Arc::new(infinity) as ArrayRef), &DataType::Utf8).is_err());
 }

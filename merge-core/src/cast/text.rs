@@ -88,6 +88,8 @@ pub(super) fn timestamp(text: &str, unit: TimeUnit) -> Option<i64> {
         let (minute, zone) = text.split_at_checked("2000-01-01 00:00".len())?;
         string_to_datetime(&Utc, &format!("{minute}:00{zone}")).ok()
     })?;
+    // A leap second would pass for the second after it.
+    (instant.timestamp_subsec_nanos() < 1_000_000_000).then_some(())?;
     ticks(i128::from(instant.timestamp()) * 1_000_000_000 + i128::from(instant.timestamp_subsec_nanos()), text, unit)
 }
 

@@ -78,6 +78,10 @@ impl Destination for Faulty<Arc<dyn Destination>> {
         self.inner.new_column(wanted)
     }
 
+    fn new_key_column(&self, wanted: Column, key_columns: usize) -> Result<Column> {
+        self.inner.new_key_column(wanted, key_columns)
+    }
+
     fn should_redo(&self, error: &Error, failures: u32) -> bool {
         !matches!(self.trigger.fault, Fault::PauseBeforeCommit { redoes: false })
             && self.inner.should_redo(error, failures)

@@ -13,7 +13,7 @@ use tokio::task::spawn_blocking;
 use super::history_time::Stamps;
 use super::{Folded, KeyTally, Lowered, Stored, identity};
 use crate::bind::Binding;
-use crate::cast::{cast_exactly, show_value};
+use crate::cast::{cast_exactly, in_one_spelling, show_value};
 use crate::change_set::{Action, Part};
 use crate::destination::Session;
 use crate::error::{Error, ErrorKind, Result};
@@ -207,11 +207,14 @@ impl History<'_> {
 
     /// A test of whether a key's incoming row differs from a stored row in any of the columns.
     fn differ_in(&self, columns: &[usize]) -> Result<impl Fn(usize, usize) -> bool> {
-        let names = self.folded.events.binding.names(columns);
-        let pairs = columns
-            .iter()
-            .zip(&names)
-            .map(|(column, name)| comparator(self.incoming.column(*column), self.stored_column(name)?));
+        let pairs = columns.iter().map(|&position| {
+            let column = &self.folded.events.binding.bound[position].1;
+            let (incoming, stored) = (self.incoming.column(position), self.stored_column(column.name())?);
+            match column.is_respelt() {
+                true => comparator(&in_one_spelling(incoming), &in_one_spelling(stored)),
+                false => comparator(incoming, stored),
+            }
+        });
         let comparators = pairs.collect::<Result<Vec<_>>>()?;
         Ok(move |key, row| comparators.iter().any(|compare| compare(key, row) != Ordering::Equal))
     }

@@ -1,0 +1,108 @@
+//! Finds tables by the names that users give, and describes them.
+
+use merge_core::sql::Ledger;
+use merge_core::{Column, Error, ErrorKind, Name, Result, Table};
+
+use crate::connection::Connection;
+use crate::dialects::Vendor;
+use crate::options::usage;
+
+/// Where a table is or will be, as the database spells it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Location {
+    /// Empty where the database has no schemas.
+    pub(crate) schema: String,
+    pub(crate) name: String,
+}
+
+impl Location {
+    pub(crate) fn quoted(&self, vendor: &dyn Vendor) -> String {
+        if self.schema.is_empty() {
+            vendor.quote(&self.name)
+        } else {
+            format!("{}.{}", vendor.quote(&self.schema), vendor.quote(&self.name))
+        }
+    }
+
+    /// Another table of the same schema.
+    pub(crate) fn beside(&self, name: &str) -> Self {
+        Self { schema: self.schema.clone(), name: name.to_owned() }
+    }
+
+    /// The same for all spellings of a name that does not exist yet, so that its creators take turns.
+    pub(crate) fn fingerprint(&self) -> u64 {
+        fingerprint(&format!("{}\0{}", self.schema, self.name).to_lowercase())
+    }
+}
+
+/// FNV-1a. Locks and ledgers depend on it, so it must stay the same in every version.
+pub(crate) fn fingerprint(text: &str) -> u64 {
+    text.bytes().fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3))
+}
+
+/// A column as the database has it.
+#[derive(Debug, Clone)]
+pub(crate) struct StoredColumn {
+    pub(crate) column: Column,
+    /// The type for its stage column, which must compare as the column does.
+    pub(crate) stage_type: String,
+    /// Whether the database takes two values for equal only if they are the same bytes to us.
+    pub(crate) compares_exactly: bool,
+}
+
+pub(crate) fn table_of(columns: &[StoredColumn]) -> Table {
+    Table::new(columns.iter().map(|stored| stored.column.clone()).collect())
+}
+
+/// The table that `name` means, and whether it exists.
+pub(crate) fn locate(connection: &Connection, name: &str) -> Result<(Location, bool)> {
+    let vendor = connection.vendor;
+    let parts = Name::split(name)?;
+    let (schema, table) = match parts.as_slice() {
+        [table] => (None, table),
+        [schema, table] => (Some(schema), table),
+        [] => return Err(usage("a database needs the table's name", "give --table NAME")),
+        _ => return Err(usage("the name has more than a schema and a table", "put the database in the URL")),
+    };
+    let mut found = vendor.find_tables(connection, schema.map(Name::as_str), table.as_str())?;
+    if let Some(schema) = schema {
+        let mut schemas: Vec<String> = found.iter().map(|location| location.schema.clone()).collect();
+        schemas.dedup();
+        let chosen = schema.find(&schemas)?;
+        found.retain(|location| chosen.is_some_and(|chosen| location.schema == schemas[chosen]));
+    }
+    if let Some(position) = table.find(&found.iter().map(|location| &location.name).collect::<Vec<_>>())? {
+        return Ok((found.swap_remove(position), true));
+    }
+    let schema = match schema {
+        Some(schema) => vendor.new_name(schema),
+        None => vendor.default_schema(connection)?,
+    };
+    check_name(vendor, table.as_str())?;
+    Ok((Location { schema, name: vendor.new_name(table) }, false))
+}
+
+/// PostgreSQL cuts a long name silently, and then two can become one.
+pub(crate) fn check_name(vendor: &dyn Vendor, name: &str) -> Result<()> {
+    if !vendor.is_name_too_long(name) && !name.contains('\0') {
+        return Ok(());
+    }
+    Err(Error::new(ErrorKind::Unsupported, format!("the name {name:?} is too long for the database, or holds a NUL"))
+        .with_remedy("shorten it"))
+}
+
+pub(crate) fn describe(connection: &Connection, name: &str) -> Result<(Location, Option<Vec<StoredColumn>>)> {
+    let (location, exists) = locate(connection, name)?;
+    let columns = exists.then(|| connection.vendor.columns(connection, &location)).transpose()?;
+    Ok((location, columns))
+}
+
+/// The ledger for a table, and whether it exists.
+pub(crate) fn ledger(connection: &Connection, table: &Location) -> Result<(Location, bool)> {
+    let ledger = table.beside(Ledger::NAME);
+    let schema = Some(table.schema.as_str()).filter(|schema| !schema.is_empty());
+    let found = connection.vendor.find_tables(connection, schema, Ledger::NAME)?;
+    let exists =
+        found.iter().any(|found| found.name == ledger.name && (schema.is_none() || found.schema == ledger.schema));
+    Ok((ledger, exists))
+}

@@ -1,0 +1,265 @@
+//! One ODBC connection. Every call blocks, so it lives on a [`Worker`](crate::worker::Worker)'s thread.
+
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Instant;
+
+use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::datatypes::{DataType, Float64Type};
+use merge_core::{Error, ErrorKind, Result};
+use odbc_api::{BindParamDesc, ConnectionOptions, Cursor, ResultSetMetadata};
+use tracing::debug;
+
+use crate::address::{Address, Product};
+use crate::connection_string::ConnectionString;
+use crate::dialects::{self, Vendor};
+use crate::failure::translate;
+use crate::options::Options;
+
+/// Everything needed to connect and to write. It holds the password, so it has no `Debug`.
+pub(crate) struct Settings {
+    pub(crate) address: Address,
+    pub(crate) options: Options,
+}
+
+pub(crate) type Row = Vec<Option<String>>;
+
+pub(crate) struct Connection {
+    odbc: Option<odbc_api::Connection<'static>>,
+    secrets: Vec<String>,
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) vendor: &'static dyn Vendor,
+    /// When the transaction runs out of time.
+    pub(crate) deadline: Cell<Option<Instant>>,
+}
+
+impl Connection {
+    pub(crate) fn open(settings: Arc<Settings>) -> Result<Self> {
+        let mut address = settings.address.clone();
+        if let Some(path) = &settings.options.password_file {
+            let unreadable =
+                |error| Error::new(ErrorKind::Usage, format!("cannot read the password file {path}: {error}"));
+            address.password =
+                Some(std::fs::read_to_string(path).map_err(unreadable)?.trim_end_matches(['\r', '\n']).to_owned());
+        }
+        address.password = address.password.or_else(|| std::env::var("MERGESINK_PASSWORD").ok());
+        let (text, secrets) = (ConnectionString::new(&address, &settings.options)?, address.secrets());
+        let failed = |error| translate(&error, address.product, &secrets);
+
+        let environment = odbc_api::environment().map_err(failed)?;
+        // SQLite's driver has no login to time.
+        let login_timeout_sec =
+            Some(settings.options.connection_timeout_sec).filter(|_| address.product != Product::Sqlite);
+        let options = ConnectionOptions { login_timeout_sec, ..ConnectionOptions::default() };
+        let mut odbc = Err(Error::new(ErrorKind::Unsupported, "there is no driver to try"));
+        for candidate in text.candidates() {
+            if odbc.as_ref().is_err_and(|error| error.kind() == ErrorKind::Unsupported) {
+                odbc = environment.connect_with_connection_string(&candidate, options).map_err(failed);
+            }
+        }
+        let mut connection =
+            Self { odbc: Some(odbc?), secrets, vendor: &dialects::Portable, settings, deadline: Cell::new(None) };
+        connection.vendor = dialects::choose(&connection)?;
+        if text.must_check_tls
+            && connection.rows("SHOW SESSION STATUS LIKE 'Ssl_cipher'", &[])?.concat().last()
+                == Some(&Some(String::new()))
+        {
+            return Err(Error::new(ErrorKind::Connection, "the URL requires TLS, and the server does not offer it")
+                .with_remedy("enable it on the server"));
+        }
+        connection
+            .vendor
+            .session_settings(&connection.settings.options)
+            .iter()
+            .try_for_each(|setting| connection.execute(setting, &[]).map(drop))?;
+        Ok(connection)
+    }
+
+    /// Calls the driver, and translates its error.
+    pub(crate) fn call<'a, T>(
+        &'a self,
+        call: impl FnOnce(&'a odbc_api::Connection<'static>) -> Result<T, odbc_api::Error>,
+    ) -> Result<T> {
+        call(self.odbc.as_ref().ok_or_else(|| Error::new(ErrorKind::Connection, "the connection is closed"))?)
+            .map_err(|error| self.translate(&error))
+    }
+
+    fn translate(&self, error: &odbc_api::Error) -> Error {
+        translate(error, self.vendor.product().unwrap_or(self.settings.address.product), &self.secrets)
+    }
+
+    /// The seconds that the next statement may take.
+    fn time_left(&self) -> Result<Option<usize>> {
+        match self.deadline.get().map(|deadline| deadline.checked_duration_since(Instant::now())) {
+            Some(None) => Err(Error::new(ErrorKind::Destination, "the transaction ran out of time")
+                .with_remedy("raise -o transaction_timeout_sec")),
+            // SQLite's driver has no timeout for a statement.
+            left => Ok(left
+                .flatten()
+                .map(|left| left.as_secs() as usize + 1)
+                .filter(|_| self.vendor.product() != Some(Product::Sqlite))),
+        }
+    }
+
+    /// Returns the number of rows affected. The parameters are text.
+    pub(crate) fn execute(&self, sql: &str, parameters: &[&str]) -> Result<u64> {
+        let (started, timeout) = (Instant::now(), self.time_left()?);
+        let rows = self.call(|odbc| {
+            let mut statement = odbc.preallocate()?;
+            timeout.map(|seconds| statement.set_query_timeout_sec(seconds)).transpose()?;
+            let is_query = statement.execute(sql, bound(parameters).as_slice())?.is_some();
+            if is_query { Ok(None) } else { statement.row_count() }
+        })?;
+        // Statements without parameters are the ones worth reading: the others repeat, or are the user's own.
+        if parameters.is_empty() {
+            debug!(sql, rows, elapsed = ?started.elapsed(), "executed");
+        }
+        Ok(rows.unwrap_or(0) as u64)
+    }
+
+    /// Hands each row of a query to `take` as text, for as long as it returns true.
+    pub(crate) fn for_each_row(
+        &self,
+        sql: &str,
+        parameters: &[&str],
+        mut take: impl FnMut(&[Option<&str>]) -> Result<bool>,
+    ) -> Result<()> {
+        let timeout = self.time_left()?;
+        let Some(mut cursor) = self.call(|odbc| odbc.execute(sql, bound(parameters).as_slice(), timeout))? else {
+            return Ok(());
+        };
+        let failed = |error| self.translate(&error);
+        let mut cells =
+            vec![(false, Vec::with_capacity(256)); cursor.num_result_cols().map_err(failed)?.unsigned_abs().into()];
+        while let Some(mut row) = cursor.next_row().map_err(failed)? {
+            for (column, (is_present, bytes)) in (1..).zip(&mut cells) {
+                *is_present = row.get_text(column, bytes).map_err(failed)?;
+            }
+            let texts: Result<Vec<_>, _> =
+                cells.iter().map(|(is_present, bytes)| is_present.then(|| str::from_utf8(bytes)).transpose()).collect();
+            if !take(
+                &texts
+                    .map_err(|_| Error::new(ErrorKind::Destination, "the database returned text that is not UTF-8"))?,
+            )? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn rows(&self, sql: &str, parameters: &[&str]) -> Result<Vec<Row>> {
+        let mut rows = Vec::new();
+        self.for_each_row(sql, parameters, |row| {
+            rows.push(row.iter().map(|cell| cell.map(str::to_owned)).collect());
+            Ok(true)
+        })?;
+        Ok(rows)
+    }
+
+    /// Rows of `N` texts, with NULL as empty text: the form of catalog queries.
+    pub(crate) fn texts<const N: usize>(&self, sql: &str, parameters: &[&str]) -> Result<Vec<[String; N]>> {
+        let fixed = |row: Row| std::array::from_fn(|column| row.get(column).cloned().flatten().unwrap_or_default());
+        Ok(self.rows(sql, parameters)?.into_iter().map(fixed).collect())
+    }
+
+    /// The first cell of a query.
+    pub(crate) fn value(&self, sql: &str, parameters: &[&str]) -> Result<Option<String>> {
+        Ok(self.rows(sql, parameters)?.into_iter().flatten().next().flatten())
+    }
+
+    /// Runs a statement once for each of `rows` rows. The columns are text, bytes or doubles.
+    pub(crate) fn execute_for_each(&self, sql: &str, columns: &[ArrayRef], rows: usize) -> Result<()> {
+        // SQLite's driver gives every blob of an array the length of the first.
+        if rows > 1
+            && self.vendor.product() == Some(Product::Sqlite)
+            && columns.iter().any(|column| column.data_type() == &DataType::Binary)
+        {
+            let one_row = |row| columns.iter().map(|column| column.slice(row, 1)).collect::<Vec<_>>();
+            return (0..rows).try_for_each(|row| self.execute_for_each(sql, &one_row(row), 1));
+        }
+        let timeout = self.time_left()?;
+        let descriptions = columns.iter().map(|column| match column.data_type() {
+            DataType::Float64 => BindParamDesc::f64(true),
+            DataType::Binary => {
+                let length = longest_value(column).max(1);
+                BindParamDesc {
+                    data_type: odbc_api::DataType::LongVarbinary { length: length.try_into().ok() },
+                    ..BindParamDesc::binary(length)
+                }
+            }
+            _ => BindParamDesc::text(longest_value(column).max(1)),
+        });
+        self.call(|odbc| {
+            let mut statement = odbc.prepare(sql)?;
+            timeout.map(|seconds| statement.set_query_timeout_sec(seconds)).transpose()?;
+            let mut buffers = statement.column_inserter(rows, descriptions)?;
+            buffers.set_num_rows(rows);
+            for (position, column) in columns.iter().enumerate() {
+                let buffer = buffers.column_mut(position);
+                if let Some(texts) = column.as_string_opt::<i32>() {
+                    let Some(mut buffer) = buffer.as_text() else { continue };
+                    texts.iter().enumerate().for_each(|(row, text)| buffer.set_cell(row, text.map(str::as_bytes)));
+                } else if let Some(values) = column.as_binary_opt::<i32>() {
+                    let Some(mut buffer) = buffer.as_binary() else { continue };
+                    values.iter().enumerate().for_each(|(row, bytes)| buffer.set_cell(row, bytes));
+                } else if let Some(mut buffer) = buffer.as_nullable_slice::<f64>() {
+                    buffer.write(column.as_primitive::<Float64Type>().iter());
+                }
+            }
+            buffers.execute().map(drop)
+        })
+    }
+
+    /// Where the database has statements for it, transactions use those: psqlODBC's own commit
+    /// reports success on a lost connection, and SQLite's driver cannot begin with a write lock.
+    pub(crate) fn begin(&self) -> Result<()> {
+        match self.vendor.begin() {
+            Some(begin) => self.execute(begin, &[]).map(drop),
+            None => self.call(|odbc| odbc.set_autocommit(false)),
+        }
+    }
+
+    pub(crate) fn end(&self, commits: bool) -> Result<()> {
+        // Cancelling a commit would leave its outcome open.
+        let deadline = self.deadline.take();
+        let ended = match (self.vendor.begin(), commits) {
+            (Some(_), true) => self.execute("COMMIT", &[]).map(drop),
+            (Some(_), false) => self.execute("ROLLBACK", &[]).map(drop),
+            (None, true) => self.call(|odbc| odbc.commit().and_then(|()| odbc.set_autocommit(true))),
+            (None, false) => self.call(|odbc| odbc.rollback().and_then(|()| odbc.set_autocommit(true))),
+        };
+        self.deadline.set(deadline.filter(|_| commits));
+        ended
+    }
+
+    /// Whether an idle connection still answers.
+    pub(crate) fn is_alive(&self) -> bool {
+        let timeout = Some(self.settings.options.connection_timeout_sec as usize);
+        match self.vendor.product() {
+            Some(Product::Sqlite) => true,
+            Some(_) => self.call(|odbc| odbc.execute("SELECT 1", (), timeout).map(drop)).is_ok(),
+            None => self.call(|odbc| odbc.is_dead()).is_ok_and(|is_dead| !is_dead),
+        }
+    }
+}
+
+fn bound<'a>(parameters: &[&'a str]) -> Vec<odbc_api::parameter::VarCharSlice<'a>> {
+    parameters.iter().map(|text| text.as_bytes()).map(odbc_api::parameter::VarCharSlice::new).collect()
+}
+
+pub(crate) fn longest_value(column: &dyn Array) -> usize {
+    let offsets = column
+        .as_string_opt::<i32>()
+        .map(|texts| texts.offsets())
+        .or(column.as_binary_opt::<i32>().map(|bytes| bytes.offsets()));
+    offsets.map_or(8, |offsets| offsets.lengths().max().unwrap_or(0))
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        // odbc-api panics if disconnecting fails. The server rolls back in any case.
+        let odbc = self.odbc.take();
+        let _ = catch_unwind(AssertUnwindSafe(|| drop(odbc)));
+    }
+}

@@ -1,0 +1,178 @@
+//! A SQL database as a destination.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use arrow::array::RecordBatch;
+use async_trait::async_trait;
+use futures::StreamExt;
+use merge_core::{
+    Atomicity, BatchStream, Capabilities, Column, Destination, Error, ErrorKind, Feature, Result, Session, Table,
+    TablePlan,
+};
+use tokio::sync::mpsc;
+
+use crate::address::{Address, Product};
+use crate::connection::{Connection, Settings};
+use crate::dialects::{self, COMMON_TYPES, Portable, Vendor};
+use crate::options::{Options, usage};
+use crate::query::QuerySession;
+use crate::session::TableSession;
+use crate::worker::Pool;
+use crate::{catalog, decode};
+
+/// A database behind a JDBC URL, a `postgres:`, `mysql:` or `sqlite:` URL, or `odbc:` and a connection string.
+///
+/// It connects on first use, and keeps idle connections for later writes.
+pub struct Database {
+    pool: Arc<Pool>,
+    /// Known from the URL, except behind `odbc:`, where the first connection tells.
+    vendor: OnceLock<&'static dyn Vendor>,
+}
+
+impl Database {
+    /// The database at `url`, with options such as `user`, `password` and `max_retries`.
+    ///
+    /// # Errors
+    /// The URL cannot be read, or an option is unknown or has a wrong value.
+    pub fn new<'a>(url: &str, options: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Self> {
+        let options = Options::parse(&options.into_iter().collect::<Vec<_>>())?;
+        let address = Address::parse(url, &options)?;
+        if address.product == Product::Sqlite && options.parallelism > 1 {
+            return Err(usage("SQLite has one writer at a time", "leave out `parallelism` and `partition_column`"));
+        }
+        let vendor =
+            options.dialect.as_deref().map(dialects::named).transpose()?.or(dialects::of_product(address.product));
+        Ok(Self {
+            pool: Arc::new(Pool::new(Settings { address, options })),
+            vendor: vendor.map(OnceLock::from).unwrap_or_default(),
+        })
+    }
+
+    fn options(&self) -> &Options {
+        &self.pool.settings.options
+    }
+
+    fn vendor(&self) -> &'static dyn Vendor {
+        self.vendor.get().copied().unwrap_or(&Portable)
+    }
+
+    fn stored_column(&self, wanted: Column, key_columns: usize) -> Result<Column> {
+        if self.options().query.is_some() {
+            return Ok(wanted);
+        }
+        catalog::check_name(self.vendor(), wanted.name())?;
+        let column = self.vendor().new_column(wanted, key_columns);
+        self.vendor().type_name(&column).map(|_| column)
+    }
+
+    /// Connecting would create the file, which a read or a refused write must not do.
+    async fn is_missing_file(&self) -> Result<bool> {
+        let Address { product: Product::Sqlite, database, .. } = self.pool.settings.address.clone() else {
+            return Ok(false);
+        };
+        Ok(tokio::task::spawn_blocking(move || !std::path::Path::new(&database).exists()).await?)
+    }
+}
+
+impl fmt::Debug for Database {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Database").field("product", &self.pool.settings.address.product).finish_non_exhaustive()
+    }
+}
+
+#[async_trait]
+impl Destination for Database {
+    fn capabilities(&self) -> Capabilities {
+        let features: &[Feature] = match self.options().query {
+            Some(_) => &[Feature::BatchIds],
+            None => &[Feature::BatchIds, Feature::StoredRows, Feature::AddColumns, Feature::NullKeys],
+        };
+        Capabilities::new(if self.options().auto_commit { Atomicity::PerBatch } else { Atomicity::WholeWrite })
+            .with_features(features.iter().copied())
+            .with_types(COMMON_TYPES.iter().chain(self.vendor().more_types()).copied())
+    }
+
+    async fn describe(&self, table: &str) -> Result<Option<Table>> {
+        if self.options().query.is_some() && !table.is_empty() {
+            return Err(usage("`query` and a table both say where the rows go", "keep one of them"));
+        }
+        if self.is_missing_file().await? {
+            return Ok(None);
+        }
+        let name = table.to_owned();
+        let describe = move |connection: &Connection| match connection.settings.options.query {
+            Some(_) => Ok((connection.vendor, None)),
+            None => Ok((connection.vendor, catalog::describe(connection, &name)?.1)),
+        };
+        let (vendor, columns) = self.pool.run(describe).await?;
+        self.vendor.get_or_init(|| vendor);
+        Ok(columns.as_deref().map(catalog::table_of))
+    }
+
+    async fn begin(&self, plans: &[TablePlan]) -> Result<Box<dyn Session>> {
+        Ok(match &self.options().query {
+            Some(query) => Box::new(QuerySession::begin(Arc::clone(&self.pool), query, plans).await?),
+            None => Box::new(TableSession::begin(Arc::clone(&self.pool), plans).await?),
+        })
+    }
+
+    async fn scan(&self, table: &str) -> Result<BatchStream> {
+        let (sender, mut receiver) = mpsc::channel(2);
+        let name = table.to_owned();
+        let worker = self.pool.take().await?;
+        // A closed channel means that the reader has seen enough.
+        let end = worker.run(move |connection| scan(connection, &name, |batch| sender.blocking_send(batch).is_ok()));
+        let failure = futures::stream::once(end).filter_map(|end| async { end.err().map(Err) });
+        Ok(futures::stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok).chain(failure).boxed())
+    }
+
+    fn new_column(&self, wanted: Column) -> Result<Column> {
+        self.stored_column(wanted, 0)
+    }
+
+    fn new_key_column(&self, wanted: Column, key_columns: usize) -> Result<Column> {
+        self.stored_column(wanted, key_columns)
+    }
+
+    fn display_name(&self, table: &str) -> String {
+        if table.is_empty() && self.options().query.is_some() { "query" } else { table }.to_owned()
+    }
+
+    fn has_tables(&self) -> bool {
+        self.options().query.is_none()
+    }
+
+    fn should_redo(&self, error: &Error, failures: u32) -> bool {
+        match (error.is_transient(), error.kind()) {
+            (true, ErrorKind::Connection | ErrorKind::Conflict) => failures <= self.options().max_retries,
+            // The ledger has shown that an unanswered commit did not land.
+            (true, _) => failures < self.options().max_commit_attempts,
+            (false, kind) => kind == ErrorKind::Conflict && failures < 100,
+        }
+    }
+}
+
+fn scan(connection: &Connection, name: &str, mut take: impl FnMut(RecordBatch) -> bool) -> Result<()> {
+    let (location, columns) = catalog::describe(connection, name)?;
+    let table = catalog::table_of(&columns.ok_or_else(|| Error::new(ErrorKind::NotFound, "the table is gone"))?);
+    let select = format!(
+        "SELECT {} FROM {} t",
+        decode::expressions(connection, table.columns()).join(", "),
+        location.quoted(connection.vendor)
+    );
+    if connection.vendor.product() != Some(Product::Postgres) {
+        return decode::read(connection, &select, table.columns(), take);
+    }
+    // The driver would hold the whole result in memory. Closing the connection ends the transaction.
+    connection.begin()?;
+    connection.execute(&format!("DECLARE scan NO SCROLL CURSOR FOR {select}"), &[])?;
+    let mut goes_on = true;
+    while std::mem::take(&mut goes_on) {
+        decode::read(connection, "FETCH 8192 FROM scan", table.columns(), |batch| {
+            goes_on = take(batch);
+            goes_on
+        })?;
+    }
+    Ok(())
+}

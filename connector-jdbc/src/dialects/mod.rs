@@ -1,0 +1,278 @@
+//! What differs between databases beyond `merge_core::sql`'s dialect: catalogs, locks and stages.
+
+mod mysql;
+mod portable;
+mod postgres;
+mod snowflake;
+mod sql_server;
+mod sqlite;
+#[cfg(test)]
+mod tests;
+
+use std::borrow::Cow;
+
+use arrow::datatypes::{DataType, Field, TimeUnit};
+use merge_core::sql::{Dialect, Statements};
+use merge_core::{Column, Error, ErrorKind, Name, Result, ValueType};
+
+pub(crate) use self::portable::Portable;
+use crate::address::Product;
+use crate::catalog::{Location, StoredColumn};
+use crate::connection::Connection;
+use crate::options::Options;
+
+/// The defaults are those of standard SQL.
+pub(crate) trait Vendor: Dialect {
+    fn product(&self) -> Option<Product>;
+
+    /// The types that a new table can have beyond [`COMMON_TYPES`].
+    fn more_types(&self) -> &'static [ValueType];
+
+    /// How a new column is stored. `key_columns` is the size of its key, or 0 if it is in none.
+    fn new_column(&self, wanted: Column, _key_columns: usize) -> Column {
+        wanted
+    }
+
+    fn new_name(&self, name: &Name) -> String {
+        name.as_str().to_owned()
+    }
+
+    fn is_name_too_long(&self, name: &str) -> bool {
+        name.chars().count() > 128
+    }
+
+    fn session_settings(&self, _options: &Options) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// The statement that begins a transaction. Without one, the driver's own calls are used.
+    fn begin(&self) -> Option<&'static str>;
+
+    /// Whether CREATE and ALTER roll back. Otherwise they run before the transaction.
+    fn has_transactional_ddl(&self) -> bool;
+
+    /// Whether writers to a table take turns.
+    fn has_lock(&self) -> bool {
+        !matches!(self.product(), None | Some(Product::Snowflake))
+    }
+
+    /// Waits until no other writer has the table. It is called inside the transaction if DDL is.
+    fn lock(&self, _connection: &Connection, _table: &Location) -> Result<()> {
+        Ok(())
+    }
+
+    /// Frees a lock that outlives its transaction.
+    fn unlock(&self, _connection: &Connection, _table: &Location) -> Result<()> {
+        Ok(())
+    }
+
+    fn default_schema(&self, connection: &Connection) -> Result<String>;
+
+    /// The tables and views of this name in any letter case, in the schema or else the default ones.
+    fn find_tables(&self, connection: &Connection, schema: Option<&str>, name: &str) -> Result<Vec<Location>> {
+        let schema = schema.map_or_else(|| self.default_schema(connection), |schema| Ok(schema.to_owned()))?;
+        let sql = "SELECT TABLE_SCHEMA, TABLE_NAME FROM INFORMATION_SCHEMA.TABLES WHERE LOWER(TABLE_SCHEMA) = LOWER(?) AND LOWER(TABLE_NAME) = LOWER(?) ORDER BY 1";
+        Ok(locations(connection.texts(sql, &[&schema, name])?))
+    }
+
+    fn columns(&self, connection: &Connection, table: &Location) -> Result<Vec<StoredColumn>>;
+
+    /// Refuses a table that cannot be written safely.
+    fn check_writable(&self, _connection: &Connection, _table: &Location) -> Result<()> {
+        Ok(())
+    }
+
+    /// The tables that this one has foreign keys to.
+    fn parents(&self, connection: &Connection, table: &Location) -> Result<Vec<Location>> {
+        let mut parents = Vec::new();
+        connection.call(|odbc| {
+            for row in odbc.foreign_keys("", "", "", "", &table.schema, &table.name)? {
+                let row = row?;
+                parents.push([lossy(row.pk_schema.as_bytes()), lossy(row.pk_table.as_bytes())]);
+            }
+            Ok(())
+        })?;
+        Ok(locations(parents))
+    }
+
+    /// The quoted name of a stage that only its connection sees, if the database has such tables.
+    fn temporary_name(&self, name: &str) -> Option<String> {
+        Some(self.quote(name))
+    }
+
+    /// `columns` are the definitions between the parentheses.
+    fn create_stage(&self, name: &str, columns: &str, is_temporary: bool) -> String {
+        format!(
+            "CREATE {}TABLE {name} ({columns}){}",
+            if is_temporary { "TEMPORARY " } else { "" },
+            self.table_options()
+        )
+    }
+
+    fn drop_stage(&self, name: &str, _is_temporary: bool) -> String {
+        format!("DROP TABLE IF EXISTS {name}")
+    }
+
+    /// An index on the stage, where the database would otherwise join without one.
+    fn stage_index(
+        &self,
+        _connection: &Connection,
+        _table: &Location,
+        _key: &[(String, &Column)],
+    ) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    /// A statement that gives the planner figures for these columns of the filled stage.
+    fn analyze(&self, _stage: &str, _columns: &[String]) -> Option<String> {
+        None
+    }
+
+    /// A statement that takes each column as one array, where that is the fast way to fill a stage.
+    fn insert_arrays(&self, _stage: &str, _columns: &[(String, &StoredColumn)]) -> Option<String> {
+        None
+    }
+
+    /// Statements to run before and after inserting staged values into a numbered column.
+    fn around_identity_insert(&self, _statements: &Statements, _target: &str, _column: &str) -> [Option<String>; 2] {
+        [None, None]
+    }
+
+    /// An expression whose text keeps all of the column's value.
+    fn read_expression(&self, _column: &Column, quoted: &str) -> String {
+        quoted.to_owned()
+    }
+
+    /// Turns what that expression gave into text that casts to the column's type. ODBC spells bytes in hexadecimal.
+    fn read_text<'a>(&self, column: &Column, text: &'a str) -> Result<Cow<'a, str>> {
+        Ok(if column.data_type() == &DataType::Binary && !text.starts_with("\\x") {
+            format!("\\x{text}").into()
+        } else {
+            text.into()
+        })
+    }
+}
+
+/// What every dialect can create.
+pub(crate) const COMMON_TYPES: [ValueType; 9] = [
+    ValueType::Boolean,
+    ValueType::Integer,
+    ValueType::UnsignedLong,
+    ValueType::Float,
+    ValueType::Decimal,
+    ValueType::Text,
+    ValueType::Date,
+    ValueType::Time,
+    ValueType::NaiveTimestamp,
+];
+
+const NAMED: [(&str, &dyn Vendor); 7] = [
+    ("postgresql", &postgres::Postgres),
+    ("mariadb", &mysql::MARIADB),
+    ("mysql", &mysql::MYSQL),
+    ("sqlite", &sqlite::Sqlite),
+    ("sqlserver", &sql_server::SqlServer),
+    ("snowflake", &snowflake::Snowflake),
+    ("portable", &Portable),
+];
+
+pub(crate) fn named(name: &str) -> Result<&'static dyn Vendor> {
+    let found = NAMED.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
+    found.map(|(_, vendor)| *vendor).ok_or_else(|| Error::unknown_name("dialect", name, NAMED.map(|(name, _)| name)))
+}
+
+/// The dialect that a URL implies, where it does. MySQL's and MariaDB's declare the same.
+pub(crate) fn of_product(product: Product) -> Option<&'static dyn Vendor> {
+    NAMED.iter().map(|(_, vendor)| *vendor).find(|vendor| vendor.product() == Some(product))
+}
+
+/// The dialect for an open connection: the one asked for, or else that of the product that answers.
+pub(crate) fn choose(connection: &Connection) -> Result<&'static dyn Vendor> {
+    if let Some(name) = &connection.settings.options.dialect {
+        return named(name);
+    }
+    let product = connection.call(|odbc| odbc.database_management_system_name())?.to_lowercase().replace(' ', "");
+    if product.contains("mysql") || product.contains("mariadb") {
+        let version = connection.value("SELECT VERSION()", &[])?.unwrap_or_default();
+        return named(if version.contains("MariaDB") { "mariadb" } else { "mysql" });
+    }
+    Ok(NAMED.iter().find(|(name, _)| product.contains(name)).map_or(&Portable, |(_, vendor)| *vendor))
+}
+
+fn locations(rows: Vec<[String; 2]>) -> Vec<Location> {
+    rows.into_iter().map(|[schema, name]| Location { schema, name }).collect()
+}
+
+fn lossy(bytes: Option<&[u8]>) -> String {
+    String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned()
+}
+
+fn no_type(column: &Column) -> Error {
+    Error::new(ErrorKind::Unsupported, format!("the database has no type for {}", column.data_type()))
+        .with_remedy("create the table first, or make the column a string with --table-def")
+}
+
+fn lock_timed_out() -> Error {
+    Error::new(ErrorKind::Destination, "timed out waiting for the lock of another write to the table")
+        .with_remedy("wait for that write, or raise -o lock_timeout_sec")
+}
+
+/// SQL has no unsigned or one-byte integers, so those take the next wider type.
+fn signed(data_type: &DataType) -> DataType {
+    match data_type {
+        DataType::Int8 | DataType::UInt8 => DataType::Int16,
+        DataType::UInt16 => DataType::Int32,
+        DataType::UInt32 => DataType::Int64,
+        DataType::UInt64 => DataType::Decimal128(20, 0),
+        DataType::List(item) => DataType::new_list(signed(item.data_type()), true),
+        other => other.clone(),
+    }
+}
+
+fn with_signed_type(column: Column) -> Column {
+    let data_type = signed(column.data_type());
+    column.with_data_type(data_type)
+}
+
+fn timestamp(is_zoned: bool) -> DataType {
+    DataType::Timestamp(TimeUnit::Microsecond, is_zoned.then(|| "UTC".into()))
+}
+
+/// Arrow's widest decimal keeps the scale and gives up leading digits, so that nothing is rounded.
+fn decimal(precision: u32, scale: i32) -> DataType {
+    DataType::Decimal128(precision.max(scale.max(1).unsigned_abs()).min(38) as u8, scale.clamp(-38, 38) as i8)
+}
+
+/// A type's name in lower case without its arguments, and those: `Decimal(10, 2) unsigned` gives `decimal unsigned` and 10, 2.
+fn parse_type(text: &str) -> (String, Vec<i32>) {
+    let text = text.to_lowercase();
+    match text.split_once('(').and_then(|(name, rest)| Some((name, rest.rsplit_once(')')?))) {
+        Some((name, (arguments, rest))) => (
+            format!("{}{rest}", name.trim()),
+            arguments.split(',').filter_map(|number| number.trim().parse().ok()).collect(),
+        ),
+        None => (text, Vec::new()),
+    }
+}
+
+/// `size` is the type's first argument: a length, or the digits after the second.
+fn sized_column(name: &str, data_type: DataType, size: Option<i32>, is_nullable: bool) -> Column {
+    let column = Column::new(Field::new(name, data_type, is_nullable));
+    match (column.data_type(), size.and_then(|size| usize::try_from(size).ok())) {
+        (DataType::Utf8 | DataType::Binary, Some(length @ 1..)) => column.with_max_length(length),
+        (DataType::Timestamp(..) | DataType::Time64(_), Some(digits @ ..6)) => {
+            column.with_fraction_digits(digits as u8)
+        }
+        _ => column,
+    }
+}
+
+fn marked(column: Column, is_numbered: bool, is_computed: bool) -> Column {
+    let column = if is_numbered { column.numbered() } else { column };
+    if is_computed { column.computed() } else { column }
+}
+
+/// For databases whose collations we do not look into: only text can be equal without being the same.
+fn is_exact_type(column: &Column) -> bool {
+    !matches!(column.data_type(), DataType::Utf8 | DataType::Binary | DataType::List(_))
+}

@@ -1,0 +1,256 @@
+//! MariaDB and MySQL.
+
+use arrow::datatypes::{DataType, TimeUnit};
+use merge_core::sql::{Dialect, JoinSyntax};
+use merge_core::{Column, Error, ErrorKind, Result, ValueType};
+
+use super::{
+    Vendor, decimal, is_exact_type, locations, lock_timed_out, marked, no_type, parse_type, sized_column, timestamp,
+};
+use crate::address::Product;
+use crate::catalog::{Location, StoredColumn};
+use crate::connection::Connection;
+use crate::options::Options;
+
+pub(super) struct MySql {
+    /// The one collation that equates no two texts. `utf8mb4_bin` still ignores trailing spaces.
+    exact_collation: &'static str,
+}
+
+pub(super) const MARIADB: MySql = MySql { exact_collation: "utf8mb4_nopad_bin" };
+pub(super) const MYSQL: MySql = MySql { exact_collation: "utf8mb4_0900_bin" };
+
+/// TIMESTAMP ends in 2038, so an instant is a DATETIME in UTC, with this comment to tell it from a naive one.
+const UTC_COMMENT: &str = "UTC";
+const OF_TABLE: &str = "WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ?";
+
+fn data_type(declared: &str, comment: &str) -> (DataType, Option<i32>) {
+    let (name, arguments) = parse_type(declared);
+    let is_unsigned = name.contains("unsigned");
+    let integer = |signed, unsigned| if is_unsigned { unsigned } else { signed };
+    let size = arguments.first().copied();
+    match (name.split(' ').next().unwrap_or_default(), arguments.as_slice()) {
+        ("tinyint" | "bit", [1]) if !is_unsigned => (DataType::Boolean, None),
+        ("tinyint", _) => (integer(DataType::Int8, DataType::UInt8), None),
+        ("smallint" | "year", _) => (integer(DataType::Int16, DataType::UInt16), None),
+        ("mediumint" | "int", _) => (integer(DataType::Int32, DataType::UInt32), None),
+        ("bigint", _) => (integer(DataType::Int64, DataType::UInt64), None),
+        ("bit", _) => (DataType::UInt64, None),
+        // A float with a scale rounds to it.
+        ("decimal" | "float" | "double", [precision, scale]) => (decimal(precision.unsigned_abs(), *scale), None),
+        ("float", _) => (DataType::Float32, None),
+        ("double", _) => (DataType::Float64, None),
+        ("char" | "varchar", _) => (DataType::Utf8, size),
+        ("binary" | "varbinary", _) => (DataType::Binary, size),
+        ("tinyblob" | "blob" | "mediumblob" | "longblob", _) => (DataType::Binary, None),
+        ("date", _) => (DataType::Date32, None),
+        ("time", _) => (DataType::Time64(TimeUnit::Microsecond), size.or(Some(0))),
+        (name @ ("datetime" | "timestamp"), _) => {
+            (timestamp(name == "timestamp" || comment == UTC_COMMENT), size.or(Some(0)))
+        }
+        _ => (DataType::Utf8, None),
+    }
+}
+
+fn lock_name(table: &Location) -> String {
+    format!("'mergesink_{:016x}'", table.fingerprint())
+}
+
+impl Dialect for MySql {
+    fn quote(&self, name: &str) -> String {
+        format!("`{}`", name.replace('`', "``"))
+    }
+
+    fn type_name(&self, column: &Column) -> Result<String> {
+        let integer =
+            |name: &str| format!("{name}{}", if column.data_type().is_unsigned_integer() { " UNSIGNED" } else { "" });
+        let text = |name: String| format!("{name} CHARACTER SET utf8mb4 COLLATE {}", self.exact_collation);
+        Ok(match (column.data_type(), column.max_length()) {
+            (DataType::Boolean, _) => "BOOLEAN".to_owned(),
+            (DataType::Int8 | DataType::UInt8, _) => integer("TINYINT"),
+            (DataType::Int16 | DataType::UInt16, _) => integer("SMALLINT"),
+            (DataType::Int32 | DataType::UInt32, _) => integer("INT"),
+            (DataType::Int64 | DataType::UInt64, _) => integer("BIGINT"),
+            (DataType::Float32, _) => "FLOAT".to_owned(),
+            (DataType::Float64, _) => "DOUBLE".to_owned(),
+            (DataType::Decimal128(precision, scale @ 0..), _) => format!("DECIMAL({precision},{scale})"),
+            (DataType::Utf8, Some(length)) => text(format!("VARCHAR({length})")),
+            (DataType::Utf8, None) => text("LONGTEXT".to_owned()),
+            (DataType::Binary, Some(length)) => format!("VARBINARY({length})"),
+            (DataType::Binary, None) => "LONGBLOB".to_owned(),
+            (DataType::Date32, _) => "DATE".to_owned(),
+            (DataType::Time64(_), _) => "TIME(6)".to_owned(),
+            (DataType::Timestamp(_, Some(_)), _) => format!("DATETIME(6) COMMENT '{UTC_COMMENT}'"),
+            (DataType::Timestamp(_, None), _) => "DATETIME(6)".to_owned(),
+            _ => return Err(no_type(column)),
+        })
+    }
+
+    fn join_syntax(&self) -> JoinSyntax {
+        JoinSyntax::MultiTable
+    }
+
+    /// Aria and MyISAM cut the values of all rows but the first silently, and cannot roll back.
+    fn table_options(&self) -> &'static str {
+        " ENGINE=InnoDB"
+    }
+}
+
+impl Vendor for MySql {
+    fn product(&self) -> Option<Product> {
+        Some(Product::MySql)
+    }
+
+    fn more_types(&self) -> &'static [ValueType] {
+        &[ValueType::Binary, ValueType::Timestamp]
+    }
+
+    /// An index holds 3,072 bytes, and a character may take four. The rest is room for a version's start.
+    fn new_column(&self, wanted: Column, key_columns: usize) -> Column {
+        let needs_length =
+            matches!(wanted.data_type(), DataType::Utf8 | DataType::Binary) && wanted.max_length().is_none();
+        if key_columns > 0 && needs_length { wanted.with_max_length(760 / key_columns) } else { wanted }
+    }
+
+    fn is_name_too_long(&self, name: &str) -> bool {
+        name.chars().count() > 64
+    }
+
+    /// The mode is set whole, since a server's own may turn empty text into NULL or round times.
+    fn session_settings(&self, options: &Options) -> Vec<String> {
+        let wait = options.lock_timeout_sec;
+        vec![
+            format!(
+                "SET SESSION sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION', time_zone = '+00:00', \
+                sql_safe_updates = 0, lock_wait_timeout = {wait}, innodb_lock_wait_timeout = {wait}"
+            ),
+            "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED".to_owned(),
+        ]
+    }
+
+    fn begin(&self) -> Option<&'static str> {
+        Some("START TRANSACTION")
+    }
+
+    fn has_transactional_ddl(&self) -> bool {
+        false
+    }
+
+    fn lock(&self, connection: &Connection, table: &Location) -> Result<()> {
+        let sql = format!("SELECT GET_LOCK({}, {})", lock_name(table), connection.settings.options.lock_timeout_sec);
+        if connection.value(&sql, &[])?.as_deref() == Some("1") { Ok(()) } else { Err(lock_timed_out()) }
+    }
+
+    fn unlock(&self, connection: &Connection, table: &Location) -> Result<()> {
+        connection.execute(&format!("DO RELEASE_LOCK({})", lock_name(table)), &[]).map(drop)
+    }
+
+    fn default_schema(&self, connection: &Connection) -> Result<String> {
+        let missing = || {
+            Error::new(ErrorKind::Usage, "the URL names no database")
+                .with_remedy("add it, or name the table as DATABASE.TABLE")
+        };
+        connection.value("SELECT DATABASE()", &[])?.ok_or_else(missing)
+    }
+
+    /// Only a plain equality on the schema keeps the server from opening every database.
+    fn find_tables(&self, connection: &Connection, schema: Option<&str>, name: &str) -> Result<Vec<Location>> {
+        let schema = schema.map_or_else(|| self.default_schema(connection), |schema| Ok(schema.to_owned()))?;
+        let sql = "SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.TABLES WHERE TABLE_SCHEMA = ? AND LOWER(TABLE_NAME) = LOWER(?)";
+        Ok(locations(connection.texts(sql, &[&schema, name])?))
+    }
+
+    fn columns(&self, connection: &Connection, table: &Location) -> Result<Vec<StoredColumn>> {
+        let selected = "COLUMN_NAME, COLUMN_TYPE, IS_NULLABLE, EXTRA, COLLATION_NAME, COLUMN_COMMENT";
+        let sql = format!("SELECT {selected} FROM information_schema.COLUMNS {OF_TABLE} ORDER BY ORDINAL_POSITION");
+        let columns = connection.texts(&sql, &[&table.schema, &table.name])?.into_iter().map(
+            |[name, declared, nullable, extra, collation, comment]| {
+                let (data_type, size) = data_type(&declared, &comment);
+                let is_computed = extra.contains("VIRTUAL") || extra.contains("STORED");
+                let column = marked(
+                    sized_column(&name, data_type, size, nullable == "YES"),
+                    extra.contains("auto_increment"),
+                    is_computed,
+                );
+                StoredColumn {
+                    compares_exactly: is_exact_type(&column)
+                        || collation == self.exact_collation && !declared.starts_with("char"),
+                    stage_type: match declared.as_str() {
+                        // To a BIT, the text "1" is the byte 49.
+                        bits if bits.starts_with("bit(") => "BIGINT UNSIGNED".to_owned(),
+                        // Some servers give a TIMESTAMP the clock for NULL unless told otherwise.
+                        instant if instant.starts_with("timestamp") => format!("{instant} NULL"),
+                        plain if collation.is_empty() => plain.to_owned(),
+                        text => format!("{text} COLLATE {collation}"),
+                    },
+                    column: if matches!(declared.as_str(), "json" | "uuid") { column.respelt() } else { column },
+                }
+            },
+        );
+        Ok(columns.collect())
+    }
+
+    fn check_writable(&self, connection: &Connection, table: &Location) -> Result<()> {
+        let sql = format!(
+            "SELECT ENGINE FROM information_schema.TABLES JOIN information_schema.ENGINES USING (ENGINE) {OF_TABLE} AND TRANSACTIONS <> 'YES'"
+        );
+        match connection.value(&sql, &[&table.schema, &table.name])? {
+            None => Ok(()),
+            Some(engine) => Err(Error::new(
+                ErrorKind::Unsupported,
+                format!("the table's engine, {engine}, cannot roll a failed write back"),
+            )
+            .with_remedy("convert it with ALTER TABLE … ENGINE=InnoDB")),
+        }
+    }
+
+    fn parents(&self, connection: &Connection, table: &Location) -> Result<Vec<Location>> {
+        let selected = "DISTINCT REFERENCED_TABLE_SCHEMA, REFERENCED_TABLE_NAME";
+        let sql = format!(
+            "SELECT {selected} FROM information_schema.KEY_COLUMN_USAGE {OF_TABLE} AND REFERENCED_TABLE_NAME IS NOT NULL"
+        );
+        Ok(locations(connection.texts(&sql, &[&table.schema, &table.name])?))
+    }
+
+    /// Without the word TEMPORARY, a DROP commits the transaction.
+    fn drop_stage(&self, name: &str, is_temporary: bool) -> String {
+        format!("DROP {}TABLE IF EXISTS {name}", if is_temporary { "TEMPORARY " } else { "" })
+    }
+
+    /// An UPDATE never joins by hash, so one side needs an index. It is declared with the stage: CREATE INDEX commits.
+    fn stage_index(
+        &self,
+        connection: &Connection,
+        table: &Location,
+        key: &[(String, &Column)],
+    ) -> Result<Option<String>> {
+        let sql = format!("SELECT COLUMN_NAME FROM information_schema.STATISTICS {OF_TABLE} AND SEQ_IN_INDEX = 1");
+        let leading = connection.texts::<1>(&sql, &[&table.schema, &table.name])?.concat();
+        if key.is_empty() || key.iter().any(|(_, column)| leading.iter().any(|name| name == column.name())) {
+            return Ok(None);
+        }
+        let declared = self.columns(connection, table)?;
+        let part = |(staged, column): &(String, &Column)| {
+            let stage_type = declared
+                .iter()
+                .find(|stored| stored.column.name() == column.name())
+                .map_or("", |stored| &stored.stage_type);
+            let is_unbounded = stage_type
+                .split([' ', '('])
+                .next()
+                .is_some_and(|name| name.ends_with("text") || name.ends_with("blob"));
+            if is_unbounded || column.max_length() > Some(45) { format!("{staged}(45)") } else { staged.clone() }
+        };
+        Ok(Some(format!("INDEX ({})", key.iter().take(16).map(part).collect::<Vec<_>>().join(", "))))
+    }
+
+    /// A FLOAT prints with six digits only, and the driver converts what is not text.
+    fn read_expression(&self, column: &Column, quoted: &str) -> String {
+        match column.data_type() {
+            DataType::Binary => format!("HEX({quoted})"),
+            DataType::Float32 => format!("CAST({quoted} + 0e0 AS CHAR)"),
+            DataType::Boolean | DataType::UInt64 => format!("CAST({quoted} + 0 AS CHAR)"),
+            _ => format!("CAST({quoted} AS CHAR)"),
+        }
+    }
+}

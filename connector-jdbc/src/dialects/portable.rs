@@ -1,0 +1,131 @@
+//! Any other database: standard SQL, the driver's own catalog and transactions, and no lock.
+
+use arrow::datatypes::{DataType, TimeUnit};
+use merge_core::sql::{Dialect, JoinSyntax};
+use merge_core::{Column, Result, ValueType};
+use odbc_api::sys::SqlDataType;
+
+use super::{Vendor, decimal, is_exact_type, lossy, no_type, sized_column, timestamp, with_signed_type};
+use crate::address::Product;
+use crate::catalog::{Location, StoredColumn};
+use crate::connection::Connection;
+
+pub(crate) struct Portable;
+
+/// Standard SQL has no text without a length, and this one is within every database's limit.
+const TEXT_LENGTH: usize = 4000;
+
+impl Dialect for Portable {
+    fn type_name(&self, column: &Column) -> Result<String> {
+        Ok(match column.data_type() {
+            DataType::Boolean => "BOOLEAN".to_owned(),
+            DataType::Int16 => "SMALLINT".to_owned(),
+            DataType::Int32 => "INTEGER".to_owned(),
+            DataType::Int64 => "BIGINT".to_owned(),
+            DataType::Float32 => "REAL".to_owned(),
+            DataType::Float64 => "DOUBLE PRECISION".to_owned(),
+            DataType::Decimal128(precision, scale @ 0..) => format!("DECIMAL({precision},{scale})"),
+            DataType::Utf8 => format!("VARCHAR({})", column.max_length().unwrap_or(TEXT_LENGTH)),
+            DataType::Date32 => "DATE".to_owned(),
+            DataType::Time64(_) => "TIME(6)".to_owned(),
+            DataType::Timestamp(_, None) => "TIMESTAMP(6)".to_owned(),
+            _ => return Err(no_type(column)),
+        })
+    }
+
+    fn join_syntax(&self) -> JoinSyntax {
+        JoinSyntax::Subqueries
+    }
+}
+
+impl Vendor for Portable {
+    fn product(&self) -> Option<Product> {
+        None
+    }
+
+    fn more_types(&self) -> &'static [ValueType] {
+        &[]
+    }
+
+    fn new_column(&self, wanted: Column, _: usize) -> Column {
+        let is_unbounded = wanted.data_type() == &DataType::Utf8 && wanted.max_length().is_none();
+        if is_unbounded { wanted.with_max_length(TEXT_LENGTH) } else { with_signed_type(wanted) }
+    }
+
+    fn begin(&self) -> Option<&'static str> {
+        None
+    }
+
+    fn has_transactional_ddl(&self) -> bool {
+        false
+    }
+
+    /// ODBC cannot tell, so a name without a schema is left to the database.
+    fn default_schema(&self, _: &Connection) -> Result<String> {
+        Ok(String::new())
+    }
+
+    fn find_tables(&self, connection: &Connection, schema: Option<&str>, name: &str) -> Result<Vec<Location>> {
+        let mut found = Vec::new();
+        for spelling in [name.to_owned(), name.to_uppercase(), name.to_lowercase()] {
+            let location = Location { schema: schema.unwrap_or_default().to_owned(), name: spelling };
+            // The catalog takes names as patterns, and does not say which schema is the default.
+            let is_listed = !self.columns(connection, &location)?.is_empty();
+            found.extend((is_listed && !found.contains(&location)).then_some(location));
+        }
+        Ok(found)
+    }
+
+    fn columns(&self, connection: &Connection, table: &Location) -> Result<Vec<StoredColumn>> {
+        let schema = if table.schema.is_empty() { "%" } else { &table.schema };
+        let mut rows = connection.call(|odbc| {
+            odbc.columns(&odbc.current_catalog()?, schema, &table.name, "%")?.collect::<Result<Vec<_>, _>>()
+        })?;
+        rows.retain(|row| lossy(row.table.as_bytes()) == table.name);
+        if rows.iter().any(|row| row.schema.as_bytes() != rows[0].schema.as_bytes()) {
+            return Err(crate::options::usage(
+                format!("several schemas have a table `{}`", table.name),
+                "name it as SCHEMA.TABLE",
+            ));
+        }
+        let columns = rows.iter().map(|row| {
+            let (size, digits) = (row.column_size.into_opt(), i32::from(row.decimal_digits.into_opt().unwrap_or(0)));
+            let own_name = lossy(row.type_name.as_bytes());
+            let (data_type, size) = match SqlDataType(row.data_type) {
+                _ if own_name.to_lowercase().starts_with("bool") => (DataType::Boolean, None),
+                SqlDataType::EXT_BIT => (DataType::Boolean, None),
+                SqlDataType::EXT_TINY_INT | SqlDataType::SMALLINT => (DataType::Int16, None),
+                SqlDataType::INTEGER => (DataType::Int32, None),
+                SqlDataType::EXT_BIG_INT => (DataType::Int64, None),
+                SqlDataType::REAL => (DataType::Float32, None),
+                SqlDataType::FLOAT | SqlDataType::DOUBLE => (DataType::Float64, None),
+                SqlDataType::DECIMAL | SqlDataType::NUMERIC => {
+                    (decimal(size.unwrap_or(38).unsigned_abs(), digits), None)
+                }
+                SqlDataType::CHAR | SqlDataType::VARCHAR | SqlDataType::EXT_W_CHAR | SqlDataType::EXT_W_VARCHAR => {
+                    (DataType::Utf8, size)
+                }
+                SqlDataType::EXT_BINARY | SqlDataType::EXT_VAR_BINARY | SqlDataType::EXT_LONG_VAR_BINARY => {
+                    (DataType::Binary, None)
+                }
+                SqlDataType::DATE => (DataType::Date32, None),
+                SqlDataType::TIME => (DataType::Time64(TimeUnit::Microsecond), Some(digits)),
+                SqlDataType::TIMESTAMP => (timestamp(false), Some(digits)),
+                _ => (DataType::Utf8, None),
+            };
+            let column = sized_column(&lossy(row.column_name.as_bytes()), data_type, size, row.nullable != 0);
+            let is_sized = column.max_length().is_some() || column.data_type().is_decimal();
+            let stage_type = if is_sized { self.type_name(&column)? } else { own_name };
+            Ok(StoredColumn { compares_exactly: is_exact_type(&column), stage_type, column })
+        });
+        columns.collect()
+    }
+
+    fn temporary_name(&self, _: &str) -> Option<String> {
+        None
+    }
+
+    fn drop_stage(&self, name: &str, _: bool) -> String {
+        format!("DROP TABLE {name}")
+    }
+}

@@ -1,0 +1,125 @@
+//! Snowflake through its ODBC driver. Its statements are snapshot-tested, and have not been run on an account.
+
+use arrow::datatypes::{DataType, TimeUnit};
+use merge_core::sql::{Dialect, JoinSyntax};
+use merge_core::{Column, Error, ErrorKind, Name, Result, ValueType};
+
+use super::{Vendor, decimal, is_exact_type, marked, no_type, sized_column, timestamp};
+use crate::address::Product;
+use crate::catalog::{Location, StoredColumn};
+use crate::connection::Connection;
+use crate::options::Options;
+
+pub(super) struct Snowflake;
+
+impl Dialect for Snowflake {
+    fn type_name(&self, column: &Column) -> Result<String> {
+        Ok(match column.data_type() {
+            DataType::Boolean => "BOOLEAN".to_owned(),
+            integer if integer.is_integer() => "NUMBER(38,0)".to_owned(),
+            DataType::Float64 => "FLOAT".to_owned(),
+            DataType::Decimal128(precision, scale @ 0..) => format!("NUMBER({precision},{scale})"),
+            DataType::Utf8 => column.max_length().map_or("VARCHAR".to_owned(), |length| format!("VARCHAR({length})")),
+            DataType::Binary => "BINARY".to_owned(),
+            DataType::Date32 => "DATE".to_owned(),
+            DataType::Time64(_) => "TIME(6)".to_owned(),
+            DataType::Timestamp(_, Some(_)) => "TIMESTAMP_LTZ(6)".to_owned(),
+            DataType::Timestamp(_, None) => "TIMESTAMP_NTZ(6)".to_owned(),
+            _ => return Err(no_type(column)),
+        })
+    }
+
+    fn join_syntax(&self) -> JoinSyntax {
+        JoinSyntax::FromAndUsing
+    }
+}
+
+impl Vendor for Snowflake {
+    fn product(&self) -> Option<Product> {
+        Some(Product::Snowflake)
+    }
+
+    fn more_types(&self) -> &'static [ValueType] {
+        &[ValueType::Binary, ValueType::Timestamp]
+    }
+
+    fn new_column(&self, wanted: Column, _: usize) -> Column {
+        match wanted.data_type() {
+            integer if integer.is_integer() => wanted.with_data_type(DataType::Decimal128(38, 0)),
+            DataType::Float32 => wanted.with_data_type(DataType::Float64),
+            _ => wanted,
+        }
+    }
+
+    fn new_name(&self, name: &Name) -> String {
+        if name.is_exact() { name.as_str().to_owned() } else { name.as_str().to_uppercase() }
+    }
+
+    fn session_settings(&self, options: &Options) -> Vec<String> {
+        let wait = options.lock_timeout_sec;
+        vec![format!(
+            "ALTER SESSION SET TIMEZONE = 'UTC', QUOTED_IDENTIFIERS_IGNORE_CASE = FALSE, LOCK_TIMEOUT = {wait}"
+        )]
+    }
+
+    fn begin(&self) -> Option<&'static str> {
+        Some("BEGIN")
+    }
+
+    fn has_transactional_ddl(&self) -> bool {
+        false
+    }
+
+    fn default_schema(&self, connection: &Connection) -> Result<String> {
+        let missing = || Error::new(ErrorKind::Usage, "the URL names no schema").with_remedy("add db=NAME&schema=NAME");
+        connection.value("SELECT CURRENT_SCHEMA()", &[])?.ok_or_else(missing)
+    }
+
+    fn columns(&self, connection: &Connection, table: &Location) -> Result<Vec<StoredColumn>> {
+        let sql = "SELECT COLUMN_NAME, DATA_TYPE, COALESCE(CHARACTER_MAXIMUM_LENGTH, DATETIME_PRECISION, NUMERIC_PRECISION), NUMERIC_SCALE, \
+            IS_NULLABLE, IS_IDENTITY FROM INFORMATION_SCHEMA.COLUMNS WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ? ORDER BY ORDINAL_POSITION";
+        let columns = connection.texts(sql, &[&table.schema, &table.name])?.into_iter().map(
+            |[name, declared, size, scale, nullable, identity]| {
+                let size = size.parse::<i32>().ok();
+                let data_type = match declared.as_str() {
+                    "BOOLEAN" => DataType::Boolean,
+                    "NUMBER" => decimal(size.unwrap_or(38).unsigned_abs(), scale.parse().unwrap_or(0)),
+                    "FLOAT" => DataType::Float64,
+                    "TEXT" => DataType::Utf8,
+                    "BINARY" => DataType::Binary,
+                    "DATE" => DataType::Date32,
+                    "TIME" => DataType::Time64(TimeUnit::Microsecond),
+                    "TIMESTAMP_NTZ" | "TIMESTAMP_LTZ" | "TIMESTAMP_TZ" => timestamp(declared != "TIMESTAMP_NTZ"),
+                    // Bound as text, JSON would be stored as one string rather than parsed.
+                    other => {
+                        let cause = format!("a column of type {other} cannot be written through ODBC");
+                        return Err(Error::new(ErrorKind::Unsupported, cause)
+                            .in_column(&name)
+                            .with_remedy("load it as VARCHAR, and parse it in a view"));
+                    }
+                };
+                let column = marked(sized_column(&name, data_type, size, nullable == "YES"), identity == "YES", false);
+                Ok(StoredColumn {
+                    compares_exactly: is_exact_type(&column),
+                    stage_type: self.type_name(&column)?,
+                    column,
+                })
+            },
+        );
+        columns.collect()
+    }
+
+    /// Snowflake does not enforce foreign keys.
+    fn parents(&self, _: &Connection, _: &Location) -> Result<Vec<Location>> {
+        Ok(Vec::new())
+    }
+
+    fn read_expression(&self, column: &Column, quoted: &str) -> String {
+        match column.data_type() {
+            DataType::Time64(_) => format!("TO_VARCHAR({quoted}, 'HH24:MI:SS.FF9')"),
+            DataType::Timestamp(_, None) => format!("TO_VARCHAR({quoted}, 'YYYY-MM-DD HH24:MI:SS.FF9')"),
+            DataType::Timestamp(..) => format!("TO_VARCHAR({quoted}, 'YYYY-MM-DD HH24:MI:SS.FF9TZH:TZM')"),
+            _ => quoted.to_owned(),
+        }
+    }
+}

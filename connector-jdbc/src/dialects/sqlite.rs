@@ -1,0 +1,226 @@
+//! SQLite, which checks no type: a column's declared name is all that says what its values are.
+
+use std::borrow::Cow;
+
+use arrow::datatypes::{DataType, TimeUnit};
+use merge_core::sql::{Dialect, JoinSyntax};
+use merge_core::{Column, Error, ErrorKind, Result, ValueType};
+
+use super::{Vendor, decimal, locations, marked, no_type, parse_type, sized_column, timestamp};
+use crate::address::Product;
+use crate::catalog::{Location, StoredColumn};
+use crate::connection::Connection;
+use crate::options::usage;
+
+pub(super) struct Sqlite;
+
+/// A number is stored as a 64-bit integer or as a double, which keep this many digits.
+fn exact_digits(scale: i32) -> u32 {
+    if scale == 0 { 18 } else { 15 }
+}
+
+/// Follows SQLite's rules of affinity, and the usual names within each.
+fn data_type(declared: &str) -> (DataType, Option<i32>) {
+    let (name, arguments) = parse_type(declared);
+    let has = |words: &[&str]| words.iter().any(|word| name.contains(word));
+    let data_type = match (name.as_str(), arguments.as_slice()) {
+        ("decimal_text", [precision, scale]) => decimal(precision.unsigned_abs(), *scale),
+        ("smallint", _) => DataType::Int16,
+        _ if has(&["int"]) => DataType::Int64,
+        _ if has(&["char", "clob", "text"]) => return (DataType::Utf8, arguments.first().copied()),
+        _ if has(&["blob"]) => DataType::Binary,
+        _ if has(&["real", "floa", "doub"]) => DataType::Float64,
+        _ if has(&["bool"]) => DataType::Boolean,
+        ("date", _) => DataType::Date32,
+        ("time", _) => DataType::Time64(TimeUnit::Microsecond),
+        _ if has(&["datetime", "timestamp"]) => timestamp(has(&["tz", "with time zone"])),
+        ("decimal" | "numeric" | "number", [precision, rest @ ..]) => {
+            let scale = rest.first().copied().unwrap_or(0);
+            decimal(precision.unsigned_abs().min(exact_digits(scale)), scale)
+        }
+        ("decimal" | "numeric" | "number", []) => DataType::Float64,
+        _ => DataType::Utf8,
+    };
+    (data_type, None)
+}
+
+impl Sqlite {
+    /// No pragma gives a column's collation, but a UNION compares by that of its first column.
+    fn collation(&self, connection: &Connection, table: &Location, column: &str) -> Result<&'static str> {
+        let (column, table) = (self.quote(column), table.quoted(self));
+        let distinct = |other: &str| {
+            format!(
+                "(SELECT count(*) FROM (SELECT {column} FROM {table} WHERE 0 UNION SELECT 'a' UNION SELECT '{other}'))"
+            )
+        };
+        Ok(match connection.value(&format!("SELECT {} || {}", distinct("A"), distinct("a ")), &[])?.as_deref() {
+            Some("12") => "NOCASE",
+            Some("21") => "RTRIM",
+            _ => "BINARY",
+        })
+    }
+}
+
+impl Dialect for Sqlite {
+    fn type_name(&self, column: &Column) -> Result<String> {
+        Ok(match (column.data_type(), column.max_length()) {
+            (DataType::Boolean, _) => "BOOLEAN".to_owned(),
+            // As a primary key, INTEGER would become the row id.
+            (DataType::Int64, _) => "BIGINT".to_owned(),
+            (DataType::Float64, _) => "DOUBLE".to_owned(),
+            (DataType::Decimal128(precision, scale), _) => {
+                // The word TEXT keeps SQLite from turning a wide decimal into a double.
+                let is_wide = u32::from(*precision) > exact_digits((*scale).into());
+                format!("{}({precision},{scale})", if is_wide { "DECIMAL_TEXT" } else { "DECIMAL" })
+            }
+            (DataType::Utf8, Some(length)) => format!("VARCHAR({length})"),
+            (DataType::Utf8, None) => "TEXT".to_owned(),
+            (DataType::Binary, _) => "BLOB".to_owned(),
+            (DataType::Date32, _) => "DATE".to_owned(),
+            (DataType::Time64(_), _) => "TIME".to_owned(),
+            (DataType::Timestamp(_, Some(_)), _) => "TIMESTAMPTZ".to_owned(),
+            (DataType::Timestamp(_, None), _) => "TIMESTAMP".to_owned(),
+            _ => return Err(no_type(column)),
+        })
+    }
+
+    fn join_syntax(&self) -> JoinSyntax {
+        JoinSyntax::FromAndIn
+    }
+
+    /// A timestamp is text, which other programs spell in other ways. A list of those can use an index.
+    fn equals(&self, column: &Column, stored: &str, staged: &str) -> String {
+        if !matches!(column.data_type(), DataType::Timestamp(..)) {
+            return format!("{stored} = {staged}");
+        }
+        let fractions = [
+            staged.to_owned(),
+            format!("iif(length({staged}) = 19, {staged} || '.000', {staged})"),
+            format!("substr({staged} || iif(length({staged}) = 19, '.', '') || '000000', 1, 26)"),
+        ];
+        let separators = fractions.iter().flat_map(|time| [time.clone(), format!("replace({time}, ' ', 'T')")]);
+        let spellings = separators.flat_map(|time| [format!("{time} || 'Z'"), format!("{time} || '+00:00'"), time]);
+        format!("{stored} IN ({}, replace({staged}, ' 00:00:00', ''))", spellings.collect::<Vec<_>>().join(", "))
+    }
+}
+
+impl Vendor for Sqlite {
+    fn product(&self) -> Option<Product> {
+        Some(Product::Sqlite)
+    }
+
+    /// NaN would become NULL.
+    fn more_types(&self) -> &'static [ValueType] {
+        &[ValueType::Binary, ValueType::Timestamp]
+    }
+
+    fn new_column(&self, wanted: Column, _: usize) -> Column {
+        match wanted.data_type() {
+            DataType::UInt64 => wanted.with_data_type(DataType::Decimal128(20, 0)),
+            integer if integer.is_integer() => wanted.with_data_type(DataType::Int64),
+            DataType::Float32 => wanted.with_data_type(DataType::Float64),
+            _ => wanted,
+        }
+    }
+
+    fn is_name_too_long(&self, _: &str) -> bool {
+        false
+    }
+
+    /// Takes the file's write lock at once, which is all the locking that a write needs.
+    fn begin(&self) -> Option<&'static str> {
+        Some("BEGIN IMMEDIATE")
+    }
+
+    fn has_transactional_ddl(&self) -> bool {
+        true
+    }
+
+    fn default_schema(&self, _: &Connection) -> Result<String> {
+        Ok(String::new())
+    }
+
+    fn find_tables(&self, connection: &Connection, schema: Option<&str>, name: &str) -> Result<Vec<Location>> {
+        if schema.is_some() {
+            return Err(usage("SQLite has no schemas", "put a name that holds a dot in double quotes"));
+        }
+        Ok(locations(connection.texts(
+            "SELECT '', name FROM sqlite_master WHERE type IN ('table', 'view') AND lower(name) = lower(?)",
+            &[name],
+        )?))
+    }
+
+    fn columns(&self, connection: &Connection, table: &Location) -> Result<Vec<StoredColumn>> {
+        let sql = "SELECT name, type, \"notnull\", pk, hidden, (SELECT count(*) FROM pragma_index_list(?) WHERE origin = 'pk') \
+            FROM pragma_table_xinfo(?) WHERE hidden <> 1";
+        let columns = connection.texts(sql, &[&table.name, &table.name])?.into_iter().map(
+            |[name, declared, required, in_key, hidden, key_indexes]| {
+                let (data_type, size) = data_type(&declared);
+                // A primary key without an index of its own is the row id.
+                let is_row_id = in_key == "1" && key_indexes == "0";
+                let collation =
+                    if data_type == DataType::Utf8 { self.collation(connection, table, &name)? } else { "BINARY" };
+                let is_text = ["char", "clob", "text"].iter().any(|word| declared.to_lowercase().contains(word));
+                Ok(StoredColumn {
+                    // Under another affinity, `7` and `007` would both become the number.
+                    compares_exactly: collation == "BINARY" && (is_text || data_type != DataType::Utf8),
+                    stage_type: format!(
+                        "{} COLLATE {collation}",
+                        if declared.is_empty() { "BLOB".to_owned() } else { self.quote(&declared) }
+                    ),
+                    column: marked(
+                        sized_column(&name, data_type, size, required == "0" && !is_row_id),
+                        is_row_id,
+                        hidden != "0",
+                    ),
+                })
+            },
+        );
+        columns.collect()
+    }
+
+    /// Through a view's triggers, SQLite counts no rows.
+    fn check_writable(&self, connection: &Connection, table: &Location) -> Result<()> {
+        match connection.value("SELECT 1 FROM sqlite_master WHERE type = 'view' AND name = ?", &[&table.name])? {
+            None => Ok(()),
+            Some(_) => {
+                Err(Error::new(ErrorKind::Unsupported, "it is a view").with_remedy("write to the table behind it"))
+            }
+        }
+    }
+
+    fn parents(&self, connection: &Connection, table: &Location) -> Result<Vec<Location>> {
+        let sql = "SELECT '', m.name FROM pragma_foreign_key_list(?) k JOIN sqlite_master m ON lower(m.name) = lower(k.\"table\")";
+        Ok(locations(connection.texts(sql, &[&table.name])?))
+    }
+
+    /// The driver gives doubles 15 digits and ends text at a NUL. A letter in front says how the rest is spelt.
+    fn read_expression(&self, _: &Column, quoted: &str) -> String {
+        format!(
+            "CASE WHEN typeof({quoted}) = 'real' THEN 't' || quote({quoted}) \
+            WHEN typeof({quoted}) = 'blob' OR instr({quoted}, char(0)) THEN 'x' || hex({quoted}) ELSE 't' || {quoted} END"
+        )
+    }
+
+    fn read_text<'a>(&self, column: &Column, text: &'a str) -> Result<Cow<'a, str>> {
+        match text.split_at_checked(1) {
+            Some(("x", digits)) if column.data_type() == &DataType::Binary => Ok(format!("\\x{digits}").into()),
+            Some(("x", digits)) => {
+                hex::decode(digits).ok().and_then(|bytes| String::from_utf8(bytes).ok()).map(Cow::from).ok_or_else(
+                    || {
+                        Error::new(
+                            ErrorKind::Destination,
+                            "a stored value is a blob, though the column is not declared as one",
+                        )
+                        .in_column(column.name())
+                    },
+                )
+            }
+            // `quote` prints some doubles with more digits than it gets right.
+            Some((_, number)) if column.data_type() == &DataType::Float64 => {
+                Ok(number.parse::<f64>().map_or(number.into(), |value| format!("{value:e}").into()))
+            }
+            other => Ok(other.map_or(text, |(_, rest)| rest).into()),
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! The SQL database connector of mergesink. It takes JDBC URLs, and runs on ODBC drivers with no JVM.
+//!
+//! A write fills a temporary stage by the database's fastest safe route and applies it with
+//! set-based statements. All of its tables and their batch ids commit in one transaction.
+//!
+//! ```no_run
+//! use connector_jdbc::Database;
+//! use merge_core::Sink;
+//!
+//! let database = Database::new("jdbc:postgresql://localhost/shop", [("user", "app")])?;
+//! let sink = Sink::new(database);
+//! # Ok::<(), merge_core::Error>(())
+//! ```
+
+mod address;
+mod apply;
+mod catalog;
+mod connection;
+mod connection_string;
+mod decode;
+mod destination;
+mod dialects;
+mod encode;
+mod failure;
+mod options;
+mod query;
+mod session;
+mod setup;
+mod stage;
+mod transaction;
+mod worker;
+
+pub use crate::destination::Database;

@@ -1,0 +1,64 @@
+//! One spelling for each JSON value, number and UUID, so that texts can be compared by meaning.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, StringArray};
+use serde_json::value::RawValue;
+
+use super::number::Digits;
+
+/// Deeper JSON is compared as it is written.
+const DEEPEST: usize = 64;
+
+pub(crate) fn in_one_spelling(values: &ArrayRef) -> ArrayRef {
+    let respell = |text: &str| match text.trim_matches(['{', '}']).replace('-', "") {
+        uuid if uuid.len() == 32 && text.len() >= 36 && uuid.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
+            uuid.to_lowercase()
+        }
+        _ => json(text.trim(), 0),
+    };
+    match values.as_string_opt::<i32>() {
+        Some(texts) => Arc::new(texts.iter().map(|text| text.map(respell)).collect::<StringArray>()),
+        None => Arc::clone(values),
+    }
+}
+
+/// Members stay unparsed until their turn, so that no number passes through a float.
+fn json(text: &str, depth: usize) -> String {
+    let inner = |value: &RawValue| json(value.get(), depth + 1);
+    let respelt = match text.chars().next().filter(|_| depth < DEEPEST) {
+        Some('{') => serde_json::from_str::<BTreeMap<String, &RawValue>>(text)
+            .map(|members| {
+                format!(
+                    "{{{}}}",
+                    members.iter().map(|(name, value)| format!("{name:?}:{},", inner(value))).collect::<String>()
+                )
+            })
+            .ok(),
+        Some('[') => serde_json::from_str::<Vec<&RawValue>>(text)
+            .map(|items| format!("[{}]", items.iter().map(|item| inner(item) + ",").collect::<String>()))
+            .ok(),
+        Some('"') => serde_json::from_str::<String>(text).map(|text| format!("{text:?}")).ok(),
+        _ => Digits::parse(text).map(|digits| digits.canonical()),
+    };
+    respelt.unwrap_or_else(|| text.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn same(left: &str, right: &str) -> bool {
+        let spelt = in_one_spelling(&(Arc::new(StringArray::from(vec![left, right])) as ArrayRef));
+        spelt.as_string::<i32>().value(0) == spelt.as_string::<i32>().value(1)
+    }
+
+    #[test]
+    fn spelling_is_ignored_and_meaning_is_not() {
+        assert!(same(r#"{"b":[1e2,"\u00e9"],"a":0.50}"#, r#"{"a": 0.5, "b": [100, "é"]}"#));
+        assert!(same("A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11", "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"));
+        assert!(!same("[0.12345678901234567890]", "[0.12345678901234567891]"));
+        assert!(!same("[1, 2]", "[2, 1]") && !same(r#""1""#, "1") && !same("10", "1") && !same("-1", "1"));
+    }
+}

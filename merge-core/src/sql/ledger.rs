@@ -1,0 +1,78 @@
+//! The table that records which batches each table has taken.
+
+use arrow::datatypes::{DataType, Field};
+
+use super::{Dialect, Statements};
+use crate::error::Result;
+use crate::table::{Column, Table};
+
+/// Renders the statements of one ledger. They take their values as `?` parameters, in the order documented.
+///
+/// It has a row per table and batch name, with the highest number applied and the id of the write that
+/// applied it. That id lets a writer whose commit went unanswered find out whether it landed.
+pub struct Ledger<'a> {
+    dialect: &'a dyn Dialect,
+    name: &'a str,
+}
+
+impl<'a> Ledger<'a> {
+    /// The ledger's name, in the schema of the tables that it serves.
+    pub const NAME: &'static str = "mergesink_batches";
+    /// The most characters of a batch name. With the table's name it fits every database's primary key.
+    pub const LONGEST_BATCH_NAME: usize = 300;
+
+    /// `name` is quoted.
+    pub fn new(dialect: &'a dyn Dialect, name: &'a str) -> Self {
+        Self { dialect, name }
+    }
+
+    /// Creates the ledger.
+    ///
+    /// # Errors
+    /// The dialect has no type for text or integers.
+    pub fn create(&self) -> Result<String> {
+        let text = |name: &str, length| Column::new(Field::new(name, DataType::Utf8, false)).with_max_length(length);
+        let number = Column::new(Field::new("batch_number", DataType::Int64, false));
+        let table = Table::new(vec![
+            text("table_name", 128),
+            text("batch_id", Self::LONGEST_BATCH_NAME),
+            number,
+            text("write_id", 32),
+        ]);
+        Statements::new(self.dialect, &table, self.name, "")
+            .create_table(&["table_name".to_owned(), "batch_id".to_owned()])
+    }
+
+    /// Selects the number and the write's id. Takes the table and the batch name.
+    pub fn select(&self) -> String {
+        let [number, write_id, ..] = self.columns();
+        format!("SELECT {number}, {write_id} FROM {} WHERE {}", self.name, self.of_batch())
+    }
+
+    /// Records a batch, whose name the table `has_had` before or not. Takes the number, the write's
+    /// id, the table and the batch name.
+    pub fn record(&self, has_had: bool) -> String {
+        let [number, write_id, table, batch] = self.columns();
+        let value = "CAST(? AS DECIMAL(19))";
+        match has_had {
+            true => format!("UPDATE {} SET {number} = {value}, {write_id} = ? WHERE {}", self.name, self.of_batch()),
+            false => {
+                format!("INSERT INTO {} ({number}, {write_id}, {table}, {batch}) VALUES ({value}, ?, ?, ?)", self.name)
+            }
+        }
+    }
+
+    /// Forgets all batches of a table, before one of its name is created. Takes the table.
+    pub fn forget(&self) -> String {
+        format!("DELETE FROM {} WHERE {} = ?", self.name, self.columns()[2])
+    }
+
+    fn columns(&self) -> [String; 4] {
+        ["batch_number", "write_id", "table_name", "batch_id"].map(|name| self.dialect.quote(name))
+    }
+
+    fn of_batch(&self) -> String {
+        let [_, _, table, batch] = self.columns();
+        format!("{table} = ? AND {batch} = ?")
+    }
+}

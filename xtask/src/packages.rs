@@ -1,0 +1,50 @@
+//! Installs the system packages that the SQL connector's build and tests need, where they are missing.
+
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result};
+
+use crate::process::{is_root, run, succeeds};
+
+/// Debian's and Ubuntu's names.
+const PACKAGES: [&str; 9] = [
+    "unixodbc-dev",
+    "odbc-postgresql",
+    "odbc-mariadb",
+    "libsqliteodbc",
+    "postgresql",
+    "mariadb-server",
+    "mariadb-client",
+    "sqlite3",
+    "openssl",
+];
+
+pub(crate) fn install_databases() -> Result<()> {
+    let status = |package: &str| {
+        Command::new("dpkg-query").args(["--show", "--showformat=${db:Status-Status}", package]).output()
+    };
+    if status("dpkg").is_err() {
+        eprintln!("this is not Debian or Ubuntu, so these are taken to be installed: {}", PACKAGES.join(" "));
+        return Ok(());
+    }
+    let missing: Vec<&str> = PACKAGES
+        .into_iter()
+        .filter(|package| !status(package).is_ok_and(|output| output.stdout == b"installed"))
+        .collect();
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let apt = |arguments: &[&str]| {
+        let mut command = Command::new(if is_root() { "env" } else { "sudo" });
+        // At run level 1, installing a server does not start a system-wide one.
+        command
+            .args(["DEBIAN_FRONTEND=noninteractive", "RUNLEVEL=1", "apt-get", "-qq"])
+            .args(arguments)
+            .stdout(Stdio::null());
+        command
+    };
+    // One source that fails does not stop the others from serving the packages.
+    succeeds(&mut apt(&["update"]))?;
+    run(apt(&["install", "--yes", "--no-install-recommends"]).args(&missing))
+        .with_context(|| format!("cannot install {}", missing.join(" ")))
+}

@@ -14,7 +14,7 @@ use tracing::debug;
 use crate::address::{Address, Product};
 use crate::connection_string::ConnectionString;
 use crate::dialects::{self, Vendor};
-use crate::failure::translate;
+use crate::failure::{classify, translate};
 use crate::options::Options;
 
 /// Everything needed to connect and to write. It holds the password, so it has no `Debug`.
@@ -48,9 +48,9 @@ impl Connection {
         let failed = |error| translate(&error, address.product, &secrets);
 
         let environment = odbc_api::environment().map_err(failed)?;
-        // SQLite's driver has no login to time.
-        let login_timeout_sec =
-            Some(settings.options.connection_timeout_sec).filter(|_| address.product != Product::Sqlite);
+        // SQLite has no login to time, and PostgreSQL's limit is in its connection string.
+        let is_timed = !matches!(address.product, Product::Sqlite | Product::Postgres);
+        let login_timeout_sec = is_timed.then_some(settings.options.connection_timeout_sec);
         let options = ConnectionOptions { login_timeout_sec, ..ConnectionOptions::default() };
         let mut odbc = Err(Error::new(ErrorKind::Unsupported, "there is no driver to try"));
         for candidate in text.candidates() {
@@ -111,6 +111,9 @@ impl Connection {
             let is_query = statement.execute(sql, bound(parameters).as_slice())?.is_some();
             if is_query { Ok(None) } else { statement.row_count() }
         })?;
+        if ["INSERT", "UPDATE", "DELETE"].iter().any(|verb| sql.starts_with(verb)) {
+            self.check_hidden_error()?;
+        }
         // Statements without parameters are the ones worth reading: the others repeat, or are the user's own.
         if parameters.is_empty() {
             debug!(sql, rows, elapsed = ?started.elapsed(), "executed");
@@ -208,7 +211,20 @@ impl Connection {
                 }
             }
             buffers.execute().map(drop)
-        })
+        })?;
+        self.check_hidden_error()
+    }
+
+    /// MariaDB's driver reports success for a failed statement whose SQLSTATE is a warning's, as
+    /// that of a value outside an enum is.
+    fn check_hidden_error(&self) -> Result<()> {
+        if self.vendor.product() != Some(Product::MySql) {
+            return Ok(());
+        }
+        match self.texts("SHOW ERRORS", &[])?.pop() {
+            Some([_, code, words]) => Err(classify("01000", code.parse().unwrap_or(0), &words, Product::MySql)),
+            None => Ok(()),
+        }
     }
 
     /// Where the database has statements for it, transactions use those: psqlODBC's own commit

@@ -147,7 +147,7 @@ fn pass_over(name: &str) -> Result<()> {
     Ok(())
 }
 
-/// Everything but the password goes to libpq as it is, since psqlODBC cannot quote its own attributes.
+/// Free text other than the password goes to libpq as it is, since psqlODBC cannot quote its own attributes.
 fn postgres(address: &mut Address, options: &Options) -> Result<Attributes> {
     let mut libpq =
         vec![pair("host", &address.host), pair("dbname", &address.database), pair("application_name", "mergesink")];
@@ -168,7 +168,10 @@ fn postgres(address: &mut Address, options: &Options) -> Result<Attributes> {
     let implied =
         flag(address, "ssl")?.filter(|ssl| *ssl).map(|_| if validates { "verify-full" } else { "require" }.to_owned());
     let ssl_mode = address.take("sslmode").or(implied).or_else(|| std::env::var("PGSSLMODE").ok());
-    libpq.push(pair("sslmode", ssl_mode.as_deref().unwrap_or("prefer")));
+    let ssl_mode = ssl_mode.unwrap_or_else(|| "prefer".to_owned()).to_lowercase();
+    if !["disable", "allow", "prefer", "require", "verify-ca", "verify-full"].contains(&ssl_mode.as_str()) {
+        return Err(untranslatable("sslmode"));
+    }
     let same =
         ["host", "port", "sslrootcert", "sslcert", "sslkey", "sslpassword", "sslcrl", "gssencmode", "channel_binding"];
     let same = same
@@ -192,6 +195,8 @@ fn postgres(address: &mut Address, options: &Options) -> Result<Attributes> {
         settings.iter().map(|(name, value)| format!("{name}='{}'", value.replace('\\', "\\\\").replace('\'', "\\'")));
     let mut attributes = vec![
         pair("Pqopt", braced(&quoted.collect::<Vec<_>>().join(" "))),
+        // The driver's own default is `disable`, and it refuses a different one in Pqopt.
+        pair("SSLmode", ssl_mode),
         // By default the driver rolls back only a failed statement, and would commit the rest.
         pair("Protocol", "7.4-0"),
         pair("LFConversion", 0),

@@ -21,10 +21,9 @@ fn bad_value(cause: &str) -> Error {
 }
 
 /// A column as text, bytes or doubles, for [`execute_for_each`](crate::connection::Connection::execute_for_each).
-pub(crate) fn parameter(values: &ArrayRef) -> Result<ArrayRef> {
+pub(crate) fn parameter(values: &ArrayRef, binds_doubles: bool) -> Result<ArrayRef> {
     match values.data_type() {
-        // SQLite's own parser misses the last bit of some doubles.
-        DataType::Float32 | DataType::Float64 => Ok(cast(values, &DataType::Float64)?),
+        DataType::Float32 | DataType::Float64 if binds_doubles => Ok(cast(values, &DataType::Float64)?),
         DataType::Binary => Ok(Arc::clone(values)),
         _ => Ok(Arc::new(text(values)?)),
     }

@@ -25,6 +25,11 @@ pub(crate) fn translate(error: &odbc_api::Error, product: Product, secrets: &[St
         .trim()
         .trim_end_matches([';', '.'])
         .replace('\n', " ");
+    classify(&state, code, &words, product)
+}
+
+/// `code` is the database's own number for the error.
+pub(crate) fn classify(state: &str, code: i32, words: &str, product: Product) -> Error {
     let error =
         |kind, remedy: &str| Error::new(kind, format!("the database says: {words} ({state})")).with_remedy(remedy);
 
@@ -32,7 +37,7 @@ pub(crate) fn translate(error: &odbc_api::Error, product: Product, secrets: &[St
     let is_sqlite = |codes: &[i32]| product == Product::Sqlite && codes.contains(&code);
     let is_refused =
         ["authentication failed", "no password supplied", "pg_hba.conf", "does not exist", "certificate", "SSL"];
-    match state.as_str() {
+    match state {
         "IM002" | "IM003" => missing_driver(product),
         "01000" if words.contains("Can't open lib") => missing_driver(product),
         _ if state.starts_with("28")

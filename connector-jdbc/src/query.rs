@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
 use async_trait::async_trait;
 use merge_core::{BatchId, Counts, Error, ErrorKind, Name, Part, Result, Session, TablePlan};
 use tokio::task::spawn_blocking;
 
+use crate::address::Product;
 use crate::apply::after_commits;
 use crate::catalog::{Location, fingerprint};
 use crate::encode;
@@ -37,7 +39,7 @@ impl QuerySession {
         };
         let columns: Vec<&str> = plan.table().columns().iter().map(|column| column.name()).collect();
         let mut transaction = Transaction::new(pool).await?;
-        let is_mysql = transaction.worker.vendor.product() == Some(crate::address::Product::MySql);
+        let is_mysql = transaction.worker.vendor.product() == Some(Product::MySql);
         let (sql, parameters) = bind(query, &columns, is_mysql)?;
 
         // The ledger and the lock know a statement by its words.
@@ -70,15 +72,23 @@ impl Session for QuerySession {
 
     async fn stage(&mut self, _: usize, part: Part) -> Result<()> {
         let (rows, values) = (part.rows().num_rows(), part.columns(&self.parameters)?);
-        let encoded: Vec<_> =
-            spawn_blocking(move || values.iter().map(encode::parameter).collect::<Result<_>>()).await??;
+        let product = self.transaction.worker.vendor.product();
+        // As a double, 1.1 would reach a decimal column as 1.1000000000000001. SQLite has no such column.
+        let encode = move |values: &ArrayRef| encode::parameter(values, product == Some(Product::Sqlite));
+        let encoded: Vec<_> = spawn_blocking(move || values.iter().map(encode).collect::<Result<_>>()).await??;
+        // ODBC lets a driver go on after a failed row of an array, and report success. These are known to stop.
+        let is_insert = self.sql.trim_start().get(..6).is_some_and(|verb| verb.eq_ignore_ascii_case("insert"));
+        let takes_arrays = matches!(product, Some(Product::Postgres | Product::Sqlite))
+            || is_insert && self.transaction.worker.vendor.stops_array_inserts();
         let batch_size = self.transaction.pool.settings.options.batch_size;
         for start in (0..rows).step_by(batch_size) {
             let batch = start..rows.min(start + batch_size);
-            let loads: Vec<Load> = encode::statement_ranges(&encoded, batch.clone())
-                .into_iter()
-                .map(|rows| Load::for_each_row(&self.sql, &encoded, rows))
-                .collect();
+            let ranges = match takes_arrays {
+                true => encode::statement_ranges(&encoded, batch.clone()),
+                false => batch.clone().map(|row| row..row + 1).collect(),
+            };
+            let loads: Vec<Load> =
+                ranges.into_iter().map(|rows| Load::for_each_row(&self.sql, &encoded, rows)).collect();
             let tables = self.transaction.tables.clone();
             let sent = self.transaction.worker.run(move |connection| {
                 loads.iter().try_for_each(|load| load.send(connection))?;

@@ -118,12 +118,13 @@ impl Target {
             values.push(Arc::clone(column));
         }
 
+        // SQLite and MariaDB miss the last bit of some floats that they parse, so those are bound as doubles.
         let by_arrays = self.vendor.insert_arrays(&self.stage, &columns);
         let encoded = values.iter().zip(&columns).map(|(values, (_, stored))| {
             let encoded = if by_arrays.is_some() {
                 encode::text(values).map(|texts| Arc::new(texts) as ArrayRef)
             } else {
-                encode::parameter(values)
+                encode::parameter(values, true)
             };
             encoded.map_err(|error| error.in_column(stored.column.name()))
         });

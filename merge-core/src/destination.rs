@@ -45,7 +45,8 @@ pub trait Destination: Send + Sync + 'static {
         self.new_column(wanted)
     }
 
-    /// False for a destination that only passes rows on. It describes no table, and is not reported to create one.
+    /// False for a destination that only passes rows on. It describes no table, is not reported to
+    /// create one, and gets untyped text as text.
     fn has_tables(&self) -> bool {
         true
     }

@@ -177,7 +177,7 @@ impl TableWrite {
 
     async fn bind(&self, existing: Option<Table>, destination: &dyn Destination) -> Result<Binding> {
         let mut guesses = Vec::new();
-        if existing.is_none() && self.write.table_def.is_none() {
+        if existing.is_none() && self.write.table_def.is_none() && destination.has_tables() {
             let spool = Arc::clone(&self.spool);
             guesses = spawn_blocking(move || guess_types(&spool)).await??;
         }

@@ -133,6 +133,11 @@ pub(crate) trait Vendor: Dialect {
         None
     }
 
+    /// Whether an INSERT with an array of parameters is one statement, which fails as a whole.
+    fn stops_array_inserts(&self) -> bool {
+        false
+    }
+
     /// Statements to run before and after inserting staged values into a numbered column.
     fn around_identity_insert(&self, _statements: &Statements, _target: &str, _column: &str) -> [Option<String>; 2] {
         [None, None]

@@ -244,6 +244,11 @@ impl Vendor for MySql {
         Ok(Some(format!("INDEX ({})", key.iter().take(16).map(part).collect::<Vec<_>>().join(", "))))
     }
 
+    /// Only MariaDB's protocol has bulk statements.
+    fn stops_array_inserts(&self) -> bool {
+        self.exact_collation == MARIADB.exact_collation
+    }
+
     /// A FLOAT prints with six digits only, and the driver converts what is not text.
     fn read_expression(&self, column: &Column, quoted: &str) -> String {
         match column.data_type() {

@@ -1,0 +1,106 @@
+"""Real databases for the tests, each seen through its own shell."""
+
+import json
+import os
+import subprocess
+import time
+import uuid
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import pytest
+
+
+class Database:
+    """An empty schema, database or file of its own."""
+
+    def __init__(self, kind, folder):
+        self.kind, self.folder, self.name = kind, folder, f"test_{uuid.uuid4().hex[:12]}"
+        self.variable = f"MERGESINK_TEST_{kind.upper()}"
+        self.environment = dict(os.environ)
+        if kind == "sqlite":
+            self.url = f"jdbc:sqlite:{folder}/db?foreign_keys=on"
+            self.shell = ["sqlite3", "-bail", "-tabs", "-nullvalue", "NULL", "-cmd", ".timeout 60000", folder / "db"]
+            return
+        server = os.environ.get(self.variable) or pytest.skip(f"not run: {self.variable} is not set")
+        self.parts = urlsplit(server.removeprefix("jdbc:"))
+        self.password = unquote(self.parts.password or "")
+        if kind == "postgres":
+            self.url = f"{server}{'&' if '?' in server else '?'}currentSchema={self.name}"
+            self.shell = ["psql", "-XqAt", "-F\t", "-Pnull=NULL", "-vON_ERROR_STOP=1", self.parts.geturl()]
+            self.environment["PGOPTIONS"] = f"-c search_path={self.name} -c client_min_messages=error"
+            self.sql(f"CREATE SCHEMA {self.name}")
+        else:
+            self.url = self.parts._replace(path=f"/{self.name}").geturl()
+            login = [f"-h{self.parts.hostname}", f"-P{self.parts.port or 3306}", f"-u{self.parts.username}"]
+            self.shell = ["mariadb", "--no-defaults", "-BNn", "--default-character-set=utf8mb4", *login]
+            self.environment["MYSQL_PWD"] = self.password
+            self.sql(f"CREATE DATABASE {self.name} CHARACTER SET utf8mb4")
+            self.shell.append(self.name)
+
+    def pick(self, **by_kind):
+        return by_kind[self.kind]
+
+    def sql(self, text):
+        """The rows printed, with `|` between their cells."""
+        done = subprocess.run(self.shell, input=text + ";", capture_output=True, text=True, env=self.environment)
+        assert done.returncode == 0, done.stderr
+        return done.stdout.replace("\t", "|").splitlines()
+
+    def open_transaction(self, text):
+        """A shell that has run the statements, and keeps its transaction open until its input is closed."""
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        shell = subprocess.Popen(self.shell, text=True, env=self.environment, **pipes)
+        shell.stdin.write(f"BEGIN; {text}; SELECT 'held';\n")
+        shell.stdin.flush()
+        assert shell.stdout.readline().strip() == "held"
+        return shell
+
+    def start(self, csv, *flags, url=None, table="t"):
+        feed = self.folder / f"{uuid.uuid4().hex}.csv"
+        feed.write_text(csv)
+        named = ["--table", table] if table else []
+        return self.command("write", feed, "--to", url or self.url, *named, "--json", *flags)
+
+    def command(self, *arguments):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen([os.environ["MERGESINK"], *arguments], text=True, **pipes)
+
+    def write(self, csv, *flags, **where):
+        """The table's report."""
+        output, errors = self.start(csv, *flags, **where).communicate()
+        assert "tables" in json.loads(output), errors
+        return json.loads(output)["tables"][0]
+
+    def refusal(self, csv, *flags, **where):
+        """The error's kind and message."""
+        output, errors = self.start(csv, *flags, **where).communicate()
+        assert "error" in json.loads(output) and "panicked" not in errors, output + errors
+        return "{kind}: {message}".format(**json.loads(output)["error"])
+
+    def own_file(self, suffix):
+        return Path(os.environ.get(self.variable + suffix) or pytest.skip("not run: the server is not the xtask's own"))
+
+    def wait_until_up(self):
+        deadline = time.monotonic() + 120
+        while subprocess.run(self.shell, input=b"SELECT 1;", capture_output=True, env=self.environment).returncode:
+            assert time.monotonic() < deadline, "the server did not come back"
+            time.sleep(0.1)
+
+
+def fixture(*kinds):
+    @pytest.fixture(params=kinds)
+    def database(request, tmp_path):
+        database = Database(request.param, tmp_path)
+        yield database
+        if database.kind != "sqlite":
+            database.sql(f"DROP SCHEMA {database.name}" + (" CASCADE" if database.kind == "postgres" else ""))
+
+    return database
+
+
+db = fixture("postgres", "mariadb", "sqlite")
+server = fixture("postgres", "mariadb")
+postgres = fixture("postgres")
+mariadb = fixture("mariadb")
+sqlite = fixture("sqlite")

@@ -1,0 +1,160 @@
+"""Tables that people already have, and the ways in which drivers lose data silently. Real servers."""
+
+import json
+
+import pytest
+
+UPSERT = ["--mode", "upsert", "--key", "id"]
+CDC = ["--mode", "cdc", "--key", "id", "--op-column", "op"]
+HISTORY = ["--mode", "type-2", "--key", "id"]
+
+
+def counts(report):
+    return report["inserted"], report["updated"], report["deleted"]
+
+
+def read(db):
+    output, errors = db.command("read", "--from", db.url, "--table", "t", "--format", "jsonl").communicate()
+    assert not errors
+    return [json.loads(line) for line in output.splitlines()]
+
+
+def test_defaults_generated_columns_and_triggers(db):
+    db.sql(
+        """CREATE TABLE t (id int PRIMARY KEY, n int, s varchar(9) DEFAULT 'new',
+        twice int GENERATED ALWAYS AS (n * 2) STORED)"""
+    )
+    db.sql("CREATE TABLE log (id int); INSERT INTO t (id, n, s) VALUES (1, 1, 'old')")
+    trigger = "CREATE TRIGGER logged AFTER UPDATE ON t FOR EACH ROW"
+    function = "CREATE FUNCTION f() RETURNS trigger LANGUAGE plpgsql AS "
+    log = "INSERT INTO log VALUES (new.id)"
+    function += f"$$BEGIN {log}; RETURN new; END$$"
+    db.sql(
+        db.pick(
+            postgres=f"{function}; {trigger} EXECUTE FUNCTION f()",
+            mariadb=f"{trigger} {log}",
+            sqlite=f"{trigger} BEGIN {log}; END",
+        )
+    )
+    assert counts(db.write("id,n\n1,5\n2,7\n", *UPSERT)) == (1, 1, 0)
+    assert db.sql("SELECT * FROM t ORDER BY id; SELECT * FROM log") == ["1|5|old|10", "2|7|new|14", "1"]
+    assert "computes `twice`" in db.refusal("id,twice\n1,5\n", *UPSERT)
+
+
+def test_the_database_numbers_rows_past_those_that_bring_an_identity(db):
+    identity = db.pick(postgres="int GENERATED ALWAYS AS IDENTITY", mariadb="int AUTO_INCREMENT", sqlite="INTEGER")
+    db.sql(f"CREATE TABLE t (id {identity} PRIMARY KEY, v varchar(9)); INSERT INTO t (v) VALUES ('a')")
+    report = db.write("id,v\n1,b\n,c\n7,d\n,e\n0,zero\n", "--mode", "type-1-identity", "--identity", "id")
+    assert counts(report) == (4, 1, 0)
+    assert db.sql("SELECT * FROM t ORDER BY id") == ["0|zero", "1|b", "7|d", "8|c", "9|e"]
+
+
+def test_another_unique_index_is_never_taken_for_the_key(db):
+    db.sql("CREATE TABLE t (id int PRIMARY KEY, mail varchar(9) UNIQUE); INSERT INTO t VALUES (1, 'm')")
+    message = db.refusal("id,mail\n3,x\n2,m\n", *UPSERT)
+    assert message.startswith("bad_row") and "mail" in message
+    assert db.sql("SELECT * FROM t") == ["1|m"]
+    assert counts(db.write("op,id,mail\ni,2,m\nd,1,\n", *CDC)) == (1, 0, 1)
+
+
+def test_a_case_insensitive_key_follows_the_database_or_is_refused(db):
+    if db.kind == "postgres":
+        db.sql("CREATE COLLATION folded (provider = icu, locale = 'und-u-ks-level2', deterministic = false)")
+    collation = db.pick(postgres="folded", mariadb="utf8mb4_general_ci", sqlite="NOCASE")
+    db.sql(f"CREATE TABLE t (id varchar(9) COLLATE {collation}, v varchar(9) COLLATE {collation})")
+    db.sql("INSERT INTO t VALUES ('Key', 'red')")
+    assert counts(db.write("id,v\nKEY,blue\n", *UPSERT)) == (0, 1, 0)
+    message = db.refusal("id,v\nnew,1\nNEW,2\n", *UPSERT)
+    assert message.startswith("duplicate_key") and '"new"' in message and '"NEW"' in message
+    assert counts(db.write("id,v\nkey,BLUE\n", *HISTORY)) == (1, 1, 0)
+    assert db.sql("SELECT v FROM t WHERE is_current; SELECT count(*) FROM t") == ["BLUE", "2"]
+
+
+def test_tables_are_ordered_so_that_foreign_keys_hold(db):
+    db.sql("""CREATE TABLE parent (id int PRIMARY KEY);
+        CREATE TABLE child (id int PRIMARY KEY, parent int, FOREIGN KEY (parent) REFERENCES parent (id));
+        INSERT INTO parent VALUES (1), (2), (4); INSERT INTO child VALUES (10, 1), (20, 2)""")
+    (db.folder / "child.csv").write_text("op,id,parent\nu,10,3\nd,20,\ni,30,3\n")
+    (db.folder / "parent.csv").write_text("op,id\nd,1\nd,2\ni,3\nd,4\ni,4\n")
+    entry = "[[tables]]\ntable = '{0}'\ninput = '{0}.csv'\nmode = 'cdc'\nkey = 'id'\nop_column = 'op'\n"
+    (db.folder / "job.toml").write_text(f"to = '{db.url}'\n" + entry.format("child") + entry.format("parent"))
+    output, errors = db.command("run", db.folder / "job.toml", "--json").communicate()
+    assert [counts(table) for table in json.loads(output).get("tables", [])] == [(1, 1, 1), (2, 0, 3)], errors
+    assert db.sql("SELECT * FROM parent ORDER BY id; SELECT * FROM child ORDER BY id") == ["3", "4", "10|3", "30|3"]
+
+
+def test_a_table_is_found_in_its_schema_in_any_case(server):
+    server.sql("CREATE TABLE orders (id int)")
+    server.write("id\n1\n", *UPSERT, "--batch-id", "b", table=f"{server.name}.ORDERS", url=server.parts.geturl())
+    assert server.sql("SELECT * FROM orders; SELECT table_name FROM mergesink_batches") == ["1", "orders"]
+
+
+def test_uuid_json_enum_array_and_domain_columns(postgres):
+    postgres.sql("""CREATE TYPE mood AS ENUM ('ok', 'sad'); CREATE DOMAIN positive AS int NOT NULL CHECK (VALUE > 0);
+        CREATE TABLE t (id uuid, doc jsonb, mood mood, tags text[], n positive, amount numeric, code char(3))""")
+    key = "A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11"
+    row = f'id,doc,mood,tags,n,amount,code\n{key},"{{""b"":1,""a"":[]}}",ok,"[""x,\\""y"",null]",1,1e2,ab\n'
+    assert counts(postgres.write(row, *HISTORY)) == (1, 0, 0)
+    assert counts(postgres.write(row, *HISTORY)) == (0, 0, 0)
+    assert postgres.sql("SELECT doc->'b', mood, tags[1], tags[2], amount, code FROM t") == ['1|ok|x,"y|NULL|100|ab ']
+    assert read(postgres)[0]["tags"] == ['x,"y', None]
+    assert "mood" in postgres.refusal(f"id,mood\n{key},glad\n", *UPSERT)
+    assert "duplicate_key" in postgres.refusal(f"id,n\n{key},1\n{key.lower()},2\n", *UPSERT)
+    assert counts(postgres.write(f"op,id\nd,{key}\n", *CDC)) == (0, 0, 1)
+
+
+def test_uuid_json_enum_and_bit_columns(mariadb):
+    mariadb.sql("CREATE TABLE t (id uuid PRIMARY KEY, doc json, mood enum('ok', 'sad'), flag bit(1), f float)")
+    key = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
+    mariadb.write(f'id,doc,mood,flag,f\n{key},"[1]",sad,true,1.0000001\n', *UPSERT)
+    assert read(mariadb) == [{"id": key, "doc": "[1]", "mood": "sad", "flag": True, "f": 1.0000001}]
+    assert "bad_row" in mariadb.refusal(f"id,mood\n{key},glad\n", *UPSERT)
+
+
+@pytest.mark.parametrize(
+    ("column", "value"),
+    [("decimal(5,2)", "1.005"), ("varchar(3)", '"abc  "'), ("varchar(9)", "a\0b"), ("date", "+10000-01-01")],
+)
+def test_what_the_database_would_change_is_refused(db, column, value):
+    db.sql(f"CREATE TABLE t (id int, v {column})")
+    assert db.refusal(f"id,v\n1,\n2,{value}\n", "--mode", "append").startswith("bad_row")
+    assert db.sql("SELECT * FROM t") == []
+
+
+def test_fractions_of_a_second_are_never_rounded(server):
+    server.sql(f"CREATE TABLE t (id int, v {server.pick(postgres='timestamp(3)', mariadb='datetime(3)')})")
+    assert server.refusal("id,v\n1,2024-01-01 10:00:00.0005\n", *UPSERT).startswith("bad_row")
+
+
+def test_postgres_keeps_array_items_and_infinities_whole(postgres):
+    postgres.sql(
+        "CREATE TABLE t (id int, codes varchar(3)[], at timestamptz); INSERT INTO t VALUES (1, NULL, 'infinity')"
+    )
+    assert "too long" in postgres.refusal('id,codes\n2,"[""abcd""]"\n', *UPSERT)
+    errors = postgres.command("read", "--from", postgres.url, "--table", "t").communicate()[1]
+    assert "infinity" in errors and "`at`" in errors
+    assert "too long" in postgres.refusal(f"{'x' * 64}\n1\n", "--mode", "append", table="u")
+
+
+def test_mariadb_refuses_what_its_lax_defaults_would_store(mariadb):
+    mariadb.sql("CREATE TABLE t (id int, at timestamp NULL, word text CHARACTER SET latin1, small mediumint)")
+    for column, value in [("at", "2040-01-01"), ("word", "😀"), ("small", "9000000")]:
+        assert mariadb.refusal(f"id,{column}\n1,\n2,{value}\n", *UPSERT).startswith("bad_row")
+    assert mariadb.sql("SELECT * FROM t") == []
+    mariadb.sql("CREATE TABLE u (id int) ENGINE=MyISAM")
+    assert "MyISAM" in mariadb.refusal("id\n1\n", *UPSERT, table="u")
+
+
+def test_sqlite_keeps_digits_that_it_would_turn_into_a_double(sqlite):
+    sqlite.sql("CREATE TABLE t (id int, wide decimal(30,2), f real, v text)")
+    sqlite.sql("INSERT INTO t VALUES (1, 1.5, 0.1 + 0.2, 'a' || char(0) || 'b')")
+    assert sqlite.refusal("id,wide\n2,12345678901234567.89\n", *UPSERT).startswith("bad_row")
+    assert sqlite.refusal("id,f\n2,NaN\n", *UPSERT).startswith("bad_row")
+    assert read(sqlite) == [{"id": 1, "wide": 1.5, "f": 0.30000000000000004, "v": "a\0b"}]
+
+
+def test_a_batch_larger_than_one_statement(db):
+    rows = "".join(f"{id},{'x' * 700}\n" for id in range(30_000))
+    assert counts(db.write("id,v\n" + rows, *UPSERT, "-o", "batch_size=1000000")) == (30_000, 0, 0)
+    assert db.sql("SELECT count(*), sum(length(v)) FROM t") == ["30000|21000000"]
+    assert len(read(db)) == 30_000

@@ -10,6 +10,7 @@ from pathlib import Path
 from statistics import median
 
 import duckdb
+import polars as pl
 import pyarrow as pa
 import workload
 from deltalake import DeltaTable, QueryBuilder
@@ -26,9 +27,12 @@ def fresh_copy(table: Path, copy: Path) -> Path:
     return copy
 
 
-def checksum(table: Path) -> list[tuple[object, ...]]:
-    """The count and an order-free hash of the rows, as delta-rs reads them."""
-    rows = pa.RecordBatchReader.from_stream(QueryBuilder().register("t", DeltaTable(table)).execute("SELECT * FROM t"))
+def read_with_delta_rs(table: Path) -> pa.RecordBatchReader:
+    return pa.RecordBatchReader.from_stream(QueryBuilder().register("t", DeltaTable(table)).execute("SELECT * FROM t"))
+
+
+def checksum(rows: pa.RecordBatchReader | pa.Table) -> list[tuple[object, ...]]:
+    """The count and an order-free hash of the rows."""
     return duckdb.connect().register("t", rows).execute("SELECT count(*), sum(hash(t)) FROM t").fetchall()
 
 
@@ -40,7 +44,8 @@ def compare(mergesink: str, table: Path, feed: Path, runs: int) -> str:
         ours.append(measure([mergesink, "write", feed, "--to", our_copy, *MERGE]))
         their_copy = fresh_copy(table, table.with_name("theirs"))
         theirs.append(measure([sys.executable, Path(__file__).with_name("delta_rs_merge.py"), their_copy, feed]))
-    if checksum(our_copy) != checksum(their_copy):
+    readings = [read_with_delta_rs(our_copy), pl.read_delta(str(our_copy)).to_arrow()]
+    if [checksum(rows) for rows in readings] != [checksum(read_with_delta_rs(their_copy))] * 2:
         sys.exit(f"{feed.stem} on {table.name}: the tables differ")
     our_time, their_time = median(run.seconds for run in ours), median(float(run.output) for run in theirs)
     our_peak, their_peak = (median(run.megabytes for run in side) for side in (ours, theirs))

@@ -21,6 +21,8 @@ pub(crate) enum Product {
 #[derive(Clone)]
 pub(crate) struct Address {
     pub(crate) product: Product,
+    /// Whether the scheme is `mariadb`, whose defaults differ from those of `mysql`.
+    pub(crate) says_mariadb: bool,
     pub(crate) host: String,
     pub(crate) port: Option<u16>,
     /// The database's name, SQLite's file, or a whole ODBC connection string.
@@ -52,7 +54,8 @@ impl Address {
                 Self::of_server(Product::Postgres, &format!("//localhost/{rest}"))?
             }
             "postgresql" | "postgres" => Self::of_server(Product::Postgres, rest)?,
-            "mysql" | "mariadb" => Self::of_server(Product::MySql, rest)?,
+            "mysql" => Self::of_server(Product::MySql, rest)?,
+            "mariadb" => Self { says_mariadb: true, ..Self::of_server(Product::MySql, rest)? },
             "snowflake" => Self::of_server(Product::Snowflake, rest)?,
             "sqlserver" => Self::of_sql_server(rest)?,
             "sqlite" => Self::of_sqlite(rest)?,
@@ -83,6 +86,7 @@ impl Address {
     fn at(product: Product, database: &str) -> Self {
         Self {
             product,
+            says_mariadb: false,
             host: String::new(),
             port: None,
             database: database.to_owned(),

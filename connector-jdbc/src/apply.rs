@@ -34,10 +34,12 @@ pub(crate) fn check_stage(connection: &Connection, target: &Target, contents: &C
         )
         .with_remedy("spell them alike, or give the key columns a collation that tells them apart"));
     }
-    let columns = target.plan.key().iter().map(|name| statements.stage_column(name)).chain(["shape".to_owned()]);
-    let analyze =
-        target.vendor.analyze(&target.stage, &columns.collect::<Vec<_>>()).filter(|_| !target.plan.key().is_empty());
-    analyze.map_or(Ok(()), |sql| connection.execute(&sql, &[]).map(drop))
+    let columns = target.plan.key().iter().map(|name| statements.stage_column(name));
+    let ready = target
+        .vendor
+        .prepare_stage(&target.stage, &columns.collect::<Vec<_>>())
+        .filter(|_| !target.plan.key().is_empty());
+    ready.map_or(Ok(()), |sql| connection.execute(&sql, &[]).map(drop))
 }
 
 /// Applies the tables in an order that keeps their foreign keys, and returns their counts.
@@ -54,14 +56,44 @@ pub(crate) fn apply(
         .map(|(_, contents)| contents.shapes.iter().any(|staged| !staged.shape.update_columns.is_empty()))
         .collect();
 
+    // Replacing a parent's row can cascade to children that are about to be updated, and lose those updates.
+    let replaces = tables.iter().any(|(target, contents)| {
+        target.plan.clears() || contents.shapes.iter().any(|staged| staged.purpose == Purpose::MakeRoom)
+    });
+    let watched = (0..tables.len()).filter(|&table| replaces && !parents[table].is_empty());
+    let mut awaited: Vec<(usize, u64)> =
+        watched.map(|table| Ok((table, rows_to_update(connection, &tables[table])?))).collect::<Result<_>>()?;
+
     let mut run =
         Run { connection, locked, counts: vec![Counts::default(); tables.len()], committed: Counts::default() };
     for (table, step) in order_steps(&parents, &updates) {
         let (target, contents) = &tables[table];
+        for (_, before) in awaited.extract_if(.., |(watched, _)| *watched == table && step == Step::Write) {
+            if rows_to_update(connection, &tables[table])? < before {
+                let error = Error::new(
+                    ErrorKind::BadRow,
+                    "replacing rows of a parent table would also delete rows that this write updates",
+                );
+                return Err(after_commits(
+                    error.in_table(target.plan.name()).with_remedy("write the tables one after the other"),
+                    run.committed,
+                ));
+            }
+        }
         run.step(table, target, &contents.shapes, step)
             .map_err(|error| after_commits(error.in_table(target.plan.name()), run.committed))?;
     }
     Ok(run.counts)
+}
+
+fn rows_to_update(connection: &Connection, (target, contents): &(Arc<Target>, Contents)) -> Result<u64> {
+    let updates = contents.shapes.iter().enumerate().filter(|(_, staged)| !staged.shape.update_columns.is_empty());
+    updates.map(|(number, staged)| count_matches(connection, &target.statements(), number, &staged.shape)).sum()
+}
+
+fn count_matches(connection: &Connection, statements: &Statements, number: usize, shape: &Shape) -> Result<u64> {
+    let count = connection.value(&statements.select_matches(number, shape, &["COUNT(*)".to_owned()]), &[])?;
+    Ok(count.and_then(|count| count.parse().ok()).unwrap_or(0))
 }
 
 /// Says how far a write with `auto_commit` got. It is never redone, which would repeat those rows.
@@ -87,11 +119,11 @@ struct Run<'a> {
 impl Run<'_> {
     fn step(&mut self, table: usize, target: &Target, shapes: &[StagedShape], step: Step) -> Result<()> {
         let connection = self.connection;
-        let with = |purpose: Purpose, actions: &'static [Action]| {
+        let deletes = |purpose: Purpose| {
             shapes
                 .iter()
                 .enumerate()
-                .filter(move |(_, staged)| staged.purpose == purpose && actions.contains(&staged.shape.action))
+                .filter(move |(_, staged)| staged.purpose == purpose && staged.shape.action == Action::Delete)
         };
         let delete = |statements: &Statements, number, shape: &Shape| {
             Ok(Counts::new(0, 0, connection.execute(&statements.delete(number, shape), &[])?))
@@ -101,28 +133,41 @@ impl Run<'_> {
                 if target.plan.clears() {
                     self.counts[table].deleted += connection.execute(&target.statements().clear(), &[])?;
                 }
-                with(Purpose::MakeRoom, &[Action::Delete])
-                    .try_for_each(|staged| self.for_rows(table, target, staged, &delete))
+                deletes(Purpose::MakeRoom)
+                    .try_for_each(|staged| self.for_rows(table, target, staged, &delete).map(drop))
             }
-            Step::Delete => with(Purpose::Change, &[Action::Delete])
-                .try_for_each(|staged| self.for_rows(table, target, staged, &delete)),
-            _ => {
-                for staged in with(Purpose::Change, &[Action::Update, Action::Upsert]) {
-                    self.for_rows(table, target, staged, &|statements, number, shape| {
-                        update(connection, statements, number, shape)
-                    })?;
-                }
-                // Rows that bring their identity go first, so that the database numbers the others past them.
-                let mut inserts: Vec<_> =
-                    with(Purpose::Change, &[Action::Upsert, Action::Insert, Action::Append]).collect();
-                inserts.sort_by_key(|(_, staged)| brought_identity(target, &staged.shape).is_none());
-                inserts.into_iter().try_for_each(|staged| {
-                    self.for_rows(table, target, staged, &|statements, number, shape| {
-                        insert(connection, target, statements, number, shape)
-                    })
-                })
+            Step::Delete => {
+                deletes(Purpose::Change).try_for_each(|staged| self.for_rows(table, target, staged, &delete).map(drop))
+            }
+            _ => self.write(table, target, shapes),
+        }
+    }
+
+    fn write(&mut self, table: usize, target: &Target, shapes: &[StagedShape]) -> Result<()> {
+        let connection = self.connection;
+        let changes = || shapes.iter().enumerate().filter(|(_, staged)| staged.purpose == Purpose::Change);
+        let update = |statements: &Statements, number, shape: &Shape| update(connection, statements, number, shape);
+        let insert =
+            |statements: &Statements, number, shape: &Shape| insert(connection, target, statements, number, shape);
+        let mut reached = vec![0; shapes.len()];
+        for staged in changes().filter(|(_, staged)| matches!(staged.shape.action, Action::Update | Action::Upsert)) {
+            reached[staged.0] += self.for_rows(table, target, staged, &update)?.updated;
+        }
+        // Rows that bring their identity go first, so that the database numbers the others past them.
+        let mut inserts: Vec<_> =
+            changes().filter(|(_, staged)| !matches!(staged.shape.action, Action::Update | Action::Delete)).collect();
+        inserts.sort_by_key(|(_, staged)| brought_identity(target, &staged.shape).is_none());
+        for staged in inserts {
+            reached[staged.0] += self.for_rows(table, target, staged, &insert)?.inserted;
+        }
+        // A key that another program added between our UPDATE and our INSERT was reached by neither.
+        for (number, staged) in changes().filter(|(_, staged)| staged.shape.action == Action::Upsert) {
+            if reached[number] < staged.rows.iter().map(|rows| rows.end - rows.start).sum() {
+                let again = update(&target.statements(), number, &staged.shape)?;
+                self.counts[table].updated += again.updated.saturating_sub(reached[number]);
             }
         }
+        Ok(())
     }
 
     /// Runs a statement for all of a shape's rows, or under `auto_commit` for each batch of them.
@@ -132,27 +177,30 @@ impl Run<'_> {
         target: &Target,
         (number, staged): (usize, &StagedShape),
         run: &dyn Fn(&Statements, usize, &Shape) -> Result<Counts>,
-    ) -> Result<()> {
+    ) -> Result<Counts> {
         if !self.connection.settings.options.auto_commit {
-            self.counts[table] += run(&target.statements(), number, &staged.shape)?;
-            return Ok(());
+            return run(&target.statements(), number, &staged.shape).inspect(|counts| self.counts[table] += *counts);
         }
+        let mut total = Counts::default();
         for rows in &staged.rows {
-            self.counts[table] += run(&target.statements().for_rows(rows.clone()), number, &staged.shape)?;
-            transaction::commit_and_go_on(self.connection, self.locked)?;
+            let counts = run(&target.statements().for_rows(rows.clone()), number, &staged.shape)?;
+            total += counts;
+            self.counts[table] += counts;
+            transaction::commit_batch(self.connection)?;
             self.committed = Counts::default();
             self.counts.iter().for_each(|counts| self.committed += *counts);
+            transaction::go_on(self.connection, self.locked)?;
         }
-        Ok(())
+        Ok(total)
     }
 }
 
 fn update(connection: &Connection, statements: &Statements, number: usize, shape: &Shape) -> Result<Counts> {
-    if !shape.update_columns.is_empty() {
-        return Ok(Counts::new(0, connection.execute(&statements.update(number, shape), &[])?, 0));
-    }
-    let matches = connection.value(&statements.select_matches(number, shape, &["COUNT(*)".to_owned()]), &[])?;
-    Ok(Counts::new(0, matches.and_then(|count| count.parse().ok()).unwrap_or(0), 0))
+    let updated = match shape.update_columns.is_empty() {
+        true => count_matches(connection, statements, number, shape)?,
+        false => connection.execute(&statements.update(number, shape), &[])?,
+    };
+    Ok(Counts::new(0, updated, 0))
 }
 
 fn insert(

@@ -8,6 +8,7 @@ use std::time::Instant;
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Float64Type};
 use merge_core::{Error, ErrorKind, Result};
+use odbc_api::parameter::{VarCharSlice, WithDataType};
 use odbc_api::{BindParamDesc, ConnectionOptions, Cursor, ResultSetMetadata};
 use tracing::debug;
 
@@ -102,13 +103,31 @@ impl Connection {
         }
     }
 
+    /// SQL Server would pass any other type through its code page, which turns most letters into `?`.
+    fn text_type(&self, bytes: usize) -> odbc_api::DataType {
+        let length = bytes.try_into().ok();
+        match (self.vendor.product(), bytes) {
+            (Some(Product::SqlServer), ..=4000) => odbc_api::DataType::WVarchar { length },
+            (Some(Product::SqlServer), _) => odbc_api::DataType::WLongVarchar { length },
+            (_, ..=4000) => odbc_api::DataType::Varchar { length },
+            _ => odbc_api::DataType::LongVarchar { length },
+        }
+    }
+
+    fn bound<'a>(&self, parameters: &[&'a str]) -> Vec<WithDataType<VarCharSlice<'a>>> {
+        parameters
+            .iter()
+            .map(|text| WithDataType::new(VarCharSlice::new(text.as_bytes()), self.text_type(text.len().max(1))))
+            .collect()
+    }
+
     /// Returns the number of rows affected. The parameters are text.
     pub(crate) fn execute(&self, sql: &str, parameters: &[&str]) -> Result<u64> {
         let (started, timeout) = (Instant::now(), self.time_left()?);
         let rows = self.call(|odbc| {
             let mut statement = odbc.preallocate()?;
             timeout.map(|seconds| statement.set_query_timeout_sec(seconds)).transpose()?;
-            let is_query = statement.execute(sql, bound(parameters).as_slice())?.is_some();
+            let is_query = statement.execute(sql, self.bound(parameters).as_slice())?.is_some();
             if is_query { Ok(None) } else { statement.row_count() }
         })?;
         if ["INSERT", "UPDATE", "DELETE"].iter().any(|verb| sql.starts_with(verb)) {
@@ -129,7 +148,7 @@ impl Connection {
         mut take: impl FnMut(&[Option<&str>]) -> Result<bool>,
     ) -> Result<()> {
         let timeout = self.time_left()?;
-        let Some(mut cursor) = self.call(|odbc| odbc.execute(sql, bound(parameters).as_slice(), timeout))? else {
+        let Some(mut cursor) = self.call(|odbc| odbc.execute(sql, self.bound(parameters).as_slice(), timeout))? else {
             return Ok(());
         };
         let failed = |error| self.translate(&error);
@@ -191,7 +210,10 @@ impl Connection {
                     ..BindParamDesc::binary(length)
                 }
             }
-            _ => BindParamDesc::text(longest_value(column).max(1)),
+            _ => {
+                let length = longest_value(column).max(1);
+                BindParamDesc { data_type: self.text_type(length), ..BindParamDesc::text(length) }
+            }
         });
         self.call(|odbc| {
             let mut statement = odbc.prepare(sql)?;
@@ -258,10 +280,6 @@ impl Connection {
             None => self.call(|odbc| odbc.is_dead()).is_ok_and(|is_dead| !is_dead),
         }
     }
-}
-
-fn bound<'a>(parameters: &[&'a str]) -> Vec<odbc_api::parameter::VarCharSlice<'a>> {
-    parameters.iter().map(|text| text.as_bytes()).map(odbc_api::parameter::VarCharSlice::new).collect()
 }
 
 pub(crate) fn longest_value(column: &dyn Array) -> usize {

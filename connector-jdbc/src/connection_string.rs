@@ -214,13 +214,17 @@ fn mysql(address: &mut Address) -> Result<Attributes> {
     // Option 2 makes an UPDATE count the rows that it found, not those that it changed.
     attributes.extend([pair("PORT", address.port.unwrap_or(3306)), pair("CHARSET", "utf8mb4"), pair("OPTION", 2)]);
 
-    let wants_tls = flag(address, "useSSL")? == Some(true) || flag(address, "requireSSL")? == Some(true);
+    let wants_tls = [flag(address, "useSSL")?, flag(address, "requireSSL")?].contains(&Some(true));
     let verifies =
         flag(address, "verifyServerCertificate")?.or(flag(address, "trustServerCertificate")?.map(|trusts| !trusts));
     let has_authority = attributes.iter().any(|(name, _)| name == "SSLCA");
     let mode = address.take("sslMode").or(address.take("ssl-mode")).map(|mode| mode.to_lowercase().replace('_', "-"));
     let (requires, verifies) = match mode.as_deref() {
-        None => (wants_tls || has_authority || verifies == Some(true), verifies.unwrap_or(has_authority)),
+        // MariaDB's JDBC driver verifies whenever it encrypts, and MySQL's only when told to.
+        None => (
+            wants_tls || has_authority || verifies == Some(true),
+            verifies.unwrap_or(has_authority || wants_tls && address.says_mariadb),
+        ),
         Some("disabled" | "disable") => (false, false),
         Some("preferred") => return Ok([attributes, vec![pair("SSLCIPHER", "DEFAULT")]].concat()),
         Some("required" | "trust") => (true, false),
@@ -313,7 +317,7 @@ mod tests {
             ("postgres://app:secret/word@db/shop", &[]),
             ("jdbc:mysql://db/shop?sslMode=VERIFY_IDENTITY&useUnicode=true", &password),
             (
-                "jdbc:mariadb://db:3307/shop?useSSL=true",
+                "jdbc:mariadb://db:3307/shop?useSSL=true&requireSSL=true",
                 &[("driver", "org.mariadb.jdbc.Driver"), ("database", "other")],
             ),
             ("jdbc:mysql://db/shop?trustCertificateKeyStoreUrl=file:trust.jks", &[]),

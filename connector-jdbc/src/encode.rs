@@ -82,8 +82,31 @@ fn formatted(values: &ArrayRef) -> Result<StringArray> {
     Ok(texts)
 }
 
-/// Some rows of a column as one PostgreSQL array.
-pub(crate) fn array_literal(texts: &StringArray, rows: Range<usize>) -> String {
+/// How many rows go into the parameters of one statement.
+#[derive(Clone, Copy)]
+pub(crate) enum Packing {
+    /// One PostgreSQL array for each column.
+    ArrayPerColumn,
+    /// One JSON array of rows, each an array of strings.
+    JsonRows,
+}
+
+impl Packing {
+    /// The columns are [`text`].
+    pub(crate) fn parameters(self, columns: &[ArrayRef], rows: Range<usize>) -> Vec<String> {
+        let columns: Vec<&StringArray> = columns.iter().map(|column| column.as_string()).collect();
+        match self {
+            Self::ArrayPerColumn => columns.iter().map(|texts| array_literal(texts, rows.clone())).collect(),
+            Self::JsonRows => {
+                let cells =
+                    |row| columns.iter().map(|texts| texts.is_valid(row).then(|| texts.value(row))).collect::<Vec<_>>();
+                serde_json::to_string(&rows.map(cells).collect::<Vec<_>>()).into_iter().collect()
+            }
+        }
+    }
+}
+
+fn array_literal(texts: &StringArray, rows: Range<usize>) -> String {
     let bytes = (texts.value_offsets()[rows.end] - texts.value_offsets()[rows.start]) as usize;
     let mut literal = String::with_capacity(bytes + 3 * rows.len() + 2);
     literal.push('{');

@@ -68,7 +68,7 @@ impl Options {
         let timeout =
             value::<i32>("transaction_timeout_sec", text("transaction_timeout_sec"), "seconds, or -1 for no limit")?;
         let timeout = timeout.filter(|seconds| *seconds > 0).map(i32::unsigned_abs);
-let partition_column = text("partition_column");
+        let partition_column = text("partition_column");
         let cores = || std::thread::available_parallelism().map_or(2, usize::from).min(8);
         let options = Self {
             user: text("user"),
@@ -88,7 +88,7 @@ let partition_column = text("partition_column");
             max_commit_attempts: count("max_commit_attempts", 3)?.max(1),
             connection_timeout_sec: count("connection_check_timeout_sec", 30)?,
             // Not every driver can time a statement, but all can time a wait for a lock.
-lock_timeout_sec: count("lock_timeout_sec", 300)?.clamp(1, timeout.unwrap_or(u32::MAX).min(2_000_000)),
+            lock_timeout_sec: count("lock_timeout_sec", 300)?.clamp(1, timeout.unwrap_or(u32::MAX).min(2_000_000)),
             transaction_timeout: timeout.map(|seconds| Duration::from_secs(seconds.into())),
         };
         if options.parallelism > 1 && options.query.is_some() {

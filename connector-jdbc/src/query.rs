@@ -89,17 +89,18 @@ impl Session for QuerySession {
             };
             let loads: Vec<Load> =
                 ranges.into_iter().map(|rows| Load::for_each_row(&self.sql, &encoded, rows)).collect();
-            let tables = self.transaction.tables.clone();
+            let commits = self.transaction.pool.settings.options.auto_commit;
             let sent = self.transaction.worker.run(move |connection| {
                 loads.iter().try_for_each(|load| load.send(connection))?;
-                if connection.settings.options.auto_commit {
-                    transaction::commit_and_go_on(connection, &tables)
-                } else {
-                    Ok(())
-                }
+                if commits { transaction::commit_batch(connection) } else { Ok(()) }
             });
             sent.await.map_err(|error| after_commits(error, self.committed()))?;
             self.sent += batch.len() as u64;
+            if commits {
+                let tables = self.transaction.tables.clone();
+                let begun = self.transaction.worker.run(move |connection| transaction::go_on(connection, &tables));
+                begun.await.map_err(|error| after_commits(error, self.committed()))?;
+            }
         }
         Ok(())
     }

@@ -240,9 +240,8 @@ impl Lookup {
     fn run(&self, connection: &Connection) -> Result<Vec<RecordBatch>> {
         let Self { target, keys, .. } = self;
         let statements = target.statements();
-        let staged: Vec<String> =
-            self.shape.columns.iter().map(|name| statements.stage_column(name)).chain(["shape".to_owned()]).collect();
-        target.vendor.analyze(&target.stage, &staged).map(|sql| connection.execute(&sql, &[])).transpose()?;
+        let staged: Vec<String> = self.shape.columns.iter().map(|name| statements.stage_column(name)).collect();
+        target.vendor.prepare_stage(&target.stage, &staged).map(|sql| connection.execute(&sql, &[])).transpose()?;
 
         let others = self.columns.iter().filter(|name| keys.column_by_name(name).is_none());
         let mut columns: Vec<Column> = others.filter_map(|name| target.table.column(name).cloned()).collect();

@@ -81,7 +81,7 @@ fn define_table(connection: &Connection, plan: TablePlan, is_shared: bool) -> Re
             connection.execute(&statements.create_index(&name, plan.key()), &[])?;
         }
     } else {
-        vendor.check_writable(connection, &location)?;
+        vendor.check_writable(connection, &location, plan.key())?;
         for column in plan.new_columns() {
             connection.execute(&statements.add_column(column)?, &[])?;
         }

@@ -7,7 +7,7 @@ use arrow::array::{ArrayRef, AsArray, Int32Array, Int64Array, RecordBatch, UInt3
 use arrow::datatypes::{DataType, Field};
 use arrow::util::display::array_value_to_string;
 use merge_core::sql::{JoinSyntax, Shape, Statements};
-use merge_core::{Column, KeyIndex, Result, Table, TablePlan};
+use merge_core::{Column, Error, ErrorKind, KeyIndex, Result, Table, TablePlan};
 
 use crate::catalog::{self, Location, StoredColumn};
 use crate::connection::Connection;
@@ -93,6 +93,17 @@ impl Target {
             .any(|stored| !stored.compares_exactly && self.plan.key().iter().any(|name| name == stored.column.name()))
     }
 
+    fn unless_changed(&self, encoded: ArrayRef, stored: &StoredColumn) -> Result<ArrayRef> {
+        let test = self.vendor.would_change(stored).zip(encoded.as_string_opt::<i32>());
+        match test.and_then(|(would_change, texts)| texts.iter().flatten().find(|text| would_change(text))) {
+            Some(text) => {
+                Err(Error::new(ErrorKind::BadRow, format!("the column's type would store {text:?} as another value"))
+                    .with_remedy("correct the value, or give the column another type"))
+            }
+            None => Ok(encoded),
+        }
+    }
+
     /// Encodes rows as statements that put them in the stage. It takes a while, so it runs off the runtime.
     pub(crate) fn loads(&self, piece: &Piece) -> Result<Vec<Load>> {
         let rows = piece.rows.num_rows();
@@ -119,18 +130,20 @@ impl Target {
         }
 
         // SQLite and MariaDB miss the last bit of some floats that they parse, so those are bound as doubles.
-        let by_arrays = self.vendor.insert_arrays(&self.stage, &columns);
+        let in_bulk = self.vendor.bulk_insert(&self.stage, &columns);
         let encoded = values.iter().zip(&columns).map(|(values, (_, stored))| {
-            let encoded = if by_arrays.is_some() {
+            let encoded = if in_bulk.is_some() {
                 encode::text(values).map(|texts| Arc::new(texts) as ArrayRef)
             } else {
                 encode::parameter(values, true)
             };
-            encoded.map_err(|error| error.in_column(stored.column.name()))
+            encoded
+                .and_then(|encoded| self.unless_changed(encoded, stored))
+                .map_err(|error| error.in_column(stored.column.name()))
         });
         let encoded: Vec<ArrayRef> = encoded.collect::<Result<_>>()?;
         let ranges = encode::statement_ranges(&encoded, 0..rows).into_iter();
-        let Some(sql) = by_arrays else {
+        let Some((sql, packing)) = in_bulk else {
             let names: Vec<&str> = columns.iter().map(|(name, _)| name.as_str()).collect();
             let sql = format!(
                 "INSERT INTO {} ({}) VALUES ({})",
@@ -140,16 +153,15 @@ impl Target {
             );
             return Ok(ranges.map(|range| Load::for_each_row(&sql, &encoded, range)).collect());
         };
-        let arrays = |range: Range<usize>| {
-            encoded.iter().map(|texts| encode::array_literal(texts.as_string(), range.clone())).collect()
-        };
-        Ok(ranges.map(|range| Load::Arrays { sql: sql.clone(), arrays: arrays(range) }).collect())
+        Ok(ranges
+            .map(|range| Load::Bulk { sql: sql.clone(), parameters: packing.parameters(&encoded, range) })
+            .collect())
     }
 }
 
 /// One statement with its parameters.
 pub(crate) enum Load {
-    Arrays { sql: String, arrays: Vec<String> },
+    Bulk { sql: String, parameters: Vec<String> },
     Rows { sql: String, columns: Vec<ArrayRef>, rows: usize },
 }
 
@@ -164,8 +176,8 @@ impl Load {
 
     pub(crate) fn send(&self, connection: &Connection) -> Result<()> {
         match self {
-            Self::Arrays { sql, arrays } => {
-                connection.execute(sql, &arrays.iter().map(String::as_str).collect::<Vec<_>>()).map(drop)
+            Self::Bulk { sql, parameters } => {
+                connection.execute(sql, &parameters.iter().map(String::as_str).collect::<Vec<_>>()).map(drop)
             }
             Self::Rows { sql, columns, rows } => connection.execute_for_each(sql, columns, *rows),
         }

@@ -7,6 +7,7 @@ use merge_core::sql::Ledger;
 use merge_core::{BatchId, Error, ErrorKind, Result};
 use tracing::{debug, warn};
 
+use crate::address::Product;
 use crate::catalog::{self, Location};
 use crate::connection::Connection;
 use crate::options::usage;
@@ -72,11 +73,21 @@ pub(crate) fn start_clock(connection: &Connection) {
     connection.deadline.set(connection.settings.options.transaction_timeout.map(|timeout| Instant::now() + timeout));
 }
 
-/// Commits what is done so far, and goes on in a new transaction under the same locks.
-pub(crate) fn commit_and_go_on(connection: &Connection, tables: &[Location]) -> Result<()> {
-    connection.end(true)?;
+/// Commits one batch of a write with `auto_commit`. No ledger row can tell whether an unanswered one landed.
+pub(crate) fn commit_batch(connection: &Connection) -> Result<()> {
+    connection.end(true).map_err(|error| match error.kind() {
+        ErrorKind::Connection => {
+            Error::new(ErrorKind::CommitUnknown, format!("a batch's commit went unanswered ({error})"))
+                .with_remedy("check the table")
+        }
+        _ => error,
+    })
+}
+
+/// Begins the transaction of the next batch, and takes the locks again that ended with the last.
+pub(crate) fn go_on(connection: &Connection, tables: &[Location]) -> Result<()> {
     start_clock(connection);
-    if connection.vendor.has_transactional_ddl() { lock(connection, tables) } else { connection.begin() }
+    if connection.vendor.product() == Some(Product::SqlServer) { lock(connection, tables) } else { connection.begin() }
 }
 
 /// Makes sure of the ledger for a write with a batch id. For a table about to be created, it
@@ -99,10 +110,9 @@ pub(crate) fn prepare_ledger(
     } else if !exists && is_needed {
         // Writers of other tables may be creating it too.
         vendor.lock(connection, &location)?;
-        if !catalog::ledger(connection, table)?.1 {
-            connection.execute(&ledger.create()?, &[])?;
-        }
-        vendor.unlock(connection, &location)?;
+        let create = |(_, exists)| if exists { Ok(0) } else { connection.execute(&ledger.create()?, &[]) };
+        let created = catalog::ledger(connection, table).and_then(create);
+        created.and(vendor.unlock(connection, &location))?;
     }
     Ok(())
 }
@@ -145,6 +155,8 @@ impl Transaction {
             }
             Err(error) => {
                 let Self { pool, tables, worker, .. } = self;
+                // Without a lock to wait for, the commit could still be running when the ledger is read.
+                let witness = witness.filter(|_| worker.vendor.has_lock());
                 drop(worker);
                 settle(&pool, tables, witness, &write_id, &error).await
             }
@@ -176,6 +188,8 @@ impl Transaction {
             tables.iter().try_for_each(|table| connection.vendor.unlock(connection, table))
         });
         match released.await {
+            // PostgreSQL's locks for `auto_commit` last until the connection closes.
+            Ok(()) if pool.settings.options.auto_commit => {}
             Ok(()) => pool.give_back(worker),
             Err(error) => debug!(%error, "closed a connection that could not be cleaned up"),
         }

@@ -89,6 +89,14 @@ def test_without_a_batch_id_an_unanswered_commit_is_never_redone(server):
     assert message.startswith("commit_unknown") and server.sql("SELECT * FROM t") == ["1"]
 
 
+def test_an_unanswered_batch_of_auto_commit_is_never_redone(server):
+    server.sql("CREATE TABLE t (id int)")
+    with cutting_proxy(server, commit_of(server), delivers=True) as url:
+        flags = ["--mode", "append", "--batch-id", "b", "-o", "auto_commit=true", "-o", "max_retries=3"]
+        assert server.refusal("id\n1\n", *flags, url=url).startswith("commit_unknown")
+    assert server.sql("SELECT * FROM t") == ["1"]
+
+
 def test_a_lost_connection_changes_nothing_and_is_redone_if_asked(server):
     server.sql(TABLE)
     with cutting_proxy(server, b"NOT EXISTS", delivers=True) as url:

@@ -19,6 +19,16 @@ def read(db):
     return [json.loads(line) for line in output.splitlines()]
 
 
+def run_feeds(db, **feeds):
+    """One write of a change feed to each table."""
+    job = f"to = '{db.url}'\n"
+    for table, feed in feeds.items():
+        (db.folder / f"{table}.csv").write_text(feed)
+        job += f"[[tables]]\ntable = '{table}'\ninput = '{table}.csv'\nmode = 'cdc'\nkey = 'id'\nop_column = 'op'\n"
+    (db.folder / "job.toml").write_text(job)
+    return db.command("run", db.folder / "job.toml", "--json").communicate()
+
+
 def test_defaults_generated_columns_and_triggers(db):
     db.sql(
         """CREATE TABLE t (id int PRIMARY KEY, n int, s varchar(9) DEFAULT 'new',
@@ -74,11 +84,9 @@ def test_tables_are_ordered_so_that_foreign_keys_hold(db):
     db.sql("""CREATE TABLE parent (id int PRIMARY KEY);
         CREATE TABLE child (id int PRIMARY KEY, parent int, FOREIGN KEY (parent) REFERENCES parent (id));
         INSERT INTO parent VALUES (1), (2), (4); INSERT INTO child VALUES (10, 1), (20, 2)""")
-    (db.folder / "child.csv").write_text("op,id,parent\nu,10,3\nd,20,\ni,30,3\n")
-    (db.folder / "parent.csv").write_text("op,id\nd,1\nd,2\ni,3\nd,4\ni,4\n")
-    entry = "[[tables]]\ntable = '{0}'\ninput = '{0}.csv'\nmode = 'cdc'\nkey = 'id'\nop_column = 'op'\n"
-    (db.folder / "job.toml").write_text(f"to = '{db.url}'\n" + entry.format("child") + entry.format("parent"))
-    output, errors = db.command("run", db.folder / "job.toml", "--json").communicate()
+    output, errors = run_feeds(
+        db, child="op,id,parent\nu,10,3\nd,20,\ni,30,3\n", parent="op,id\nd,1\nd,2\ni,3\nd,4\ni,4\n"
+    )
     assert [counts(table) for table in json.loads(output).get("tables", [])] == [(1, 1, 1), (2, 0, 3)], errors
     assert db.sql("SELECT * FROM parent ORDER BY id; SELECT * FROM child ORDER BY id") == ["3", "4", "10|3", "30|3"]
 
@@ -158,3 +166,39 @@ def test_a_batch_larger_than_one_statement(db):
     assert counts(db.write("id,v\n" + rows, *UPSERT, "-o", "batch_size=1000000")) == (30_000, 0, 0)
     assert db.sql("SELECT count(*), sum(length(v)) FROM t") == ["30000|21000000"]
     assert len(read(db)) == 30_000
+
+
+def test_a_cascade_never_swallows_an_update(db):
+    db.sql("""CREATE TABLE parent (id int PRIMARY KEY); INSERT INTO parent VALUES (1), (3);
+        CREATE TABLE child (id int PRIMARY KEY, up int, FOREIGN KEY (up) REFERENCES parent (id) ON DELETE CASCADE);
+        INSERT INTO child VALUES (10, 1)""")
+    assert "would also delete" in run_feeds(db, child="op,id,up\nu,10,3\n", parent="op,id\nd,1\ni,1\n")[1]
+    assert db.sql("SELECT * FROM child") == ["10|1"]
+
+
+def test_an_upsert_reaches_a_key_that_another_program_adds_meanwhile(postgres):
+    postgres.sql("CREATE TABLE t (id int PRIMARY KEY, v text); INSERT INTO t VALUES (1, 'a')")
+    other = postgres.open_transaction("UPDATE t SET v = 'theirs'; INSERT INTO t VALUES (2, 'theirs')")
+    writer = postgres.start("id,v\n1,ours\n2,ours\n", *UPSERT)
+    waiting = f"SELECT 1 FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND query LIKE '%{postgres.name}%'"
+    while not postgres.sql(waiting):
+        assert writer.poll() is None
+    other.communicate("COMMIT;\n")
+    assert counts(json.loads(writer.communicate()[0])["tables"][0]) == (0, 2, 0)
+    assert postgres.sql("SELECT v FROM t") == ["ours", "ours"]
+
+
+def test_types_that_rewrite_their_values(db):
+    column, good, bad = db.pick(
+        postgres=("money", "1.50", "1.505"), mariadb=("year", "2024", "24"), sqlite=("STRING", "7", "007")
+    )
+    db.sql(f"CREATE TABLE t (id int, v {column})")
+    assert "another value" in db.refusal(f"id,v\n1,{bad}\n", *UPSERT)
+    assert counts(db.write(f"id,v\n1,{good}\n", *UPSERT)) == (1, 0, 0)
+
+
+def test_sqlite_never_doubles_a_key_that_has_no_type(sqlite):
+    sqlite.sql("CREATE TABLE t (id PRIMARY KEY, v); INSERT INTO t VALUES ('a', 1)")
+    assert counts(sqlite.write("id,v\na,2\n", *UPSERT)) == (0, 1, 0)
+    sqlite.sql("INSERT INTO t VALUES (1, 1)")
+    assert "no declared type" in sqlite.refusal("id,v\n1,2\n", *UPSERT)

@@ -19,6 +19,7 @@ pub(crate) use self::portable::Portable;
 use crate::address::Product;
 use crate::catalog::{Location, StoredColumn};
 use crate::connection::Connection;
+use crate::encode::Packing;
 use crate::options::Options;
 
 /// The defaults are those of standard SQL.
@@ -78,8 +79,13 @@ pub(crate) trait Vendor: Dialect {
     fn columns(&self, connection: &Connection, table: &Location) -> Result<Vec<StoredColumn>>;
 
     /// Refuses a table that cannot be written safely.
-    fn check_writable(&self, _connection: &Connection, _table: &Location) -> Result<()> {
+    fn check_writable(&self, _connection: &Connection, _table: &Location, _key: &[String]) -> Result<()> {
         Ok(())
+    }
+
+    /// For a type that changes some of the values that it accepts, a test of whether it would change this text.
+    fn would_change(&self, _column: &StoredColumn) -> Option<fn(&str) -> bool> {
+        None
     }
 
     /// The tables that this one has foreign keys to.
@@ -123,13 +129,13 @@ pub(crate) trait Vendor: Dialect {
         Ok(None)
     }
 
-    /// A statement that gives the planner figures for these columns of the filled stage.
-    fn analyze(&self, _stage: &str, _columns: &[String]) -> Option<String> {
+    /// A statement that readies the filled stage for joins on these columns of it.
+    fn prepare_stage(&self, _stage: &str, _key: &[String]) -> Option<String> {
         None
     }
 
-    /// A statement that takes each column as one array, where that is the fast way to fill a stage.
-    fn insert_arrays(&self, _stage: &str, _columns: &[(String, &StoredColumn)]) -> Option<String> {
+    /// A statement that takes many rows in its parameters, where that is faster than ODBC's parameter arrays.
+    fn bulk_insert(&self, _stage: &str, _columns: &[(String, &StoredColumn)]) -> Option<(String, Packing)> {
         None
     }
 

@@ -36,8 +36,10 @@ fn data_type(declared: &str, comment: &str) -> (DataType, Option<i32>) {
         ("mediumint" | "int", _) => (integer(DataType::Int32, DataType::UInt32), None),
         ("bigint", _) => (integer(DataType::Int64, DataType::UInt64), None),
         ("bit", _) => (DataType::UInt64, None),
-        // A float with a scale rounds to it.
-        ("decimal" | "float" | "double", [precision, scale]) => (decimal(precision.unsigned_abs(), *scale), None),
+        ("decimal", [precision, scale]) => (decimal(precision.unsigned_abs(), *scale), None),
+        // A float with a scale rounds to it, and still keeps only so many digits.
+        ("float", [precision, scale]) => (decimal(precision.unsigned_abs().min(6), *scale), None),
+        ("double", [precision, scale]) => (decimal(precision.unsigned_abs().min(15), *scale), None),
         ("float", _) => (DataType::Float32, None),
         ("double", _) => (DataType::Float64, None),
         ("char" | "varchar", _) => (DataType::Utf8, size),
@@ -190,7 +192,12 @@ impl Vendor for MySql {
         Ok(columns.collect())
     }
 
-    fn check_writable(&self, connection: &Connection, table: &Location) -> Result<()> {
+    /// A YEAR reads 24 as 2024.
+    fn would_change(&self, column: &StoredColumn) -> Option<fn(&str) -> bool> {
+        column.stage_type.starts_with("year").then_some(|text| text.len() < 4)
+    }
+
+    fn check_writable(&self, connection: &Connection, table: &Location, _: &[String]) -> Result<()> {
         let sql = format!(
             "SELECT ENGINE FROM information_schema.TABLES JOIN information_schema.ENGINES USING (ENGINE) {OF_TABLE} AND TRANSACTIONS <> 'YES'"
         );

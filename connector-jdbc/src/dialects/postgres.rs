@@ -8,6 +8,7 @@ use super::{Vendor, decimal, locations, marked, no_type, parse_type, sized_colum
 use crate::address::Product;
 use crate::catalog::{Location, StoredColumn};
 use crate::connection::Connection;
+use crate::encode::Packing;
 use crate::options::Options;
 
 pub(super) struct Postgres;
@@ -126,7 +127,8 @@ impl Vendor for Postgres {
     }
 
     fn lock(&self, connection: &Connection, table: &Location) -> Result<()> {
-        connection.execute(&format!("SELECT pg_advisory_xact_lock({})", table.fingerprint() >> 1), &[]).map(drop)
+        let scope = if connection.settings.options.auto_commit { "" } else { "_xact" };
+        connection.execute(&format!("SELECT pg_advisory{scope}_lock({})", table.fingerprint() >> 1), &[]).map(drop)
     }
 
     fn default_schema(&self, connection: &Connection) -> Result<String> {
@@ -184,6 +186,12 @@ impl Vendor for Postgres {
         Ok(columns.collect())
     }
 
+    /// Money is rounded to cents.
+    fn would_change(&self, column: &StoredColumn) -> Option<fn(&str) -> bool> {
+        (column.stage_type == "money")
+            .then_some(|text| text.rsplit_once('.').is_some_and(|(_, cents)| cents.trim_end_matches('0').len() > 2))
+    }
+
     fn parents(&self, connection: &Connection, table: &Location) -> Result<Vec<Location>> {
         let sql = "SELECT n.nspname::text, c.relname::text FROM pg_constraint k JOIN pg_class c ON c.oid = k.confrelid \
             JOIN pg_namespace n ON n.oid = c.relnamespace WHERE k.contype = 'f' AND k.conrelid = to_regclass(?::text)";
@@ -194,12 +202,12 @@ impl Vendor for Postgres {
         format!("CREATE {} TABLE {name} ({columns})", if is_temporary { "TEMPORARY" } else { "UNLOGGED" })
     }
 
-    fn analyze(&self, stage: &str, columns: &[String]) -> Option<String> {
-        Some(format!("ANALYZE {stage} ({})", columns.join(", ")))
+    fn prepare_stage(&self, stage: &str, key: &[String]) -> Option<String> {
+        Some(format!("ANALYZE {stage} (shape, {})", key.join(", ")))
     }
 
     /// Nine times as fast as ODBC's parameter arrays, which psqlODBC sends row by row.
-    fn insert_arrays(&self, stage: &str, columns: &[(String, &StoredColumn)]) -> Option<String> {
+    fn bulk_insert(&self, stage: &str, columns: &[(String, &StoredColumn)]) -> Option<(String, Packing)> {
         let names: Vec<&str> = columns.iter().map(|(name, _)| name.as_str()).collect();
         let values =
             columns.iter().map(|(_, stored)| match stored.stage_type.split(" COLLATE ").next().unwrap_or_default() {
@@ -209,7 +217,8 @@ impl Vendor for Postgres {
                 }
                 plain => format!("unnest(?::{plain}[])"),
             });
-        Some(format!("INSERT INTO {stage} ({}) SELECT {}", names.join(", "), values.collect::<Vec<_>>().join(", ")))
+        let values = values.collect::<Vec<_>>().join(", ");
+        Some((format!("INSERT INTO {stage} ({}) SELECT {values}", names.join(", ")), Packing::ArrayPerColumn))
     }
 
     /// Moves the sequence past the identities that rows brought, or it would hand them out again.

@@ -10,7 +10,8 @@ use super::{Vendor, decimal, locations, marked, no_type, parse_type, sized_colum
 use crate::address::Product;
 use crate::catalog::{Location, StoredColumn};
 use crate::connection::Connection;
-use crate::options::usage;
+use crate::encode::Packing;
+use crate::options::{Options, usage};
 
 pub(super) struct Sqlite;
 
@@ -34,6 +35,8 @@ fn data_type(declared: &str) -> (DataType, Option<i32>) {
         ("date", _) => DataType::Date32,
         ("time", _) => DataType::Time64(TimeUnit::Microsecond),
         _ if has(&["datetime", "timestamp"]) => timestamp(has(&["tz", "with time zone"])),
+        // As a double, each value is checked for whether it keeps its digits.
+        ("decimal" | "numeric" | "number", [16..=i32::MAX, 1..=i32::MAX]) => DataType::Float64,
         ("decimal" | "numeric" | "number", [precision, rest @ ..]) => {
             let scale = rest.first().copied().unwrap_or(0);
             decimal(precision.unsigned_abs().min(exact_digits(scale)), scale)
@@ -127,6 +130,11 @@ impl Vendor for Sqlite {
         false
     }
 
+    /// A stage is read in key order, not in its own, so the default cache of 2 MB would read it many times.
+    fn session_settings(&self, _: &Options) -> Vec<String> {
+        vec!["PRAGMA temp.cache_size = -32768".to_owned()]
+    }
+
     /// Takes the file's write lock at once, which is all the locking that a write needs.
     fn begin(&self) -> Option<&'static str> {
         Some("BEGIN IMMEDIATE")
@@ -179,8 +187,34 @@ impl Vendor for Sqlite {
         columns.collect()
     }
 
-    /// Through a view's triggers, SQLite counts no rows.
-    fn check_writable(&self, connection: &Connection, table: &Location) -> Result<()> {
+    /// A type name that SQLite does not know, such as STRING, stores `007` as the number 7.
+    fn would_change(&self, stored: &StoredColumn) -> Option<fn(&str) -> bool> {
+        let keeps_text =
+            ["char", "clob", "text", "blob"].iter().any(|word| stored.stage_type.to_lowercase().contains(word));
+        (stored.column.data_type() == &DataType::Utf8 && !keeps_text).then_some(|text| {
+            let is_number =
+                text.contains(|character: char| character.is_ascii_digit()) && text.trim().parse::<f64>().is_ok();
+            is_number && text.parse::<i64>().ok().is_none_or(|number| number.to_string() != text)
+        })
+    }
+
+    fn check_writable(&self, connection: &Connection, table: &Location, key: &[String]) -> Result<()> {
+        // A column with no type converts nothing, so our text would never equal a number in it.
+        let untyped =
+            connection.texts::<1>("SELECT name FROM pragma_table_info(?) WHERE type = ''", &[&table.name])?.concat();
+        for name in key.iter().filter(|name| untyped.contains(name)) {
+            // Numbers sort before all text, and blobs after it.
+            let sql =
+                format!("SELECT 1 FROM {} WHERE {1} < '' OR {1} >= x'' LIMIT 1", table.quoted(self), self.quote(name));
+            if connection.value(&sql, &[])?.is_some() {
+                let error = Error::new(
+                    ErrorKind::Unsupported,
+                    "the key column has no declared type, and holds values other than text",
+                );
+                return Err(error.in_column(name).with_remedy("declare its type"));
+            }
+        }
+        // Through a view's triggers, SQLite counts no rows.
         match connection.value("SELECT 1 FROM sqlite_master WHERE type = 'view' AND name = ?", &[&table.name])? {
             None => Ok(()),
             Some(_) => {
@@ -192,6 +226,28 @@ impl Vendor for Sqlite {
     fn parents(&self, connection: &Connection, table: &Location) -> Result<Vec<Location>> {
         let sql = "SELECT '', m.name FROM pragma_foreign_key_list(?) k JOIN sqlite_master m ON lower(m.name) = lower(k.\"table\")";
         Ok(locations(connection.texts(sql, &[&table.name])?))
+    }
+
+    /// With this index, statements reach the table's pages in key order, and so each of them once.
+    fn prepare_stage(&self, stage: &str, key: &[String]) -> Option<String> {
+        let index = format!("{}_{}\"", stage.trim_end_matches('"'), key.len());
+        Some(format!("CREATE INDEX IF NOT EXISTS {index} ON {stage} (shape, {})", key.join(", ")))
+    }
+
+    /// The driver prepares its statement again for each row of an array. JSON cannot carry blobs, or every double.
+    fn bulk_insert(&self, stage: &str, columns: &[(String, &StoredColumn)]) -> Option<(String, Packing)> {
+        if columns.iter().any(|(_, stored)| matches!(stored.column.data_type(), DataType::Float64 | DataType::Binary)) {
+            return None;
+        }
+        let names: Vec<&str> = columns.iter().map(|(name, _)| name.as_str()).collect();
+        let values: Vec<String> =
+            (0..columns.len()).map(|position| format!("json_extract(j, '$[{position}]')")).collect();
+        // The OFFSET keeps the subquery from being flattened, which would render each row's JSON once per column.
+        let rows = "SELECT value AS j FROM json_each(?) LIMIT -1 OFFSET 0";
+        Some((
+            format!("INSERT INTO {stage} ({}) SELECT {} FROM ({rows})", names.join(", "), values.join(", ")),
+            Packing::JsonRows,
+        ))
     }
 
     /// The driver gives doubles 15 digits and ends text at a NUL. A letter in front says how the rest is spelt.

@@ -14,7 +14,7 @@ use crate::cast::{self, Misfit, refuse_first};
 use crate::error::{Error, ErrorKind, Result};
 use crate::input::{Chunk, Origin};
 use crate::spec::{Mode, NullKeys};
-use crate::spool::Spool;
+use crate::spool::{Spool, own_bytes};
 use crate::table::Column;
 
 /// What one input row asks for.
@@ -223,7 +223,7 @@ impl Events {
     /// The same in several batches, none near the 2 GB that one Arrow column of text can hold.
     pub(crate) fn gather_in_pieces(&self, picks: &[Pick], columns: &[usize]) -> Result<Vec<RecordBatch>> {
         const PIECE_BYTES: usize = 128 << 20;
-        let row_bytes = |chunk: &EventChunk| chunk.rows.get_array_memory_size() / chunk.rows.num_rows().max(1024);
+        let row_bytes = |chunk: &EventChunk| own_bytes(&chunk.rows) / chunk.rows.num_rows().max(1);
         let widest = self.chunks.iter().map(row_bytes).max().unwrap_or(0);
         picks
             .par_chunks((PIECE_BYTES / widest.max(1)).clamp(1, 32_768))

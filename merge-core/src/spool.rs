@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{BufReader, BufWriter, Seek, SeekFrom};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use arrow::error::ArrowError;
 use arrow::ipc::reader::StreamReader;
@@ -41,7 +41,7 @@ impl Spool {
                 continue;
             }
             spool.rows += rows.num_rows() as u64;
-            memory = memory.saturating_add(rows.get_array_memory_size());
+            memory = memory.saturating_add(own_bytes(&rows));
             let kept = if memory <= memory_limit {
                 Kept::Memory(rows)
             } else {
@@ -82,6 +82,13 @@ impl Spool {
     }
 }
 
+/// The bytes of these rows alone. Slices, and the columns of an Arrow file, share far larger buffers.
+pub(crate) fn own_bytes(rows: &RecordBatch) -> usize {
+    let of_column =
+        |column: &ArrayRef| column.to_data().get_slice_memory_size().unwrap_or_else(|_| column.get_array_memory_size());
+    rows.columns().iter().map(of_column).sum()
+}
+
 /// Each chunk is an IPC stream of its own, since types may differ between chunks.
 fn spill(file: Option<Arc<Mutex<File>>>, rows: &RecordBatch) -> Result<(Arc<Mutex<File>>, u64), ArrowError> {
     let shared = match file {
@@ -111,7 +118,7 @@ fn spill_failed(error: ArrowError) -> Error {
 
 #[cfg(test)]
 mod tests {
-    use arrow::array::{ArrayRef, Int64Array, StringArray};
+    use arrow::array::{Int64Array, StringArray};
 
     use super::*;
 

@@ -26,7 +26,9 @@ Examples:
   Add or update rows, in a table that hides old rows instead of rewriting files:
     mergesink write new.parquet --to lake/orders --mode upsert --key id -o delta.enableDeletionVectors=true
   Keep the history of each customer's city:
-    mergesink write customers.jsonl --to lake --table crm.customers --mode type-2 --key id --track city";
+    mergesink write customers.jsonl --to lake --table crm.customers --mode type-2 --key id --track city
+  Write to a database, with its password in MERGESINK_PASSWORD (needs the feature `jdbc`):
+    mergesink write new.csv --to postgres://app@localhost/shop --table orders --mode upsert --key id";
 
 const RUN_EXAMPLE: &str = "\
 Example job file:
@@ -48,7 +50,7 @@ How incoming rows meet the table's:
   type-1            update known keys and add new ones (also: upsert)
   type-1-identity   the same, numbering new rows in --identity
   type-2            keep a history of versions (also: scd2)
-  cdc               insert, update or delete by --op-column (also: merge)";
+  cdc               follow each row's --op-column (also: merge)";
 
 /// Merges batches and change feeds into tables, correctly and once.
 #[derive(Parser)]
@@ -112,7 +114,7 @@ pub(super) struct WriteArguments {
 /// The flags that are a job file's keys under the same names, and take the same route into a write.
 #[derive(Args, Serialize)]
 struct WriteFlags {
-    /// The table's name; for Delta, db.name is the folder db/name below --to
+    /// The table, as NAME or SCHEMA.NAME; for Delta, db.name is the folder db/name below --to
     #[arg(long, value_name = "NAME", default_value = "", hide_default_value = true)]
     table: String,
     #[arg(long, help = MODES, required_unless_present = "options")]

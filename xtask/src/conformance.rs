@@ -68,7 +68,10 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
         ensure!(all_succeeded, "a suite failed, or could not be built");
         ensure!(results.cases.iter().any(|case| case.outcome != Outcome::NotRun), "no case ran");
         let is_whole_run = arguments.connector.is_empty() && arguments.case.is_none();
-        check(&results, CONNECTORS.iter().filter(|connector| is_whole_run || arguments.update_docs || is_named(connector)))?;
+        check(
+            &results,
+            CONNECTORS.iter().filter(|connector| is_whole_run || arguments.update_docs || is_named(connector)),
+        )?;
         match (arguments.update_docs, is_whole_run) {
             (true, _) => support_table::update(&results),
             (false, true) => support_table::check(&results),

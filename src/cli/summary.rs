@@ -28,7 +28,7 @@ fn table_lines(report: &TableReport, write: &Write) -> Vec<String> {
     )];
     if report.unchanged_keys > 0 {
         let is_strict = write.mode() == Mode::Cdc && write.clone().markers_upsert(false) == *write;
-        let hint = "; with --upsert, an i for a stored key updates it and a u for a missing key adds it";
+        let hint = "; if the feed replays or starts mid-stream, add --upsert";
         lines.push(format!(
             "  {} changed nothing{}",
             count(report.unchanged_keys, "key"),

@@ -87,7 +87,8 @@ fn the_summary_explains_rows_that_changed_nothing() {
     folder.save("a.csv", "op,id\nu,1\nx,2\n");
     let summary = folder.run("write a.csv --to t --mode cdc --key id --op-column op");
     assert!(
-        summary.contains("1 key changed nothing; with --upsert") && summary.contains("1 row passed over"),
+        summary.contains("1 key changed nothing; if the feed replays or starts mid-stream, add --upsert")
+            && summary.contains("1 row passed over"),
         "{summary}"
     );
 }

@@ -13,8 +13,12 @@ pub type Options = BTreeMap<String, String>;
 type Opener = Box<dyn Fn(String, Options) -> BoxFuture<'static, Result<Sink>> + Send + Sync>;
 
 /// The URL schemes of this project's connectors, by the Cargo feature that brings them.
-const FEATURES: &[(&str, &[&str])] =
-    &[("delta", &["file"]), ("jdbc", JDBC_SCHEMES), ("kinetica", KINETICA_SCHEMES), ("snowflake", SNOWFLAKE_SCHEMES)];
+const FEATURES: &[(&str, &[&str])] = &[
+    ("delta", &["file", "s3", "s3a", "az", "azure", "abfs", "abfss", "gs"]),
+    ("jdbc", JDBC_SCHEMES),
+    ("kinetica", KINETICA_SCHEMES),
+    ("snowflake", SNOWFLAKE_SCHEMES),
+];
 const JDBC_SCHEMES: &[&str] = &["jdbc", "odbc", "postgres", "postgresql", "mysql", "mariadb", "sqlite"];
 
 pub(crate) const KINETICA_SCHEMES: &[&str] = &["kinetica", "kineticas"];
@@ -30,10 +34,12 @@ impl Connectors {
     pub fn new() -> Self {
         let connectors = Self { openers: BTreeMap::new() };
         #[cfg(feature = "delta")]
-        let connectors = connectors.register("file", |url, options| async move {
-            let lake = connector_delta::DeltaLake::new(local_path(&url)?)?;
-            Ok(Sink::new(options.iter().try_fold(lake, |lake, (name, value)| lake.option(name, value))?))
-        });
+        let connectors = merge_cloud::SCHEMES.iter().flat_map(|(_, schemes)| *schemes).chain(&["file"]).fold(
+            connectors,
+            |connectors, scheme| {
+                connectors.register(scheme, |url, options| async move { delta_lake(&url, &options).map(Sink::new) })
+            },
+        );
         #[cfg(feature = "jdbc")]
         let connectors = JDBC_SCHEMES.iter().fold(connectors, |connectors, scheme| {
             connectors.register(scheme, |url, options| async move {
@@ -110,6 +116,22 @@ pub(crate) fn scheme(url: &str) -> Option<&str> {
         && scheme.starts_with(|first: char| first.is_ascii_alphabetic())
         && scheme.chars().all(|character| character.is_ascii_alphanumeric() || "+-.".contains(character));
     is_scheme.then_some(scheme)
+}
+
+/// The Delta tables at a path or a URL.
+#[cfg(feature = "delta")]
+pub(crate) fn delta_lake(url: &str, options: &Options) -> Result<connector_delta::DeltaLake> {
+    use connector_delta::DeltaLake;
+    let lake =
+        if merge_cloud::split(url).is_some() { DeltaLake::in_cloud(url) } else { DeltaLake::new(local_path(url)?) };
+    // A table's own location can be the first that is in a cloud, and so needs the others.
+    let (locations, others): (Vec<_>, Vec<_>) = options.iter().partition(|(name, _)| name.starts_with("location."));
+    locations.into_iter().chain(others).try_fold(lake?, |lake, (name, value)| lake.option(name, value))
+}
+
+#[cfg(feature = "cli")]
+pub(crate) fn is_delta(url: &str) -> bool {
+    scheme(url).is_none_or(|scheme| FEATURES[0].1.contains(&scheme.to_lowercase().as_str()))
 }
 
 #[cfg(feature = "delta")]

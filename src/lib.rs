@@ -26,6 +26,8 @@ mod connectors;
 #[cfg(feature = "cli")]
 mod files;
 
+#[cfg(feature = "delta")]
+pub use connector_delta as delta;
 #[cfg(feature = "kinetica")]
 pub use connector_kinetica as kinetica;
 pub use merge_core::{

@@ -1,84 +1,68 @@
 //! Turns one table's changes into a log entry, and makes it the next version.
 
+use std::collections::HashSet;
+use std::time::Duration;
+
 use chrono::Utc;
-use merge_core::{BatchId, Counts, Error, ErrorKind, Result, TablePlan};
+use merge_core::{BatchId, Counts, Error, ErrorKind, Result};
 use serde_json::{Value, json};
 use tracing::{debug, warn};
 use uuid::Uuid;
 
-use crate::log::{self, DataFile, Metadata, Version, log_error};
-use crate::properties::{CHECKPOINT_INTERVAL, Properties};
-use crate::protocol::{self, Protocol};
-use crate::storage::{self, Additions};
-use crate::{partition, schema};
-
-#[derive(Default)]
-pub(crate) struct FileChanges {
-    pub(crate) added: Vec<DataFile>,
-    pub(crate) removed: Vec<DataFile>,
-}
-
-/// The metadata and protocol that a table has after the write.
-pub(crate) struct Definition {
-    pub(crate) metadata: Metadata,
-    pub(crate) protocol: Protocol,
-}
-
-impl Definition {
-    /// Fails if this writer cannot honour the result.
-    pub(crate) fn new(version: Option<&Version>, plan: &TablePlan, properties: &Properties) -> Result<Self> {
-        partition::check(plan.table())?;
-        let mut metadata = match version {
-            Some(version) => version.metadata.clone(),
-            None => Metadata {
-                schema_string: schema::with_columns(None, plan.table().columns())?,
-                partition_columns: plan.table().partition_by().to_vec(),
-                configuration: Default::default(),
-                other: serde_json::Map::from_iter([
-                    ("id".to_owned(), json!(Uuid::new_v4().to_string())),
-                    ("name".to_owned(), json!(Some(plan.name()).filter(|name| !name.is_empty()))),
-                    ("format".to_owned(), json!({"provider": "parquet", "options": {}})),
-                    ("createdTime".to_owned(), json!(Utc::now().timestamp_millis())),
-                ]),
-            },
-        };
-        if !plan.new_columns().is_empty() {
-            metadata.schema_string = schema::with_columns(Some(&metadata.schema_string), plan.new_columns())?;
-        }
-        for column in plan.widened_columns() {
-            metadata.schema_string = schema::with_type_of(&metadata.schema_string, column)?;
-        }
-        metadata.configuration.extend(properties.0.iter().map(|(name, value)| ((*name).to_owned(), value.clone())));
-        // A property that an earlier writer set without its feature is no request for that feature.
-        let protocol = match version {
-            Some(version) if version.metadata == metadata && properties.0.is_empty() => version.protocol.clone(),
-            Some(version) => version.protocol.raised_for(&metadata),
-            None => Protocol::plain().raised_for(&metadata),
-        };
-        protocol::check_writable(&protocol, &metadata)?;
-        Ok(Self { metadata, protocol })
-    }
-}
+use crate::actions::{self, DataFile};
+use crate::definition::Definition;
+use crate::log::Version;
+use crate::properties::CHECKPOINT_INTERVAL;
+use crate::storage::Additions;
+use crate::{checkpoint, row_tracking};
 
 /// Everything that one table's commit records.
+#[derive(Default)]
 pub(crate) struct Commit {
-    pub(crate) files: FileChanges,
+    /// Spark's name and parameters, so that `DESCRIBE HISTORY` and the tools built on it understand the entry.
+    pub(crate) operation: (&'static str, Value),
+    pub(crate) added: Vec<DataFile>,
+    pub(crate) removed: Vec<DataFile>,
+    pub(crate) change_files: Vec<DataFile>,
+    /// False if rows only move between files. Readers of changes then pass the commit over.
+    pub(crate) changes_data: bool,
     pub(crate) counts: Counts,
     pub(crate) batches: Vec<BatchId>,
-    /// Whether the change depends on the rows that the table had.
-    pub(crate) read_table: bool,
+    /// Whether it does not depend on the rows that the table had.
+    pub(crate) is_blind: bool,
 }
 
 impl Commit {
-    /// Does nothing if there is nothing to record.
-    pub(crate) fn write(
-        &self,
-        base: Option<&Version>,
-        definition: &Definition,
-        plan: &TablePlan,
-        additions: &Additions,
-    ) -> Result<()> {
+    /// Makes it the version after `base`, or returns false if another writer has. With nothing to record, it does nothing.
+    pub(crate) fn write(&self, base: Option<&Version>, definition: &Definition, additions: &Additions) -> Result<bool> {
         let now = Utc::now().timestamp_millis();
+        let actions = self.actions(base, definition, now)?;
+        if actions.is_empty() {
+            return Ok(true);
+        }
+        let entry = [self.info(base, now)?].iter().chain(&actions).map(|action| format!("{action}\n")).collect();
+        let files = self.added.iter().chain(&self.change_files);
+        let named: HashSet<String> =
+            files.flat_map(|file| actions::names(&file.path, file.deletion_vector.as_ref())).collect();
+        let version = base.map_or(0, |base| base.number() + 1);
+        if !additions.commit(version, entry, &named)? {
+            debug!(version, "another writer committed first");
+            return Ok(false);
+        }
+        debug!(version, added = self.added.len(), removed = self.removed.len(), "committed");
+
+        let interval =
+            definition.metadata.property(CHECKPOINT_INTERVAL).and_then(|interval| interval.parse().ok()).unwrap_or(10);
+        // The write has succeeded, and a missing checkpoint only makes readers slower.
+        if let Some(base) = base.filter(|_| version.is_multiple_of(interval))
+            && let Err(error) = base.advanced_to(Some(version)).and_then(|committed| checkpoint::write(&committed))
+        {
+            warn!(%error, version, "could not write a checkpoint");
+        }
+        Ok(true)
+    }
+
+    fn actions(&self, base: Option<&Version>, definition: &Definition, now: i64) -> Result<Vec<Value>> {
         let mut actions = Vec::new();
         if base.is_none_or(|base| base.protocol != definition.protocol) {
             actions.push(json!({"protocol": definition.protocol}));
@@ -86,112 +70,82 @@ impl Commit {
         if base.is_none_or(|base| base.metadata != definition.metadata) {
             actions.push(json!({"metaData": definition.metadata}));
         }
-        let redefines = !actions.is_empty();
+        let batches = self.batches.iter();
         actions.extend(
-            self.batches
-                .iter()
-                .map(|batch| json!({"txn": {"appId": batch.name, "version": batch.number, "lastUpdated": now}})),
+            batches.map(|batch| json!({"txn": {"appId": batch.name, "version": batch.number, "lastUpdated": now}})),
         );
-        actions.extend(self.files.removed.iter().map(|file| remove_action(file, now)));
-        actions.extend(self.files.added.iter().map(add_action));
-        if actions.is_empty() {
-            return Ok(());
+        let mut added = self.added.clone();
+        if let Some(base) = base.filter(|base| row_tracking::assigns_ids(base)) {
+            actions.extend(row_tracking::assign(base, &mut added)?);
         }
-        let previous_time = base.map(Version::in_commit_timestamp).transpose()?.flatten();
-        let info = self.info(base, plan, now, previous_time.map(|previous| now.max(previous + 1)));
-        let entry: String = [info].iter().chain(&actions).map(|action| format!("{action}\n")).collect();
-
-        let can_follow_others = !self.read_table && !redefines && previous_time.is_none();
-        let mut version = base.map_or(0, |base| base.number() + 1);
-        while !additions.commit(version, &entry)? {
-            if !can_follow_others || self.collides_with(&storage::read_commit(additions.folder(), version)?)? {
-                return Err(Error::new(
-                    ErrorKind::Conflict,
-                    format!("another writer committed version {version} first"),
-                )
-                .with_remedy("run the write again when the table is less busy"));
+        actions.extend(self.removed.iter().map(|file| {
+            let mut remove = json!(file);
+            if let Some(fields) = remove.as_object_mut() {
+                fields.retain(|name, _| !matches!(name.as_str(), "clusteringProvider" | "modificationTime" | "stats"));
             }
-            version += 1;
-        }
-        debug!(version, added = self.files.added.len(), removed = self.files.removed.len(), "committed");
-
-        let interval =
-            definition.metadata.property(CHECKPOINT_INTERVAL).and_then(|interval| interval.parse().ok()).unwrap_or(10);
-        // The write has succeeded, and a missing checkpoint only makes readers slower.
-        if version > 0
-            && version.is_multiple_of(interval)
-            && let Err(error) = log::checkpoint(additions.folder(), version)
-        {
-            warn!(%error, version, "could not write a checkpoint");
-        }
-        Ok(())
+            remove["deletionTimestamp"] = now.into();
+            remove["dataChange"] = self.changes_data.into();
+            remove["extendedFileMetadata"] = true.into();
+            json!({"remove": remove})
+        }));
+        actions.extend(added.iter().map(|file| {
+            let mut add = json!(file);
+            add["dataChange"] = self.changes_data.into();
+            json!({"add": add})
+        }));
+        actions.extend(self.change_files.iter().map(|file| {
+            let partition_values = &file.constants.partition_values;
+            json!({"cdc": {"path": file.path, "partitionValues": partition_values, "size": file.size, "dataChange": false}})
+        }));
+        Ok(actions)
     }
 
-    /// Whether a plain append is affected by another writer's commit.
-    fn collides_with(&self, other_commit: &str) -> Result<bool> {
-        for line in other_commit.lines().filter(|line| !line.trim().is_empty()) {
-            let action: Value = serde_json::from_str(line).map_err(log_error)?;
-            let same_batch = self.batches.iter().any(|batch| action["txn"]["appId"] == batch.name.as_str());
-            if same_batch || !action["metaData"].is_null() || !action["protocol"].is_null() {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-
-    /// Uses Spark's names, so that `DESCRIBE HISTORY` and the tools built on it understand the entry.
-    fn info(&self, base: Option<&Version>, plan: &TablePlan, now: i64, in_commit_timestamp: Option<i64>) -> Value {
-        let (operation, parameters) = if plan.key().is_empty() {
-            let mode = if plan.clears() { "Overwrite" } else { "Append" };
-            ("WRITE", json!({"mode": mode, "partitionBy": json!(plan.table().partition_by()).to_string()}))
-        } else {
-            let equalities =
-                plan.key().iter().map(|name| format!("target.`{0}` <=> source.`{0}`", name.replace('`', "``")));
-            ("MERGE", json!({"predicate": equalities.collect::<Vec<_>>().join(" AND ")}))
-        };
+    fn info(&self, base: Option<&Version>, now: i64) -> Result<Value> {
         let mut info = json!({
             "timestamp": now,
-            "operation": operation,
-            "operationParameters": parameters,
-            "isolationLevel": "Serializable",
-            "isBlindAppend": !self.read_table,
+            "operation": self.operation.0,
+            "operationParameters": self.operation.1,
+            "isolationLevel": if self.changes_data { "Serializable" } else { "SnapshotIsolation" },
+            "isBlindAppend": self.is_blind,
             "operationMetrics": {
                 "numTargetRowsInserted": self.counts.inserted.to_string(),
                 "numTargetRowsUpdated": self.counts.updated.to_string(),
                 "numTargetRowsDeleted": self.counts.deleted.to_string(),
-                "numTargetFilesAdded": self.files.added.len().to_string(),
-                "numTargetFilesRemoved": self.files.removed.len().to_string(),
+                "numTargetFilesAdded": self.added.len().to_string(),
+                "numTargetFilesRemoved": self.removed.len().to_string(),
             },
             "engineInfo": concat!("mergesink/", env!("CARGO_PKG_VERSION")),
+            // It makes every entry unique, by which a writer knows its own after a lost reply.
             "txnId": Uuid::new_v4().to_string(),
         });
-        if let Some(base) = base {
-            info["readVersion"] = base.number().into();
+        let Some(base) = base else { return Ok(json!({"commitInfo": info})) };
+        info["readVersion"] = base.number().into();
+        if let Some(previous) = base.in_commit_timestamp()? {
+            info["inCommitTimestamp"] = now.max(previous.saturating_add(1)).into();
         }
-        if let Some(timestamp) = in_commit_timestamp {
-            info["inCommitTimestamp"] = timestamp.into();
+        if base.protocol.has("rowTracking") {
+            info["tags"] = json!({"delta.rowTracking.preserved": base.layout.tracking.is_some().to_string()});
         }
-        json!({"commitInfo": info})
+        Ok(json!({"commitInfo": info}))
     }
 }
 
-fn add_action(file: &DataFile) -> Value {
-    let mut add = json!(file);
-    add["dataChange"] = true.into();
-    json!({"add": add})
+/// Counts the races that a commit has lost, and spreads the losers out.
+#[derive(Default)]
+pub(crate) struct Races(u32);
+
+impl Races {
+    pub(crate) fn lost(&mut self) -> Result<()> {
+        self.0 += 1;
+        if self.0 > 50 {
+            return Err(conflict("kept committing first"));
+        }
+        std::thread::sleep(Duration::from_millis(rand::random_range(0..1 << self.0.min(7))));
+        Ok(())
+    }
 }
 
-fn remove_action(file: &DataFile, now: i64) -> Value {
-    let mut remove = json!({
-        "path": file.path,
-        "deletionTimestamp": now,
-        "dataChange": true,
-        "extendedFileMetadata": true,
-        "partitionValues": file.partition_values,
-        "size": file.size,
-    });
-    if let Some(vector) = &file.deletion_vector {
-        remove["deletionVector"] = json!(vector);
-    }
-    json!({"remove": remove})
+pub(crate) fn conflict(what_others_did: &str) -> Error {
+    Error::new(ErrorKind::Conflict, format!("other writers {what_others_did}"))
+        .with_remedy("run it again when the table is less busy")
 }

@@ -1,33 +1,36 @@
-//! A folder of Delta tables, or one table, as a destination.
+//! A folder or a cloud prefix of Delta tables, or one table, as a destination.
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use futures::StreamExt;
 use merge_core::{
-    Atomicity, BatchStream, Capabilities, Column, Destination, Error, ErrorKind, Feature, Name, Result, Session, Table,
+    Atomicity, BatchStream, Capabilities, Column, Destination, Error, ErrorKind, Feature, Result, Session, Table,
     TablePlan, ValueType,
 };
-use percent_encoding::percent_decode;
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
+use tracing::Span;
 
-use crate::log::Version;
+use crate::compact::{self, Compaction};
+use crate::log::{Log, Version};
+use crate::places::{Place, Places};
 use crate::properties::Properties;
 use crate::reader::OpenFile;
+use crate::schema;
 use crate::session::DeltaSession;
-use crate::storage::io_error;
-use crate::{protocol, schema};
+use crate::table_write::TableWrite;
+use crate::vacuum::{self, Vacuum, Vacuumed};
 
 /// Delta tables below one folder. The table `db.name` is the folder `db/name`, and the table with
 /// the empty name is the folder itself.
 #[derive(Debug, Clone)]
 pub struct DeltaLake {
-    root: PathBuf,
-    locations: BTreeMap<String, PathBuf>,
+    places: Places,
     properties: Properties,
+    version: Option<u64>,
 }
 
 impl DeltaLake {
@@ -36,54 +39,99 @@ impl DeltaLake {
     /// # Errors
     /// The path is empty, or the current folder is unknown.
     pub fn new(folder: impl AsRef<Path>) -> Result<Self> {
-        Ok(Self { root: absolute(folder.as_ref())?, locations: BTreeMap::new(), properties: Properties::default() })
+        Place::local(folder.as_ref()).map(Self::at)
     }
 
-    /// Sets an option: a `delta.*` property for every table written, or `location.TABLE`, a folder
-    /// of its own for the table of that name.
+    /// The tables at or below a URL of S3, Azure or Google Cloud Storage, each of which is a Cargo feature.
+    /// Credentials come from the environment, or from [options](Self::option). Nothing is sent yet.
     ///
     /// # Errors
-    /// The option is unknown, or its value is not one that it takes.
+    /// It is no such URL.
+    pub fn in_cloud(url: &str) -> Result<Self> {
+        match merge_cloud::split(url) {
+            Some(_) => Place::parse(url).map(Self::at),
+            None => {
+                Err(Error::new(ErrorKind::Usage, "that is no cloud URL")
+                    .with_remedy("start it with s3://, az:// or gs://"))
+            }
+        }
+    }
+
+    fn at(root: Place) -> Self {
+        Self { places: Places::new(root), properties: Properties::default(), version: None }
+    }
+
+    /// Sets an option: a `delta.*` property for every table written; `location.TABLE`, a folder or URL of its own
+    /// for the table of that name; `version`, to read tables as they were then; or, once a table is in a cloud
+    /// store, an option of that.
+    ///
+    /// # Errors
+    /// The option is unknown, or its value is not one that it takes. A store checks its own on first use.
     pub fn option(mut self, name: &str, value: &str) -> Result<Self> {
-        match name.strip_prefix("location.") {
-            Some(table) => drop(self.locations.insert(table.to_owned(), absolute(Path::new(value))?)),
-            None => self.properties.set(name, value)?,
+        if let Some(table) = name.strip_prefix("location.") {
+            self.places.own.insert(table.to_owned(), Place::parse(value)?);
+        } else if name == "version" {
+            let not_a_number = |_| {
+                Error::new(ErrorKind::Usage, format!("`{value}` is no version")).with_remedy("give a number from 0")
+            };
+            self.version = Some(value.parse().map_err(not_a_number)?);
+        } else if self.places.any_is_in_cloud() && !name.to_lowercase().starts_with("delta.") {
+            self.places.set_option(name, value);
+        } else {
+            self.properties.set(name, value)?;
         }
         Ok(self)
     }
 
-    fn folder(&self, table: &str) -> Result<PathBuf> {
-        let folder = match self.locations.get(table) {
-            Some(folder) => folder.clone(),
-            None => Name::split(table)?
-                .iter()
-                .fold(self.root.clone(), |folder, part| folder.join(folder_name(part.as_str()))),
-        };
-        // The Delta kernel decodes a listed path once too often, and would look in another folder.
-        let path = folder.as_os_str().as_encoded_bytes();
-        if percent_decode(path).ne(path.iter().copied()) || cfg!(unix) && path.contains(&b'\\') {
-            return Err(Error::new(
-                ErrorKind::Unsupported,
-                "Delta readers misread a path with a backslash or an escape such as %20",
-            )
-            .with_remedy("choose a folder without one"));
+    /// Joins a table's small files and folds its deletion vectors in. No row changes, and other writers may be at work.
+    ///
+    /// # Errors
+    /// There is no such table, it has a feature that this writer does not know, or storage fails.
+    pub async fn compact(&self, table: &str, dry_run: bool) -> Result<Compaction> {
+        self.upkeep(table, move |log| log.latest()?.map(|latest| compact::compact(log, latest, dry_run)).transpose())
+            .await
+    }
+
+    /// Removes the data files and deletion vectors that no version within the retention time needs.
+    ///
+    /// # Errors
+    /// As for [`compact`](Self::compact), or the time is shorter than the table's and not forced.
+    pub async fn vacuum(&self, table: &str, how: &Vacuum) -> Result<Vacuumed> {
+        let how = how.clone();
+        self.upkeep(table, move |log| vacuum::vacuum(log, &how)).await
+    }
+
+    async fn upkeep<T: Send + 'static>(
+        &self,
+        table: &str,
+        work: impl FnOnce(&Log) -> Result<Option<T>> + Send + 'static,
+    ) -> Result<T> {
+        self.check_writable()?;
+        let done = self.on(table, move |log| work(&log)?.ok_or_else(no_such_table)).await;
+        done.map_err(|error| error.in_table(&self.display_name(table)))
+    }
+
+    /// Runs blocking work on a table's log.
+    async fn on<T: Send + 'static>(
+        &self,
+        table: &str,
+        work: impl FnOnce(Arc<Log>) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let (places, table, span) = (self.places.clone(), table.to_owned(), Span::current());
+        spawn_blocking(move || span.in_scope(|| work(places.log(&table)?))).await?
+    }
+
+    fn check_writable(&self) -> Result<()> {
+        match self.version {
+            None => Ok(()),
+            Some(_) => Err(Error::new(ErrorKind::Usage, "an earlier version can only be read")
+                .with_remedy("leave out the option `version`")),
         }
-        Ok(folder)
     }
 }
 
-/// A name is text, and must not be able to lead out of the root. `/` becomes `_x2F_`, and so on.
-fn folder_name(name: &str) -> String {
-    let is_special =
-        |character: char| character.is_ascii_control() || "/\\:%".contains(character) || matches!(name, "." | "..");
-    let escape = |character: char| {
-        if is_special(character) { format!("_x{:02X}_", u32::from(character)) } else { character.to_string() }
-    };
-    name.chars().map(escape).collect()
-}
-
-fn absolute(path: &Path) -> Result<PathBuf> {
-    std::path::absolute(path).map_err(|error| io_error("find", path, &error))
+fn no_such_table() -> Error {
+    Error::new(ErrorKind::NotFound, "there is no such table").with_remedy("check the URL and the table's name")
 }
 
 #[async_trait]
@@ -119,33 +167,35 @@ impl Destination for DeltaLake {
     }
 
     async fn describe(&self, table: &str) -> Result<Option<Table>> {
-        let folder = self.folder(table)?;
-        Ok(spawn_blocking(move || Version::latest(&folder)).await??.map(|version| version.table))
+        let number = self.version;
+        self.on(table, move |log| Ok(log.at(number)?.map(|version| version.layout.table.clone()))).await
     }
 
     async fn begin(&self, plans: &[TablePlan]) -> Result<Box<dyn Session>> {
-        let mut tables: Vec<(PathBuf, String, TablePlan)> = Vec::new();
-        for plan in plans {
-            let folder = self.folder(plan.name())?;
-            if tables.iter().any(|(other, ..)| other.starts_with(&folder) || folder.starts_with(other)) {
-                return Err(Error::new(
-                    ErrorKind::Usage,
-                    format!("two tables of the write share the folder {}", folder.display()),
-                )
+        self.check_writable()?;
+        let places: Vec<Place> = plans.iter().map(|plan| self.places.of(plan.name())).collect::<Result<_>>()?;
+        if let Some((_, place)) =
+            places.iter().enumerate().find(|(nth, place)| places[..*nth].iter().any(|other| other.overlaps(place)))
+        {
+            return Err(Error::new(ErrorKind::Usage, format!("two tables of the write share the folder {place}"))
                 .with_remedy("give --to the folder above them, and each table a name of its own"));
-            }
-            tables.push((folder, self.display_name(plan.name()), plan.clone()));
         }
-        let properties = self.properties.clone();
-        Ok(Box::new(spawn_blocking(move || DeltaSession::begin(tables, &properties)).await??))
+        let mut tables = Vec::new();
+        for plan in plans {
+            let (name, own, properties) = (self.display_name(plan.name()), plan.clone(), self.properties.clone());
+            let begun = self.on(plan.name(), move |log| TableWrite::begin(log, name, own, &properties)).await;
+            tables.push(begun.map_err(|error| error.in_table(&self.display_name(plan.name())))?);
+        }
+        Ok(Box::new(DeltaSession::new(tables)))
     }
 
     async fn scan(&self, table: &str) -> Result<BatchStream> {
-        let folder = self.folder(table)?;
+        let number = self.version;
+        let version = self.on(table, move |log| log.at(number)?.ok_or_else(no_such_table)).await?;
         let (sender, mut receiver) = mpsc::channel(2);
         spawn_blocking(move || {
             // A closed channel means that the reader has seen enough.
-            if let Err(error) = scan(&folder, |batch| sender.blocking_send(Ok(batch)).is_ok()) {
+            if let Err(error) = scan(&version, |batch| sender.blocking_send(Ok(batch)).is_ok()) {
                 let _ = sender.blocking_send(Err(error));
             }
         });
@@ -157,23 +207,18 @@ impl Destination for DeltaLake {
     }
 
     fn display_name(&self, table: &str) -> String {
-        if table.is_empty() { self.root.display().to_string() } else { table.to_owned() }
+        if table.is_empty() { self.places.root.to_string() } else { table.to_owned() }
     }
 }
 
 /// Hands every live row to `take`, for as long as it returns true.
-fn scan(folder: &Path, mut take: impl FnMut(RecordBatch) -> bool) -> Result<()> {
-    let version = Version::latest(folder)?.ok_or_else(|| Error::new(ErrorKind::NotFound, "the table is gone"))?;
-    protocol::check_readable(&version)?;
-    let schema = version.table.schema();
+fn scan(version: &Version, mut take: impl FnMut(RecordBatch) -> bool) -> Result<()> {
+    let schema = version.layout.table.schema();
     for file in version.files()? {
-        let open = OpenFile::new(&version, file)?;
-        let hidden = version.hidden_rows(file)?;
-        for row_group in 0..open.row_group_count() {
-            for batch in open.read(row_group, &open.rows_except(row_group, &hidden), &schema)? {
-                if !take(batch?) {
-                    return Ok(());
-                }
+        let (open, hidden) = (OpenFile::new(version, file)?, version.hidden_rows(file)?);
+        for batch in open.read_except(&hidden, &schema) {
+            if !take(batch?) {
+                return Ok(());
             }
         }
     }

@@ -1,107 +1,111 @@
-//! One version of a table, as its log describes it. Everything here blocks.
+//! The versions of a table, as the Delta kernel reads them from its log. Everything here blocks.
 
-use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::Duration;
 
+use arrow::array::RecordBatch;
 use arrow::json::WriterBuilder;
 use arrow::json::writer::JsonArray;
 use delta_kernel::engine::arrow_data::ArrowEngineData;
 use delta_kernel::scan::StatsOptions;
-use delta_kernel::{Engine, Snapshot};
-use deltalake::logstore::{StorageConfig, logstore_for};
-use merge_core::{Error, ErrorKind, Result, Table};
+use delta_kernel::snapshot::SnapshotBuilder;
+use delta_kernel::{Engine, EngineData, Snapshot};
+use delta_kernel_engine::DefaultEngineBuilder;
+use delta_kernel_engine::executor::tokio::TokioMultiThreadExecutor;
+use merge_core::{Error, ErrorKind, Result};
 use roaring::RoaringTreemap;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
-use url::Url;
 
-use crate::deletion_vector::DeletionVector;
-use crate::protocol::Protocol;
-use crate::schema;
-use crate::storage::{self, io_error};
+use crate::actions::{Constants, DataFile, Metadata};
+use crate::layout::Layout;
+use crate::protocol::{self, Protocol};
+use crate::storage::{self, Storage, commit_name};
 
-/// The log's `metaData` action. Whatever this writer does not know is kept as it is.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct Metadata {
-    pub(crate) schema_string: String,
-    pub(crate) partition_columns: Vec<String>,
-    pub(crate) configuration: BTreeMap<String, String>,
-    #[serde(flatten)]
-    pub(crate) other: serde_json::Map<String, Value>,
+/// One table's log, which need not exist.
+pub(crate) struct Log {
+    pub(crate) storage: Arc<dyn Storage>,
+    /// With the stamp of its commit. A write asks for the latest version several times.
+    last_seen: Mutex<Option<(Arc<Version>, String)>>,
 }
 
-impl Metadata {
-    pub(crate) fn property(&self, name: &str) -> Option<&str> {
-        self.configuration.get(name).map(String::as_str)
+impl Log {
+    pub(crate) fn new(storage: Arc<dyn Storage>) -> Self {
+        Self { storage, last_seen: Mutex::default() }
     }
 
-    pub(crate) fn is_enabled(&self, name: &str) -> bool {
-        self.property(name).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    /// `None` if there is no table.
+    pub(crate) fn latest(&self) -> Result<Option<Arc<Version>>> {
+        let stamp = |version: u64| self.storage.stamp(&commit_name(version));
+        let last_seen = self.last_seen.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let latest = match last_seen {
+            Some((seen, own)) if stamp(seen.number())?.as_ref() == Some(&own) => match stamp(seen.number() + 1)? {
+                None => return Ok(Some(seen)),
+                Some(_) => seen.advanced_to(None)?,
+            },
+            _ if self.storage.holds_table()? => self.load(None)?,
+            _ => return Ok(None),
+        };
+        let (stamp, latest) = (stamp(latest.number())?, Arc::new(latest));
+        *self.last_seen.lock().unwrap_or_else(PoisonError::into_inner) =
+            stamp.map(|stamp| (Arc::clone(&latest), stamp));
+        Ok(Some(latest))
     }
-}
 
-/// A file's value for each partition column, as text.
-pub(crate) type PartitionValues = BTreeMap<String, Option<String>>;
+    /// The version of that `number`, or else the latest. `None` if there is no table.
+    pub(crate) fn at(&self, number: Option<u64>) -> Result<Option<Arc<Version>>> {
+        let (Some(number), Some(latest)) = (number, self.latest()?) else { return self.latest() };
+        let missing = |why: String| Error::new(ErrorKind::NotFound, format!("the table has no version {number}{why}"));
+        if number > latest.number() {
+            return Err(missing(String::new()).with_remedy(format!("its latest is {}", latest.number())));
+        }
+        Ok(Some(Arc::new(self.load(Some(number)).map_err(|error| match error.kind() {
+            ErrorKind::Destination => missing(format!(" any more, or {error}")),
+            _ => error,
+        })?)))
+    }
 
-/// The log's `add` action. The path stays as the log spells it, since a `remove` must repeat it.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub(crate) struct DataFile {
-    pub(crate) path: String,
-    #[serde(default)]
-    pub(crate) partition_values: PartitionValues,
-    pub(crate) size: u64,
-    pub(crate) modification_time: i64,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) stats: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) tags: Option<HashMap<String, Option<String>>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) deletion_vector: Option<DeletionVector>,
-}
-
-/// A row of the kernel's scan.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct ScanRow {
-    #[serde(flatten)]
-    file: DataFile,
-    file_constant_values: Option<FileConstants>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct FileConstants {
-    partition_values: Option<PartitionValues>,
-    tags: Option<HashMap<String, Option<String>>>,
+    fn load(&self, number: Option<u64>) -> Result<Version> {
+        let (url, store) = self.storage.for_kernel()?;
+        let executor = Arc::new(TokioMultiThreadExecutor::new(storage::runtime()?));
+        let engine = Arc::new(DefaultEngineBuilder::new(store).with_task_executor(executor).build());
+        Version::build(Snapshot::builder_for(url), number, engine, Arc::clone(&self.storage))
+    }
 }
 
 pub(crate) struct Version {
-    pub(crate) table: Table,
     pub(crate) metadata: Metadata,
     pub(crate) protocol: Protocol,
-    snapshot: Arc<Snapshot>,
-    engine: Arc<dyn Engine>,
+    pub(crate) layout: Arc<Layout>,
+    pub(crate) storage: Arc<dyn Storage>,
+    pub(crate) snapshot: Arc<Snapshot>,
+    pub(crate) engine: Arc<dyn Engine>,
     files: OnceLock<Vec<DataFile>>,
 }
 
 impl Version {
-    /// The latest version, or `None` if the folder holds no table.
-    pub(crate) fn latest(folder: &Path) -> Result<Option<Self>> {
-        if !storage::holds_table(folder)? {
-            return Ok(None);
-        }
-        let (url, engine) = connect(folder)?;
-        let snapshot = Snapshot::builder_for(url).build(engine.as_ref()).map_err(log_error)?;
+    fn build(
+        builder: SnapshotBuilder,
+        number: Option<u64>,
+        engine: Arc<dyn Engine>,
+        storage: Arc<dyn Storage>,
+    ) -> Result<Self> {
+        let built = number.into_iter().fold(builder, SnapshotBuilder::at_version).build(engine.as_ref());
+        let snapshot = built.map_err(|error| match error.to_string().contains("catalog-managed") {
+            true => protocol::unsupported("catalogManaged"),
+            false => log_error(error),
+        })?;
         let configuration = snapshot.table_configuration();
-        let metadata: Metadata = convert(configuration.metadata())?;
-        let protocol = convert(configuration.protocol())?;
-        let table =
-            Table::new(schema::columns(&metadata.schema_string)?).partitioned_by(metadata.partition_columns.clone());
-        Ok(Some(Self { table, metadata, protocol, snapshot, engine, files: OnceLock::new() }))
+        let (metadata, protocol) = (convert(configuration.metadata())?, convert(configuration.protocol())?);
+        let layout = Arc::new(Layout::new(&protocol, &metadata)?);
+        Ok(Self { metadata, protocol, layout, storage, snapshot, engine, files: OnceLock::new() })
+    }
+
+    /// A later version, or else the latest.
+    pub(crate) fn advanced_to(&self, number: Option<u64>) -> Result<Self> {
+        let builder = Snapshot::builder_from(Arc::clone(&self.snapshot));
+        Self::build(builder, number, Arc::clone(&self.engine), Arc::clone(&self.storage))
     }
 
     pub(crate) fn number(&self) -> u64 {
@@ -116,74 +120,85 @@ impl Version {
         self.snapshot.get_in_commit_timestamp(self.engine.as_ref()).map_err(log_error)
     }
 
+    /// The configuration of a domain, which is JSON.
+    pub(crate) fn domain<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        let json = self.snapshot.get_domain_metadata_internal(name, self.engine.as_ref()).map_err(log_error)?;
+        json.map(|json| serde_json::from_str(&json).map_err(log_error)).transpose()
+    }
+
+    /// The stored path of each clustering column.
+    pub(crate) fn clustering_columns(&self) -> Result<Vec<Vec<String>>> {
+        let columns = self.snapshot.get_physical_clustering_columns(self.engine.as_ref()).map_err(log_error)?;
+        Ok(columns.into_iter().flatten().map(|column| column.path().to_vec()).collect())
+    }
+
+    /// How long removed files are kept, if the table says so in a way that the kernel understands.
+    pub(crate) fn retention(&self) -> Option<Duration> {
+        self.snapshot.table_properties().deleted_file_retention_duration
+    }
+
     /// The live files, oldest first. An append never needs them, so they are listed on first use.
     pub(crate) fn files(&self) -> Result<&[DataFile]> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct ScanRow {
+            #[serde(flatten)]
+            file: DataFile,
+            file_constant_values: serde_json::Map<String, serde_json::Value>,
+        }
         if let Some(files) = self.files.get() {
             return Ok(files);
         }
-        let scan = Arc::clone(&self.snapshot)
-            .scan_builder()
-            .with_stats(StatsOptions::json_only())
-            .build()
-            .map_err(log_error)?;
+        let scan = Arc::clone(&self.snapshot).scan_builder().with_stats(StatsOptions::json_only());
         let mut files = Vec::new();
-        for listed in scan.scan_metadata(self.engine.as_ref()).map_err(log_error)? {
+        for listed in scan.build().and_then(|scan| scan.scan_metadata(self.engine.as_ref())).map_err(log_error)? {
             let live = listed.and_then(|listed| listed.scan_files.apply_selection_vector()).map_err(log_error)?;
-            // Explicit NULLs keep a NULL partition value in its map.
-            let mut json = WriterBuilder::new().with_explicit_nulls(true).build::<_, JsonArray>(Vec::new());
-            json.write(ArrowEngineData::try_from_engine_data(live).map_err(log_error)?.record_batch())?;
-            json.finish()?;
-            for ScanRow { mut file, file_constant_values } in
-                serde_json::from_slice::<Vec<_>>(&json.into_inner()).map_err(log_error)?
-            {
-                if let Some(constants) = file_constant_values {
-                    (file.partition_values, file.tags) =
-                        (constants.partition_values.unwrap_or_default(), constants.tags);
-                }
-                files.push(file);
+            for ScanRow { file, mut file_constant_values } in deserialize(&record_batch(live)?)? {
+                file_constant_values.retain(|_, value| !value.is_null());
+                let constants: Constants = serde_json::from_value(file_constant_values.into()).map_err(log_error)?;
+                files.push(DataFile { constants, ..file });
             }
         }
         files.sort_by(|left, right| (left.modification_time, &left.path).cmp(&(right.modification_time, &right.path)));
         Ok(self.files.get_or_init(|| files))
     }
 
-    pub(crate) fn path_of(&self, file: &DataFile) -> Result<PathBuf> {
-        let url = self.snapshot.table_root().join(&file.path).ok().filter(|url| url.scheme() == "file");
-        url.and_then(|url| url.to_file_path().ok()).ok_or_else(|| {
-            Error::new(ErrorKind::Unsupported, "the table has data files outside this machine's file system")
-                .with_remedy("write to a full copy of it rather than a shallow clone")
-        })
+    /// The `remove` actions since the last checkpoint and in it, each as an object that holds it under that name.
+    pub(crate) fn removes<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
+        let schema = delta_kernel::actions::get_commit_schema().project(&["remove"]).map_err(log_error)?;
+        let mut removes = Vec::new();
+        for batch in self.snapshot.log_segment().read_actions(self.engine.as_ref(), schema).map_err(log_error)? {
+            removes.extend(deserialize(&record_batch(batch.map_err(log_error)?.actions)?)?);
+        }
+        Ok(removes)
     }
 
     /// The positions in the file that its deletion vector hides.
     pub(crate) fn hidden_rows(&self, file: &DataFile) -> Result<RoaringTreemap> {
-        match &file.deletion_vector {
-            Some(vector) => vector.read(self.engine.as_ref(), self.snapshot.table_root()).map_err(log_error),
-            None => Ok(RoaringTreemap::new()),
-        }
+        file.deletion_vector
+            .as_ref()
+            .map_or_else(|| Ok(RoaringTreemap::new()), |vector| vector.read(self.storage.as_ref()))
     }
 }
 
-/// Writes a checkpoint of the version, so that readers need not replay the commits before it.
-pub(crate) fn checkpoint(folder: &Path, version: u64) -> Result<()> {
-    let (url, engine) = connect(folder)?;
-    let snapshot = Snapshot::builder_for(url).at_version(version).build(engine.as_ref()).map_err(log_error)?;
-    snapshot.checkpoint(engine.as_ref(), None).map_err(log_error)?;
-    storage::sync_checkpoint(folder, version)
+pub(crate) fn record_batch(data: Box<dyn EngineData>) -> Result<RecordBatch> {
+    Ok(ArrowEngineData::try_from_engine_data(data).map_err(log_error)?.into())
 }
 
-fn connect(folder: &Path) -> Result<(Url, Arc<dyn Engine>)> {
-    let real = folder.canonicalize().map_err(|error| io_error("find", folder, &error))?;
-    let url = Url::from_directory_path(&real).map_err(|()| log_error("its path is no URL"))?;
-    let engine = logstore_for(&url, StorageConfig::default()).map_err(log_error)?.engine(None);
-    Ok((url, engine))
+fn deserialize<T: DeserializeOwned>(rows: &RecordBatch) -> Result<Vec<T>> {
+    // Explicit NULLs keep a NULL partition value in its map.
+    let mut json = WriterBuilder::new().with_explicit_nulls(true).build::<_, JsonArray>(Vec::new());
+    json.write(rows)?;
+    json.finish()?;
+    serde_json::from_slice(&json.into_inner()).map_err(log_error)
 }
 
-fn convert<T: serde::de::DeserializeOwned>(action: &impl Serialize) -> Result<T> {
+fn convert<T: DeserializeOwned>(action: &impl Serialize) -> Result<T> {
     serde_json::to_value(action).and_then(serde_json::from_value).map_err(log_error)
 }
 
 pub(crate) fn log_error(error: impl Display) -> Error {
-    Error::new(ErrorKind::Destination, format!("the table's log cannot be used: {error}"))
+    let cause = merge_cloud::without_secrets(&error.to_string());
+    Error::new(ErrorKind::Destination, format!("the table's log cannot be used: {cause}"))
         .with_remedy("check that _delta_log and the files it names are complete and readable")
 }

@@ -4,16 +4,17 @@ use std::sync::Arc;
 
 use arrow::array::{Array, BooleanArray, RecordBatch};
 use arrow::compute::{filter_record_batch, interleave};
+use arrow::datatypes::{Field, Schema};
 use merge_core::{Action, Counts, Part, Result, TablePlan};
 use rayon::prelude::*;
+use roaring::RoaringTreemap;
 use tracing::debug_span;
 
-use crate::commit::FileChanges;
+use crate::identity::Identities;
 use crate::log::Version;
-use crate::new_files::NewFiles;
-use crate::parquet_file::Output;
+use crate::new_rows::NewRows;
 use crate::recalled::Recalled;
-use crate::rewrite::{Thinned, replacements};
+use crate::rewrite::Thinned;
 use crate::search::{FileHits, Keys, project};
 
 const PIECE_ROWS: usize = 8192;
@@ -25,85 +26,131 @@ struct PartRow {
     row: u32,
 }
 
-pub(crate) struct Merge<'a> {
-    pub(crate) version: &'a Version,
-    pub(crate) plan: &'a TablePlan,
-    pub(crate) output: &'a Output,
-    pub(crate) parts: &'a [Part],
-    pub(crate) recalled: Option<&'a Recalled>,
-    pub(crate) by_vector: bool,
+/// Keyed parts, ready to meet any version of the table.
+pub(crate) struct Merge {
+    plan: TablePlan,
+    parts: Vec<Part>,
+    keys: Keys,
+    /// The update or delete of each key.
+    change_of_key: Vec<Option<PartRow>>,
 }
 
-impl Merge<'_> {
-    /// Also finishes `new_files`, which may hold appended rows already.
-    pub(crate) fn run(&self, new_files: &mut NewFiles) -> Result<(FileChanges, Counts)> {
-        let key_columns: Vec<_> = self.parts.iter().map(|part| part.columns(self.plan.key())).collect::<Result<_>>()?;
-        let keys =
-            debug_span!("index").in_scope(|| Keys::new(project(self.plan.table(), self.plan.key()), &key_columns))?;
-        let recalled = self.recalled.map_or(Ok(None), |recalled| recalled.search(self.version, &keys, self.parts))?;
-        let found = recalled.map_or_else(|| debug_span!("search").in_scope(|| keys.search(self.version)), Ok)?;
+/// What the parts do to the rows that they found.
+pub(crate) struct Effect {
+    pub(crate) found: Vec<FileHits>,
+    pub(crate) counts: Counts,
+    is_stored: Vec<bool>,
+}
 
+impl Merge {
+    pub(crate) fn new(plan: &TablePlan, parts: Vec<Part>) -> Result<Self> {
+        let _span = debug_span!("index").entered();
+        let key_columns: Vec<_> = parts.iter().map(|part| part.columns(plan.key())).collect::<Result<_>>()?;
+        let keys = Keys::new(project(plan.table(), plan.key()), &key_columns)?;
         let mut change_of_key = vec![None; keys.len()];
         for (part, numbers) in
-            keys.numbers.iter().enumerate().filter(|(part, _)| self.parts[*part].action() != Action::Insert)
+            keys.numbers.iter().enumerate().filter(|(part, _)| parts[*part].action() != Action::Insert)
         {
             for (row, key) in numbers.iter().enumerate() {
                 change_of_key[*key as usize] = Some(PartRow { part: part as u32, row: row as u32 });
             }
         }
-        let mut counts = Counts::default();
-        let mut is_stored = vec![false; keys.len()];
-        let (mut thinned, mut updates) = (Vec::new(), Vec::new());
-        for file in &found {
-            let (mut gone, mut updated) = (Vec::new(), Vec::new());
-            for &(position, key) in &file.hits {
-                is_stored[key as usize] = true;
-                let Some(change) = change_of_key[key as usize] else { continue };
-                let part = &self.parts[change.part as usize];
-                if part.action() == Action::Delete {
-                    counts.deleted += 1;
-                    gone.push(position);
-                } else {
-                    counts.updated += 1;
-                    if !part.update_columns().is_empty() {
-                        gone.push(position);
-                        updated.push((position, change));
-                    }
-                }
-            }
-            if !gone.is_empty() {
-                thinned
-                    .push(Thinned { open: &file.open, gone: roaring::RoaringTreemap::from_iter(gone) | &file.hidden });
-                updates.push((file, updated));
+        Ok(Self { plan: plan.clone(), parts, keys, change_of_key })
+    }
+
+    pub(crate) fn meet(&mut self, version: &Version, recalled: Option<&Recalled>) -> Result<Effect> {
+        let recalled = recalled.map_or(Ok(None), |recalled| recalled.search(&self.keys, &self.parts))?;
+        let found = recalled.map_or_else(|| debug_span!("search").in_scope(|| self.keys.search(version)), Ok)?;
+        let (mut counts, mut is_stored) = (Counts::default(), vec![false; self.keys.len()]);
+        for &(_, key) in found.iter().flat_map(|file| &file.hits) {
+            is_stored[key as usize] = true;
+            match self.change_of_key[key as usize].map(|change| self.parts[change.part as usize].action()) {
+                Some(Action::Delete) => counts.deleted += 1,
+                Some(_) => counts.updated += 1,
+                None => {}
             }
         }
+        counts.inserted =
+            self.adding().flat_map(|(_, keys)| keys).filter(|key| !is_stored[**key as usize]).count() as u64;
+        Ok(Effect { found, counts, is_stored })
+    }
 
-        let write_new_rows = || {
-            for files in updates.chunks(rayon::current_num_threads()) {
-                let rows: Vec<_> =
-                    files.par_iter().map(|(file, updated)| self.updated_rows(file, updated)).collect::<Result<_>>()?;
-                rows.iter().flatten().try_for_each(|rows| new_files.add(self.output, rows))?;
+    /// The parts that add the rows of absent keys, each with the numbers of its keys.
+    fn adding(&self) -> impl Iterator<Item = (&Part, &Vec<u32>)> {
+        self.parts
+            .iter()
+            .zip(&self.keys.numbers)
+            .filter(|(part, _)| matches!(part.action(), Action::Insert | Action::Upsert))
+    }
+
+    /// The positions that leave a file, each with its update, or with none if it is deleted.
+    fn leaving<'a>(&'a self, file: &'a FileHits) -> impl Iterator<Item = (u64, Option<PartRow>)> + 'a {
+        file.hits.iter().filter_map(|&(position, key)| {
+            let change = self.change_of_key[key as usize]?;
+            match &self.parts[change.part as usize] {
+                part if part.action() == Action::Delete => Some((position, None)),
+                part => (!part.update_columns().is_empty()).then_some((position, Some(change))),
             }
-            for (part, numbers) in self.parts.iter().zip(&keys.numbers) {
-                if matches!(part.action(), Action::Insert | Action::Upsert) {
-                    let is_new =
-                        BooleanArray::from(numbers.iter().map(|key| !is_stored[*key as usize]).collect::<Vec<_>>());
-                    counts.inserted += is_new.true_count() as u64;
-                    new_files.add(self.output, &filter_record_batch(part.rows(), &is_new)?)?;
-                }
-            }
-            new_files.finish(self.output)
+        })
+    }
+
+    pub(crate) fn thinned(&self, effect: &Effect) -> Vec<Thinned> {
+        let files = effect.found.par_iter().filter_map(|file| {
+            let gone = RoaringTreemap::from_sorted_iter(self.leaving(file).map(|(position, _)| position)).ok()?;
+            (!gone.is_empty()).then(|| Thinned { open: file.open.clone(), gone: gone | &file.hidden })
+        });
+        files.collect()
+    }
+
+    /// Writes the updated and the new rows, and gives the change data feed the old ones.
+    pub(crate) fn write_rows(
+        &self,
+        effect: &Effect,
+        recalled: Option<&Recalled>,
+        identities: &mut Identities,
+        new_rows: &mut NewRows,
+    ) -> Result<()> {
+        let has_feed = new_rows.has_feed();
+        let read = |file: &FileHits| {
+            let updated: Vec<_> =
+                self.leaving(file).filter_map(|(position, change)| Some((position, change?))).collect();
+            let old = if has_feed { self.old_rows(file)? } else { Vec::new() };
+            Ok((old, self.updated_rows(file, &updated, recalled)?))
         };
-        let _span = debug_span!("write_files").entered();
-        let (new, kept) = rayon::join(write_new_rows, || replacements(self.output, &thinned, self.by_vector));
-        let removed = thinned.iter().map(|file| file.open.file.clone()).collect();
-        Ok((FileChanges { added: [kept?, new?].concat(), removed }, counts))
+        for files in effect.found.chunks(rayon::current_num_threads()) {
+            for (file, (old, updated)) in files.iter().zip(files.par_iter().map(read).collect::<Result<Vec<_>>>()?) {
+                let mut kinds = self.leaving(file).map(|(_, change)| change.map_or("delete", |_| "update_preimage"));
+                old.iter().try_for_each(|rows| new_rows.record(rows, &mut kinds))?;
+                updated.iter().try_for_each(|rows| new_rows.update(rows))?;
+            }
+        }
+        for (part, keys) in self.adding() {
+            let is_new =
+                BooleanArray::from(keys.iter().map(|key| !effect.is_stored[*key as usize]).collect::<Vec<_>>());
+            new_rows.insert(&identities.number(&filter_record_batch(part.rows(), &is_new)?)?)?;
+        }
+        Ok(())
+    }
+
+    fn old_rows(&self, file: &FileHits) -> Result<Vec<RecordBatch>> {
+        let positions: Vec<u64> = self.leaving(file).map(|(position, _)| position).collect();
+        file.open.read_at(&positions, &self.plan.table().schema())
     }
 
     /// The new images of one file's updated rows, in the file's order, which keeps the table as well
     /// sorted as it was. Stored cells are fetched only for columns that an update does not write.
-    fn updated_rows(&self, file: &FileHits, updated: &[(u64, PartRow)]) -> Result<Vec<RecordBatch>> {
-        let names: Vec<String> = self.plan.table().columns().iter().map(|column| column.name().to_owned()).collect();
+    fn updated_rows(
+        &self,
+        file: &FileHits,
+        updated: &[(u64, PartRow)],
+        recalled: Option<&Recalled>,
+    ) -> Result<Vec<RecordBatch>> {
+        // A tracked row keeps its id, and takes the version of this commit.
+        let fields = self.plan.table().columns().iter().map(|column| column.field()).chain(file.open.row_id_field());
+        let schema = Arc::new(Schema::new(
+            fields.map(|field| Field::new(field.name(), field.data_type().clone(), true)).collect::<Vec<_>>(),
+        ));
+        let names: Vec<&String> = schema.fields().iter().map(|field| field.name()).collect();
         let used: Vec<u32> =
             updated.iter().map(|(_, change)| change.part).collect::<roaring::RoaringBitmap>().into_iter().collect();
         let brought = |part: u32, name: &String| {
@@ -112,16 +159,17 @@ impl Merge<'_> {
                 .column_by_name(name)
                 .filter(|_| self.plan.key().contains(name) || part.update_columns().contains(name))
         };
-        let kept: Vec<String> =
-            names.iter().filter(|name| used.iter().any(|part| brought(*part, name).is_none())).cloned().collect();
+        let kept: Vec<usize> = (0..names.len())
+            .filter(|column| used.iter().any(|part| brought(*part, names[*column]).is_none()))
+            .collect();
         let mut pieces = Vec::new();
         if kept.is_empty() {
             pieces.extend(updated.chunks(PIECE_ROWS).map(|piece| (piece, None)));
         } else {
             let mut rest = updated;
             let positions: Vec<u64> = updated.iter().map(|update| update.0).collect();
-            let schema = project(self.plan.table(), &kept);
-            let recalled = self.recalled.and_then(|recalled| recalled.rows_at(file.open.file, &positions, &schema));
+            let schema = Arc::new(schema.project(&kept)?);
+            let recalled = recalled.and_then(|recalled| recalled.rows_at(&file.open.file, &positions, &schema));
             for stored in recalled.map_or_else(|| file.open.read_at(&positions, &schema), Ok)? {
                 let (piece, later) = rest.split_at(stored.num_rows());
                 pieces.push((piece, Some(stored)));
@@ -129,7 +177,6 @@ impl Merge<'_> {
             }
         }
 
-        let schema = project(self.plan.table(), &names);
         let assemble = |(piece, stored): &(&[(u64, PartRow)], Option<RecordBatch>)| {
             let from_parts: Vec<(usize, usize)> = piece
                 .iter()

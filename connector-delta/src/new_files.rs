@@ -1,28 +1,28 @@
 //! Collects the rows that a write adds, by partition, and writes them out as files of a useful size.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use arrow::array::{Array, RecordBatch, new_null_array};
-use arrow::datatypes::SchemaRef;
 use merge_core::{Error, ErrorKind, Result};
 use rayon::iter::Either;
 use rayon::prelude::*;
 
-use crate::log::{DataFile, PartitionValues};
-use crate::parquet_file::{Output, ParquetFile};
+use crate::actions::{DataFile, PartitionValues};
+use crate::output::Output;
+use crate::parquet_file::ParquetFile;
 use crate::partition;
 
 /// How many bytes of rows wait in memory before some are written.
 const BUFFER_BYTES: usize = 96 << 20;
-const FILE_BYTES: usize = 64 << 20;
+pub(crate) const FILE_BYTES: usize = 64 << 20;
 /// A partition that brings this much at once is likely to bring more, so its file stays open. Few can.
 const BUSY_BYTES: usize = BUFFER_BYTES / 16;
 const ROW_GROUP_ROWS: usize = 1 << 20;
 
 pub(crate) struct NewFiles {
-    /// The whole table's, partition columns included.
-    schema: SchemaRef,
+    output: Arc<Output>,
     waiting: BTreeMap<PartitionValues, Waiting>,
     waiting_bytes: usize,
     open: BTreeMap<PartitionValues, ParquetFile>,
@@ -38,9 +38,9 @@ struct Waiting {
 }
 
 impl NewFiles {
-    pub(crate) fn new(schema: SchemaRef) -> Self {
+    pub(crate) fn new(output: &Arc<Output>) -> Self {
         Self {
-            schema,
+            output: Arc::clone(output),
             waiting: BTreeMap::new(),
             waiting_bytes: 0,
             open: BTreeMap::new(),
@@ -49,27 +49,30 @@ impl NewFiles {
         }
     }
 
-    /// Takes rows with some of the table's columns. The others are NULL.
-    pub(crate) fn add(&mut self, output: &Output, rows: &RecordBatch) -> Result<()> {
+    /// Takes rows with some of the output's columns. The others are NULL.
+    pub(crate) fn add(&mut self, rows: &RecordBatch) -> Result<()> {
         if rows.num_rows() == 0 {
             return Ok(());
         }
-        for (values, rows) in partition::split(&self.complete(rows)?, &output.partition_by)? {
-            let bytes = merge_core::own_bytes(&rows);
-            let waiting = self.waiting.entry(values).or_default();
-            waiting.batches.push(rows);
-            waiting.bytes += bytes;
-            self.waiting_bytes += bytes;
-        }
+        let partitions = partition::split(&self.complete(rows)?, &self.output.partition_by)?;
+        partitions.into_iter().try_for_each(|(values, rows)| self.add_to(values, rows))
+    }
+
+    /// Takes rows of one partition, with at least the columns that its files have.
+    pub(crate) fn add_to(&mut self, partition: PartitionValues, rows: RecordBatch) -> Result<()> {
+        let (bytes, waiting) = (merge_core::own_bytes(&rows), self.waiting.entry(partition).or_default());
+        waiting.batches.push(rows);
+        waiting.bytes += bytes;
+        self.waiting_bytes += bytes;
         if self.waiting_bytes > BUFFER_BYTES {
             // The small partitions wait on, so as not to end up in many small files.
-            self.write(output, self.waiting_bytes / self.waiting.len())?;
+            self.write(self.waiting_bytes / self.waiting.len())?;
         }
         Ok(())
     }
 
-    pub(crate) fn finish(&mut self, output: &Output) -> Result<Vec<DataFile>> {
-        self.write(output, 0)?;
+    pub(crate) fn finish(&mut self) -> Result<Vec<DataFile>> {
+        self.write(0)?;
         for file in self.closing.drain(..) {
             self.written.push(file.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
         }
@@ -77,7 +80,7 @@ impl NewFiles {
     }
 
     fn complete(&self, rows: &RecordBatch) -> Result<RecordBatch> {
-        let columns = self.schema.fields().iter().map(|field| {
+        let columns = self.output.rows.fields().iter().map(|field| {
             let values = rows
                 .column_by_name(field.name())
                 .cloned()
@@ -89,11 +92,12 @@ impl NewFiles {
             }
             Ok(values)
         });
-        Ok(RecordBatch::try_new(SchemaRef::clone(&self.schema), columns.collect::<Result<_>>()?)?)
+        Ok(RecordBatch::try_new(Arc::clone(&self.output.rows), columns.collect::<Result<_>>()?)?)
     }
 
     /// Writes the partitions that have at least so many bytes waiting. With 0, no file stays open.
-    fn write(&mut self, output: &Output, least_bytes: usize) -> Result<()> {
+    fn write(&mut self, least_bytes: usize) -> Result<()> {
+        let output = &self.output;
         let due: Vec<_> = self.waiting.extract_if(.., |_, waiting| waiting.bytes >= least_bytes).collect();
         self.waiting_bytes -= due.iter().map(|(_, waiting)| waiting.bytes).sum::<usize>();
         let mut idle = std::mem::take(&mut self.open);
@@ -118,6 +122,13 @@ impl NewFiles {
     }
 }
 
+impl Drop for NewFiles {
+    fn drop(&mut self) {
+        // A file that was finished after a failed write had cleaned up would stay.
+        self.closing.drain(..).for_each(|file| drop(file.join()));
+    }
+}
+
 fn add_row_groups(file: &mut ParquetFile, output: &Output, batches: &[RecordBatch]) -> Result<()> {
     let mut rest = batches;
     while let Some(first) = rest.first() {
@@ -128,7 +139,7 @@ fn add_row_groups(file: &mut ParquetFile, output: &Output, batches: &[RecordBatc
         };
         let (row_group, later) = rest.split_at(rest.iter().take_while(is_room).count());
         file.encode_row_group(|position| {
-            let column = first.schema_ref().index_of(output.schema.field(position).name())?;
+            let column = first.schema_ref().index_of(output.columns.field(position).name())?;
             Ok(row_group.iter().map(move |batch| Ok(batch.column(column).clone())))
         })?;
         rest = later;

@@ -1,14 +1,12 @@
 //! Writes one data file, encoding its columns on all cores.
 
 use std::collections::HashSet;
-use std::fs::File;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray};
-use arrow::datatypes::{Float32Type, Float64Type, Schema, SchemaRef};
+use arrow::datatypes::{Float32Type, Float64Type};
 use chrono::Utc;
-use merge_core::{Error, ErrorKind, Result, Table};
+use merge_core::{Error, ErrorKind, Result};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{
     ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves,
@@ -21,55 +19,34 @@ use parquet::file::writer::SerializedFileWriter;
 use rayon::prelude::*;
 use uuid::Uuid;
 
-use crate::log::{DataFile, Metadata, PartitionValues};
+use crate::actions::{Constants, DataFile, PartitionValues};
+use crate::output::Output;
 use crate::partition;
-use crate::properties::INDEXED_COLUMNS;
 use crate::reader::OpenFile;
 use crate::statistics::Statistics;
-use crate::storage::{Additions, io_error};
-
-/// Where and how a write's data files are written.
-pub(crate) struct Output {
-    pub(crate) additions: Additions,
-    /// The table's columns without the partition columns, whose values are in the log.
-    pub(crate) schema: SchemaRef,
-    pub(crate) partition_by: Vec<String>,
-    indexed_columns: usize,
-}
-
-impl Output {
-    pub(crate) fn new(folder: PathBuf, table: &Table, metadata: &Metadata) -> Self {
-        let stored =
-            table.columns().iter().filter(|column| !table.partition_by().iter().any(|name| name == column.name()));
-        let indexed = metadata.property(INDEXED_COLUMNS).and_then(|count| count.parse::<i64>().ok()).unwrap_or(32);
-        Self {
-            additions: Additions::new(folder),
-            schema: Arc::new(Schema::new(stored.map(|column| column.field().clone()).collect::<Vec<_>>())),
-            partition_by: table.partition_by().to_vec(),
-            indexed_columns: usize::try_from(indexed).unwrap_or(usize::MAX),
-        }
-    }
-}
+use crate::storage::NewFile;
 
 pub(crate) struct ParquetFile {
-    schema: SchemaRef,
-    indexed_columns: usize,
-    relative: String,
-    path: PathBuf,
+    output: Arc<Output>,
+    name: String,
     partition_values: PartitionValues,
-    writer: SerializedFileWriter<File>,
+    writer: SerializedFileWriter<Box<dyn NewFile>>,
     encoders: ArrowRowGroupWriterFactory,
+    /// By their stored names.
     may_hold_nan: HashSet<String>,
 }
 
+/// Whether a logged path is of the kind that this writer gives its data files.
+pub(crate) fn is_ours(path: &str) -> bool {
+    let name = path.rsplit('/').next().and_then(|name| name.strip_prefix("part-")?.strip_suffix(".snappy.parquet"));
+    name.is_some_and(|id| Uuid::try_parse(id).is_ok())
+}
+
 impl ParquetFile {
-    pub(crate) fn create(output: &Output, partition_values: PartitionValues) -> Result<Self> {
-        let relative = format!(
-            "{}part-{}.snappy.parquet",
-            partition::folders(&partition_values, &output.partition_by),
-            Uuid::new_v4()
-        );
-        let (file, path) = output.additions.create(&relative)?;
+    pub(crate) fn create(output: &Arc<Output>, partition_values: PartitionValues) -> Result<Self> {
+        let folders = partition::folders(&partition_values, &output.partition_by);
+        let name = format!("{}{folders}part-{}.snappy.parquet", output.folder, Uuid::new_v4());
+        let file = output.additions.create(&name)?;
         let properties = WriterProperties::builder()
             .set_compression(Compression::SNAPPY)
             // A dictionary that outgrows the processor's cache costs much time and saves little space.
@@ -79,12 +56,10 @@ impl ParquetFile {
             .set_write_batch_size(8192)
             .build();
         let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
-        let (writer, encoders) = ArrowWriter::try_new_with_options(file, Arc::clone(&output.schema), options)
+        let (writer, encoders) = ArrowWriter::try_new_with_options(file, Arc::clone(&output.stored), options)
             .and_then(ArrowWriter::into_serialized_writer)
-            .map_err(|error| write_error(&path, error))?;
-        let (schema, indexed_columns, may_hold_nan) =
-            (Arc::clone(&output.schema), output.indexed_columns, HashSet::new());
-        Ok(Self { schema, indexed_columns, relative, path, partition_values, writer, encoders, may_hold_nan })
+            .map_err(write_error)?;
+        Ok(Self { output: Arc::clone(output), name, partition_values, writer, encoders, may_hold_nan: HashSet::new() })
     }
 
     pub(crate) fn bytes_written(&self) -> usize {
@@ -97,7 +72,7 @@ impl ParquetFile {
     where
         I: Iterator<Item = Result<ArrayRef>>,
     {
-        let (schema, failed) = (&self.schema, |error| write_error(&self.path, error));
+        let (schema, failed) = (&self.output.columns, write_error);
         let leaves = self.encoders.create_column_writers(self.writer.flushed_row_groups().len()).map_err(failed)?;
         let mut columns: Vec<Vec<ArrowColumnWriter>> = schema.fields().iter().map(|_| Vec::new()).collect();
         for (leaf, encoder) in leaves.into_iter().enumerate() {
@@ -125,21 +100,29 @@ impl ParquetFile {
         encoded.sort_by_key(|(position, ..)| *position);
 
         let mut row_group = self.writer.next_row_group().map_err(failed)?;
-        for ((_, chunks, any_nan), field) in encoded.into_iter().zip(schema.fields()) {
+        for ((_, chunks, any_nan), field) in encoded.into_iter().zip(self.output.stored.fields()) {
             chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut row_group)).map_err(failed)?;
             self.may_hold_nan.extend(any_nan.then(|| field.name().clone()));
         }
         row_group.close().map(drop).map_err(failed)
     }
 
-    /// Whether row groups of `source` can be copied as bytes: it has our columns, stored our way.
+    /// Whether row groups of `source` can be copied as bytes: it has our columns, stored our way. Rows that are
+    /// tracked need their ids written out, and the bounds of old writers cannot be trusted.
     pub(crate) fn can_copy_from(&self, source: &OpenFile) -> bool {
+        let mut chunks = source.footer().row_groups().iter().flat_map(|group| group.columns());
         source.footer().file_metadata().schema_descr().columns() == self.writer.schema_descr().columns()
+            && !source.conversion.has_old_calendar
+            && source.row_id_field().is_none()
+            && !chunks.any(|chunk| {
+                chunk.statistics().is_some_and(|own| own.is_min_max_deprecated() && own.min_bytes_opt().is_some())
+            })
     }
 
     pub(crate) fn copy_row_group(&mut self, source: &OpenFile, index: usize) -> Result<()> {
-        let failed = |error| write_error(&self.path, error);
-        let (footer, handle) = (source.footer(), source.handle()?);
+        let (failed, footer) = (write_error, source.footer());
+        let ranges = footer.row_group(index).columns().iter().map(|chunk| chunk.byte_range());
+        let handle = source.source(&ranges.map(|(start, length)| start..start + length).collect::<Vec<_>>())?;
         let mut row_group = self.writer.next_row_group().map_err(failed)?;
         for (leaf, column) in footer.row_group(index).columns().iter().enumerate() {
             let chunk = ColumnCloseResult {
@@ -155,25 +138,22 @@ impl ParquetFile {
             };
             row_group.append_column(&handle, chunk).map_err(failed)?;
         }
-        let floats = self.schema.fields().iter().filter(|field| field.data_type().is_floating());
-        self.may_hold_nan.extend(floats.map(|field| field.name().clone()));
+        self.may_hold_nan.extend(self.output.stored.fields().iter().map(|field| field.name().clone()));
         row_group.close().map(drop).map_err(failed)
     }
 
-    /// Closes and syncs the file, and describes it for the log.
+    /// Closes the file, makes it durable, and describes it for the log.
     pub(crate) fn finish(mut self) -> Result<DataFile> {
-        let footer = self.writer.finish().map_err(|error| write_error(&self.path, error))?;
-        self.writer.inner().sync_all().map_err(|error| io_error("write", &self.path, &error))?;
-        let statistics = Statistics::from_footer(&footer, &self.schema, self.indexed_columns, &self.may_hold_nan);
+        let footer = self.writer.finish().map_err(write_error)?;
+        self.writer.inner_mut().finish()?;
         Ok(DataFile {
             // The log holds URLs, and `%` is the only character of our names that one must escape.
-            path: self.relative.replace('%', "%25"),
-            partition_values: self.partition_values,
+            path: self.name.replace('%', "%25"),
             size: self.writer.bytes_written() as u64,
             modification_time: Utc::now().timestamp_millis(),
-            stats: statistics.to_json(),
-            tags: None,
+            stats: Statistics::from_footer(&footer, &self.output.indexed, &self.may_hold_nan).to_json(),
             deletion_vector: None,
+            constants: Constants { partition_values: self.partition_values, ..Constants::default() },
         })
     }
 }
@@ -183,13 +163,17 @@ fn holds_nan(values: &ArrayRef) -> bool {
         || values
             .as_primitive_opt::<Float32Type>()
             .is_some_and(|floats| floats.values().iter().any(|value| value.is_nan()))
+        || values.as_struct_opt().is_some_and(|structs| structs.columns().iter().any(holds_nan))
 }
 
-fn write_error(path: &std::path::Path, error: ParquetError) -> Error {
-    if let ParquetError::External(cause) = &error
-        && let Some(cause) = cause.downcast_ref()
-    {
-        return io_error("write", path, cause);
-    }
-    Error::new(ErrorKind::Destination, format!("cannot write {}: {error}", path.display()))
+/// Storage's own error is inside, if it was storage that failed.
+fn write_error(error: ParquetError) -> Error {
+    let cause = error.to_string();
+    let own = match error {
+        ParquetError::External(inner) => {
+            inner.downcast::<std::io::Error>().ok().and_then(|inner| inner.downcast().ok())
+        }
+        _ => None,
+    };
+    own.unwrap_or_else(|| Error::new(ErrorKind::Destination, format!("cannot write a data file: {cause}")))
 }

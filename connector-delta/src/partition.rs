@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, RecordBatch, StringArray, UInt32Array};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch, StringArray, UInt32Array};
 use arrow::compute::take_record_batch;
 use arrow::datatypes::{DataType, Field};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use merge_core::{Error, ErrorKind, KeyIndex, Result, Table, cast_exactly};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use crate::log::{PartitionValues, log_error};
+use crate::actions::PartitionValues;
+use crate::log::log_error;
 
 /// Characters that are safe both in a folder's name and in a URL.
 const UNSAFE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
@@ -20,7 +21,7 @@ pub(crate) fn check(table: &Table) -> Result<()> {
             .with_remedy("partition by fewer columns"));
     }
     let mut columns = table.partition_by().iter().filter_map(|name| table.column(name));
-    match columns.find(|column| column.data_type().is_nested() || column.data_type() == &DataType::Binary) {
+    match columns.find(|column| column.data_type().is_nested()) {
         None => Ok(()),
         Some(column) => Err(Error::new(
             ErrorKind::Unsupported,
@@ -31,20 +32,34 @@ pub(crate) fn check(table: &Table) -> Result<()> {
     }
 }
 
-/// A file's value for a partition column, as an array of one. The protocol reads empty text as NULL.
-pub(crate) fn value(values: &PartitionValues, field: &Field) -> Result<ArrayRef> {
-    let text = values.get(field.name()).and_then(Option::as_deref).filter(|text| !text.is_empty());
-    let text: ArrayRef = Arc::new(StringArray::from(vec![text]));
-    cast_exactly(&text, field.data_type())
-        .map_err(|_| log_error(format!("{values:?} has no value of type {}", field.data_type())))
+/// A logged value of a partition column, as an array of one. The protocol reads empty text as NULL.
+pub(crate) fn value(text: Option<&str>, field: &Field) -> Result<ArrayRef> {
+    let text = text.filter(|text| !text.is_empty());
+    if field.data_type() == &DataType::Binary {
+        return Ok(Arc::new(BinaryArray::from(vec![text.map(str::as_bytes)])));
+    }
+    cast_exactly(&(Arc::new(StringArray::from(vec![text])) as ArrayRef), field.data_type()).map_err(|_| {
+        let cause = format!("the partition value {:?} is not of type {}", text.unwrap_or_default(), field.data_type());
+        log_error(cause).in_column(field.name())
+    })
+}
+
+/// A partition column's name, and the one that the log has for it.
+pub(crate) struct PartitionColumn {
+    pub(crate) name: String,
+    pub(crate) stored_name: String,
 }
 
 /// Splits rows by their partition values, keeping their order within each.
-pub(crate) fn split(rows: &RecordBatch, partition_by: &[String]) -> Result<Vec<(PartitionValues, RecordBatch)>> {
+pub(crate) fn split(
+    rows: &RecordBatch,
+    partition_by: &[PartitionColumn],
+) -> Result<Vec<(PartitionValues, RecordBatch)>> {
     if partition_by.is_empty() {
         return Ok(vec![(PartitionValues::new(), rows.clone())]);
     }
-    let columns: Vec<ArrayRef> = partition_by.iter().filter_map(|name| rows.column_by_name(name).cloned()).collect();
+    let columns: Vec<ArrayRef> =
+        partition_by.iter().filter_map(|column| rows.column_by_name(&column.name).cloned()).collect();
     let mut index = KeyIndex::new(columns.iter().map(|column| column.data_type().clone()), 0)?;
     let numbers = index.insert(&columns)?;
     let mut members = vec![Vec::new(); index.len()];
@@ -52,8 +67,8 @@ pub(crate) fn split(rows: &RecordBatch, partition_by: &[String]) -> Result<Vec<(
         members[number as usize].push(row as u32);
     }
     let partitions = members.into_iter().map(|members| {
-        let texts = partition_by.iter().zip(&columns).map(|(name, column)| {
-            Ok((name.clone(), text(column, members[0] as usize).map_err(|error| error.in_column(name))?))
+        let texts = partition_by.iter().zip(&columns).map(|(PartitionColumn { name, stored_name }, column)| {
+            Ok((stored_name.clone(), text(column, members[0] as usize).map_err(|error| error.in_column(name))?))
         });
         Ok((texts.collect::<Result<_>>()?, take_record_batch(rows, &UInt32Array::from(members))?))
     });
@@ -69,7 +84,12 @@ fn text(column: &dyn Array, row: usize) -> Result<Option<String>> {
         .with_display_error(false)
         .with_timestamp_format(Some("%Y-%m-%d %H:%M:%S%.6f"))
         .with_timestamp_tz_format(Some("%Y-%m-%dT%H:%M:%S%.6fZ"));
-    let text = ArrayFormatter::try_new(column, &options)?.value(row).try_to_string()?;
+    let refusal = |cause| Error::new(ErrorKind::BadRow, cause).with_remedy("give those rows another value, or NULL");
+    let text = match column.as_binary_opt::<i32>() {
+        Some(bytes) => String::from_utf8(bytes.value(row).to_vec())
+            .map_err(|_| refusal("a binary partition value is not UTF-8, which Delta's log cannot hold"))?,
+        None => ArrayFormatter::try_new(column, &options)?.value(row).try_to_string()?,
+    };
     let cause = match text.as_str() {
         "" => "a partition value is empty text, which Delta would read as NULL",
         year if column.data_type().is_temporal() && year.starts_with(['+', '-']) => {
@@ -78,13 +98,13 @@ fn text(column: &dyn Array, row: usize) -> Result<Option<String>> {
         infinite if column.data_type().is_floating() => return Ok(Some(infinite.replace("inf", "Infinity"))),
         _ => return Ok(Some(text)),
     };
-    Err(Error::new(ErrorKind::BadRow, cause).with_remedy("give those rows another value, or NULL"))
+    Err(refusal(cause))
 }
 
 /// The folders of a partition, ending in a slash. Only people read them: the values are in the log.
-pub(crate) fn folders(values: &PartitionValues, partition_by: &[String]) -> String {
+pub(crate) fn folders(values: &PartitionValues, partition_by: &[PartitionColumn]) -> String {
     const LONGEST_NAME: usize = 200;
-    let folder = |name: &String| {
+    let folder = |PartitionColumn { stored_name: name, .. }: &PartitionColumn| {
         let value = values.get(name).and_then(Option::as_deref).unwrap_or("__HIVE_DEFAULT_PARTITION__");
         let mut folder = format!("{}={}", utf8_percent_encode(name, UNSAFE), utf8_percent_encode(value, UNSAFE));
         if folder.len() > LONGEST_NAME {

@@ -3,8 +3,8 @@
 use merge_core::{Error, ErrorKind, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::log::{Metadata, Version};
-use crate::properties::DELETION_VECTORS;
+use crate::actions::Metadata;
+use crate::properties::{APPEND_ONLY, CHANGE_FEED, COLUMN_MAPPING, DELETION_VECTORS};
 use crate::schema;
 
 /// The log's `protocol` action.
@@ -45,76 +45,89 @@ impl Protocol {
         self.features().iter().any(|listed| listed == feature)
     }
 
-    /// The protocol that a table needs for this metadata.
-    pub(crate) fn raised_for(&self, metadata: &Metadata) -> Self {
-        let mut raised = self.clone();
-        if metadata.is_enabled(crate::properties::APPEND_ONLY) && !raised.has("appendOnly") {
-            match &mut raised.writer_features {
-                Some(features) => features.push("appendOnly".to_owned()),
-                None => raised.min_writer_version = 2,
-            }
+    /// Adds the feature that a property needs, if that is switched on.
+    pub(crate) fn raise_for(&mut self, property: &str, metadata: &Metadata) {
+        match property {
+            APPEND_ONLY if metadata.is_enabled(property) => self.add_feature("appendOnly"),
+            CHANGE_FEED if metadata.is_enabled(property) => self.add_feature("changeDataFeed"),
+            COLUMN_MAPPING => self.add_feature("columnMapping"),
+            DELETION_VECTORS if metadata.is_enabled(property) => self.add_feature("deletionVectors"),
+            _ => {}
         }
-        if metadata.is_enabled(DELETION_VECTORS) {
-            raised.add_reader_feature("deletionVectors");
-        }
-        if schema::has_naive_timestamp(&metadata.schema_string) {
-            raised.add_reader_feature("timestampNtz");
-        }
-        raised
     }
 
-    fn add_reader_feature(&mut self, feature: &str) {
+    /// Keeps to the numbered versions where one has the feature, since more engines know those.
+    pub(crate) fn add_feature(&mut self, feature: &str) {
         if self.has(feature) {
             return;
         }
-        let implied = if self.min_reader_version == 2 { vec!["columnMapping".to_owned()] } else { Vec::new() };
-        self.reader_features.get_or_insert(implied).push(feature.to_owned());
-        self.writer_features = Some([self.features(), vec![feature.to_owned()]].concat());
-        (self.min_reader_version, self.min_writer_version) = (3, 7);
+        match LEGACY_FEATURES.iter().find(|(_, legacy)| *legacy == feature && self.writer_features.is_none()) {
+            Some((version, _)) => self.min_writer_version = *version,
+            None => {
+                self.writer_features = Some([self.features(), vec![feature.to_owned()]].concat());
+                self.min_writer_version = 7;
+            }
+        }
+        match feature {
+            "appendOnly" | "changeDataFeed" => {}
+            "columnMapping" if self.min_reader_version < 3 => self.min_reader_version = 2,
+            _ => {
+                let implied = if self.has("columnMapping") { vec!["columnMapping".to_owned()] } else { Vec::new() };
+                self.reader_features.get_or_insert(implied).push(feature.to_owned());
+                self.min_reader_version = 3;
+            }
+        }
     }
 }
 
-fn maps_columns(metadata: &Metadata) -> bool {
-    metadata.property("delta.columnMapping.mode").is_some_and(|mode| !mode.eq_ignore_ascii_case("none"))
+pub(crate) fn unsupported(feature: &str) -> Error {
+    Error::new(ErrorKind::Unsupported, format!("the table uses the Delta feature {feature}, which mergesink lacks"))
+        .with_remedy("use a table without it, or an engine that has it, such as Spark")
 }
 
-fn unsupported(feature: &str, verb: &str) -> Error {
-    Error::new(
-        ErrorKind::Unsupported,
-        format!("the table uses the Delta feature {feature}, with which mergesink cannot {verb}"),
-    )
-    .with_remedy("use a table without it, or an engine that has it, such as Spark")
-}
-
-/// The kernel refuses the reader features that it does not know. This one it leaves to its caller.
-pub(crate) fn check_readable(version: &Version) -> Result<()> {
-    if maps_columns(&version.metadata) { Err(unsupported("columnMapping", "read")) } else { Ok(()) }
-}
-
-/// Refuses a table that this writer would damage. A feature that is listed and unused is no obstacle.
-pub(crate) fn check_writable(protocol: &Protocol, metadata: &Metadata) -> Result<()> {
+/// Refuses a table that any commit or vacuum of ours could damage. A feature that is listed and unused is no obstacle.
+pub(crate) fn check_known(protocol: &Protocol, metadata: &Metadata) -> Result<()> {
     if protocol.min_writer_version > 7 {
-        return Err(unsupported(&format!("set of writer version {}", protocol.min_writer_version), "write"));
+        return Err(unsupported(&format!("set of writer version {}", protocol.min_writer_version)));
     }
-    let column_metadata = schema::metadata_keys(&metadata.schema_string);
-    let any_column_has = |prefix: &str| column_metadata.iter().any(|key| key.starts_with(prefix));
-    for feature in protocol.features() {
-        let is_obstacle = match feature.as_str() {
-            "appendOnly" | "deletionVectors" | "domainMetadata" | "inCommitTimestamp" | "timestampNtz" => false,
-            "typeWidening" | "v2Checkpoint" | "vacuumProtocolCheck" | "variantType" => false,
-            "allowColumnDefaults" => any_column_has("CURRENT_DEFAULT"),
-            "changeDataFeed" => metadata.is_enabled("delta.enableChangeDataFeed"),
-            "checkConstraints" => metadata.configuration.keys().any(|key| key.starts_with("delta.constraints.")),
-            "columnMapping" => maps_columns(metadata),
-            "generatedColumns" => any_column_has("delta.generationExpression"),
-            "icebergCompatV1" => metadata.is_enabled("delta.enableIcebergCompatV1"),
-            "icebergCompatV2" => metadata.is_enabled("delta.enableIcebergCompatV2"),
-            "identityColumns" => any_column_has("delta.identity."),
-            "invariants" => any_column_has("delta.invariants"),
-            _ => true,
-        };
-        if is_obstacle {
-            return Err(unsupported(&feature, "write"));
+    let has_property = |prefix: &str| metadata.configuration.keys().any(|key| key.starts_with(prefix));
+    let is_obstacle = |feature: &String| match feature.strip_suffix("-preview").unwrap_or(feature) {
+        "appendOnly" | "changeDataFeed" | "clustering" | "columnMapping" | "deletionVectors" | "domainMetadata" => {
+            false
+        }
+        "identityColumns" | "inCommitTimestamp" | "rowTracking" | "timestampNtz" | "typeWidening" => false,
+        "v2Checkpoint" | "vacuumProtocolCheck" => false,
+        // It restricts only the cleaning up of old commits and checkpoints.
+        "checkpointProtection" => false,
+        // A column of such a type is refused when the schema is read.
+        "variantShredding" | "variantType" => false,
+        // See `check_rules`.
+        "allowColumnDefaults" | "checkConstraints" | "generatedColumns" | "invariants" => false,
+        "collations" => schema::column_with(&metadata.schema_string, "__COLLATIONS").is_some(),
+        "coordinatedCommits" => has_property("delta.coordinatedCommits.commitCoordinator"),
+        "icebergCompatV1" => metadata.is_enabled("delta.enableIcebergCompatV1"),
+        "icebergCompatV2" => metadata.is_enabled("delta.enableIcebergCompatV2"),
+        "icebergCompatV3" => metadata.is_enabled("delta.enableIcebergCompatV3"),
+        "materializePartitionColumns" => !metadata.partition_columns.is_empty(),
+        _ => true,
+    };
+    protocol.features().into_iter().find(is_obstacle).map_or(Ok(()), |feature| Err(unsupported(&feature)))
+}
+
+/// Refuses a table whose new rows are subject to SQL expressions, which this writer cannot evaluate.
+pub(crate) fn check_rules(protocol: &Protocol, metadata: &Metadata) -> Result<()> {
+    let constraint = metadata.configuration.keys().find_map(|key| key.strip_prefix("delta.constraints."));
+    if let Some(name) = constraint.filter(|_| protocol.has("checkConstraints")) {
+        return Err(unsupported(&format!("checkConstraints (for `{name}`)")));
+    }
+    let of_columns = [
+        ("allowColumnDefaults", "CURRENT_DEFAULT"),
+        ("generatedColumns", "delta.generationExpression"),
+        ("invariants", "delta.invariants"),
+    ];
+    for (feature, key) in of_columns.into_iter().filter(|(feature, _)| protocol.has(feature)) {
+        if let Some(column) = schema::column_with(&metadata.schema_string, key) {
+            return Err(unsupported(feature).in_column(&column));
         }
     }
     Ok(())

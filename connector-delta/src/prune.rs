@@ -12,8 +12,8 @@ use merge_core::{Result, cast_exactly};
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use rayon::prelude::*;
 
-use crate::log::DataFile;
-use crate::partition;
+use crate::actions::DataFile;
+use crate::layout::Layout;
 use crate::reader::{OpenFile, Rows};
 use crate::statistics::{Side, Statistics};
 
@@ -40,17 +40,18 @@ impl Pruner {
         Self { columns: sorted.collect() }
     }
 
-    pub(crate) fn may_match_file(&self, file: &DataFile, partition_by: &[String]) -> Result<bool> {
+    pub(crate) fn may_match_file(&self, file: &DataFile, layout: &Layout) -> Result<bool> {
         let statistics = Statistics::of(file);
         for column in &self.columns {
-            let bounds = if partition_by.contains(column.field.name()) {
-                let value = partition::value(&file.partition_values, &column.field)?;
+            let bounds = if layout.is_partition(column.field.name()) {
+                let value = layout.partition_value(file, &column.field)?;
                 if value.is_null(0) && column.values.null_count() == 0 {
                     return Ok(false);
                 }
                 Some((value.clone(), value))
             } else {
-                let bound = |side| statistics.bound(&column.field, side).filter(|_| column.values.null_count() == 0);
+                let name = layout.stored_name(column.field.name()).filter(|_| column.values.null_count() == 0);
+                let bound = |side| statistics.bound(name?, &column.field, side);
                 bound(Side::Lower).zip(bound(Side::Upper))
             };
             if bounds
@@ -97,7 +98,7 @@ impl SortedColumn {
     /// `None` where the file gives nothing certain to go by.
     fn possible_rows(&self, file: &OpenFile, row_group: usize) -> Option<Rows> {
         let footer = file.footer();
-        let stored = file.stored_field(self.field.name())?;
+        let stored = file.stored_schema().field(file.stored_position(self.field.name())?);
         let converter =
             StatisticsConverter::try_new(stored.name(), file.stored_schema(), footer.file_metadata().schema_descr())
                 .ok()?;

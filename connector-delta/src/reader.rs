@@ -1,64 +1,73 @@
 //! Reads chosen rows and columns of a data file, in the table's present types.
 
 use std::fmt::Display;
-use std::fs::File;
 use std::ops::Range;
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, UInt32Array, new_null_array};
+use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array, new_null_array};
 use arrow::compute::take;
-use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit};
-use merge_core::{Error, ErrorKind, Result, cast_exactly};
-use parquet::arrow::ProjectionMask;
+use arrow::datatypes::{Field, Int64Type, Schema, SchemaRef};
+use merge_core::{Error, ErrorKind, Result};
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
 };
+use parquet::arrow::{PARQUET_FIELD_ID_META_KEY, ProjectionMask};
 use parquet::basic::Type;
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData};
 use rayon::prelude::*;
 use roaring::RoaringTreemap;
 
-use crate::log::{DataFile, Version};
-use crate::partition;
-use crate::storage::io_error;
+use crate::actions::DataFile;
+use crate::layout::Layout;
+use crate::log::Version;
+use crate::mapping::Mapping;
+use crate::storage::{Source, Storage};
+use crate::stored_values::{Conversion, in_microseconds};
 
 /// Few enough rows for a batch of keys to stay in the processor's cache.
 const BATCH_ROWS: usize = 8192;
+/// Enough of a file's end for most footers and page indexes.
+const TAIL_BYTES: u64 = 256 << 10;
 
 /// Positions in a file, as sorted ranges that do not overlap.
 pub(crate) type Rows = Vec<Range<u64>>;
 
 /// A data file with its footer read.
-pub(crate) struct OpenFile<'a> {
-    pub(crate) file: &'a DataFile,
-    path: PathBuf,
-    partition_by: &'a [String],
+#[derive(Clone)]
+pub(crate) struct OpenFile {
+    pub(crate) file: DataFile,
+    pub(crate) conversion: Conversion,
+    layout: Arc<Layout>,
+    storage: Arc<dyn Storage>,
     metadata: ArrowReaderMetadata,
     /// The position of each row group's first row, and then the number of rows.
     starts: Vec<u64>,
 }
 
-impl<'a> OpenFile<'a> {
-    pub(crate) fn new(version: &'a Version, file: &'a DataFile) -> Result<Self> {
-        let path = version.path_of(file)?;
-        let handle = File::open(&path).map_err(|error| io_error("read", &path, &error))?;
+impl OpenFile {
+    pub(crate) fn new(version: &Version, file: &DataFile) -> Result<Self> {
+        let (layout, storage) = (Arc::clone(&version.layout), Arc::clone(&version.storage));
+        let tail = file.size.saturating_sub(TAIL_BYTES)..file.size;
+        let source = storage.open(&file.path, file.size, &[tail])?;
         let options =
             ArrowReaderOptions::new().with_skip_arrow_metadata(true).with_page_index_policy(PageIndexPolicy::Optional);
-        let mut metadata =
-            ArrowReaderMetadata::load(&handle, options.clone()).map_err(|error| damaged(&path, error))?;
-        // Spark's INT96 times read as nanoseconds by default, which wrap outside the years 1677 to 2262.
+        let mut metadata = ArrowReaderMetadata::load(&source, options.clone()).map_err(|error| damaged(file, error))?;
         if metadata.parquet_schema().columns().iter().any(|column| column.physical_type() == Type::INT96) {
-            let schema =
-                Arc::new(Schema::new(metadata.schema().fields().iter().map(in_microseconds).collect::<Vec<_>>()));
-            metadata = ArrowReaderMetadata::try_new(Arc::clone(metadata.metadata()), options.with_schema(schema))
-                .map_err(|error| damaged(&path, error))?;
+            let options = options.with_schema(Arc::new(in_microseconds(metadata.schema())));
+            metadata = ArrowReaderMetadata::try_new(Arc::clone(metadata.metadata()), options)
+                .map_err(|error| damaged(file, error))?;
+        }
+        let has_ids =
+            metadata.schema().fields().iter().any(|field| field.metadata().contains_key(PARQUET_FIELD_ID_META_KEY));
+        if layout.mapping == Mapping::Id && !has_ids {
+            return Err(damaged(file, "the table maps columns by id, and it has none"));
         }
         let mut starts = vec![0];
         for group in metadata.metadata().row_groups() {
             starts.push(starts[starts.len() - 1] + group.num_rows().cast_unsigned());
         }
-        Ok(Self { file, path, partition_by: version.table.partition_by(), metadata, starts })
+        let conversion = Conversion::new(layout.mapping, metadata.metadata().file_metadata());
+        Ok(Self { file: file.clone(), conversion, layout, storage, metadata, starts })
     }
 
     pub(crate) fn footer(&self) -> &ParquetMetaData {
@@ -69,21 +78,21 @@ impl<'a> OpenFile<'a> {
         self.metadata.schema()
     }
 
-    /// The file's own field for a table column. Partition columns and newer columns have none.
-    pub(crate) fn stored_field(&self, name: &str) -> Option<&Field> {
-        self.stored_position(name).map(|position| self.stored_schema().field(position))
+    /// The file's own field for a column. Partition columns and newer columns have none.
+    pub(crate) fn stored_position(&self, name: &str) -> Option<usize> {
+        let hidden = || self.layout.hidden_fields().find(|field| field.name() == name);
+        let field = self.layout.table.column(name).map(|column| column.field()).or_else(hidden)?;
+        self.layout.mapping.find(field, self.stored_schema().fields()).filter(|_| !self.layout.is_partition(name))
     }
 
-    fn stored_position(&self, name: &str) -> Option<usize> {
-        let fields = self.stored_schema().fields();
-        let in_any_case = || fields.iter().position(|field| field.name().to_lowercase() == name.to_lowercase());
-        let found = fields.iter().position(|field| field.name() == name).or_else(in_any_case);
-        found.filter(|_| !self.partition_by.iter().any(|column| column == name))
+    /// The hidden column to read the rows' ids by, if the table tracks them.
+    pub(crate) fn row_id_field(&self) -> Option<&Field> {
+        self.layout.tracking.as_ref().map(|tracking| &tracking.ids)
     }
 
-    /// A handle of its own for each reader, since clones of one would share their offset.
-    pub(crate) fn handle(&self) -> Result<File> {
-        File::open(&self.path).map_err(|error| io_error("read", &self.path, &error))
+    /// Each reader needs its own, since they would share an offset.
+    pub(crate) fn source(&self, wanted: &[Range<u64>]) -> Result<Source> {
+        self.storage.open(&self.file.path, self.file.size, wanted)
     }
 
     pub(crate) fn row_group_count(&self) -> usize {
@@ -113,6 +122,21 @@ impl<'a> OpenFile<'a> {
         rows
     }
 
+    /// All rows that are not in `left_out`, a batch at a time.
+    pub(crate) fn read_except<'a>(
+        &'a self,
+        left_out: &'a RoaringTreemap,
+        schema: &'a SchemaRef,
+    ) -> impl Iterator<Item = Result<RecordBatch>> + 'a {
+        (0..self.row_group_count()).flat_map(move |row_group| {
+            let (batches, failure) = match self.read(row_group, &self.rows_except(row_group, left_out), schema) {
+                Ok(batches) => (Some(batches), None),
+                Err(error) => (None, Some(Err(error))),
+            };
+            batches.into_iter().flatten().chain(failure)
+        })
+    }
+
     /// The rows at sorted `positions`.
     pub(crate) fn read_at(&self, positions: &[u64], schema: &SchemaRef) -> Result<Vec<RecordBatch>> {
         let of_row_group = |row_group| {
@@ -127,65 +151,97 @@ impl<'a> OpenFile<'a> {
         Ok((0..self.row_group_count()).into_par_iter().map(of_row_group).collect::<Result<Vec<_>>>()?.concat())
     }
 
-    /// Some `rows` of one row group, with the columns of `schema`.
+    /// Some `rows` of one row group, with the columns of `schema`. Those may include the hidden ones of row tracking.
     pub(crate) fn read(
         &self,
         row_group: usize,
         rows: &[Range<u64>],
         schema: &SchemaRef,
-    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<'_, 'a>> {
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<'_>> {
         let stored: Vec<Option<usize>> =
             schema.fields().iter().map(|field| self.stored_position(field.name())).collect();
         let mut roots: Vec<usize> = stored.iter().flatten().copied().collect();
         roots.sort_unstable();
         let all = self.rows_of(row_group);
         let ranges = rows.iter().map(|range| (range.start - all.start) as usize..(range.end - all.start) as usize);
-        let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(self.handle()?, self.metadata.clone())
+        let selection = RowSelection::from_consecutive_ranges(ranges, (all.end - all.start) as usize);
+        let columns = ProjectionMask::roots(self.metadata.parquet_schema(), roots.iter().copied());
+        let wanted = if self.storage.is_remote() { self.bytes_of(row_group, &columns, &selection) } else { Vec::new() };
+        let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(self.source(&wanted)?, self.metadata.clone())
             .with_row_groups(vec![row_group])
-            .with_projection(ProjectionMask::roots(self.metadata.parquet_schema(), roots.iter().copied()))
-            .with_row_selection(RowSelection::from_consecutive_ranges(ranges, (all.end - all.start) as usize))
+            .with_projection(columns)
+            .with_row_selection(selection)
             .with_batch_size(BATCH_ROWS)
             .build()
-            .map_err(|error| damaged(&self.path, error))?;
+            .map_err(|error| damaged(&self.file, error))?;
 
         let schema = Arc::clone(schema);
+        let mut positions =
+            self.layout.tracking.as_ref().map_or_else(Vec::new, |_| rows.to_vec()).into_iter().flatten();
         Ok(reader.map(move |batch| {
-            let batch = batch.map_err(|error| damaged(&self.path, error))?;
+            let batch = batch.map_err(|error| damaged(&self.file, error))?;
             let columns = schema.fields().iter().zip(&stored).map(|(field, stored)| {
                 let values = stored.map(|root| batch.column(roots.partition_point(|other| *other < root)));
-                self.as_column(field, values, batch.num_rows())
+                Ok(self.with_tracking_defaults(field, self.as_column(field, values, batch.num_rows())?, &mut positions))
             });
             RecordBatch::try_new(Arc::clone(&schema), columns.collect::<Result<_>>()?)
-                .map_err(|error| damaged(&self.path, error))
+                .map_err(|error| damaged(&self.file, error))
         }))
+    }
+
+    /// The pages that hold the selected cells, and their dictionaries, or else whole column chunks.
+    fn bytes_of(&self, row_group: usize, columns: &ProjectionMask, selection: &RowSelection) -> Vec<Range<u64>> {
+        let chunks = self.footer().row_group(row_group).columns().iter().enumerate();
+        let ranges = chunks.filter(|(leaf, _)| columns.leaf_included(*leaf)).flat_map(|(leaf, chunk)| {
+            let (start, length) = chunk.byte_range();
+            let pages = self.footer().offset_index().and_then(|groups| groups.get(row_group)?.get(leaf));
+            let pages = pages.map_or(&[][..], |pages| pages.page_locations());
+            let before_pages = start..pages.first().map_or(start + length, |first| first.offset.cast_unsigned());
+            selection.scan_ranges(pages).into_iter().chain([before_pages])
+        });
+        ranges.collect()
     }
 
     fn as_column(&self, field: &Field, stored: Option<&ArrayRef>, rows: usize) -> Result<ArrayRef> {
         match stored {
-            Some(values) => cast_exactly(values, field.data_type())
-                .map_err(|error| damaged(&self.path, error.in_column(field.name()))),
-            None if self.partition_by.contains(field.name()) => Ok(take(
-                &partition::value(&self.file.partition_values, field)?,
-                &UInt32Array::from(vec![0; rows]),
-                None,
-            )?),
+            Some(values) => self.conversion.convert(values, field.data_type()).map_err(|error| match error.kind() {
+                ErrorKind::Unsupported => error.in_column(field.name()),
+                _ => damaged(&self.file, error.in_column(field.name())),
+            }),
+            None if self.layout.is_partition(field.name()) => {
+                Ok(take(&self.layout.partition_value(&self.file, field)?, &UInt32Array::from(vec![0; rows]), None)?)
+            }
             None => Ok(new_null_array(field.data_type(), rows)),
         }
     }
+
+    /// A row that has never moved has the id and the commit version that follow from its file.
+    fn with_tracking_defaults(
+        &self,
+        field: &Field,
+        values: ArrayRef,
+        positions: impl Iterator<Item = u64>,
+    ) -> ArrayRef {
+        let (Some(tracking), Some(stored)) = (&self.layout.tracking, values.as_primitive_opt::<Int64Type>()) else {
+            return values;
+        };
+        let constants = &self.file.constants;
+        let filled: Int64Array = if field.name() == tracking.ids.name() {
+            stored
+                .iter()
+                .zip(positions)
+                .map(|(id, at)| id.or_else(|| constants.base_row_id?.checked_add_unsigned(at)))
+                .collect()
+        } else if field.name() == tracking.versions.name() {
+            stored.iter().map(|version| version.or(constants.default_row_commit_version)).collect()
+        } else {
+            return values;
+        };
+        Arc::new(filled)
+    }
 }
 
-fn in_microseconds(field: &FieldRef) -> FieldRef {
-    let data_type = match field.data_type() {
-        DataType::Timestamp(TimeUnit::Nanosecond, None) => DataType::Timestamp(TimeUnit::Microsecond, None),
-        DataType::List(item) => DataType::List(in_microseconds(item)),
-        DataType::Struct(fields) => DataType::Struct(fields.iter().map(in_microseconds).collect()),
-        DataType::Map(entries, sorted) => DataType::Map(in_microseconds(entries), *sorted),
-        other => other.clone(),
-    };
-    Arc::new(field.as_ref().clone().with_data_type(data_type))
-}
-
-fn damaged(path: &std::path::Path, error: impl Display) -> Error {
-    Error::new(ErrorKind::Destination, format!("the table's file {} cannot be read: {error}", path.display()))
+pub(crate) fn damaged(file: &DataFile, error: impl Display) -> Error {
+    Error::new(ErrorKind::Destination, format!("the table's file {} cannot be read: {error}", file.path))
         .with_remedy("restore it, or an earlier version of the table")
 }

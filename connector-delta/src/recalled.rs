@@ -8,15 +8,16 @@ use arrow::datatypes::{Schema, SchemaRef};
 use merge_core::{Part, Result, Table};
 use rayon::prelude::*;
 
-use crate::log::{DataFile, Version};
-use crate::reader::OpenFile;
-use crate::search::{FileHits, Keys, project};
+use crate::actions::DataFile;
+use crate::log::Version;
+use crate::search::{FileHits, Keys, are_same_rows, concurrently, project};
 
 /// All live rows of some keys.
 pub(crate) struct Recalled {
     keys: Keys,
     /// The columns that were read.
     schema: SchemaRef,
+    found: Vec<FileHits>,
     /// By a file's path, the sorted positions that were read, and the rows there.
     files: HashMap<String, (Vec<u64>, Vec<RecordBatch>)>,
 }
@@ -29,24 +30,26 @@ impl Recalled {
         keys: &RecordBatch,
         columns: &[String],
     ) -> Result<(Self, Vec<RecordBatch>)> {
-        let (keys, schema) = (Keys::new(keys.schema(), &[keys.columns().to_vec()])?, project(table, columns));
-        let read = |file: FileHits| {
+        let (mut keys, schema) = (Keys::new(keys.schema(), &[keys.columns().to_vec()])?, project(table, columns));
+        let read = |file: &FileHits| {
             let positions: Vec<u64> = file.hits.iter().map(|hit| hit.0).collect();
             let rows = file.open.read_at(&positions, &schema)?;
             Ok((file.open.file.path.clone(), (positions, rows)))
         };
-        let files: Vec<_> = keys.search(version)?.into_par_iter().map(read).collect::<Result<_>>()?;
+        let found = keys.search(version)?;
+        let files: Vec<_> = concurrently(version, || found.par_iter().map(read).collect::<Result<_>>())?;
         let rows = files.iter().flat_map(|(_, (_, rows))| rows.clone()).collect();
-        Ok((Self { keys, schema, files: files.into_iter().collect() }, rows))
+        Ok((Self { keys, schema, found, files: files.into_iter().collect() }, rows))
+    }
+
+    /// Moves on to a later version. Returns false if the keys have other rows in that one.
+    pub(crate) fn follow(&mut self, version: &Version) -> Result<bool> {
+        let before = std::mem::replace(&mut self.found, self.keys.search(version)?);
+        Ok(are_same_rows(&before, &self.found))
     }
 
     /// What a search for the `keys` of these parts would find, if that is all among the rows that were read.
-    pub(crate) fn search<'a>(
-        &self,
-        version: &'a Version,
-        keys: &Keys,
-        parts: &[Part],
-    ) -> Result<Option<Vec<FileHits<'a>>>> {
+    pub(crate) fn search(&self, keys: &Keys, parts: &[Part]) -> Result<Option<Vec<FileHits>>> {
         let is_narrower = positions_of(&self.keys.schema, &keys.schema).is_some();
         let Some(key) = positions_of(&keys.schema, &self.schema).filter(|_| is_narrower) else { return Ok(None) };
         let names: Vec<String> = self.keys.schema.fields().iter().map(|field| field.name().clone()).collect();
@@ -55,16 +58,16 @@ impl Recalled {
                 return Ok(None);
             }
         }
-        let search_file = |(file, (positions, batches)): (&'a DataFile, &(Vec<u64>, Vec<RecordBatch>))| {
+        let search_file = |(file, (positions, batches)): (&FileHits, &(Vec<u64>, Vec<RecordBatch>))| {
             let (mut hits, mut rows_before) = (Vec::new(), 0);
             for rows in batches {
                 let found = keys.index.find(rows.project(&key)?.columns())?;
                 hits.extend(found.into_iter().map(|(row, key)| (positions[rows_before + row], key)));
                 rows_before += rows.num_rows();
             }
-            Ok(FileHits { open: OpenFile::new(version, file)?, hidden: version.hidden_rows(file)?, hits })
+            Ok(FileHits { open: file.open.clone(), hidden: file.hidden.clone(), hits })
         };
-        let files = version.files()?.par_iter().filter_map(|file| Some((file, self.files.get(&file.path)?)));
+        let files = self.found.par_iter().filter_map(|file| Some((file, self.files.get(&file.open.file.path)?)));
         files.map(search_file).collect::<Result<_>>().map(Some)
     }
 

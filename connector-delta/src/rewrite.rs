@@ -1,68 +1,82 @@
 //! Takes rows out of data files: by deletion vector, or by writing each file again without them.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use merge_core::Result;
 use rayon::prelude::*;
 use roaring::RoaringTreemap;
 
-use crate::commit::FileChanges;
+use crate::actions::DataFile;
 use crate::deletion_vector;
-use crate::log::{DataFile, Version};
-use crate::parquet_file::{Output, ParquetFile};
+use crate::output::Output;
+use crate::parquet_file::ParquetFile;
 use crate::reader::OpenFile;
 use crate::statistics::Statistics;
 
 /// A file, and all of its rows that are to be gone, those hidden before included.
-pub(crate) struct Thinned<'a> {
-    pub(crate) open: &'a OpenFile<'a>,
+#[derive(Clone)]
+pub(crate) struct Thinned {
+    pub(crate) open: OpenFile,
     pub(crate) gone: RoaringTreemap,
 }
 
-/// The files that take the place of the thinned ones. One that loses every row has none.
-pub(crate) fn replacements(output: &Output, thinned: &[Thinned], by_vector: bool) -> Result<Vec<DataFile>> {
-    let surviving: Vec<&Thinned> = thinned.iter().filter(|file| file.gone.len() < file.open.row_count()).collect();
-    if !by_vector {
-        return surviving.into_par_iter().with_max_len(1).map(|file| rewrite(output, file)).collect();
+/// Makes the files that take the place of thinned ones, and remembers them for the attempt after a lost race.
+pub(crate) struct Replacer {
+    output: Arc<Output>,
+    may_hide: bool,
+    /// By a file's path: that file, the rows that went, and its replacement.
+    made: HashMap<String, (DataFile, RoaringTreemap, DataFile)>,
+}
+
+impl Replacer {
+    pub(crate) fn new(output: &Arc<Output>, may_hide: bool) -> Self {
+        Self { output: Arc::clone(output), may_hide, made: HashMap::new() }
     }
-    let vectors =
-        deletion_vector::write(&output.additions, &surviving.iter().map(|file| &file.gone).collect::<Vec<_>>())?;
-    let hidden = surviving.into_iter().zip(vectors).map(|(Thinned { open, .. }, vector)| {
+
+    /// A file that loses every row has no replacement.
+    pub(crate) fn replace(&mut self, thinned: &[Thinned]) -> Result<Vec<DataFile>> {
+        let surviving = || thinned.iter().filter(|file| file.gone.len() < file.open.row_count());
+        let is_made = |Thinned { open, gone }: &Thinned| {
+            self.made.get(&open.file.path).is_some_and(|made| made.0 == open.file && made.1 == *gone)
+        };
+        // Past a half, every reader would decode more hidden rows than a rewrite has to copy once.
+        let (to_hide, to_rewrite): (Vec<&Thinned>, Vec<&Thinned>) = surviving()
+            .filter(|file| !is_made(file))
+            .partition(|file| self.may_hide && file.gone.len() * 2 <= file.open.row_count());
+        tracing::debug!(hidden = to_hide.len(), rewritten = to_rewrite.len(), "replacing files");
+        let output = &self.output;
+        let (hidden, rewritten) = rayon::join(
+            || hide(output, &to_hide),
+            || to_rewrite.par_iter().with_max_len(1).map(|file| rewrite(output, file)).collect::<Result<Vec<_>>>(),
+        );
+        for (Thinned { open, gone }, new) in to_hide.into_iter().chain(to_rewrite).zip([hidden?, rewritten?].concat()) {
+            self.made.insert(open.file.path.clone(), (open.file.clone(), gone.clone(), new));
+        }
+        Ok(surviving().filter_map(|file| Some(self.made.get(&file.open.file.path)?.2.clone())).collect())
+    }
+}
+
+fn hide(output: &Output, files: &[&Thinned]) -> Result<Vec<DataFile>> {
+    let vectors = deletion_vector::write(&output.additions, &files.iter().map(|file| &file.gone).collect::<Vec<_>>())?;
+    let hidden = files.iter().zip(vectors).map(|(Thinned { open, .. }, vector)| {
         // The count stays that of the physical rows, and a bound may now belong to a hidden one.
-        let mut statistics = Statistics::of(open.file);
+        let mut statistics = Statistics::of(&open.file);
         (statistics.num_records, statistics.tight_bounds) = (Some(open.row_count()), Some(false));
         DataFile { stats: statistics.to_json(), deletion_vector: Some(vector), ..open.file.clone() }
     });
     Ok(hidden.collect())
 }
 
-/// Writes each file that `changes` does not remove again, in the output's types.
-pub(crate) fn all_others(version: &Version, output: &Output, changes: &mut FileChanges) -> Result<()> {
-    let removed: HashSet<&str> = changes.removed.iter().map(|file| file.path.as_str()).collect();
-    let others: Vec<DataFile> =
-        version.files()?.iter().filter(|file| !removed.contains(file.path.as_str())).cloned().collect();
-    let rewritten = others.par_iter().with_max_len(1).map(|file| {
-        replacements(
-            output,
-            &[Thinned { open: &OpenFile::new(version, file)?, gone: version.hidden_rows(file)? }],
-            false,
-        )
-    });
-    changes.added.extend(rewritten.collect::<Result<Vec<_>>>()?.concat());
-    changes.removed.extend(others);
-    Ok(())
-}
-
-fn rewrite(output: &Output, Thinned { open, gone }: &Thinned) -> Result<DataFile> {
-    let mut file = ParquetFile::create(output, open.file.partition_values.clone())?;
+pub(crate) fn rewrite(output: &Arc<Output>, Thinned { open, gone }: &Thinned) -> Result<DataFile> {
+    let mut file = ParquetFile::create(output, open.file.constants.partition_values.clone())?;
     for row_group in 0..open.row_group_count() {
         let kept = open.rows_except(row_group, gone);
         if kept == [open.rows_of(row_group)] && file.can_copy_from(open) {
             file.copy_row_group(open, row_group)?;
         } else if !kept.is_empty() {
             file.encode_row_group(|position| {
-                let batches = open.read(row_group, &kept, &Arc::new(output.schema.project(&[position])?))?;
+                let batches = open.read(row_group, &kept, &Arc::new(output.columns.project(&[position])?))?;
                 Ok(batches.map(|batch| Ok(batch?.column(0).clone())))
             })?;
         }

@@ -111,9 +111,28 @@ pub(crate) fn has_naive_timestamp(schema_string: &str) -> bool {
     all_fields(schema_string).iter().any(|field| matches!(field.data_type(), DataType::Timestamp(_, None)))
 }
 
-/// The keys in the metadata of all fields, nested ones too.
-pub(crate) fn metadata_keys(schema_string: &str) -> Vec<String> {
-    all_fields(schema_string).iter().flat_map(|field| field.metadata().keys().cloned()).collect()
+/// The name of a field, at any depth, that has the key in its metadata.
+pub(crate) fn column_with(schema_string: &str, key: &str) -> Option<String> {
+    all_fields(schema_string).iter().find(|field| field.metadata().contains_key(key)).map(|field| field.name().clone())
+}
+
+/// The schema after `edit` has seen the JSON of every field, at any depth.
+pub(crate) fn edit_fields(schema_string: &str, edit: &mut dyn FnMut(&mut Value)) -> Result<String> {
+    fn visit(data_type: &mut Value, edit: &mut dyn FnMut(&mut Value)) {
+        for (key, inner) in data_type.as_object_mut().into_iter().flatten() {
+            match (key.as_str(), inner) {
+                ("fields", Value::Array(fields)) => fields.iter_mut().for_each(|field| {
+                    edit(field);
+                    visit(&mut field["type"], edit);
+                }),
+                ("elementType" | "keyType" | "valueType", inner) => visit(inner, edit),
+                _ => {}
+            }
+        }
+    }
+    let mut schema: Value = serde_json::from_str(schema_string).map_err(log_error)?;
+    visit(&mut schema, edit);
+    Ok(schema.to_string())
 }
 
 fn all_fields(schema_string: &str) -> Vec<Field> {

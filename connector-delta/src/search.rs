@@ -1,15 +1,18 @@
 //! Finds the stored rows of a set of keys, decoding only key columns, on all cores.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef};
 use merge_core::{KeyIndex, Result, Table, cast_exactly};
 use rayon::prelude::*;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 use roaring::RoaringTreemap;
 use tracing::debug;
 
-use crate::log::{DataFile, Version};
+use crate::actions::DataFile;
+use crate::log::Version;
 use crate::prune::Pruner;
 use crate::reader::OpenFile;
 use crate::statistics::{Side, Statistics};
@@ -21,14 +24,41 @@ pub(crate) struct Keys {
     pruner: Pruner,
     /// The number of each given row's key, batch by batch.
     pub(crate) numbers: Vec<Vec<u32>>,
+    /// What each file that was opened holds, by its path. No file changes, so none is searched twice.
+    searched: HashMap<String, Option<Searched>>,
+}
+
+/// Hidden rows are among the hits, since another version may hide others.
+struct Searched {
+    open: OpenFile,
+    hits: Vec<(u64, u32)>,
 }
 
 /// The live rows of one file that have one of the keys.
-pub(crate) struct FileHits<'a> {
-    pub(crate) open: OpenFile<'a>,
+pub(crate) struct FileHits {
+    pub(crate) open: OpenFile,
     pub(crate) hidden: RoaringTreemap,
     /// Each row's position in the file and its key's number, in file order.
     pub(crate) hits: Vec<(u64, u32)>,
+}
+
+/// Whether two searches found the very same stored rows.
+pub(crate) fn are_same_rows(left: &[FileHits], right: &[FileHits]) -> bool {
+    left.len() == right.len()
+        && left
+            .iter()
+            .zip(right)
+            .all(|(left, right)| left.open.file.path == right.open.file.path && left.hits == right.hits)
+}
+
+/// Runs parallel reads. Those from a network mostly wait, and so get more threads than there are cores.
+pub(crate) fn concurrently<T: Send>(version: &Version, work: impl FnOnce() -> T + Send) -> T {
+    static WIDE: OnceLock<Option<ThreadPool>> = OnceLock::new();
+    let wide = || ThreadPoolBuilder::new().num_threads(rayon::current_num_threads().max(16)).build().ok();
+    match version.storage.is_remote().then(|| WIDE.get_or_init(wide)) {
+        Some(Some(pool)) => pool.install(work),
+        _ => work(),
+    }
 }
 
 /// The named columns of a table, all allowing NULL.
@@ -50,7 +80,7 @@ impl Keys {
         };
         let (numbered, pruner) = rayon::join(number_keys, || Pruner::new(&schema, batches));
         let (index, numbers) = numbered?;
-        Ok(Self { schema, index, pruner, numbers })
+        Ok(Self { schema, index, pruner, numbers, searched: HashMap::new() })
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -58,23 +88,33 @@ impl Keys {
     }
 
     /// The files that hold any of the keys.
-    pub(crate) fn search<'a>(&self, version: &'a Version) -> Result<Vec<FileHits<'a>>> {
+    pub(crate) fn search(&mut self, version: &Version) -> Result<Vec<FileHits>> {
         let files = version.files()?;
-        let searched: Vec<Option<FileHits>> =
-            files.par_iter().map(|file| self.search_file(version, file)).collect::<Result<_>>()?;
-        let opened = searched.iter().flatten().count();
-        let found: Vec<FileHits> = searched.into_iter().flatten().filter(|file| !file.hits.is_empty()).collect();
+        let unseen = files.par_iter().filter(|file| !self.searched.contains_key(&file.path));
+        let searched = unseen.map(|file| match self.pruner.may_match_file(file, &version.layout)? {
+            true => Ok(Some((file.path.clone(), self.search_file(OpenFile::new(version, file)?)?))),
+            false => Ok(None),
+        });
+        let searched: Vec<_> = concurrently(version, || searched.filter_map(Result::transpose).collect::<Result<_>>())?;
+        let opened = searched.len();
+        self.searched.extend(searched);
+
+        let with_hits = files.par_iter().filter_map(|file| Some((file, self.searched.get(&file.path)?.as_ref()?)));
+        let live = with_hits.map(|(file, searched)| {
+            let (mut open, hidden) = (searched.open.clone(), version.hidden_rows(file)?);
+            open.file.clone_from(file);
+            let hits = searched.hits.iter().copied().filter(|(position, _)| !hidden.contains(*position)).collect();
+            Ok(FileHits { open, hidden, hits })
+        });
+        let mut found: Vec<FileHits> = concurrently(version, || live.collect::<Result<_>>())?;
+        found.retain(|file| !file.hits.is_empty());
         debug!(keys = self.len(), files = files.len(), opened, hit = found.len(), "searched the table");
         Ok(found)
     }
 
-    fn search_file<'a>(&self, version: &'a Version, file: &'a DataFile) -> Result<Option<FileHits<'a>>> {
+    fn search_file(&self, open: OpenFile) -> Result<Option<Searched>> {
         // Small enough pieces for one large file to keep every core busy.
         const PIECE_ROWS: u64 = 1 << 18;
-        if !self.pruner.may_match_file(file, version.table.partition_by())? {
-            return Ok(None);
-        }
-        let (open, hidden) = (OpenFile::new(version, file)?, version.hidden_rows(file)?);
         let mut pieces = Vec::new();
         for row_group in 0..open.row_group_count() {
             let rows = self.pruner.rows_in_question(&open, row_group);
@@ -94,17 +134,14 @@ impl Keys {
                         let Some(next) = ranges.next() else { break };
                         range = next;
                     }
-                    let position = range.start + (nth - rows_before_range);
-                    if !hidden.contains(position) {
-                        hits.push((position, key));
-                    }
+                    hits.push((range.start + (nth - rows_before_range), key));
                 }
                 rows_before_batch += batch.num_rows() as u64;
             }
             Ok(hits)
         };
-        let hits: Vec<Vec<_>> = pieces.par_iter().map(search_piece).collect::<Result<_>>()?;
-        Ok(Some(FileHits { hits: hits.concat(), open, hidden }))
+        let hits = pieces.par_iter().map(search_piece).collect::<Result<Vec<Vec<_>>>>()?.concat();
+        Ok((!hits.is_empty()).then_some(Searched { open, hits }))
     }
 }
 
@@ -117,7 +154,8 @@ pub(crate) fn read_all(version: &Version, table: &Table, columns: &[String]) -> 
         let groups = groups.map(|group| open.read(group, &open.rows_except(group, &hidden), &schema)?.collect());
         Ok(groups.collect::<Result<Vec<Vec<_>>>>()?.concat())
     };
-    Ok(version.files()?.par_iter().map(read).collect::<Result<Vec<_>>>()?.concat())
+    let files = version.files()?;
+    Ok(concurrently(version, || files.par_iter().map(read).collect::<Result<Vec<_>>>())?.concat())
 }
 
 /// The largest live value of an integer column. Statistics only say where to look, since they also
@@ -129,8 +167,10 @@ pub(crate) fn maximum(version: &Version, table: &Table, column: &str) -> Result<
             cast_exactly(values, &DataType::Int64)?.as_primitive::<Int64Type>(),
         ))
     };
-    let upper_bound =
-        |file: &DataFile| largest(&Statistics::of(file).bound(schema.fields().first()?, Side::Upper)?).ok()?;
+    let upper_bound = |file: &DataFile| {
+        let (name, field) = (version.layout.stored_name(column)?, schema.fields().first()?);
+        largest(&Statistics::of(file).bound(name, field, Side::Upper)?).ok()?
+    };
     let mut files: Vec<(i64, &DataFile)> =
         version.files()?.iter().map(|file| (upper_bound(file).unwrap_or(i64::MAX), file)).collect();
     files.sort_by_key(|(bound, _)| std::cmp::Reverse(*bound));
@@ -141,10 +181,8 @@ pub(crate) fn maximum(version: &Version, table: &Table, column: &str) -> Result<
             break;
         }
         let (open, hidden) = (OpenFile::new(version, file)?, version.hidden_rows(file)?);
-        for row_group in 0..open.row_group_count() {
-            for batch in open.read(row_group, &open.rows_except(row_group, &hidden), &schema)? {
-                maximum = maximum.max(largest(batch?.column(0))?);
-            }
+        for batch in open.read_except(&hidden, &schema) {
+            maximum = maximum.max(largest(batch?.column(0))?);
         }
     }
     Ok(maximum)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringArray, TimestampMicrosecondArray};
 use arrow::compute::{SortOptions, sort_limit};
-use arrow::datatypes::{DataType, Field, Schema, TimestampMicrosecondType};
+use arrow::datatypes::{DataType, Field, TimestampMicrosecondType};
 use arrow::util::display::array_value_to_string;
 use chrono::{DateTime, Datelike};
 use merge_core::cast_exactly;
@@ -14,10 +14,20 @@ use parquet::file::metadata::ParquetMetaData;
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
-use crate::log::DataFile;
+use crate::actions::DataFile;
 
 /// Values stay raw JSON, so that no number passes through a float.
-type ByColumn = BTreeMap<String, Box<RawValue>>;
+type Raw = Box<RawValue>;
+type ByColumn = BTreeMap<String, Raw>;
+
+/// A field that gets statistics: a column, or a member of structs, but nothing within a list or a map.
+pub(crate) struct Indexed {
+    /// Its stored names, from the column's down.
+    pub(crate) path: Vec<String>,
+    pub(crate) field: Field,
+    /// Its position among a file's leaf columns.
+    pub(crate) leaf: usize,
+}
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -46,49 +56,33 @@ impl Statistics {
         serde_json::to_string(self).ok()
     }
 
-    /// Statistics for the first `indexed` columns. A footer's bounds leave NaN out, while Spark sorts
-    /// it last, so the columns in `may_hold_nan` get none.
-    pub(crate) fn from_footer(
-        footer: &ParquetMetaData,
-        schema: &Schema,
-        indexed: usize,
-        may_hold_nan: &HashSet<String>,
-    ) -> Self {
-        let rows = footer.file_metadata().num_rows().cast_unsigned();
-        let mut statistics = Self { num_records: Some(rows), ..Self::default() };
-        for field in schema.fields().iter().take(indexed).filter(|field| !field.data_type().is_nested()) {
-            statistics.add_column(footer, schema, field, !may_hold_nan.contains(field.name()));
+    /// Statistics for the `indexed` fields. A footer's bounds leave NaN out, while Spark sorts it last, so the
+    /// columns in `may_hold_nan` get none for their floats.
+    pub(crate) fn from_footer(footer: &ParquetMetaData, indexed: &[Indexed], may_hold_nan: &HashSet<String>) -> Self {
+        let (mut lower, mut upper, mut nulls) = (Vec::new(), Vec::new(), Vec::new());
+        for column in indexed {
+            let Some((null_count, bounds)) = of_column(footer, column) else { continue };
+            let path = column.path.as_slice();
+            nulls.push((path, null_count));
+            if let Some((own_lower, own_upper)) =
+                bounds.filter(|_| !column.field.data_type().is_floating() || !may_hold_nan.contains(&path[0]))
+            {
+                lower.push((path, own_lower));
+                upper.push((path, own_upper));
+            }
         }
-        statistics
-    }
-
-    fn add_column(&mut self, footer: &ParquetMetaData, schema: &Schema, field: &Field, has_bounds: bool) -> Option<()> {
-        let converter =
-            StatisticsConverter::try_new(field.name(), schema, footer.file_metadata().schema_descr()).ok()?;
-        let groups = footer.row_groups();
-        let nulls = converter.with_missing_null_counts_as_zero(false);
-        let null_counts: Vec<u64> = nulls.row_group_null_counts(groups).ok()?.iter().collect::<Option<_>>()?;
-        self.null_count.insert(field.name().clone(), to_raw_value(&null_counts.iter().sum::<u64>()).ok()?);
-
-        let extreme = |bounds: ArrayRef, side: Side| {
-            let has_values = |group: usize| null_counts[group] < groups[group].num_rows().cast_unsigned();
-            let is_complete = (0..groups.len()).all(|group| bounds.is_valid(group) || !has_values(group));
-            let order = SortOptions { descending: side == Side::Upper, nulls_first: false };
-            let extreme = sort_limit(&bounds, Some(order), Some(1))
-                .ok()
-                .filter(|sorted| has_bounds && is_complete && sorted.len() == 1)?;
-            to_json(&extreme, side)
-        };
-        let lower = extreme(nulls.row_group_mins(groups).ok()?, Side::Lower)?;
-        let upper = extreme(nulls.row_group_maxes(groups).ok()?, Side::Upper)?;
-        self.min_values.insert(field.name().clone(), lower);
-        self.max_values.insert(field.name().clone(), upper);
-        Some(())
+        Self {
+            num_records: Some(footer.file_metadata().num_rows().cast_unsigned()),
+            min_values: nested(&lower),
+            max_values: nested(&upper),
+            null_count: nested(&nulls),
+            tight_bounds: None,
+        }
     }
 
     /// A value that is certainly at or beyond all of the column's on that side, as an array of one.
-    pub(crate) fn bound(&self, field: &Field, side: Side) -> Option<ArrayRef> {
-        let raw = if side == Side::Lower { &self.min_values } else { &self.max_values }.get(field.name())?.get();
+    pub(crate) fn bound(&self, stored_name: &str, field: &Field, side: Side) -> Option<ArrayRef> {
+        let raw = if side == Side::Lower { &self.min_values } else { &self.max_values }.get(stored_name)?.get();
         let text = serde_json::from_str::<String>(raw).ok().or_else(|| (raw != "null").then(|| raw.to_owned()))?;
         let parse =
             |text: String| cast_exactly(&(Arc::new(StringArray::from(vec![text])) as ArrayRef), field.data_type()).ok();
@@ -108,6 +102,41 @@ impl Statistics {
     }
 }
 
+/// Its count of NULLs, and its bounds if they are known.
+fn of_column(footer: &ParquetMetaData, column: &Indexed) -> Option<(Raw, Option<(Raw, Raw)>)> {
+    let converter =
+        StatisticsConverter::from_column_index(column.leaf, &column.field, footer.file_metadata().schema_descr());
+    let (converter, groups) = (converter.ok()?.with_missing_null_counts_as_zero(false), footer.row_groups());
+    let null_counts: Vec<u64> = converter.row_group_null_counts(groups).ok()?.iter().collect::<Option<_>>()?;
+    let extreme = |bounds: ArrayRef, side: Side| {
+        let has_values = |group: usize| null_counts[group] < groups[group].num_rows().cast_unsigned();
+        let is_complete = (0..groups.len()).all(|group| bounds.is_valid(group) || !has_values(group));
+        let order = SortOptions { descending: side == Side::Upper, nulls_first: false };
+        to_json(
+            &sort_limit(&bounds, Some(order), Some(1)).ok().filter(|sorted| is_complete && sorted.len() == 1)?,
+            side,
+        )
+    };
+    let lower = extreme(converter.row_group_mins(groups).ok()?, Side::Lower);
+    let upper = extreme(converter.row_group_maxes(groups).ok()?, Side::Upper);
+    Some((to_raw_value(&null_counts.iter().sum::<u64>()).ok()?, lower.zip(upper)))
+}
+
+/// Values by their paths, in the schema's order, as objects within objects.
+fn nested(values: &[(&[String], Raw)]) -> ByColumn {
+    let columns = values.chunk_by(|left, right| left.0[0] == right.0[0]).filter_map(|members| {
+        let value = match members {
+            [([_], value)] => value.clone(),
+            _ => to_raw_value(&nested(
+                &members.iter().map(|(path, value)| (&path[1..], value.clone())).collect::<Vec<_>>(),
+            ))
+            .ok()?,
+        };
+        Some((members[0].0[0].clone(), value))
+    });
+    columns.collect()
+}
+
 /// A text above every text that starts like this maximum. Writers cut long texts, and some then add
 /// a character that is meant to sort last and does not always.
 fn after_prefix(maximum: &str) -> Option<String> {
@@ -117,7 +146,7 @@ fn after_prefix(maximum: &str) -> Option<String> {
     Some(prefix)
 }
 
-fn to_json(value: &ArrayRef, side: Side) -> Option<Box<RawValue>> {
+fn to_json(value: &ArrayRef, side: Side) -> Option<Raw> {
     let text = value.is_valid(0).then(|| array_value_to_string(value, 0).ok())??;
     match value.data_type() {
         DataType::Utf8 => to_raw_value(&text).ok(),
@@ -143,7 +172,7 @@ mod tests {
         let statistics: Statistics =
             serde_json::from_str(&format!(r#"{{"minValues": {{"c": {json}}}, "maxValues": {{"c": {json}}}}}"#))
                 .unwrap();
-        let bound = statistics.bound(&Field::new("c", data_type.parse().unwrap(), true), side)?;
+        let bound = statistics.bound("c", &Field::new("c", data_type.parse().unwrap(), true), side)?;
         Some(array_value_to_string(&bound, 0).unwrap())
     }
 

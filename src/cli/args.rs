@@ -86,6 +86,10 @@ pub(super) enum Command {
     },
     /// Print a table's rows
     Read(ReadArguments),
+    /// Join a Delta table's small files, fold its deletion vectors in, and vacuum it
+    #[cfg(feature = "delta")]
+    #[command(after_help = super::compact::EXAMPLES)]
+    Compact(super::compact::Arguments),
     /// Kinetica's external tables, server-side loads and interrupted writes
     #[cfg(feature = "kinetica")]
     #[command(after_help = super::kinetica::EXAMPLES)]
@@ -98,6 +102,8 @@ impl Command {
             Self::Write(arguments) => arguments.json,
             Self::Run(arguments) => arguments.json,
             Self::Infer(_) | Self::Rejects { .. } | Self::Read(_) => false,
+            #[cfg(feature = "delta")]
+            Self::Compact(arguments) => arguments.json,
             #[cfg(feature = "kinetica")]
             Self::Kinetica(arguments) => arguments.json,
         }
@@ -106,7 +112,7 @@ impl Command {
 
 #[derive(Args)]
 pub(super) struct WriteArguments {
-    /// The destination: a Delta table's folder, or a connector's URL
+    /// The destination: a Delta table's folder or cloud URL, or a connector's URL
     #[arg(long, value_name = "URL")]
     to: String,
     #[command(flatten)]
@@ -296,12 +302,15 @@ pub(super) struct RunArguments {
 
 #[derive(Args)]
 pub(super) struct ReadArguments {
-    /// The destination: a Delta table's folder, or a connector's URL
+    /// The destination: a Delta table's folder or cloud URL, or a connector's URL
     #[arg(long, value_name = "URL")]
     pub(super) from: String,
     /// The table's name
     #[arg(long, value_name = "NAME", default_value = "", hide_default_value = true)]
     pub(super) table: String,
+    /// Read a Delta table as it was at this version
+    #[arg(long, value_name = "N")]
+    pub(super) version: Option<u64>,
     /// How to print the rows
     #[arg(long, default_value = "table")]
     pub(super) format: OutputFormat,

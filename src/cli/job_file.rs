@@ -125,8 +125,15 @@ pub(super) fn load(arguments: &RunArguments) -> Result<Job> {
         let mut table = table_job(entry, folder).map_err(|error| error.in_table(&name))?;
         table.read.usual_null_string = is_load.then_some("\\N");
         match own_folder {
+            Some(own) if merge_cloud::split(&own).is_some() => {
+                options.insert(format!("location.{}", table.write.table()), own);
+            }
             Some(own) if scheme(&own).is_some() => {
-                return Err(usage("`delta_file_path` is a URL", "give a folder's path").in_table(&name));
+                return Err(usage(
+                    "`delta_file_path` is a URL of no cloud store",
+                    "give a path, or s3://, az:// or gs://",
+                )
+                .in_table(&name));
             }
             Some(own) => drop(
                 options.insert(format!("location.{}", table.write.table()), folder.join(own).display().to_string()),

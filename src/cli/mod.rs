@@ -1,6 +1,8 @@
 //! The `mergesink` command, as a function, so that another binary can offer it with its own connectors.
 
 mod args;
+#[cfg(feature = "delta")]
+mod compact;
 mod feed;
 mod input_flags;
 mod job;
@@ -122,6 +124,12 @@ async fn run(cli: Cli, connectors: &Connectors, is_stream: &Notify, stop: &Stop)
             return spawn_blocking(move || rejects::recover(&path, file.as_deref())).await?.map(|lines| print(&lines));
         }
         Command::Read(arguments) => return print_rows::run(arguments, connectors).await,
+        #[cfg(feature = "delta")]
+        Command::Compact(arguments) => {
+            let (outcome, text) = compact::run(arguments).await?;
+            print(&if wants_json { format!("{outcome}\n") } else { text });
+            return Ok(());
+        }
         #[cfg(feature = "kinetica")]
         Command::Kinetica(arguments) => {
             let (outcome, text) = kinetica::run(*arguments).await?;

@@ -18,6 +18,7 @@ use tokio::task::spawn_blocking;
 
 use super::args::{OutputFormat, ReadArguments};
 use crate::Connectors;
+use crate::connectors::is_delta;
 
 type Printed = Result<(), Box<dyn std::error::Error + Send + Sync>>;
 
@@ -26,7 +27,15 @@ pub(super) async fn run(arguments: ReadArguments, connectors: &Connectors) -> Re
         return Err(Error::new(ErrorKind::Usage, "that format is not for a terminal")
             .with_remedy("send it to a file with > FILE"));
     }
-    let sink = connectors.open(&arguments.from, arguments.destination.parse()?).await?;
+    let mut options = arguments.destination.parse()?;
+    if let Some(version) = arguments.version {
+        if !is_delta(&arguments.from) {
+            return Err(Error::new(ErrorKind::Usage, "only Delta tables keep their versions")
+                .with_remedy("leave out --version"));
+        }
+        options.insert("version".to_owned(), version.to_string());
+    }
+    let sink = connectors.open(&arguments.from, options).await?;
     let (schema, mut stream) = sink.read(&arguments.table).await?;
     let runtime = Handle::current();
     let mut wanted = arguments.limit.unwrap_or(usize::MAX);

@@ -10,7 +10,7 @@ use crate::process::{cargo, succeeds};
 use crate::python::Python;
 use crate::servers::Servers;
 use crate::stand_ins::{KINETICA, SNOWFLAKE};
-use crate::support_table;
+use crate::{object_storage, support_table};
 
 pub(crate) const EXAMPLE: &str = "examples/file-connector/Cargo.toml";
 pub(crate) const REPORT_VARIABLE: &str = "MERGESINK_REPORT";
@@ -24,7 +24,7 @@ pub(crate) struct Connector {
 
 pub(crate) const CONNECTORS: &[Connector] = &[
     Connector { name: "memory", manifest: "Cargo.toml", backends: &["memory"] },
-    Connector { name: "delta", manifest: "Cargo.toml", backends: &["delta", "delta_vectors"] },
+    Connector { name: "delta", manifest: "Cargo.toml", backends: &["delta", "delta_vectors", "delta_s3"] },
     Connector { name: "jdbc", manifest: "Cargo.toml", backends: &["postgresql", "mariadb", "sqlite"] },
     Connector { name: "kinetica", manifest: "Cargo.toml", backends: &["kinetica"] },
     Connector { name: "snowflake", manifest: "Cargo.toml", backends: &["snowflake"] },
@@ -67,6 +67,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
         let servers = (*name == "jdbc").then(Servers::start).transpose()?;
         suite.envs(servers.iter().flat_map(|servers| servers.environment.clone()));
         let stand_in = match *name {
+            "delta" => Some(object_storage::start()?),
             "snowflake" => Some(SNOWFLAKE.start(&Python::install()?)?),
             "kinetica" => Some(KINETICA.start(&Python::install()?)?),
             _ => None,

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use crate::process::{is_root, run, succeeds};
 
 /// Debian's and Ubuntu's names.
-const PACKAGES: [&str; 9] = [
+const PACKAGES: [&str; 10] = [
     "unixodbc-dev",
     "odbc-postgresql",
     "odbc-mariadb",
@@ -17,6 +17,7 @@ const PACKAGES: [&str; 9] = [
     "mariadb-client",
     "sqlite3",
     "openssl",
+    "strace",
 ];
 
 pub(crate) fn install_databases() -> Result<()> {

@@ -1,0 +1,280 @@
+//! A table on a file system. Writes bypass object_store's local store, which never syncs.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
+use std::path::{Component, Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use bytes::Bytes;
+use merge_core::{Error, ErrorKind, Result};
+use object_store::ObjectStore;
+use object_store::local::LocalFileSystem;
+use percent_encoding::percent_decode;
+use url::Url;
+use uuid::Uuid;
+
+use super::{LOG_FOLDER, Listed, NewFile, Source, Storage};
+
+pub(crate) struct Folder {
+    path: PathBuf,
+    /// The folders that this process made, and that no commit of its own needs yet.
+    made: Mutex<BTreeSet<PathBuf>>,
+}
+
+pub(crate) fn absolute(path: &Path) -> Result<PathBuf> {
+    std::path::absolute(path).map_err(|error| io_error("find", path, &error))
+}
+
+impl Folder {
+    /// `path` is absolute.
+    pub(crate) fn new(path: PathBuf) -> Result<Self> {
+        // The Delta kernel decodes a listed path once too often, and would look in another folder.
+        let bytes = path.as_os_str().as_encoded_bytes();
+        if percent_decode(bytes).ne(bytes.iter().copied()) || cfg!(unix) && bytes.contains(&b'\\') {
+            let cause = "Delta readers misread a path with a backslash or an escape such as %20";
+            return Err(Error::new(ErrorKind::Unsupported, cause).with_remedy("choose a folder without one"));
+        }
+        Ok(Self { path, made: Mutex::default() })
+    }
+
+    fn made(&self) -> MutexGuard<'_, BTreeSet<PathBuf>> {
+        self.made.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn open_logged(&self, logged: &str) -> Result<(File, PathBuf)> {
+        let path = match Url::parse(logged) {
+            Ok(url) => url.to_file_path().ok().filter(|_| url.scheme() == "file").ok_or_else(|| {
+                Error::new(ErrorKind::Unsupported, "the table has files outside this machine's file system")
+                    .with_remedy("use a full copy of it rather than a shallow clone")
+            })?,
+            Err(_) => self.path.join(&*percent_decode(logged.as_bytes()).decode_utf8_lossy()),
+        };
+        Ok((File::open(&path).map_err(|error| io_error("read", &path, &error))?, path))
+    }
+
+    /// A synced file in the log's folder, under a name that readers pass over.
+    fn draft(&self, contents: &[u8]) -> Result<Draft> {
+        let name = format!("{LOG_FOLDER}/.{}.tmp", Uuid::new_v4());
+        let (mut file, draft) = (self.create_file(&name)?, Draft(self.path.join(name)));
+        let written = file.write_all(contents).and_then(|()| file.sync_all());
+        written.map_err(|error| io_error("write", &draft.0, &error)).map(|()| draft)
+    }
+
+    fn create_file(&self, name: &str) -> Result<File> {
+        let path = self.path.join(name);
+        let mut attempts = 0;
+        loop {
+            let missing: Vec<&Path> = path.ancestors().skip(1).take_while(|folder| !folder.exists()).collect();
+            self.made().extend(missing.iter().map(|folder| folder.to_path_buf()));
+            attempts += 1;
+            match missing.first().map_or(Ok(()), fs::create_dir_all).and_then(|()| File::create_new(&path)) {
+                // A writer that gave up has just removed the empty folder that it had made.
+                Err(error) if error.kind() == io::ErrorKind::NotFound && attempts < 10 => {}
+                created => return created.map_err(|error| io_error("create", &path, &error)),
+            }
+        }
+    }
+}
+
+impl fmt::Display for Folder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.path.display().fmt(f)
+    }
+}
+
+impl Storage for Folder {
+    fn for_kernel(&self) -> Result<(Url, Arc<dyn ObjectStore>)> {
+        let real = self.path.canonicalize().map_err(|error| io_error("find", &self.path, &error))?;
+        let url = Url::from_directory_path(real)
+            .map_err(|()| Error::new(ErrorKind::Usage, format!("the path {self} has no URL")))?;
+        Ok((url, Arc::new(LocalFileSystem::new())))
+    }
+
+    fn is_remote(&self) -> bool {
+        false
+    }
+
+    fn holds_table(&self) -> Result<bool> {
+        holds_table(&self.path)
+    }
+
+    fn overlapping_table(&self) -> Option<String> {
+        let children = fs::read_dir(&self.path).into_iter().flatten().flatten().map(|entry| entry.path());
+        let has_dots = self.path.components().any(|part| part == Component::ParentDir);
+        let above = self.path.ancestors().skip(1).filter(|_| !has_dots).map(Path::to_path_buf);
+        above.chain(children).find(|other| holds_table(other).unwrap_or(false)).map(|other| other.display().to_string())
+    }
+
+    fn stamp(&self, name: &str) -> Result<Option<String>> {
+        // Times are too coarse to tell a table from one that was made in its place at once.
+        let path = self.path.join(name);
+        match fs::read(&path) {
+            Ok(contents) => Ok(Some(format!("{} {}", contents.len(), crc32fast::hash(&contents)))),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(io_error("read", &path, &error)),
+        }
+    }
+
+    fn read(&self, logged: &str, range: Range<u64>) -> Result<Bytes> {
+        let ((mut file, path), mut contents) = (self.open_logged(logged)?, Vec::new());
+        file.seek(SeekFrom::Start(range.start))
+            .and_then(|_| file.take(range.end - range.start).read_to_end(&mut contents))
+            .map_err(|error| io_error("read", &path, &error))?;
+        Ok(contents.into())
+    }
+
+    fn open(&self, logged: &str, _: u64, _: &[Range<u64>]) -> Result<Source> {
+        Ok(Source::Local(self.open_logged(logged)?.0))
+    }
+
+    fn create(&self, name: &str) -> Result<Box<dyn NewFile>> {
+        Ok(Box::new(LocalFile { file: self.create_file(name)?, path: self.path.join(name) }))
+    }
+
+    fn publish(&self, name: &str, contents: Bytes, after: &[&str]) -> Result<bool> {
+        // A name is durable once its folder is, and nothing may be in the log before it is durable.
+        let draft = self.draft(&contents)?;
+        let below = after.iter().copied().chain([LOG_FOLDER]).flat_map(|name| Path::new(name).ancestors().skip(1));
+        below.collect::<BTreeSet<_>>().into_iter().try_for_each(|folder| sync(&self.path.join(folder)))?;
+        if name == super::commit_name(0) {
+            // Any of them may be new, whoever made it. One that cannot be synced is another user's, or read-only.
+            self.path.ancestors().skip(1).for_each(|folder| drop(sync(folder)));
+        }
+
+        // Unlike a rename, a link fails if the name exists.
+        let path = self.path.join(name);
+        match fs::hard_link(&draft.0, &path) {
+            Ok(()) => {}
+            // A network file system can report a failure for a link that it made.
+            Err(_) if fs::read(&path).is_ok_and(|found| found == contents) => {}
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Ok(false),
+            Err(error) if is_full(&error) => return Err(io_error("commit", &path, &error)),
+            Err(error) => {
+                return Err(io_error("commit", &path, &error).with_remedy("the file system must allow hard links"));
+            }
+        }
+        drop(draft);
+        self.made().clear();
+        self.sync_log().map(|()| true).map_err(|error| {
+            let cause = format!("the commit is visible, but may not survive a power cut ({error})");
+            Error::new(ErrorKind::CommitUnknown, cause)
+        })
+    }
+
+    fn replace(&self, name: &str, contents: Bytes) -> Result<()> {
+        let (draft, path) = (self.draft(&contents)?, self.path.join(name));
+        fs::rename(&draft.0, &path).map_err(|error| io_error("write", &path, &error))?;
+        self.sync_log()
+    }
+
+    fn sync_log(&self) -> Result<()> {
+        sync(&self.path.join(LOG_FOLDER))
+    }
+
+    fn list(&self) -> Result<Vec<Listed>> {
+        let (mut folders, mut files) = (vec![String::new()], Vec::new());
+        while let Some(folder) = folders.pop() {
+            let path = self.path.join(&folder);
+            let entries = match fs::read_dir(&path) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                entries => entries.map_err(|error| io_error("list", &path, &error))?,
+            };
+            // What vanishes meanwhile was another writer's draft. Links are not followed.
+            for (entry, facts) in
+                entries.flatten().filter_map(|entry| Some((entry.file_name(), entry.metadata().ok()?)))
+            {
+                match (entry.to_str(), facts.modified()) {
+                    (Some(name), _) if facts.is_dir() => folders.push(format!("{folder}{name}/")),
+                    (Some(name), Ok(modified)) if facts.is_file() => {
+                        files.push(Listed {
+                            name: format!("{folder}{name}"),
+                            size: facts.len(),
+                            modified: modified.into(),
+                        });
+                    }
+                    _ => {}
+                }
+            }
+        }
+        Ok(files)
+    }
+
+    fn remove(&self, names: &[String]) -> Result<()> {
+        let failures = names.iter().map(|name| self.path.join(name)).filter_map(|path| {
+            let error = fs::remove_file(&path).err().filter(|error| error.kind() != io::ErrorKind::NotFound)?;
+            Some(io_error("remove", &path, &error))
+        });
+        failures.reduce(|first, _| first).map_or(Ok(()), Err)
+    }
+
+    fn remove_empty_folders(&self) {
+        self.made().iter().rev().for_each(|folder| drop(fs::remove_dir(folder)));
+    }
+}
+
+struct Draft(PathBuf);
+
+impl Drop for Draft {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.0);
+    }
+}
+
+struct LocalFile {
+    file: File,
+    path: PathBuf,
+}
+
+impl Write for LocalFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.write(bytes).map_err(|error| io::Error::new(error.kind(), io_error("write", &self.path, &error)))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl NewFile for LocalFile {
+    fn finish(&mut self) -> Result<()> {
+        self.file.sync_all().map_err(|error| io_error("write", &self.path, &error))
+    }
+}
+
+fn holds_table(folder: &Path) -> Result<bool> {
+    let log = folder.join(LOG_FOLDER);
+    match fs::read_dir(&log) {
+        Ok(entries) => Ok(entries
+            .flatten()
+            .any(|entry| entry.file_name().as_encoded_bytes().first().is_some_and(u8::is_ascii_digit))),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+        Err(error) => Err(io_error("read", &log, &error)),
+    }
+}
+
+fn sync(folder: &Path) -> Result<()> {
+    // Windows cannot open a folder, and needs no sync of one.
+    if cfg!(windows) {
+        return Ok(());
+    }
+    File::open(folder).and_then(|file| file.sync_all()).map_err(|error| io_error("sync", folder, &error))
+}
+
+fn is_full(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+}
+
+fn io_error(verb: &str, path: &Path, error: &io::Error) -> Error {
+    let remedy = match error.kind() {
+        _ if is_full(error) => "free some space, and run the write again",
+        io::ErrorKind::NotADirectory | io::ErrorKind::AlreadyExists => {
+            "a Delta table is a folder, so give a folder's path"
+        }
+        io::ErrorKind::NotFound if verb == "read" => "restore it, unless a vacuum has removed this version's files",
+        _ => "check the path and its permissions",
+    };
+    Error::new(ErrorKind::Destination, format!("cannot {verb} {}: {error}", path.display())).with_remedy(remedy)
+}

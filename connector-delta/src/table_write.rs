@@ -1,0 +1,238 @@
+//! One table's share of a session: its files, its commit, and catching up after a lost race. Everything here blocks.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use merge_core::{Action, BatchId, Counts, Error, ErrorKind, Part, Result, TablePlan};
+use rayon::prelude::*;
+use serde_json::{Value, json};
+use tracing::debug_span;
+
+use crate::actions::DataFile;
+use crate::commit::{Commit, Races};
+use crate::compact;
+use crate::definition::Definition;
+use crate::identity::Identities;
+use crate::log::{Log, Version};
+use crate::merge::{Effect, Merge};
+use crate::new_rows::{NewRows, Outputs, Written};
+use crate::output::Output;
+use crate::properties::{APPEND_ONLY, DELETION_VECTORS, Properties};
+use crate::reader::OpenFile;
+use crate::rewrite::{Replacer, Thinned};
+use crate::search::are_same_rows;
+use crate::statistics::Statistics;
+use crate::storage::Additions;
+use crate::view::View;
+
+pub(crate) struct TableWrite {
+    pub(crate) plan: TablePlan,
+    pub(crate) view: View,
+    display_name: String,
+    log: Arc<Log>,
+    definition: Definition,
+    outputs: Outputs,
+    identities: Identities,
+    /// Whether a column gets another type. Its files could stay only under typeWidening, which many readers lack.
+    retypes: bool,
+    /// Rows that are added whatever the table holds, and their files.
+    appending: NewRows,
+    appended: Written,
+    appended_count: u64,
+    keyed_parts: Vec<Part>,
+    merge: Option<Merge>,
+    /// What the merge did to the base, and the files of its updated and new rows.
+    merged: Option<(Effect, Written)>,
+    replacer: Replacer,
+    batches: Vec<BatchId>,
+    commit: Option<Commit>,
+}
+
+impl TableWrite {
+    pub(crate) fn begin(log: Arc<Log>, display_name: String, plan: TablePlan, properties: &Properties) -> Result<Self> {
+        let base = log.latest()?;
+        plan.check_against(base.as_ref().map(|base| &base.layout.table))?;
+        // A vacuum of the outer table could delete the inner one's files.
+        if let Some(other) = base.is_none().then(|| log.storage.overlapping_table()).flatten() {
+            return Err(Error::new(ErrorKind::Usage, format!("a new table there would overlap the table at {other}"))
+                .with_remedy(
+                    "point --to at a table's own folder, or at the folder above it and name the table with --table",
+                ));
+        }
+        let definition = Definition::new(base.as_deref(), &plan, properties)?;
+        let mut columns = base.iter().flat_map(|base| base.layout.table.columns()).zip(plan.table().columns());
+        let retypes = columns.any(|(before, now)| before.data_type() != now.data_type()) && !plan.clears();
+        let may_thin = base.is_some() && !plan.clears() && (retypes || !plan.key().is_empty());
+
+        let additions = Arc::new(Additions::new(Arc::clone(&log.storage)));
+        let changes = (may_thin && definition.has_change_feed())
+            .then(|| Output::for_changes(Arc::clone(&additions), plan.table(), &definition).map(Arc::new));
+        let data = Arc::new(Output::new(additions, plan.table(), &definition, base.as_deref())?);
+        let outputs = Outputs { data, changes: changes.transpose()? };
+        let may_hide = definition.metadata.is_enabled(DELETION_VECTORS) && definition.protocol.has("deletionVectors");
+        let mut view = View::new(base);
+        view.depends_on_all_rows = plan.clears() || retypes;
+        Ok(Self {
+            identities: Identities::of(plan.table())?,
+            appending: NewRows::new(&outputs),
+            replacer: Replacer::new(&outputs.data, may_hide && !retypes),
+            plan,
+            view,
+            display_name,
+            log,
+            definition,
+            outputs,
+            retypes,
+            appended: Written::default(),
+            appended_count: 0,
+            keyed_parts: Vec::new(),
+            merge: None,
+            merged: None,
+            batches: Vec::new(),
+            commit: None,
+        })
+    }
+
+    pub(crate) fn record(&mut self, batch: BatchId) {
+        self.batches.push(batch);
+    }
+
+    pub(crate) fn stage(&mut self, part: Part) -> Result<()> {
+        self.identities.observe(&part)?;
+        let is_empty = self.view.base.is_none() || self.plan.clears();
+        match part.action() {
+            Action::Update | Action::Delete if is_empty => {}
+            Action::Update | Action::Delete | Action::Upsert | Action::Insert if !is_empty => {
+                self.keyed_parts.push(part)
+            }
+            _ => {
+                self.appended_count += part.rows().num_rows() as u64;
+                self.appending.insert(&self.identities.number(part.rows())?)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn apply(&mut self, batch: Option<BatchId>) -> Result<()> {
+        self.batches.extend(batch);
+        let parts = std::mem::take(&mut self.keyed_parts);
+        self.merge = (!parts.is_empty()).then(|| Merge::new(&self.plan, parts)).transpose()?;
+        self.commit = Some(self.prepare()?);
+        Ok(())
+    }
+
+    /// Works out the commit that follows the base. When the base has moved on, it keeps the files that still hold.
+    fn prepare(&mut self) -> Result<Commit> {
+        let Self { view, merge, merged, outputs, identities, replacer, appending, .. } = self;
+        let (base, recalled) = (view.base.as_deref(), view.recalled.as_ref());
+        let effect = merge.as_mut().zip(base).map(|(merge, base)| merge.meet(base, recalled)).transpose()?;
+        let mut counts = effect.as_ref().map_or_else(Counts::default, |effect| effect.counts);
+        let mut thinned =
+            merge.as_ref().zip(effect.as_ref()).map_or_else(Vec::new, |(merge, effect)| merge.thinned(effect));
+        let mut cleared = Vec::new();
+        if let Some(base) = base.filter(|_| self.plan.clears()) {
+            cleared = base.files()?.to_vec();
+            counts.deleted = cleared.iter().map(|file| live_rows(base, file)).sum::<Result<u64>>()?;
+        }
+        if let Some(base) = base.filter(|_| self.retypes) {
+            thinned.extend(all_others(base, &thinned)?);
+        }
+        let removed: Vec<DataFile> = thinned.iter().map(|file| file.open.file.clone()).chain(cleared).collect();
+        let removes = !removed.is_empty();
+        if removes && self.definition.metadata.is_enabled(APPEND_ONLY) {
+            let cause = "the table is append-only, and the write would change or delete rows";
+            return Err(Error::new(ErrorKind::Unsupported, cause)
+                .with_remedy("use mode append or insert-missing, or lift the rule with -o delta.appendOnly=false"));
+        }
+
+        let write_rows = || {
+            let (Some(merge), Some(effect)) = (merge.as_ref(), effect) else { return Ok(None) };
+            if let Some((_, written)) = merged.take().filter(|(before, _)| are_same_rows(&before.found, &effect.found))
+            {
+                return Ok(Some((effect, written)));
+            }
+            let mut new_rows = NewRows::new(outputs);
+            merge.write_rows(&effect, recalled, identities, &mut new_rows)?;
+            Ok::<_, Error>(Some((effect, new_rows.finish(removes)?)))
+        };
+        let ((rows, appended), replacements) = debug_span!("write_files").in_scope(|| {
+            rayon::join(|| rayon::join(write_rows, || appending.finish(removes)), || replacer.replace(&thinned))
+        });
+        let (appended, mut added) = (appended?, replacements?);
+        self.merged = rows?;
+        self.appended.data.extend(appended.data);
+        self.appended.changes.extend(appended.changes);
+        self.identities.record_marks(&mut self.definition.metadata)?;
+
+        let written = || self.merged.iter().map(|(_, written)| written).chain([&self.appended]);
+        added.extend(written().flat_map(|written| written.data.clone()));
+        counts.inserted += self.appended_count;
+        Ok(Commit {
+            operation: self.operation(),
+            change_files: written().filter(|_| removes).flat_map(|written| written.changes.clone()).collect(),
+            changes_data: !self.retypes
+                || self.outputs.changes.is_none()
+                || written().any(|written| !written.changes.is_empty()),
+            is_blind: self.merge.is_none() && self.view.recalled.is_none() && !self.view.depends_on_all_rows,
+            batches: self.batches.clone(),
+            added,
+            removed,
+            counts,
+        })
+    }
+
+    fn operation(&self) -> (&'static str, Value) {
+        if self.plan.key().is_empty() {
+            let mode = if self.plan.clears() { "Overwrite" } else { "Append" };
+            return (
+                "WRITE",
+                json!({"mode": mode, "partitionBy": json!(self.plan.table().partition_by()).to_string()}),
+            );
+        }
+        let equalities =
+            self.plan.key().iter().map(|name| format!("target.`{0}` <=> source.`{0}`", name.replace('`', "``")));
+        ("MERGE", json!({"predicate": equalities.collect::<Vec<_>>().join(" AND ")}))
+    }
+
+    /// The counts, or `None` for a table that was not applied.
+    pub(crate) fn commit(&mut self) -> Result<Option<Counts>> {
+        let Some(mut commit) = self.commit.take() else { return Ok(None) };
+        let mut write = || {
+            let mut races = Races::default();
+            while !commit.write(self.view.base.as_deref(), &self.definition, &self.outputs.data.additions)? {
+                races.lost()?;
+                self.view.follow(self.log.latest()?)?;
+                commit = self.prepare()?;
+            }
+            Ok::<_, Error>(())
+        };
+        write().map_err(|error| error.in_table(&self.display_name))?;
+        Ok(Some(self.commit.insert(commit).counts))
+    }
+
+    /// After its commit, a merge joins the small files that merges have left where it has added another.
+    pub(crate) fn tidy(&mut self) -> Result<()> {
+        let (Some(base), Some(commit)) = (&self.view.base, &self.commit) else { return Ok(()) };
+        if self.plan.key().is_empty() || self.plan.clears() {
+            return Ok(());
+        }
+        let written = self.merged.iter().map(|(_, written)| written).chain([&self.appended]);
+        let partitions = written.flat_map(|written| &written.data).map(|file| &file.constants.partition_values);
+        compact::tidy(&self.log, &self.definition, base, commit, &partitions.collect())
+    }
+}
+
+/// Each file that is not thinned already, with the rows that are hidden in it.
+fn all_others(version: &Version, thinned: &[Thinned]) -> Result<Vec<Thinned>> {
+    let paths: HashSet<&str> = thinned.iter().map(|file| file.open.file.path.as_str()).collect();
+    let others = version.files()?.par_iter().filter(|file| !paths.contains(file.path.as_str()));
+    others.map(|file| Ok(Thinned { open: OpenFile::new(version, file)?, gone: version.hidden_rows(file)? })).collect()
+}
+
+fn live_rows(version: &Version, file: &DataFile) -> Result<u64> {
+    let stored = match Statistics::of(file).num_records {
+        Some(rows) => rows,
+        None => OpenFile::new(version, file)?.row_count(),
+    };
+    Ok(stored.saturating_sub(file.hidden_count()))
+}

@@ -1,0 +1,146 @@
+//! Removes the files that no version within the retention time needs. Everything here blocks.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use chrono::Utc;
+use merge_core::{Error, ErrorKind, Result};
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use crate::actions;
+use crate::deletion_vector::DeletionVector;
+use crate::log::{Log, Version, log_error};
+use crate::protocol;
+use crate::storage::{LOG_FOLDER, Listed};
+
+const RETENTION: &str = "delta.deletedFileRetentionDuration";
+const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// How to vacuum a table.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Vacuum {
+    /// How long files are kept after they left the table. By default the table's own time, or else a week.
+    pub retention: Option<Duration>,
+    /// Allows a time shorter than the default. Readers and writers that have run for longer may then lose files.
+    pub force: bool,
+    /// Only lists the files.
+    pub dry_run: bool,
+}
+
+/// What a vacuum removed, or would remove.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Vacuumed {
+    /// Their paths below the table, in order.
+    pub files: Vec<String>,
+    /// Their size.
+    pub bytes: u64,
+    /// The retention time that applied.
+    pub retention_seconds: u64,
+}
+
+#[derive(Deserialize)]
+struct Action {
+    remove: Option<Remove>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Remove {
+    path: String,
+    deletion_timestamp: Option<i64>,
+    deletion_vector: Option<DeletionVector>,
+}
+
+pub(crate) fn vacuum(log: &Log, how: &Vacuum) -> Result<Option<Vacuumed>> {
+    if !log.storage.holds_table()? {
+        return Ok(None);
+    }
+    // The listing comes first, so that whatever is committed while it runs is known to be needed.
+    let (now, listed) = (Utc::now().timestamp_millis(), log.storage.list()?);
+    let Some(version) = log.latest()? else { return Ok(None) };
+    protocol::check_known(&version.protocol, &version.metadata)?;
+    let own_retention = own_retention(&version)?;
+    let retention = how.retention.unwrap_or(own_retention);
+    if retention < own_retention && !how.force && !how.dry_run {
+        let cause = format!(
+            "the table keeps removed files for {} hours, and readers or writers may count on that",
+            own_retention.as_secs() / 3600
+        );
+        return Err(Error::new(ErrorKind::Usage, cause)
+            .with_remedy("if none has run for longer than the shorter time, add --force"));
+    }
+    let cutoff = now.saturating_sub(retention.as_millis().try_into().unwrap_or(i64::MAX));
+    let is_old = |file: &Listed| file.modified.timestamp_millis() < cutoff;
+
+    let mut actions: Vec<Action> = version.removes()?;
+    if retention > own_retention {
+        // Checkpoints have forgotten what was removed before the table's own time.
+        for commit in listed.iter().filter(|file| is_commit(&file.name) && !is_old(file)) {
+            let entry = log.storage.read(&commit.name, 0..commit.size)?;
+            let own: Result<Vec<Action>, _> = serde_json::Deserializer::from_slice(&entry).into_iter().collect();
+            actions.extend(own.map_err(log_error)?);
+        }
+    }
+    let removes = actions.iter().filter_map(|action| action.remove.as_ref());
+    let recent = removes.filter(|remove| remove.deletion_timestamp.is_none_or(|time| time >= cutoff));
+    let live = version.files()?.iter().map(|file| (&file.path, &file.deletion_vector));
+    let paths = live.chain(recent.map(|remove| (&remove.path, &remove.deletion_vector)));
+    let needed: HashSet<String> = paths.flat_map(|(path, vector)| actions::names(path, vector.as_ref())).collect();
+    // A path that is not plainly relative may lead here by any route, so all files of its name stay.
+    let is_roundabout =
+        |path: &&String| Url::parse(path).is_ok() || path.split('/').any(|part| matches!(part, "" | "." | ".."));
+    let needed_names: HashSet<&str> = needed.iter().filter(is_roundabout).map(|path| file_name(path)).collect();
+    let inner_tables: HashSet<&str> =
+        listed.iter().filter_map(|file| Some(&file.name[..=file.name.find(&format!("/{LOG_FOLDER}/"))?])).collect();
+
+    let is_unneeded = |file: &&Listed| {
+        is_old(file)
+            && could_be_the_tables(&file.name)
+            && !needed.contains(&file.name)
+            && !needed_names.contains(file_name(&file.name))
+            && !inner_tables.iter().any(|folder| file.name.starts_with(folder))
+    };
+    let mut files: Vec<String> = listed.iter().filter(is_unneeded).map(|file| file.name.clone()).collect();
+    files.sort_unstable();
+    if !how.dry_run && !files.is_empty() {
+        log.storage.remove(&files)?;
+    }
+    let bytes = listed.iter().filter(is_unneeded).map(|file| file.size).sum();
+    Ok(Some(Vacuumed { files, bytes, retention_seconds: retention.as_secs() }))
+}
+
+fn own_retention(version: &Version) -> Result<Duration> {
+    match (version.retention(), version.metadata.property(RETENTION)) {
+        (None, Some(text)) => {
+            Err(Error::new(ErrorKind::Unsupported, format!("the table's {RETENTION}, `{text}`, cannot be read"))
+                .with_remedy("set it in the form `interval 30 days`"))
+        }
+        (retention, _) => Ok(retention.unwrap_or(WEEK)),
+    }
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+fn is_commit(name: &str) -> bool {
+    let number = name.strip_prefix(LOG_FOLDER).and_then(|name| name.strip_prefix('/')?.strip_suffix(".json"));
+    number.is_some_and(|number| number.parse::<u64>().is_ok())
+}
+
+/// Data files, change files, deletion vectors and our drafts. Whatever else people keep in the folder stays.
+fn could_be_the_tables(path: &str) -> bool {
+    let name = file_name(path);
+    if path.strip_suffix(name) == Some(&format!("{LOG_FOLDER}/")) {
+        return name
+            .strip_prefix('.')
+            .and_then(|name| name.strip_suffix(".tmp"))
+            .is_some_and(|id| uuid::Uuid::try_parse(id).is_ok());
+    }
+    let is_hidden = |part: &str| part.starts_with(['.', '_']) && !part.contains('=') && part != "_change_data";
+    (name.ends_with(".parquet") || name.starts_with("deletion_vector_") && name.ends_with(".bin"))
+        && !path.split('/').any(is_hidden)
+}

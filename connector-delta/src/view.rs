@@ -1,0 +1,78 @@
+//! The version that a write builds on, and what the write has learnt from it: that decides which later commits matter.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use merge_core::{Result, Table};
+
+use crate::commit::conflict;
+use crate::log::Version;
+use crate::recalled::Recalled;
+use crate::search;
+
+#[derive(Default)]
+pub(crate) struct View {
+    /// `None` if there was no table.
+    pub(crate) base: Option<Arc<Version>>,
+    pub(crate) recalled: Option<Recalled>,
+    pub(crate) depends_on_all_rows: bool,
+    positions: Vec<(String, Option<i64>)>,
+}
+
+impl View {
+    pub(crate) fn new(base: Option<Arc<Version>>) -> Self {
+        Self { base, ..Self::default() }
+    }
+
+    pub(crate) fn position(&mut self, batch_name: String) -> Result<Option<i64>> {
+        let Some(base) = &self.base else { return Ok(None) };
+        let number = base.batch_number(&batch_name)?;
+        if number.is_some() {
+            // "Applied already" is a success too, and the run that applied it may have been killed before its sync.
+            base.storage.sync_log()?;
+        }
+        self.positions.push((batch_name, number));
+        Ok(number)
+    }
+
+    pub(crate) fn read(&mut self, table: &Table, keys: &RecordBatch, columns: &[String]) -> Result<Vec<RecordBatch>> {
+        let Some(base) = &self.base else { return Ok(Vec::new()) };
+        // Only the last rows are kept, so there is no telling whether earlier ones have changed.
+        self.depends_on_all_rows |= self.recalled.take().is_some();
+        let (recalled, rows) = Recalled::read(base, table, keys, columns)?;
+        self.recalled = Some(recalled);
+        Ok(rows)
+    }
+
+    pub(crate) fn read_all(&mut self, table: &Table, columns: &[String]) -> Result<Vec<RecordBatch>> {
+        self.depends_on_all_rows = true;
+        self.base.as_ref().map_or(Ok(Vec::new()), |base| search::read_all(base, table, columns))
+    }
+
+    pub(crate) fn maximum(&mut self, table: &Table, column: &str) -> Result<Option<i64>> {
+        self.depends_on_all_rows = true;
+        self.base.as_ref().map_or(Ok(None), |base| search::maximum(base, table, column))
+    }
+
+    /// Takes the `latest` version for its base, or fails with a conflict if that would have given other answers.
+    pub(crate) fn follow(&mut self, latest: Option<Arc<Version>>) -> Result<()> {
+        let (Some(base), Some(latest)) = (&self.base, latest) else {
+            return Err(conflict("created or dropped the table"));
+        };
+        if base.metadata != latest.metadata || base.protocol != latest.protocol {
+            return Err(conflict("altered the table"));
+        }
+        for (name, number) in &self.positions {
+            if latest.batch_number(name)? != *number {
+                return Err(conflict("applied the same batch id"));
+            }
+        }
+        let are_rows_same = (!self.depends_on_all_rows || base.files()? == latest.files()?)
+            && self.recalled.as_mut().map_or(Ok(true), |recalled| recalled.follow(&latest))?;
+        if !are_rows_same {
+            return Err(conflict("changed rows that the write had read"));
+        }
+        self.base = Some(latest);
+        Ok(())
+    }
+}

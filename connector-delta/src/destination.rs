@@ -62,14 +62,16 @@ impl DeltaLake {
     }
 
     /// Sets an option: a `delta.*` property for every table written; `location.TABLE`, a folder or URL of its own
-    /// for the table of that name; `version`, to read tables as they were then; or, once a table is in a cloud
-    /// store, an option of that.
+    /// for the table of that name; `version`, to read tables as they were then; `partition_time_zone`, for
+    /// instants that a log spells without one; or, once a table is in a cloud store, an option of that.
     ///
     /// # Errors
     /// The option is unknown, or its value is not one that it takes. A store checks its own on first use.
     pub fn option(mut self, name: &str, value: &str) -> Result<Self> {
         if let Some(table) = name.strip_prefix("location.") {
             self.places.own.insert(table.to_owned(), Place::parse(value)?);
+        } else if name == "partition_time_zone" {
+            self.places.set_partition_zone(value)?;
         } else if name == "version" {
             let not_a_number = |_| {
                 Error::new(ErrorKind::Usage, format!("`{value}` is no version")).with_remedy("give a number from 0")

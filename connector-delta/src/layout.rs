@@ -6,6 +6,7 @@ use merge_core::{Result, Table};
 
 use crate::actions::{DataFile, Metadata};
 use crate::mapping::Mapping;
+use crate::partition::Zone;
 use crate::protocol::Protocol;
 use crate::{identity, partition, schema};
 
@@ -14,6 +15,7 @@ pub(crate) struct Layout {
     pub(crate) mapping: Mapping,
     /// Set if rows keep their ids and commit versions when they move to another file.
     pub(crate) tracking: Option<Tracking>,
+    pub(crate) partition_zone: Zone,
 }
 
 /// The hidden columns that hold the ids and commit versions of rows which have moved.
@@ -41,6 +43,7 @@ impl Layout {
             table: Table::new(columns.collect()).partitioned_by(metadata.partition_columns.clone()),
             mapping: Mapping::of(protocol, metadata),
             tracking: tracking.map(|(ids, versions)| Tracking { ids, versions }),
+            partition_zone: None,
         })
     }
 
@@ -57,7 +60,7 @@ impl Layout {
     pub(crate) fn partition_value(&self, file: &DataFile, column: &Field) -> Result<ArrayRef> {
         let text =
             self.stored_name(column.name()).and_then(|name| file.constants.partition_values.get(name)?.as_deref());
-        partition::value(text, column)
+        partition::value(text, column, &self.partition_zone)
     }
 
     pub(crate) fn hidden_fields(&self) -> impl Iterator<Item = &Field> {

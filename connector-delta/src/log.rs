@@ -20,19 +20,21 @@ use serde::{Deserialize, Serialize};
 
 use crate::actions::{Constants, DataFile, Metadata};
 use crate::layout::Layout;
+use crate::partition::Zone;
 use crate::protocol::{self, Protocol};
 use crate::storage::{self, Storage, commit_name};
 
 /// One table's log, which need not exist.
 pub(crate) struct Log {
     pub(crate) storage: Arc<dyn Storage>,
+    partition_zone: Zone,
     /// With the stamp of its commit. A write asks for the latest version several times.
     last_seen: Mutex<Option<(Arc<Version>, String)>>,
 }
 
 impl Log {
-    pub(crate) fn new(storage: Arc<dyn Storage>) -> Self {
-        Self { storage, last_seen: Mutex::default() }
+    pub(crate) fn new(storage: Arc<dyn Storage>, partition_zone: Zone) -> Self {
+        Self { storage, partition_zone, last_seen: Mutex::default() }
     }
 
     /// `None` if there is no table.
@@ -70,7 +72,13 @@ impl Log {
         let (url, store) = self.storage.for_kernel()?;
         let executor = Arc::new(TokioMultiThreadExecutor::new(storage::runtime()?));
         let engine = Arc::new(DefaultEngineBuilder::new(store).with_task_executor(executor).build());
-        Version::build(Snapshot::builder_for(url), number, engine, Arc::clone(&self.storage))
+        Version::build(
+            Snapshot::builder_for(url),
+            number,
+            engine,
+            Arc::clone(&self.storage),
+            self.partition_zone.clone(),
+        )
     }
 }
 
@@ -90,6 +98,7 @@ impl Version {
         number: Option<u64>,
         engine: Arc<dyn Engine>,
         storage: Arc<dyn Storage>,
+        partition_zone: Zone,
     ) -> Result<Self> {
         let built = number.into_iter().fold(builder, SnapshotBuilder::at_version).build(engine.as_ref());
         let snapshot = built.map_err(|error| match error.to_string().contains("catalog-managed") {
@@ -98,14 +107,20 @@ impl Version {
         })?;
         let configuration = snapshot.table_configuration();
         let (metadata, protocol) = (convert(configuration.metadata())?, convert(configuration.protocol())?);
-        let layout = Arc::new(Layout::new(&protocol, &metadata)?);
+        let layout = Arc::new(Layout { partition_zone, ..Layout::new(&protocol, &metadata)? });
         Ok(Self { metadata, protocol, layout, storage, snapshot, engine, files: OnceLock::new() })
     }
 
     /// A later version, or else the latest.
     pub(crate) fn advanced_to(&self, number: Option<u64>) -> Result<Self> {
         let builder = Snapshot::builder_from(Arc::clone(&self.snapshot));
-        Self::build(builder, number, Arc::clone(&self.engine), Arc::clone(&self.storage))
+        Self::build(
+            builder,
+            number,
+            Arc::clone(&self.engine),
+            Arc::clone(&self.storage),
+            self.layout.partition_zone.clone(),
+        )
     }
 
     pub(crate) fn number(&self) -> u64 {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch, StringArray, UInt32Array};
-use arrow::compute::take_record_batch;
+use arrow::compute::{CastOptions, cast_with_options, take_record_batch};
 use arrow::datatypes::{DataType, Field};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use merge_core::{Error, ErrorKind, KeyIndex, Result, Table, cast_exactly};
@@ -14,6 +14,9 @@ use crate::log::log_error;
 
 /// Characters that are safe both in a folder's name and in a URL.
 const UNSAFE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
+
+/// The time zone of instants that the log spells without one, if it is not UTC. Spark used its session's, and recorded none.
+pub(crate) type Zone = Option<Arc<str>>;
 
 pub(crate) fn check(table: &Table) -> Result<()> {
     if table.partition_by().len() == table.columns().len() {
@@ -33,12 +36,21 @@ pub(crate) fn check(table: &Table) -> Result<()> {
 }
 
 /// A logged value of a partition column, as an array of one. The protocol reads empty text as NULL.
-pub(crate) fn value(text: Option<&str>, field: &Field) -> Result<ArrayRef> {
+pub(crate) fn value(text: Option<&str>, field: &Field, zone: &Zone) -> Result<ArrayRef> {
     let text = text.filter(|text| !text.is_empty());
     if field.data_type() == &DataType::Binary {
         return Ok(Arc::new(BinaryArray::from(vec![text.map(str::as_bytes)])));
     }
-    cast_exactly(&(Arc::new(StringArray::from(vec![text])) as ArrayRef), field.data_type()).map_err(|_| {
+    let texts: ArrayRef = Arc::new(StringArray::from(vec![text]));
+    let value = match field.data_type() {
+        DataType::Timestamp(unit, Some(_)) if zone.is_some() => {
+            let strictly = CastOptions { safe: false, ..CastOptions::default() };
+            let local = cast_with_options(&texts, &DataType::Timestamp(*unit, zone.clone()), &strictly);
+            local.and_then(|instant| cast_with_options(&instant, field.data_type(), &strictly)).map_err(Error::from)
+        }
+        other => cast_exactly(&texts, other),
+    };
+    value.map_err(|_| {
         let cause = format!("the partition value {:?} is not of type {}", text.unwrap_or_default(), field.data_type());
         log_error(cause).in_column(field.name())
     })

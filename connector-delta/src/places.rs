@@ -5,9 +5,11 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
+use arrow::array::timezone::Tz;
 use merge_core::{Error, ErrorKind, Name, Result};
 
 use crate::log::Log;
+use crate::partition::Zone;
 use crate::storage::{Bucket, Folder, Prefix, Storage, absolute};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -64,6 +66,7 @@ pub(crate) struct Places {
     pub(crate) own: BTreeMap<String, Place>,
     /// Those of the cloud stores. They hold secrets.
     options: BTreeMap<String, String>,
+    partition_zone: Zone,
     opened: Arc<Mutex<Opened>>,
 }
 
@@ -75,7 +78,7 @@ struct Opened {
 
 impl Places {
     pub(crate) fn new(root: Place) -> Self {
-        Self { root, own: BTreeMap::new(), options: BTreeMap::new(), opened: Arc::default() }
+        Self { root, own: BTreeMap::new(), options: BTreeMap::new(), partition_zone: None, opened: Arc::default() }
     }
 
     pub(crate) fn any_is_in_cloud(&self) -> bool {
@@ -85,6 +88,15 @@ impl Places {
     pub(crate) fn set_option(&mut self, name: &str, value: &str) {
         self.options.insert(name.to_owned(), value.to_owned());
         self.opened = Arc::default();
+    }
+
+    pub(crate) fn set_partition_zone(&mut self, zone: &str) -> Result<()> {
+        zone.parse::<Tz>().map_err(|_| {
+            Error::new(ErrorKind::Usage, format!("`{zone}` is no time zone"))
+                .with_remedy("give one such as Europe/Paris")
+        })?;
+        (self.partition_zone, self.opened) = (Some(zone.into()), Arc::default());
+        Ok(())
     }
 
     pub(crate) fn of(&self, table: &str) -> Result<Place> {
@@ -111,7 +123,7 @@ impl Places {
                 Arc::new(Prefix::new(bucket, path)?)
             }
         };
-        Ok(Arc::clone(opened.logs.entry(place).or_insert(Arc::new(Log::new(storage)))))
+        Ok(Arc::clone(opened.logs.entry(place).or_insert(Arc::new(Log::new(storage, self.partition_zone.clone())))))
     }
 }
 

@@ -145,3 +145,18 @@ class Bucket:
 @pytest.fixture
 def bucket():
     return Bucket()
+
+
+@pytest.fixture(scope="session")
+def sail():
+    """A session of a real Sail server on loopback."""
+    from pysail.spark import SparkConnectServer
+    from pyspark.sql import SparkSession
+
+    server = SparkConnectServer(ip="127.0.0.1")
+    server.start()
+    session = SparkSession.builder.remote(f"sc://127.0.0.1:{server.listening_address[1]}").getOrCreate()
+    session.conf.set("spark.sql.session.timeZone", "UTC")
+    yield session
+    session.stop()
+    server.stop()

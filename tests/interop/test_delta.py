@@ -3,42 +3,11 @@
 import datetime as dt
 import decimal
 import json
-import os
 import random
-import subprocess
 
-import polars as pl
 import pyarrow as pa
-import pyarrow.parquet as pq
-import pytest
-from deltalake import DeltaTable, QueryBuilder, WriterProperties, write_deltalake
-
-VECTORS = {"delta.enableDeletionVectors": "true"}
-both_kinds = pytest.mark.parametrize("configuration", [{}, VECTORS], ids=["plain", "vectors"])
-
-
-def write(table, rows, *flags, succeeds=True):
-    feed = table.with_suffix(".parquet")
-    pq.write_table(rows if isinstance(rows, pa.Table) else pa.Table.from_pylist(rows), feed)
-    command = [os.environ["MERGESINK"], "write", feed, "--to", table, "--json", "-v", *flags]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert (done.returncode == 0) == succeeds, done.stderr
-    return done
-
-
-def query(table, where="true"):
-    rows = pa.table(QueryBuilder().register("t", DeltaTable(table)).execute(f"SELECT * FROM t WHERE {where}"))
-    return sorted(rows.to_pylist(), key=lambda row: row["id"])
-
-
-def read(table):
-    rows = query(table)
-    assert pl.read_delta(str(table)).sort("id").to_dicts() == rows
-    return rows
-
-
-def files(table):
-    return sorted(path for path in table.rglob("*") if path.is_file())
+from delta_tables import both_kinds, query, read, write
+from deltalake import DeltaTable, WriterProperties, write_deltalake
 
 
 @both_kinds
@@ -116,22 +85,3 @@ def test_delta_rs_can_go_on_writing(tmp_path):
     write(table, [{"id": 1, "tags": ["b", None]}], "--mode", "upsert", "--key", "id")
     assert read(table) == [{"id": 1, "tags": ["b", None]}, {"id": 3, "tags": ["c"]}]
     assert (DeltaTable(table).protocol().min_reader_version, DeltaTable(table).protocol().min_writer_version) == (1, 2)
-
-
-@pytest.mark.parametrize(
-    ("configuration", "named"),
-    [
-        ({"delta.enableChangeDataFeed": "true"}, "changeDataFeed"),
-        ({"delta.appendOnly": "true"}, "append-only"),
-        (None, "checkConstraints"),
-    ],
-)
-def test_a_feature_that_is_not_honoured_is_refused_by_name(tmp_path, configuration, named):
-    table = tmp_path / "t"
-    write_deltalake(table, pa.table({"id": [1, 2], "v": ["a", "a"]}), configuration=configuration)
-    if configuration is None:
-        DeltaTable(table).alter.add_constraint({"positive": "id > 0"})
-    before = files(table)
-    done = write(table, [{"id": 1, "v": "b"}], "--mode", "upsert", "--key", "id", succeeds=False)
-    assert named in json.loads(done.stdout)["error"]["message"]
-    assert files(table) == before

@@ -1,4 +1,4 @@
-//! Project automation: `cargo xtask test` and `cargo xtask conformance`. It links no connector.
+//! Project automation: tests, conformance, stress and benchmarks. It links no connector.
 
 #![allow(clippy::print_stdout, clippy::print_stderr, reason = "this is a command")]
 
@@ -10,6 +10,7 @@ mod process;
 mod python;
 mod servers;
 mod stand_ins;
+mod stress;
 mod support_table;
 mod test;
 
@@ -24,6 +25,8 @@ enum Task {
     Test,
     /// Run the conformance suite, and print a matrix of case groups by backend
     Conformance(conformance::Arguments),
+    /// Kill and race writers of Delta tables, and check that no row is lost or doubled
+    Stress(stress::Arguments),
     /// Run a command while the databases, emulators and test doubles are up, with their URLs in its environment
     WithServers {
         #[arg(required = true, trailing_var_arg = true)]
@@ -48,6 +51,7 @@ fn main() -> ExitCode {
     let result = process::catch_interrupts().and_then(|()| match task {
         Task::Test => test::run(),
         Task::Conformance(arguments) => conformance::run(&arguments),
+        Task::Stress(arguments) => stress::run(&arguments),
         Task::WithServers { command } => {
             let servers = test::AllServers::start(&python::Python::install()?)?;
             process::run(std::process::Command::new(&command[0]).args(&command[1..]).envs(servers.environment()))

@@ -10,7 +10,7 @@ use crate::process::{cargo, run as check, succeeds, target_folder};
 use crate::python::Python;
 use crate::servers::Servers;
 use crate::stand_ins::{KINETICA, Running, SNOWFLAKE};
-use crate::{object_storage, support_table};
+use crate::{object_storage, stress, support_table};
 
 /// Dropping it stops them.
 pub(crate) struct AllServers(Servers, Vec<Running>);
@@ -53,7 +53,7 @@ pub(crate) fn run() -> Result<()> {
             .envs(servers.environment())
             .env("MERGESINK", target_folder().join("debug/mergesink")),
     )?;
-
+    all_passed &= succeeds(stress::command(&python, &stress::SHORT).envs(servers.environment()))?;
     all_passed &= succeeds(conformance::probes(&python).envs(servers.environment()))?;
 
     let results = Results::read(report.path())?;

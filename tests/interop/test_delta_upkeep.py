@@ -1,0 +1,79 @@
+"""Compaction, vacuum and earlier versions, checked by delta-rs."""
+
+import json
+import os
+import time
+
+import pyarrow as pa
+from delta_tables import UPSERT, VECTORS, actions, both_kinds, files, options, own_reading, query, read, run, write
+from deltalake import DeltaTable, write_deltalake
+
+
+def rows(ids, v):
+    return [{"id": id, "v": v, "p": id % 2} for id in ids]
+
+
+def live_files(table):
+    return len(DeltaTable(table).file_uris())
+
+
+@both_kinds
+def test_compaction_keeps_rows_and_batch_ids(tmp_path, configuration):
+    table = tmp_path / "t"
+    for start in range(0, 100, 20):
+        own = pa.Table.from_pylist(rows(range(start, start + 20), "a"))
+        write_deltalake(table, own, mode="append", partition_by=["p"], configuration=configuration)
+    merge = [rows(range(0, 100, 9), "b"), *UPSERT, "--batch-id", "night", "-o", "delta.checkpointInterval=2"]
+    write(table, *merge)
+    expected, before = read(table), files(table)
+    assert "would replace 12 files with 2" in run("compact", "--to", table, "--dry-run").stdout
+    assert files(table) == before
+    outcome = json.loads(run("compact", "--to", table, "--json").stdout)["compaction"]
+    assert outcome["hidden_rows"] == (12 if configuration else 0)
+    assert (read(table), live_files(table)) == (expected, 2)
+    assert not any(add["dataChange"] or "deletionVector" in add for add in actions(table, "add"))
+    assert "no files to compact" in run("compact", "--to", table).stdout
+    for version in range(6):
+        (table / "_delta_log" / f"{version:020}.json").unlink()
+    assert json.loads(write(table, *merge).stdout)["tables"][0]["status"] == "already_applied"
+
+
+def test_vacuum_takes_only_old_files_that_no_version_needs(tmp_path):
+    table = tmp_path / "t"
+    write(table, rows(range(4), "a"), *UPSERT)
+    write(table, rows([1], "b"), *UPSERT)
+    for name in ["killed.parquet", "notes.txt", "_own/x.parquet"]:
+        (table / name).parent.mkdir(exist_ok=True)
+        (table / name).write_text("x")
+    for path in files(table):
+        os.utime(path, (time.time() - 8 * 86400,) * 2)
+    (table / "writing.parquet").write_text("x")
+
+    def vacuumed(*flags):
+        return json.loads(run("compact", "--to", table, "--vacuum", "--json", *flags).stdout)["vacuum"]["files"]
+
+    assert vacuumed("--dry-run") == ["killed.parquet"] and (table / "killed.parquet").exists()
+    assert vacuumed() == ["killed.parquet"] and not (table / "killed.parquet").exists()
+    assert own_reading(table, "--version", "0") == query(table, version=0) == rows(range(4), "a")
+    assert "--force" in run("compact", "--to", table, "--vacuum", "--retain-hours", "0", succeeds=False).stderr
+    assert len(vacuumed("--retain-hours", "0", "--force")) == 4
+    assert (table / "notes.txt").exists() and (table / "_own/x.parquet").exists()
+    assert [row["v"] for row in read(table)] == ["a", "b", "a", "a"]
+    assert "vacuum" in run("read", "--from", table, "--version", "0", succeeds=False).stderr
+    assert "its latest is 2" in run("read", "--from", table, "--version", "7", succeeds=False).stderr
+
+
+def test_a_file_is_rewritten_once_over_half_of_it_is_hidden(tmp_path):
+    table = tmp_path / "t"
+    write(table, rows(range(100), "a"), *UPSERT, *options(VECTORS))
+    for ids, is_hidden in [(range(50), True), ([50], False)]:
+        write(table, rows(ids, "b"), *UPSERT)
+        assert any("deletionVector" in add for add in actions(table, "add")) == is_hidden
+    assert read(table) == rows(range(51), "b") + rows(range(51, 100), "a")
+
+
+def test_small_merges_leave_few_files_unless_told_not_to_join_them(tmp_path):
+    for name, flags, count in [("on", [], 6), ("off", ["-o", "delta.autoOptimize.autoCompact=false"], 20)]:
+        for id in range(20):
+            write(tmp_path / name, rows([id], "a"), *UPSERT, *flags)
+        assert (read(tmp_path / name), live_files(tmp_path / name)) == (rows(range(20), "a"), count)

@@ -1,65 +1,111 @@
-"""Times mergesink and delta-rs in turn on fresh copies, and checks that they leave the same rows.
+"""Times mergesink and its peers in turn on fresh copies of Delta tables, and checks that they leave the same rows.
 
-Usage: python bench/delta.py MERGESINK DATA_FOLDER [RUNS]
+Usage: python bench/delta.py MERGESINK DATA_FOLDER [RUNS [PATTERN]]
 """
 
 import os
 import shutil
 import sys
+import time
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
 import duckdb
 import polars as pl
 import pyarrow as pa
-import workload
+from cases import AS_OF, CASES, Case
 from deltalake import DeltaTable, QueryBuilder
 from measure import Run, measure
+from peers import PEERS
 
-MERGE = ["--mode", "cdc", "--key", "l_orderkey,l_linenumber", "--op-column", "op"]
+OURS = "mergesink"
+MEGABYTE = 1 << 20
 
 
 def fresh_copy(table: Path, copy: Path) -> Path:
+    """Of links, since no writer changes a file."""
     shutil.rmtree(copy, ignore_errors=True)
-    shutil.copytree(table, copy)
-    # Otherwise the next sync would pay for the copy.
+    shutil.copytree(table, copy, copy_function=os.link)
+    # Otherwise the next sync would pay for what the last writer left in the cache.
     os.sync()
     return copy
 
 
-def read_with_delta_rs(table: Path) -> pa.RecordBatchReader:
-    return pa.RecordBatchReader.from_stream(QueryBuilder().register("t", DeltaTable(table)).execute("SELECT * FROM t"))
+def read_with_delta_rs(table: Path, columns: str = "*") -> pa.RecordBatchReader:
+    query = QueryBuilder().register("t", DeltaTable(table))
+    return pa.RecordBatchReader.from_stream(query.execute(f"SELECT {columns} FROM t"))
 
 
-def checksum(rows: pa.RecordBatchReader | pa.Table) -> list[tuple[object, ...]]:
+def checksum(rows: pa.RecordBatchReader | pa.Table) -> list[tuple[int, int]]:
     """The count and an order-free hash of the rows."""
     return duckdb.connect().register("t", rows).execute("SELECT count(*), sum(hash(t)) FROM t").fetchall()
 
 
-def compare(mergesink: str, table: Path, feed: Path, runs: int) -> str:
-    ours: list[Run] = []
-    theirs: list[Run] = []
-    for _ in range(runs):
-        our_copy = fresh_copy(table, table.with_name("ours"))
-        ours.append(measure([mergesink, "write", feed, "--to", our_copy, *MERGE]))
-        their_copy = fresh_copy(table, table.with_name("theirs"))
-        theirs.append(measure([sys.executable, Path(__file__).with_name("delta_rs_merge.py"), their_copy, feed]))
-    readings = [read_with_delta_rs(our_copy), pl.read_delta(str(our_copy)).to_arrow()]
-    if [checksum(rows) for rows in readings] != [checksum(read_with_delta_rs(their_copy))] * 2:
-        sys.exit(f"{feed.stem} on {table.name}: the tables differ")
-    our_time, their_time = median(run.seconds for run in ours), median(float(run.output) for run in theirs)
-    our_peak, their_peak = (median(run.megabytes for run in side) for side in (ours, theirs))
-    return f"{our_time:.2f} | {their_time:.2f} | {their_time / our_time:.1f} | {our_peak:.0f} | {their_peak:.0f}"
+def scan_with_polars(table: Path) -> tuple[float, pl.DataFrame]:
+    start = time.perf_counter()
+    rows = pl.read_delta(str(table))
+    return time.perf_counter() - start, rows
 
 
-def main(mergesink: str, data: str, runs: str = "3") -> None:
-    folder = Path(data).resolve()
-    workload.build(folder)
-    print("| Table | Feed | mergesink, s | delta-rs, s | Ratio | mergesink, MB | delta-rs, MB |")
-    for table, label in [("delta_dv", "vectors"), ("delta", "plain")]:
-        for feed in workload.FEEDS:
-            figures = compare(mergesink, folder / table, folder / f"{feed}.parquet", int(runs))
-            print(f"| {label} | {feed} | {figures} |", flush=True)
+def written_bytes(copy: Path) -> int:
+    return sum(path.stat().st_size for path in copy.rglob("*") if path.is_file() and path.stat().st_nlink == 1)
+
+
+def live_bytes(table: Path) -> int:
+    return sum(pa.table(DeltaTable(table).get_add_actions()).column("size_bytes").to_pylist())
+
+
+def compare(mergesink: str, case: Case, folder: Path, count: int) -> list[str]:
+    table, feed = case.prepare(folder)
+
+    def run(writer: str) -> Run:
+        copy = fresh_copy(table, folder / f"copy-{writer}")
+        if writer == OURS:
+            return measure([mergesink, "write", feed, "--to", copy, *case.flags()])
+        script = Path(__file__).with_name("peers.py")
+        done = measure([sys.executable, script, writer, case.kind, ",".join(case.key), copy, feed, AS_OF])
+        return replace(done, seconds=float(done.output))
+
+    runs = {writer: [run(writer)] for writer in [OURS, *PEERS]}
+    # A peer that takes half as long again as the other is not going to be the fastest.
+    contenders = [peer for peer in PEERS if runs[peer][0].seconds < 1.5 * min(runs[any][0].seconds for any in PEERS)]
+    for writer in [OURS, *contenders] * (count - 1):
+        runs[writer].append(run(writer))
+    seconds = {writer: median(run.seconds for run in own) for writer, own in runs.items()}
+    fastest = min(PEERS, key=seconds.__getitem__)
+
+    copies = {writer: folder / f"copy-{writer}" for writer in runs}
+    scans = {writer: scan_with_polars(copies[writer]) for writer in ["delta-rs", OURS]}
+    readings = [*(read_with_delta_rs(copy) for copy in copies.values()), scans[OURS][1].to_arrow()]
+    if len({tuple(checksum(rows)) for rows in readings}) > 1:
+        sys.exit(f"{case.name}: the tables differ")
+
+    def beside_delta_rs(figure: Callable[[str], float], digits: int = 0) -> str:
+        return " / ".join(f"{figure(writer):,.{digits}f}" for writer in [OURS, "delta-rs"])
+
+    return [
+        case.name,
+        *(f"{seconds[writer]:.2f}" for writer in runs),
+        f"{seconds[fastest] / seconds[OURS]:.1f}",
+        beside_delta_rs(lambda writer: median(run.megabytes for run in runs[writer])),
+        beside_delta_rs(lambda writer: written_bytes(copies[writer]) / MEGABYTE),
+        beside_delta_rs(lambda writer: live_bytes(copies[writer]) / MEGABYTE),
+        beside_delta_rs(lambda writer: scans[writer][0], 2),
+    ]
+
+
+def main(mergesink: str, data: str, runs: str = "3", pattern: str = "") -> None:
+    cases = [case for case in CASES if pattern in case.name]
+    if not cases:
+        sys.exit(f"no case has {pattern!r} in its name")
+    head = ["Table: feed", *(f"{writer}, s" for writer in [OURS, *PEERS]), "Times faster"]
+    head += ["Peak MB", "Written MB", "Table MB", "Scan, s"]
+    print("|", " | ".join(head), "|\n" + "|---" * len(head) + "|")
+    for case in cases:
+        print("|", " | ".join(compare(mergesink, case, Path(data).resolve(), int(runs))), "|", flush=True)
+    print("\nA pair is mergesink's figure and delta-rs's.")
 
 
 if __name__ == "__main__":

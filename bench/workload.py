@@ -1,4 +1,4 @@
-"""The Delta benchmark's data: TPC-H lineitem as two Delta tables, and four change feeds for it."""
+"""The benchmarks' data: TPC-H lineitem as two Delta tables, and four change feeds for it."""
 
 import subprocess
 import sys

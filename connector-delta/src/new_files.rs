@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::thread::JoinHandle;
 
 use arrow::array::{Array, RecordBatch, new_null_array};
 use merge_core::{Error, ErrorKind, Result};
@@ -14,11 +13,7 @@ use crate::output::Output;
 use crate::parquet_file::ParquetFile;
 use crate::partition;
 
-/// How many bytes of rows wait in memory before some are written.
-const BUFFER_BYTES: usize = 96 << 20;
 pub(crate) const FILE_BYTES: usize = 64 << 20;
-/// A partition that brings this much at once is likely to bring more, so its file stays open. Few can.
-const BUSY_BYTES: usize = BUFFER_BYTES / 16;
 const ROW_GROUP_ROWS: usize = 1 << 20;
 
 pub(crate) struct NewFiles {
@@ -26,8 +21,6 @@ pub(crate) struct NewFiles {
     waiting: BTreeMap<PartitionValues, Waiting>,
     waiting_bytes: usize,
     open: BTreeMap<PartitionValues, ParquetFile>,
-    /// Full files, which wait for the disk while the next ones are encoded.
-    closing: Vec<JoinHandle<Result<DataFile>>>,
     written: Vec<DataFile>,
 }
 
@@ -44,7 +37,6 @@ impl NewFiles {
             waiting: BTreeMap::new(),
             waiting_bytes: 0,
             open: BTreeMap::new(),
-            closing: Vec::new(),
             written: Vec::new(),
         }
     }
@@ -64,7 +56,7 @@ impl NewFiles {
         waiting.batches.push(rows);
         waiting.bytes += bytes;
         self.waiting_bytes += bytes;
-        if self.waiting_bytes > BUFFER_BYTES {
+        if self.waiting_bytes > self.output.buffer_bytes {
             // The small partitions wait on, so as not to end up in many small files.
             self.write(self.waiting_bytes / self.waiting.len())?;
         }
@@ -73,9 +65,6 @@ impl NewFiles {
 
     pub(crate) fn finish(&mut self) -> Result<Vec<DataFile>> {
         self.write(0)?;
-        for file in self.closing.drain(..) {
-            self.written.push(file.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?);
-        }
         Ok(std::mem::take(&mut self.written))
     }
 
@@ -104,28 +93,21 @@ impl NewFiles {
         let due: Vec<_> = due.into_iter().map(|(values, waiting)| (idle.remove(&values), values, waiting)).collect();
         self.written.extend(idle.into_values().map(ParquetFile::finish).collect::<Result<Vec<_>>>()?);
         let outcomes = due.into_par_iter().map(|(open, values, waiting)| {
-            let mut file = open.map_or_else(|| ParquetFile::create(output, values.clone()), Ok)?;
+            let mut file =
+                open.map_or_else(|| ParquetFile::create(output, values.clone(), waiting.batches.first()), Ok)?;
             add_row_groups(&mut file, output, &waiting.batches)?;
-            let stays_open = least_bytes > 0 && waiting.bytes >= BUSY_BYTES;
+            // A partition that brings this much at once is likely to bring more. Few can.
+            let is_busy = waiting.bytes >= output.buffer_bytes / 16;
+            let stays_open = least_bytes > 0 && is_busy && file.bytes_written() < FILE_BYTES;
             Ok(if stays_open { Either::Left((values, file)) } else { Either::Right(file.finish()?) })
         });
         for outcome in outcomes.collect::<Result<Vec<_>>>()? {
             match outcome {
-                Either::Left((_, file)) if file.bytes_written() >= FILE_BYTES => {
-                    self.closing.push(std::thread::spawn(|| file.finish()));
-                }
                 Either::Left((values, file)) => drop(self.open.insert(values, file)),
                 Either::Right(file) => self.written.push(file),
             }
         }
         Ok(())
-    }
-}
-
-impl Drop for NewFiles {
-    fn drop(&mut self) {
-        // A file that was finished after a failed write had cleaned up would stay.
-        self.closing.drain(..).for_each(|file| drop(file.join()));
     }
 }
 
@@ -138,7 +120,7 @@ fn add_row_groups(file: &mut ParquetFile, output: &Output, batches: &[RecordBatc
             rows - batch.num_rows() < ROW_GROUP_ROWS
         };
         let (row_group, later) = rest.split_at(rest.iter().take_while(is_room).count());
-        file.encode_row_group(|position| {
+        file.add_row_group(Default::default(), |position| {
             let column = first.schema_ref().index_of(output.columns.field(position).name())?;
             Ok(row_group.iter().map(move |batch| Ok(batch.column(column).clone())))
         })?;

@@ -25,6 +25,8 @@ pub(crate) struct Output {
     pub(crate) stored: SchemaRef,
     pub(crate) partition_by: Vec<PartitionColumn>,
     pub(crate) indexed: Vec<Indexed>,
+    /// How many bytes of rows wait in memory before some are written.
+    pub(crate) buffer_bytes: usize,
 }
 
 impl Output {
@@ -73,7 +75,13 @@ impl Output {
             stored: Arc::new(Schema::new(stored)),
             partition_by: partition_by.collect(),
             indexed: Vec::new(),
+            buffer_bytes: 96 << 20,
         }
+    }
+
+    /// Row groups get smaller with the memory, down to a size that is still worth reading.
+    pub(crate) fn within(self, memory: usize) -> Arc<Self> {
+        Arc::new(Self { buffer_bytes: self.buffer_bytes.min(memory).max(16 << 20), ..self })
     }
 }
 

@@ -1,12 +1,13 @@
 //! Writes one data file, encoding its columns on all cores.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray};
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::{Float32Type, Float64Type};
+use bytes::Bytes;
 use chrono::Utc;
-use merge_core::{Error, ErrorKind, Result};
+use merge_core::{Error, ErrorKind, KeyIndex, Result};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{
     ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves,
@@ -16,6 +17,7 @@ use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::ParquetError;
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::types::{ColumnPath, SchemaDescriptor};
 use rayon::prelude::*;
 use uuid::Uuid;
 
@@ -36,6 +38,16 @@ pub(crate) struct ParquetFile {
     may_hold_nan: HashSet<String>,
 }
 
+/// One leaf column of a row group, ready to be written.
+pub(crate) enum Chunk<'a> {
+    Encoded(ArrowColumnChunk),
+    Filtered(Bytes, ColumnCloseResult),
+    Copied(&'a OpenFile, ColumnCloseResult),
+}
+
+/// By their positions, the columns that have their chunks already. None of those holds a NaN.
+pub(crate) type Reused<'a> = BTreeMap<usize, Vec<Chunk<'a>>>;
+
 /// Whether a logged path is of the kind that this writer gives its data files.
 pub(crate) fn is_ours(path: &str) -> bool {
     let name = path.rsplit('/').next().and_then(|name| name.strip_prefix("part-")?.strip_suffix(".snappy.parquet"));
@@ -43,19 +55,29 @@ pub(crate) fn is_ours(path: &str) -> bool {
 }
 
 impl ParquetFile {
-    pub(crate) fn create(output: &Arc<Output>, partition_values: PartitionValues) -> Result<Self> {
+    /// A `sample` of its rows shows which columns are not worth a dictionary.
+    pub(crate) fn create(
+        output: &Arc<Output>,
+        partition_values: PartitionValues,
+        sample: Option<&RecordBatch>,
+    ) -> Result<Self> {
         let folders = partition::folders(&partition_values, &output.partition_by);
         let name = format!("{}{folders}part-{}.snappy.parquet", output.folder, Uuid::new_v4());
         let file = output.additions.create(&name)?;
-        let properties = WriterProperties::builder()
+        let mut properties = WriterProperties::builder()
             .set_compression(Compression::SNAPPY)
             // A dictionary that outgrows the processor's cache costs much time and saves little space.
             .set_dictionary_page_size_limit(256 << 10)
             // Gives list and map levels the names that the Parquet standard asks for.
             .set_coerce_types(true)
-            .set_write_batch_size(8192)
-            .build();
-        let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
+            .set_write_batch_size(8192);
+        for (field, stored) in output.columns.fields().iter().zip(output.stored.fields()) {
+            if sample.and_then(|rows| rows.column_by_name(field.name())).is_some_and(hardly_repeats) {
+                properties =
+                    properties.set_column_dictionary_enabled(ColumnPath::new(vec![stored.name().clone()]), false);
+            }
+        }
+        let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
         let (writer, encoders) = ArrowWriter::try_new_with_options(file, Arc::clone(&output.stored), options)
             .and_then(ArrowWriter::into_serialized_writer)
             .map_err(write_error)?;
@@ -66,17 +88,28 @@ impl ParquetFile {
         self.writer.bytes_written()
     }
 
-    /// Adds a row group. `values` gives the pieces of the column at each position, and is drawn on
+    pub(crate) fn leaves(&self) -> &SchemaDescriptor {
+        self.writer.schema_descr()
+    }
+
+    /// `values` gives the pieces of each column that is not among the `chunks`, by its position. It is drawn on
     /// while encoding, so that only compressed pages pile up.
-    pub(crate) fn encode_row_group<I>(&mut self, values: impl Fn(usize) -> Result<I> + Sync) -> Result<()>
+    pub(crate) fn add_row_group<I>(
+        &mut self,
+        mut chunks: Reused,
+        values: impl Fn(usize) -> Result<I> + Sync,
+    ) -> Result<()>
     where
         I: Iterator<Item = Result<ArrayRef>>,
     {
         let (schema, failed) = (&self.output.columns, write_error);
-        let leaves = self.encoders.create_column_writers(self.writer.flushed_row_groups().len()).map_err(failed)?;
-        let mut columns: Vec<Vec<ArrowColumnWriter>> = schema.fields().iter().map(|_| Vec::new()).collect();
-        for (leaf, encoder) in leaves.into_iter().enumerate() {
-            columns[self.writer.schema_descr().get_column_root_idx(leaf)].push(encoder);
+        let mut columns: BTreeMap<usize, Vec<ArrowColumnWriter>> = BTreeMap::new();
+        if chunks.len() < schema.fields().len() {
+            let leaves = self.encoders.create_column_writers(self.writer.flushed_row_groups().len()).map_err(failed)?;
+            for (leaf, encoder) in leaves.into_iter().enumerate() {
+                columns.entry(self.leaves().get_column_root_idx(leaf)).or_default().push(encoder);
+            }
+            columns.retain(|position, _| !chunks.contains_key(position));
         }
         let encode = |(position, mut encoders): (usize, Vec<ArrowColumnWriter>)| {
             let mut any_nan = false;
@@ -89,63 +122,33 @@ impl ParquetFile {
                     encoder.write(leaf).map_err(failed)?;
                 }
             }
-            let chunks =
-                encoders.into_iter().map(ArrowColumnWriter::close).collect::<Result<Vec<ArrowColumnChunk>, _>>();
-            Ok((position, chunks.map_err(failed)?, any_nan))
+            let encoded = encoders.into_iter().map(|encoder| encoder.close().map(Chunk::Encoded));
+            Ok((position, encoded.collect::<Result<Vec<_>, _>>().map_err(failed)?, any_nan))
         };
         // Text takes longest, so it starts first, and the numbers keep the other cores busy to the end.
-        let mut columns: Vec<_> = columns.into_iter().enumerate().collect();
+        let mut columns = Vec::from_iter(columns);
         columns.sort_by_key(|(position, _)| schema.field(*position).data_type().is_primitive());
-        let mut encoded: Vec<_> = columns.into_iter().par_bridge().map(encode).collect::<Result<_>>()?;
-        encoded.sort_by_key(|(position, ..)| *position);
-
-        let mut row_group = self.writer.next_row_group().map_err(failed)?;
-        for ((_, chunks, any_nan), field) in encoded.into_iter().zip(self.output.stored.fields()) {
-            chunks.into_iter().try_for_each(|chunk| chunk.append_to_row_group(&mut row_group)).map_err(failed)?;
-            self.may_hold_nan.extend(any_nan.then(|| field.name().clone()));
+        for (position, encoded, any_nan) in columns.into_iter().par_bridge().map(encode).collect::<Result<Vec<_>>>()? {
+            chunks.insert(position, encoded);
+            self.may_hold_nan.extend(any_nan.then(|| self.output.stored.field(position).name().clone()));
         }
-        row_group.close().map(drop).map_err(failed)
-    }
 
-    /// Whether row groups of `source` can be copied as bytes: it has our columns, stored our way. Rows that are
-    /// tracked need their ids written out, and the bounds of old writers cannot be trusted.
-    pub(crate) fn can_copy_from(&self, source: &OpenFile) -> bool {
-        let mut chunks = source.footer().row_groups().iter().flat_map(|group| group.columns());
-        source.footer().file_metadata().schema_descr().columns() == self.writer.schema_descr().columns()
-            && !source.conversion.has_old_calendar
-            && source.row_id_field().is_none()
-            && !chunks.any(|chunk| {
-                chunk.statistics().is_some_and(|own| own.is_min_max_deprecated() && own.min_bytes_opt().is_some())
-            })
-    }
-
-    pub(crate) fn copy_row_group(&mut self, source: &OpenFile, index: usize) -> Result<()> {
-        let (failed, footer) = (write_error, source.footer());
-        let ranges = footer.row_group(index).columns().iter().map(|chunk| chunk.byte_range());
-        let handle = source.source(&ranges.map(|(start, length)| start..start + length).collect::<Vec<_>>())?;
         let mut row_group = self.writer.next_row_group().map_err(failed)?;
-        for (leaf, column) in footer.row_group(index).columns().iter().enumerate() {
-            let chunk = ColumnCloseResult {
-                bytes_written: column.compressed_size().cast_unsigned(),
-                rows_written: footer.row_group(index).num_rows().cast_unsigned(),
-                metadata: column.clone(),
-                bloom_filter: None,
-                column_index: footer
-                    .column_index()
-                    .and_then(|groups| groups.get(index)?.get(leaf).cloned())
-                    .filter(|_| column.column_index_offset().is_some()),
-                offset_index: footer.offset_index().and_then(|groups| groups.get(index)?.get(leaf).cloned()),
+        for chunk in chunks.into_values().flatten() {
+            let appended = match chunk {
+                Chunk::Encoded(chunk) => chunk.append_to_row_group(&mut row_group),
+                Chunk::Filtered(bytes, close) => row_group.append_column(&bytes, close),
+                Chunk::Copied(open, close) => row_group.append_column(&open.source_of(&close.metadata)?, close),
             };
-            row_group.append_column(&handle, chunk).map_err(failed)?;
+            appended.map_err(failed)?;
         }
-        self.may_hold_nan.extend(self.output.stored.fields().iter().map(|field| field.name().clone()));
         row_group.close().map(drop).map_err(failed)
     }
 
-    /// Closes the file, makes it durable, and describes it for the log.
+    /// Closes the file, starts to make it durable, and describes it for the log.
     pub(crate) fn finish(mut self) -> Result<DataFile> {
         let footer = self.writer.finish().map_err(write_error)?;
-        self.writer.inner_mut().finish()?;
+        self.output.additions.finish(self.writer.inner_mut().as_mut())?;
         Ok(DataFile {
             // The log holds URLs, and `%` is the only character of our names that one must escape.
             path: self.name.replace('%', "%25"),
@@ -156,6 +159,14 @@ impl ParquetFile {
             constants: Constants { partition_values: self.partition_values, ..Constants::default() },
         })
     }
+}
+
+/// So few repeats in a thousand values point to more distinct ones than a dictionary has room for.
+fn hardly_repeats(values: &ArrayRef) -> bool {
+    let sample = values.slice(0, values.len().min(1024));
+    let distinct = KeyIndex::new([sample.data_type().clone()], sample.len())
+        .and_then(|mut index| index.insert(std::slice::from_ref(&sample)).map(|_| index.len()));
+    sample.len() >= 256 && distinct.is_ok_and(|distinct| (sample.len() - distinct) * 50_000 < sample.len().pow(2))
 }
 
 fn holds_nan(values: &ArrayRef) -> bool {

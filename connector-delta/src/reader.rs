@@ -13,7 +13,7 @@ use parquet::arrow::arrow_reader::{
 };
 use parquet::arrow::{PARQUET_FIELD_ID_META_KEY, ProjectionMask};
 use parquet::basic::Type;
-use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData};
+use parquet::file::metadata::{ColumnChunkMetaData, PageIndexPolicy, ParquetMetaData};
 use rayon::prelude::*;
 use roaring::RoaringTreemap;
 
@@ -91,8 +91,17 @@ impl OpenFile {
     }
 
     /// Each reader needs its own, since they would share an offset.
-    pub(crate) fn source(&self, wanted: &[Range<u64>]) -> Result<Source> {
+    fn source(&self, wanted: &[Range<u64>]) -> Result<Source> {
         self.storage.open(&self.file.path, self.file.size, wanted)
+    }
+
+    pub(crate) fn source_of(&self, chunk: &ColumnChunkMetaData) -> Result<Source> {
+        let (start, length) = chunk.byte_range();
+        self.source(std::slice::from_ref(&(start..start + length)))
+    }
+
+    pub(crate) fn is_hidden(&self, name: &str) -> bool {
+        self.layout.hidden_fields().any(|field| field.name() == name)
     }
 
     pub(crate) fn row_group_count(&self) -> usize {

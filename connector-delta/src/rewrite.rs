@@ -12,6 +12,7 @@ use crate::deletion_vector;
 use crate::output::Output;
 use crate::parquet_file::ParquetFile;
 use crate::reader::OpenFile;
+use crate::reuse;
 use crate::statistics::Statistics;
 
 /// A file, and all of its rows that are to be gone, those hidden before included.
@@ -69,17 +70,17 @@ fn hide(output: &Output, files: &[&Thinned]) -> Result<Vec<DataFile>> {
 }
 
 pub(crate) fn rewrite(output: &Arc<Output>, Thinned { open, gone }: &Thinned) -> Result<DataFile> {
-    let mut file = ParquetFile::create(output, open.file.constants.partition_values.clone())?;
+    let mut file = ParquetFile::create(output, open.file.constants.partition_values.clone(), None)?;
     for row_group in 0..open.row_group_count() {
         let kept = open.rows_except(row_group, gone);
-        if kept == [open.rows_of(row_group)] && file.can_copy_from(open) {
-            file.copy_row_group(open, row_group)?;
-        } else if !kept.is_empty() {
-            file.encode_row_group(|position| {
-                let batches = open.read(row_group, &kept, &Arc::new(output.columns.project(&[position])?))?;
-                Ok(batches.map(|batch| Ok(batch?.column(0).clone())))
-            })?;
+        if kept.is_empty() {
+            continue;
         }
+        let reused = reuse::columns(open, row_group, &kept, output, file.leaves())?;
+        file.add_row_group(reused, |position| {
+            let batches = open.read(row_group, &kept, &Arc::new(output.columns.project(&[position])?))?;
+            Ok(batches.map(|batch| Ok(batch?.column(0).clone())))
+        })?;
     }
     file.finish()
 }

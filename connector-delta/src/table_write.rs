@@ -1,6 +1,6 @@
 //! One table's share of a session: its files, its commit, and catching up after a lost race. Everything here blocks.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use merge_core::{Action, BatchId, Counts, Error, ErrorKind, Part, Result, TablePlan};
@@ -38,8 +38,11 @@ pub(crate) struct TableWrite {
     /// Rows that are added whatever the table holds, and their files.
     appending: NewRows,
     appended: Written,
-    appended_count: u64,
+    /// What those rows, and the earlier rounds of a change set too large for memory, have done.
+    settled: Counts,
+    thinned_earlier: BTreeMap<String, Thinned>,
     keyed_parts: Vec<Part>,
+    keyed_bytes: usize,
     merge: Option<Merge>,
     /// What the merge did to the base, and the files of its updated and new rows.
     merged: Option<(Effect, Written)>,
@@ -66,9 +69,9 @@ impl TableWrite {
 
         let additions = Arc::new(Additions::new(Arc::clone(&log.storage)));
         let changes = (may_thin && definition.has_change_feed())
-            .then(|| Output::for_changes(Arc::clone(&additions), plan.table(), &definition).map(Arc::new));
-        let data = Arc::new(Output::new(additions, plan.table(), &definition, base.as_deref())?);
-        let outputs = Outputs { data, changes: changes.transpose()? };
+            .then(|| Output::for_changes(Arc::clone(&additions), plan.table(), &definition));
+        let data = Output::new(additions, plan.table(), &definition, base.as_deref())?.within(plan.memory());
+        let outputs = Outputs { data, changes: changes.transpose()?.map(|output| output.within(plan.memory())) };
         let may_hide = definition.metadata.is_enabled(DELETION_VECTORS) && definition.protocol.has("deletionVectors");
         let mut view = View::new(base);
         view.depends_on_all_rows = plan.clears() || retypes;
@@ -84,7 +87,9 @@ impl TableWrite {
             outputs,
             retypes,
             appended: Written::default(),
-            appended_count: 0,
+            settled: Counts::default(),
+            thinned_earlier: BTreeMap::new(),
+            keyed_bytes: 0,
             keyed_parts: Vec::new(),
             merge: None,
             merged: None,
@@ -103,14 +108,31 @@ impl TableWrite {
         match part.action() {
             Action::Update | Action::Delete if is_empty => {}
             Action::Update | Action::Delete | Action::Upsert | Action::Insert if !is_empty => {
-                self.keyed_parts.push(part)
+                let bytes = merge_core::own_bytes(part.rows());
+                if self.keyed_bytes + bytes > self.plan.memory() && !self.keyed_parts.is_empty() {
+                    debug_span!("round").in_scope(|| self.merge_round())?;
+                }
+                self.keyed_bytes += bytes;
+                self.keyed_parts.push(part);
             }
             _ => {
-                self.appended_count += part.rows().num_rows() as u64;
+                self.settled.inserted += part.rows().num_rows() as u64;
                 self.appending.insert(&self.identities.number(part.rows())?)?;
             }
         }
         Ok(())
+    }
+
+    /// Merges the parts so far and lets go of them. Each is judged against the base, so rounds do not affect each other.
+    fn merge_round(&mut self) -> Result<()> {
+        let Some(base) = &self.view.base else { return Ok(()) };
+        let mut merge = Merge::new(&self.plan, std::mem::take(&mut self.keyed_parts))?;
+        // Without its parts, a round cannot be redone after another writer's commit.
+        (self.keyed_bytes, self.view.depends_on_all_rows) = (0, true);
+        let effect = merge.meet(base, self.view.recalled.as_ref())?;
+        self.settled += effect.counts;
+        add_thinned(&mut self.thinned_earlier, merge.thinned(&effect));
+        merge.write_rows(&effect, self.view.recalled.as_ref(), &mut self.identities, &mut self.appending)
     }
 
     pub(crate) fn apply(&mut self, batch: Option<BatchId>) -> Result<()> {
@@ -127,8 +149,9 @@ impl TableWrite {
         let (base, recalled) = (view.base.as_deref(), view.recalled.as_ref());
         let effect = merge.as_mut().zip(base).map(|(merge, base)| merge.meet(base, recalled)).transpose()?;
         let mut counts = effect.as_ref().map_or_else(Counts::default, |effect| effect.counts);
-        let mut thinned =
-            merge.as_ref().zip(effect.as_ref()).map_or_else(Vec::new, |(merge, effect)| merge.thinned(effect));
+        let mut thinned = self.thinned_earlier.clone();
+        merge.iter().zip(&effect).for_each(|(merge, effect)| add_thinned(&mut thinned, merge.thinned(effect)));
+        let mut thinned: Vec<Thinned> = thinned.into_values().collect();
         let mut cleared = Vec::new();
         if let Some(base) = base.filter(|_| self.plan.clears()) {
             cleared = base.files()?.to_vec();
@@ -160,13 +183,14 @@ impl TableWrite {
         });
         let (appended, mut added) = (appended?, replacements?);
         self.merged = rows?;
+        debug_span!("sync").in_scope(|| self.outputs.data.additions.settle())?;
         self.appended.data.extend(appended.data);
         self.appended.changes.extend(appended.changes);
         self.identities.record_marks(&mut self.definition.metadata)?;
 
         let written = || self.merged.iter().map(|(_, written)| written).chain([&self.appended]);
         added.extend(written().flat_map(|written| written.data.clone()));
-        counts.inserted += self.appended_count;
+        counts += self.settled;
         Ok(Commit {
             operation: self.operation(),
             change_files: written().filter(|_| removes).flat_map(|written| written.changes.clone()).collect(),
@@ -219,6 +243,12 @@ impl TableWrite {
         let written = self.merged.iter().map(|(_, written)| written).chain([&self.appended]);
         let partitions = written.flat_map(|written| &written.data).map(|file| &file.constants.partition_values);
         compact::tidy(&self.log, &self.definition, base, commit, &partitions.collect())
+    }
+}
+
+fn add_thinned(by_path: &mut BTreeMap<String, Thinned>, more: Vec<Thinned>) {
+    for file in more {
+        by_path.entry(file.open.file.path.clone()).and_modify(|known| known.gone |= &file.gone).or_insert(file);
     }
 }
 

@@ -63,7 +63,7 @@ impl Files {
         self.waiting_bytes += bytes;
         if self.waiting_bytes >= self.piece_bytes() {
             self.start_row_group();
-            let cores = || std::thread::available_parallelism().map_or(2, usize::from).min(8);
+            let cores = || rayon::current_num_threads().min(8);
             self.write_row_groups(self.connection.account.settings.options.parallelism.unwrap_or_else(cores)).await?;
         }
         Ok(())

@@ -6,7 +6,7 @@ use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
 use crate::capabilities::Feature;
-use crate::cast::{Reading, Surveyed, TypeGuess, plain_type, show_value};
+use crate::cast::{Reading, Surveyed, TypeGuess, in_one_spelling, plain_type, show_value};
 use crate::change_set::TablePlan;
 use crate::destination::Destination;
 use crate::error::{Error, Result};
@@ -202,6 +202,7 @@ impl Binding {
                 has_batch_id: write.batch_id.is_some() || write.stores_snapshot_time(),
                 reads: write.reads_stored_rows(),
                 table: table.clone(),
+                memory: usize::MAX,
             },
             sequence,
             slice,
@@ -265,6 +266,15 @@ impl Binding {
     pub(crate) fn show_key(&self, columns: &[ArrayRef], row: usize) -> String {
         let show = |&column: &usize| format!("{} = {}", self.bound[column].1.name(), show_value(&columns[column], row));
         self.key.iter().map(show).collect::<Vec<_>>().join(", ")
+    }
+
+    /// The key's columns, which `columns` start with, in one spelling where the destination has several for a value.
+    pub(crate) fn by_meaning(&self, columns: &[ArrayRef]) -> Vec<ArrayRef> {
+        let respell = |(&position, values): (&usize, &ArrayRef)| match self.bound[position].1.is_respelt() {
+            true => in_one_spelling(values),
+            false => Arc::clone(values),
+        };
+        self.key.iter().zip(columns).map(respell).collect()
     }
 
     /// Whether rows match on their identity, so that a NULL one means a new row.

@@ -87,6 +87,7 @@ pub struct TablePlan {
     pub(crate) clears: bool,
     pub(crate) has_batch_id: bool,
     pub(crate) reads: bool,
+    pub(crate) memory: usize,
 }
 
 impl TablePlan {
@@ -94,7 +95,17 @@ impl TablePlan {
     pub(crate) fn for_reading(name: &str, before: Option<Table>) -> Self {
         let table = before.clone().unwrap_or_else(|| Table::new(Vec::new()));
         let (name, key) = (name.to_owned(), Vec::new());
-        Self { name, before, table, key, key_is_unique: false, clears: false, has_batch_id: false, reads: false }
+        Self {
+            name,
+            before,
+            table,
+            key,
+            key_is_unique: false,
+            clears: false,
+            has_batch_id: false,
+            reads: false,
+            memory: usize::MAX,
+        }
     }
 
     /// The table's name as the user gave it. [`Name::split`](crate::Name::split) takes it apart.
@@ -148,6 +159,11 @@ impl TablePlan {
     /// until the commit must then take it in `begin`.
     pub fn reads(&self) -> bool {
         self.reads
+    }
+
+    /// About how many bytes of parts a session may keep in memory. The change set can be far larger.
+    pub fn memory(&self) -> usize {
+        self.memory
     }
 
     /// Checks that the table is still the one that this plan was made for. A session calls it once

@@ -6,6 +6,7 @@ use std::time::Duration;
 use tokio::task::spawn_blocking;
 use tracing::{Instrument, debug, debug_span, warn};
 
+use crate::budget::Budget;
 use crate::change_set::TablePlan;
 use crate::destination::Destination;
 use crate::error::{Error, ErrorKind, Result};
@@ -21,14 +22,15 @@ use crate::table_write::{Outcome, TableWrite};
 pub(crate) async fn run(sink: &Sink, writes: Vec<(Write, Input)>) -> Result<Report> {
     let destination = sink.destination.as_ref();
     check_writes(destination, &writes.iter().map(|(write, _)| write).collect::<Vec<_>>())?;
-    let mut tables = Vec::new();
+    let (mut tables, budget) = (Vec::new(), Budget::new(sink.memory_limit, writes.len()));
     for (write, input) in writes {
         let name = destination.display_name(&write.table);
-        let table = TableWrite::read(destination, write, input).instrument(debug_span!("read", table = name)).await;
+        let table =
+            TableWrite::read(destination, write, input, budget).instrument(debug_span!("read", table = name)).await;
         tables.push(table.map_err(|error| error.in_table(&name))?);
     }
     // Where tables commit one by one, the rejects are safe before their batch counts as done.
-    let of_rejects = rejects_tables(destination, &mut tables).await?;
+    let of_rejects = rejects_tables(destination, &mut tables, budget).await?;
     let own_start = of_rejects.len();
     tables.splice(..0, of_rejects);
 
@@ -85,7 +87,11 @@ fn spelling(table: &str) -> String {
 }
 
 /// An append to each rejects table that has any to take, under the batch id of the first table that sends it some.
-async fn rejects_tables(destination: &dyn Destination, tables: &mut [TableWrite]) -> Result<Vec<TableWrite>> {
+async fn rejects_tables(
+    destination: &dyn Destination,
+    tables: &mut [TableWrite],
+    budget: Budget,
+) -> Result<Vec<TableWrite>> {
     for table in tables.iter_mut().filter(|table| table.write.rejects_table.is_some()) {
         table.prepare(destination).await.map_err(|error| error.in_table(&table.name))?;
     }
@@ -107,7 +113,7 @@ async fn rejects_tables(destination: &dyn Destination, tables: &mut [TableWrite]
             reapply: first.reapply,
             ..Write::append(name).schema(SchemaPolicy::Ignore)
         };
-        let read = TableWrite::read(destination, append, rejects::as_rows(&rejects)?.into()).await;
+        let read = TableWrite::read(destination, append, rejects::as_rows(&rejects)?.into(), budget).await;
         appends.push(read.map_err(|error| error.in_table(name))?);
     }
     Ok(appends)

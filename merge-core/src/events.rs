@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU64;
 use arrow::array::{
     Array, ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions, Scalar, StringArray, UInt32Array, new_null_array,
 };
-use arrow::buffer::BooleanBuffer;
+use arrow::buffer::{BooleanBuffer, ScalarBuffer};
 use arrow::compute::kernels::cmp::distinct;
 use arrow::compute::{interleave, take};
 use rayon::prelude::*;
@@ -20,6 +20,7 @@ use crate::markers::Event;
 use crate::rejects::{Faults, Losses};
 use crate::spec::{Mode, NullKeys};
 use crate::spool::{Spool, rows_per_piece};
+use crate::summary::Summary;
 use crate::table::Column;
 
 /// A chunk of the input, with the binding's columns.
@@ -203,38 +204,43 @@ impl From<RowRef> for Pick {
     }
 }
 
-/// The whole batch of a keyed write.
+/// The batch of a keyed write, or one bucket of it.
 pub(crate) struct Events {
     pub(crate) binding: Arc<Binding>,
+    pub(crate) summary: Arc<Summary>,
     pub(crate) chunks: Vec<EventChunk>,
-    /// The columns that some rows leave unchanged.
-    pub(crate) partial: Vec<usize>,
+    pub(crate) scattered: Option<Scattered>,
+}
+
+/// Where a bucket's rows were in the input.
+pub(crate) struct Scattered {
+    /// Each of the input's chunks, with the number of its first row.
+    pub(crate) origins: Arc<[(u64, Origin)]>,
+    /// By chunk, each row's number among all of the input's, and its rank among those with a known marker.
+    pub(crate) places: Vec<[ScalarBuffer<u64>; 2]>,
 }
 
 impl Events {
-    /// The plan learns what the rows ask for.
     pub(crate) fn new(spool: &Spool, mut binding: Binding) -> Result<Self> {
-        let chunks = cast_all(spool, &binding, |chunk| chunk)?;
-        let is_partial = |column: &usize| {
-            let has_nulls = |chunk: &EventChunk| chunk.rows.column(*column).null_count() > 0;
-            chunks
-                .iter()
-                .any(|chunk| chunk.unchanged[*column].is_some() || binding.ignores_nulls(*column) && has_nulls(chunk))
-        };
-        let partial: Vec<usize> = binding.stored_columns().filter(is_partial).collect();
-        let truncates = chunks.iter().any(|chunk| chunk.events.contains(&Event::Truncate));
-        binding.plan.reads |= !partial.is_empty() && binding.write.mode != Mode::OverwriteByKey;
-        binding.plan.clears |= truncates && !binding.weighs_deletes();
-        Ok(Self { chunks, partial, binding: Arc::new(binding) })
-    }
-
-    pub(crate) fn unknown_markers(&self) -> u64 {
-        self.chunks.iter().flat_map(|chunk| &chunk.events).filter(|event| **event == Event::UnknownMarker).count()
-            as u64
+        let (mut chunks, mut summary) = (cast_all(spool, &binding, |chunk| chunk)?, Summary::default());
+        summary.add(&mut chunks, &binding)?;
+        summary.inform(&mut binding);
+        Ok(Self { binding: binding.into(), summary: summary.into(), chunks, scattered: None })
     }
 
     pub(crate) fn locate(&self, at: RowRef) -> String {
-        self.chunks[at.chunk as usize].origin.locate(at.row as usize)
+        let Some(Scattered { origins, places }) = &self.scattered else {
+            return self.chunks[at.chunk as usize].origin.locate(at.row as usize);
+        };
+        let number = places[at.chunk as usize][0][at.row as usize];
+        let (first, origin) = &origins[origins.partition_point(|(first, _)| *first <= number) - 1];
+        origin.locate((number - first) as usize)
+    }
+
+    /// Whether two rows that follow each other here have an event of another bucket between them.
+    pub(crate) fn are_apart(&self, earlier: RowRef, later: RowRef) -> bool {
+        let rank = |at: RowRef| Some(self.scattered.as_ref()?.places[at.chunk as usize][1][at.row as usize]);
+        rank(earlier).map(|rank| rank + 1) != rank(later)
     }
 
     pub(crate) fn show_key(&self, at: RowRef) -> String {

@@ -1,9 +1,10 @@
 //! Finds equal keys among Arrow columns of any type and number.
 
-use std::hash::BuildHasher;
+use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
+use arrow::compute::take_record_batch;
 use arrow::datatypes::{DataType, Float32Type, Float64Type};
 use arrow::row::{RowConverter, Rows, SortField};
 use foldhash::fast::RandomState;
@@ -18,9 +19,21 @@ use crate::error::{Error, ErrorKind, Result};
 /// zeros of a float are equal. A connector that matches keys itself should use it.
 #[derive(Debug)]
 pub struct KeyIndex {
-    converter: RowConverter,
-    keys: Rows,
-    numbers: HashTable<u32>,
+    keys: Keys,
+    numbers: Numbers,
+}
+
+/// The distinct keys, by number.
+#[derive(Debug)]
+enum Keys {
+    /// Values of fixed width side by side in one integer, whose top byte has a bit for each NULL.
+    Packed(Vec<DataType>, Vec<u128>),
+    Encoded(RowConverter, Rows),
+}
+
+#[derive(Debug)]
+struct Numbers {
+    table: HashTable<u32>,
     hasher: RandomState,
 }
 
@@ -31,13 +44,18 @@ impl KeyIndex {
     /// A type cannot be compared.
     pub fn new(types: impl IntoIterator<Item = DataType>, capacity: usize) -> Result<Self> {
         let types: Vec<DataType> = types.into_iter().collect();
+        let numbers = Numbers { table: HashTable::with_capacity(capacity), hasher: RandomState::default() };
+        let width: Option<usize> = types.iter().map(DataType::primitive_width).sum();
+        if types.len() <= 8 && width.is_some_and(|bytes| bytes < 16) {
+            return Ok(Self { keys: Keys::Packed(types, Vec::with_capacity(capacity)), numbers });
+        }
         let least_bytes: usize = types.iter().map(|data_type| 1 + data_type.primitive_width().unwrap_or(0)).sum();
         let converter = RowConverter::new(types.into_iter().map(SortField::new).collect()).map_err(|error| {
             Error::new(ErrorKind::Unsupported, format!("the key cannot be compared: {error}"))
                 .with_remedy("choose key columns of a sortable type")
         })?;
         let keys = converter.empty_rows(capacity, capacity.saturating_mul(least_bytes));
-        Ok(Self { converter, keys, numbers: HashTable::with_capacity(capacity), hasher: RandomState::default() })
+        Ok(Self { keys: Keys::Encoded(converter, keys), numbers })
     }
 
     /// Adds the keys that are new, and returns every row's number.
@@ -45,27 +63,33 @@ impl KeyIndex {
     /// # Errors
     /// The columns are not of the index's types, or there are more than 2³² keys.
     pub fn insert(&mut self, columns: &[ArrayRef]) -> Result<Vec<u32>> {
-        let encoded = self.encode(columns)?;
-        if u32::try_from(self.len() + encoded.num_rows()).is_err() {
+        if u32::try_from(self.len() + columns.first().map_or(0, |column| column.len())).is_err() {
             return Err(Error::new(ErrorKind::Unsupported, "the batch has too many keys").with_remedy("split it"));
         }
-        let Self { keys, numbers, hasher, .. } = self;
+        let Numbers { table, hasher } = &mut self.numbers;
         // Hashing in a pass of its own lets the processor overlap the cache misses of the next.
-        let hashes: Vec<u64> = encoded.iter().map(|key| hasher.hash_one(key.data())).collect();
-        let mut found = Vec::with_capacity(hashes.len());
-        for (key, hash) in encoded.iter().zip(hashes) {
-            let is_key = |number: &u32| keys.row(*number as usize) == key;
-            let rehash = |number: &u32| hasher.hash_one(keys.row(*number as usize).data());
-            found.push(match numbers.entry(hash, is_key, rehash) {
-                Entry::Occupied(known) => *known.get(),
-                Entry::Vacant(slot) => {
-                    let number = *slot.insert(keys.num_rows() as u32).get();
-                    keys.push(key);
+        Ok(match &mut self.keys {
+            Keys::Packed(types, keys) => {
+                let packed = pack(columns, types)?;
+                let hashes: Vec<u64> = packed.iter().map(|key| hasher.hash_one(key)).collect();
+                let numbered = packed.into_iter().zip(hashes).map(|(key, hash)| {
+                    let (number, is_new) = number(table, hasher, hash, key, |number| keys[number]);
+                    keys.extend(is_new.then_some(key));
                     number
-                }
-            });
-        }
-        Ok(found)
+                });
+                numbered.collect()
+            }
+            Keys::Encoded(converter, keys) => {
+                let encoded = encode(columns, converter)?;
+                let hashes: Vec<u64> = encoded.iter().map(|key| hasher.hash_one(key.data())).collect();
+                let numbered = encoded.iter().zip(hashes).map(|(key, hash)| {
+                    let (number, is_new) = number(table, hasher, hash, key.data(), |number| keys.row(number).data());
+                    is_new.then(|| keys.push(key));
+                    number
+                });
+                numbered.collect()
+            }
+        })
     }
 
     /// The rows of `columns` whose key is in the index, each as its position and the key's number.
@@ -73,31 +97,102 @@ impl KeyIndex {
     /// # Errors
     /// The columns are not of the index's types.
     pub fn find(&self, columns: &[ArrayRef]) -> Result<Vec<(usize, u32)>> {
-        let encoded = self.encode(columns)?;
-        let hashes: Vec<u64> = encoded.iter().map(|key| self.hasher.hash_one(key.data())).collect();
-        let matches = hashes.into_iter().enumerate().filter_map(|(row, hash)| {
-            let number = self.numbers.find(hash, |number| self.keys.row(*number as usize) == encoded.row(row))?;
-            Some((row, *number))
-        });
-        Ok(matches.collect())
+        Ok(match &self.keys {
+            Keys::Packed(types, keys) => self.numbers.find(pack(columns, types)?.into_iter(), |number| keys[number]),
+            Keys::Encoded(converter, keys) => {
+                let encoded = encode(columns, converter)?;
+                self.numbers.find(encoded.iter().map(|key| key.data()), |number| keys.row(number).data())
+            }
+        })
     }
 
     /// How many distinct keys there are.
     pub fn len(&self) -> usize {
-        self.keys.num_rows()
+        self.numbers.table.len()
     }
 
     /// Whether there are no keys.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
+}
 
-    fn encode(&self, columns: &[ArrayRef]) -> Result<Rows> {
-        Ok(self.converter.convert_columns(&columns.iter().map(with_one_zero_and_nan).collect::<Vec<_>>())?)
+impl Numbers {
+    fn find<K: Hash + Eq>(&self, keys: impl Iterator<Item = K>, known: impl Fn(usize) -> K) -> Vec<(usize, u32)> {
+        let mut found = Vec::new();
+        for (row, key) in keys.enumerate() {
+            if let Some(number) = self.table.find(self.hasher.hash_one(&key), |number| known(*number as usize) == key) {
+                found.push((row, *number));
+            }
+        }
+        found
     }
 }
 
-/// The row format compares floats by their bits. Adding zero turns -0.0 into 0.0.
+/// The key's number, and whether that is a new one, whose key the caller must then keep.
+fn number<K: Hash + Eq>(
+    table: &mut HashTable<u32>,
+    hasher: &RandomState,
+    hash: u64,
+    key: K,
+    known: impl Fn(usize) -> K,
+) -> (u32, bool) {
+    let next = table.len() as u32;
+    match table.entry(hash, |number| known(*number as usize) == key, |number| hasher.hash_one(known(*number as usize)))
+    {
+        Entry::Occupied(known) => (*known.get(), false),
+        Entry::Vacant(slot) => (*slot.insert(next).get(), true),
+    }
+}
+
+fn encode(columns: &[ArrayRef], converter: &RowConverter) -> Result<Rows> {
+    Ok(converter.convert_columns(&columns.iter().map(with_one_zero_and_nan).collect::<Vec<_>>())?)
+}
+
+fn pack(columns: &[ArrayRef], types: &[DataType]) -> Result<Vec<u128>> {
+    fn push<const WIDTH: usize>(keys: &mut [u128], bytes: &[u8]) {
+        for (key, value) in keys.iter_mut().zip(bytes.as_chunks::<WIDTH>().0) {
+            let mut wide = [0; 16];
+            wide[..WIDTH].copy_from_slice(value);
+            *key = *key << (8 * WIDTH) | u128::from_le_bytes(wide);
+        }
+    }
+    let mut keys = vec![0; columns.first().map_or(0, |column| column.len())];
+    if !columns.iter().map(|column| (column.data_type(), column.len())).eq(types.iter().map(|own| (own, keys.len()))) {
+        return Err(Error::new(ErrorKind::Schema, format!("the columns are no key of the types {types:?}")));
+    }
+    let mut nulls = Vec::new();
+    for (position, column) in columns.iter().enumerate() {
+        let (data, width) =
+            (with_one_zero_and_nan(column).to_data(), column.data_type().primitive_width().unwrap_or(0));
+        let bytes = &data.buffers()[0][data.offset() * width..];
+        match width {
+            1 => push::<1>(&mut keys, bytes),
+            2 => push::<2>(&mut keys, bytes),
+            4 => push::<4>(&mut keys, bytes),
+            _ => push::<8>(&mut keys, bytes),
+        }
+        for row in data.nulls().map(|valid| !valid.inner()).iter().flat_map(|nulls| nulls.set_indices()) {
+            // What lies under a NULL is arbitrary.
+            keys[row] &= u128::MAX << (8 * width);
+            nulls.push((row, position));
+        }
+    }
+    nulls.into_iter().for_each(|(row, position)| keys[row] |= 1 << (120 + position));
+    Ok(keys)
+}
+
+/// The first of each set of equal rows.
+pub(crate) fn distinct_rows(rows: &RecordBatch) -> Result<RecordBatch> {
+    let mut index = KeyIndex::new(rows.columns().iter().map(|column| column.data_type().clone()), 0)?;
+    let mut first_rows = Vec::new();
+    for (row, number) in (0..).zip(index.insert(rows.columns())?) {
+        first_rows.extend((number as usize == first_rows.len()).then_some(row));
+    }
+    Ok(take_record_batch(rows, &UInt32Array::from(first_rows))?)
+}
+
+/// Keys are compared by their bits. Adding zero turns -0.0 into 0.0.
 pub(crate) fn with_one_zero_and_nan(column: &ArrayRef) -> ArrayRef {
     match column.data_type() {
         DataType::Float32 => {
@@ -114,7 +209,7 @@ pub(crate) fn with_one_zero_and_nan(column: &ArrayRef) -> ArrayRef {
 
 #[cfg(test)]
 mod tests {
-    use arrow::array::Float64Array;
+    use arrow::array::{Float64Array, Int8Array, Int64Array};
 
     use super::*;
 
@@ -124,5 +219,15 @@ mod tests {
         let mut index = KeyIndex::new([DataType::Float64], 0).unwrap();
         assert_eq!(index.insert(&[Arc::new(Float64Array::from(values.to_vec()))]).unwrap(), [0, 0, 1, 1, 2, 2, 3]);
         assert_eq!(index.find(&[Arc::new(Float64Array::from(vec![2.0, -0.0]))]).unwrap(), [(1, 0)]);
+    }
+
+    #[test]
+    fn packed_keys_differ_by_where_their_nulls_are_and_not_by_what_lies_under_them() {
+        let large =
+            Int64Array::new(vec![9, -1, 0, 7, 8, 0].into(), Some(vec![true, true, true, false, false, true].into()));
+        let small = Int8Array::from(vec![Some(-1), Some(0), Some(0), Some(0), None]);
+        let mut index = KeyIndex::new([DataType::Int64, DataType::Int8], 0).unwrap();
+        assert_eq!(index.insert(&[Arc::new(large.slice(1, 5)), Arc::new(small.clone())]).unwrap(), [0, 1, 2, 2, 3]);
+        assert!(index.find(&[Arc::new(small.clone()), Arc::new(small)]).is_err());
     }
 }

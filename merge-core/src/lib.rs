@@ -5,7 +5,10 @@
 //! rows carry one of five [`Action`]s. A [`Destination`] stages and applies those, and never
 //! learns a mode's name.
 
+mod batch;
 mod bind;
+mod buckets;
+mod budget;
 mod capabilities;
 mod cast;
 mod cells;
@@ -36,6 +39,7 @@ mod spool;
 #[cfg(feature = "sql")]
 pub mod sql;
 mod stream;
+mod summary;
 mod table;
 mod table_def;
 mod table_write;

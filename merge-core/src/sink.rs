@@ -27,6 +27,7 @@ use crate::table::Table;
 pub struct Sink {
     pub(crate) destination: Arc<dyn Destination>,
     pub(crate) keep_rejects: Option<Arc<KeepRejects>>,
+    pub(crate) memory_limit: Option<usize>,
 }
 
 type KeepRejects = dyn Fn(&[Reject]) -> Result<()> + Send + Sync;
@@ -38,7 +39,14 @@ impl Sink {
     }
 
     pub(crate) fn shared(destination: Arc<dyn Destination>) -> Self {
-        Self { destination, keep_rejects: None }
+        Self { destination, keep_rejects: None, memory_limit: None }
+    }
+
+    /// About how much memory each write may use: by default, half of the machine's or the container's. A batch that
+    /// needs more waits in temporary files, and is still applied in order and in one commit.
+    #[must_use]
+    pub fn with_memory_limit(self, bytes: usize) -> Self {
+        Self { memory_limit: Some(bytes), ..self }
     }
 
     /// Has `keep` save the rejects of each table just before they are committed without, so that no crash can lose

@@ -1,4 +1,4 @@
-//! The unnamed temporary file that holds the rows which a spool has no memory for.
+//! The unnamed temporary file that holds the rows which a write has no memory for. The system removes it, even after a kill.
 
 use std::fs::File;
 use std::io::{BufReader, BufWriter, Read, Seek, SeekFrom, Write};
@@ -33,34 +33,45 @@ enum Layout {
 }
 
 impl SpillFile {
-    pub(crate) fn write(&self, values: &ArrayRef) -> Result<Spilled> {
+    /// Returns the offset to read it at.
+    pub(crate) fn write_batch(&self, rows: &RecordBatch) -> Result<u64> {
         self.with_file(|file| {
             let offset = file.seek(SeekFrom::End(0))?;
-            if let Some(texts) = values.as_string_opt::<i32>()
-                && texts.offsets().lengths().fold(0, |all, length| all | length) <= u8::MAX.into()
-            {
-                let (offsets, rows) = (texts.value_offsets(), texts.len());
-                let bytes = &texts.value_data()[offsets[0] as usize..offsets[rows] as usize];
-                file.write_all(&texts.offsets().lengths().map(|length| length as u8).collect::<Vec<_>>())?;
-                file.write_all(bytes)?;
-                let nulls = texts.nulls().map(|nulls| nulls.iter().collect());
-                return Ok(Spilled { offset, layout: Layout::ShortTexts { rows, bytes: bytes.len(), nulls } });
-            }
-            let rows = RecordBatch::try_from_iter([("", Arc::clone(values))])?;
             let mut writer = StreamWriter::try_new(BufWriter::new(file), rows.schema_ref())?;
-            writer.write(&rows)?;
+            writer.write(rows)?;
             writer.finish()?;
-            writer.flush().map(|()| Spilled { offset, layout: Layout::Ipc })
+            writer.flush().map(|()| offset)
+        })
+    }
+
+    pub(crate) fn read_batch(&self, offset: u64) -> Result<RecordBatch> {
+        self.with_file(|file| {
+            file.seek(SeekFrom::Start(offset))?;
+            let first = StreamReader::try_new(BufReader::new(file), None)?.next();
+            first.ok_or_else(|| ArrowError::IpcError("a batch is missing".into()))?
+        })
+    }
+
+    pub(crate) fn write(&self, values: &ArrayRef) -> Result<Spilled> {
+        let are_short = |texts: &&StringArray| texts.offsets().lengths().fold(0, |all, length| all | length) <= 255;
+        let Some(texts) = values.as_string_opt::<i32>().filter(are_short) else {
+            let offset = self.write_batch(&RecordBatch::try_from_iter([("", Arc::clone(values))])?)?;
+            return Ok(Spilled { offset, layout: Layout::Ipc });
+        };
+        let (offsets, rows) = (texts.value_offsets(), texts.len());
+        let bytes = &texts.value_data()[offsets[0] as usize..offsets[rows] as usize];
+        self.with_file(|file| {
+            let offset = file.seek(SeekFrom::End(0))?;
+            file.write_all(&texts.offsets().lengths().map(|length| length as u8).collect::<Vec<_>>())?;
+            file.write_all(bytes)?;
+            let nulls = texts.nulls().map(|nulls| nulls.iter().collect());
+            Ok(Spilled { offset, layout: Layout::ShortTexts { rows, bytes: bytes.len(), nulls } })
         })
     }
 
     pub(crate) fn read(&self, Spilled { offset, layout }: &Spilled) -> Result<ArrayRef> {
         let Layout::ShortTexts { rows, bytes, nulls } = layout else {
-            return self.with_file(|file| {
-                file.seek(SeekFrom::Start(*offset))?;
-                let first = StreamReader::try_new(BufReader::new(file), None)?.next();
-                Ok(first.ok_or_else(|| ArrowError::IpcError("a column is missing".into()))??.remove_column(0))
-            });
+            return Ok(self.read_batch(*offset)?.remove_column(0));
         };
         let (mut lengths, mut texts) = (Vec::with_capacity(*rows), Vec::with_capacity(*bytes));
         self.with_file(|file| {

@@ -1,5 +1,6 @@
 //! Keeps a write's input, because a redo cannot read a stream twice.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
@@ -21,7 +22,9 @@ pub(crate) struct Spool {
     pub(crate) guesses: Vec<Option<TypeGuess>>,
     /// A chunk that was spilled lacks its columns and its texts, which follow it in that order.
     chunks: Vec<(Chunk, Vec<Spilled>)>,
-    memory: usize,
+    /// What all chunks would need in memory, and what each would.
+    pub(crate) bytes: usize,
+    sizes: Vec<usize>,
     file: SpillFile,
 }
 
@@ -29,7 +32,8 @@ impl Spool {
     pub(crate) async fn fill(mut input: Input, memory_limit: usize) -> Result<Self> {
         let guesses = input.schema.fields().iter().map(|field| is_untyped(field).then_some(TypeGuess::NoValue));
         let (guesses, file) = (guesses.collect(), SpillFile::default());
-        let mut spool = Self { schema: input.schema, rows: 0, guesses, chunks: Vec::new(), memory: 0, file };
+        let mut spool =
+            Self { schema: input.schema, rows: 0, guesses, chunks: Vec::new(), bytes: 0, sizes: Vec::new(), file };
         while let Some(chunk) = input.chunks.try_next().await? {
             spool = spawn_blocking(move || spool.add(chunk, memory_limit).map(|()| spool)).await??;
         }
@@ -53,9 +57,11 @@ impl Spool {
         }
         let texts = chunk.texts.clone().map(|texts| Arc::new(texts) as ArrayRef);
         let columns: Vec<ArrayRef> = chunk.rows.columns().iter().cloned().chain(texts).collect();
-        self.memory = self.memory.saturating_add(columns.iter().map(column_bytes).sum());
+        let size = columns.iter().map(column_bytes).sum();
+        self.sizes.push(size);
+        self.bytes = self.bytes.saturating_add(size);
         let mut spilled = Vec::new();
-        if self.memory > memory_limit && chunk.rows.num_columns() > 0 {
+        if self.bytes > memory_limit && chunk.rows.num_columns() > 0 {
             spilled = columns.iter().map(|values| self.file.write(values)).collect::<Result<_>>()?;
             (chunk.rows, chunk.texts) = (RecordBatch::new_empty(chunk.rows.schema()), None);
         }
@@ -65,6 +71,22 @@ impl Spool {
 
     pub(crate) fn len(&self) -> usize {
         self.chunks.len()
+    }
+
+    /// Runs of chunks that have about so many `bytes` together.
+    pub(crate) fn windows(&self, bytes: usize) -> Vec<Range<usize>> {
+        let (mut windows, mut room) = (Vec::<Range<usize>>::new(), 0);
+        for (index, size) in self.sizes.iter().enumerate() {
+            match windows.last_mut().filter(|_| *size <= room) {
+                Some(window) => window.end += 1,
+                None => {
+                    windows.push(index..index + 1);
+                    room = bytes;
+                }
+            }
+            room = room.saturating_sub(*size);
+        }
+        windows
     }
 
     /// Blocks if the chunk was spilled.

@@ -2,33 +2,27 @@
 
 use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt, stream};
 use tokio::task::spawn_blocking;
 use tracing::{Instrument, debug, debug_span, warn};
 
+use crate::batch::{Batch, Staged};
 use crate::bind::Binding;
+use crate::budget::Budget;
 use crate::capabilities::{Atomicity, Feature};
 use crate::cast::survey;
 use crate::change_set::BatchId;
 use crate::destination::{Destination, Session};
 use crate::error::{Error, ErrorKind, Result};
-use crate::events::{Events, cast_all};
+use crate::evolve;
 use crate::input::Input;
 use crate::layout::require;
-use crate::markers::{Event, without_placeholders};
-use crate::modes::{LazyParts, Tally, ready};
-use crate::rejects::{Losses, Reject};
+use crate::markers::without_placeholders;
+use crate::rejects::Reject;
 use crate::report::{Counts, Status, TableReport};
-use crate::resolve::resolve;
 use crate::spec::{SchemaPolicy, Write};
 use crate::spool::Spool;
 use crate::table::{Column, Table};
 use crate::table_def::TableDef;
-use crate::timeline::Timeline;
-use crate::{evolve, modes};
-
-/// How much of an append or overwrite is kept in memory. A keyed batch is kept whole, to be put in order.
-const UNKEYED_MEMORY: usize = 96 << 20;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Outcome {
@@ -41,54 +35,30 @@ pub(crate) struct TableWrite {
     pub(crate) write: Write,
     pub(crate) name: String,
     spool: Arc<Spool>,
-    prepared: Option<Prepared>,
-    tally: Tally,
-    /// Whether core settles its change set, and the counts if it has.
+    budget: Budget,
+    prepared: Option<Batch>,
+    /// Whether core settles its change set.
     is_resolved: bool,
-    resolved: Counts,
+    staged: Staged,
     pub(crate) outcome: Option<Outcome>,
     /// Whether its rejects have been saved, so that they must not change any more.
     pub(crate) has_kept_rejects: bool,
 }
 
-/// The work that stays valid for as long as the table keeps its columns.
-#[derive(Clone)]
-pub(crate) struct Prepared {
-    pub(crate) binding: Arc<Binding>,
-    /// Of a keyed write.
-    timeline: Option<Arc<Timeline>>,
-    losses: Arc<Losses>,
-}
-
-impl Prepared {
-    /// Blocks. Rows without a key are cast as they are staged, and before that only if there may be losses to know of.
-    fn new(spool: &Spool, binding: Binding) -> Result<Self> {
-        let mut losses = Losses::default();
-        if !binding.write.is_keyed() {
-            if binding.write.is_lenient() {
-                cast_all(spool, &binding, |chunk| chunk.losses)?.into_iter().for_each(|own| losses += own);
-            }
-            return Ok(Self { binding: Arc::new(binding), timeline: None, losses: Arc::new(losses) });
-        }
-        let timeline = Timeline::new(Events::new(spool, binding)?)?;
-        timeline.events.chunks.iter().for_each(|chunk| losses += chunk.losses.clone());
-        Ok(Self {
-            binding: Arc::clone(&timeline.events.binding),
-            timeline: Some(Arc::new(timeline)),
-            losses: Arc::new(losses),
-        })
-    }
-}
-
 impl TableWrite {
-    pub(crate) async fn read(destination: &dyn Destination, write: Write, input: Input) -> Result<Self> {
+    pub(crate) async fn read(
+        destination: &dyn Destination,
+        write: Write,
+        input: Input,
+        budget: Budget,
+    ) -> Result<Self> {
         // A wrong name or password should not have to wait for a large input.
         match destination.describe(&write.table).await {
             Err(error) if destination.should_redo(&error, 1) => debug!(%error, "left to the first attempt"),
             described => drop(Binding::new(&write, &input.schema, &[], described?, destination)?),
         }
         let input = without_placeholders(input, &write);
-        let spool = Spool::fill(input, if write.is_keyed() { usize::MAX } else { UNKEYED_MEMORY }).await?;
+        let spool = Spool::fill(input, budget.input(write.is_keyed())).await?;
         if spool.rows > 0 && spool.schema.fields().is_empty() {
             return Err(Error::schema("the input has rows but no columns", "check that it is the right input"));
         }
@@ -105,39 +75,37 @@ impl TableWrite {
             name,
             spool: Arc::new(spool),
             prepared: None,
-            tally: Tally::default(),
+            budget,
             is_resolved,
-            resolved: Counts::default(),
+            staged: Staged::default(),
             outcome: None,
             has_kept_rejects: false,
         })
     }
 
     pub(crate) fn applied(&mut self, mut counts: Counts) {
-        counts += self.resolved;
+        counts += self.staged.resolved;
         self.outcome = Some(Outcome::Applied(counts));
     }
 
-    pub(crate) async fn prepare(&mut self, destination: &dyn Destination) -> Result<Prepared> {
+    pub(crate) async fn prepare(&mut self, destination: &dyn Destination) -> Result<Batch> {
         let existing = destination.describe(&self.write.table).await?;
         if let Some(prepared) = self.prepared.as_ref().filter(|prepared| prepared.binding.plan.before == existing) {
             return Ok(prepared.clone());
         }
-        let (binding, spool) = (self.bind(existing, destination).await?, Arc::clone(&self.spool));
-        let prepared = spawn_blocking(move || Prepared::new(&spool, binding)).await??;
-        if let Some(Timeline { events, steps, .. }) = prepared.timeline.as_deref() {
-            let truncates = events.binding.weighs_deletes() && steps.iter().any(|step| step.event == Event::Truncate);
-            let needs = [(Feature::StoredRows, events.binding.plan.reads), (Feature::Snapshots, truncates)];
-            needs.into_iter().filter(|need| need.1).try_for_each(|need| require(destination, need.0))?;
-        }
+        let (binding, spool, budget) = (self.bind(existing, destination).await?, Arc::clone(&self.spool), self.budget);
+        let prepared = spawn_blocking(move || Batch::new(spool, binding, budget)).await??;
+        let truncates = prepared.binding.weighs_deletes() && prepared.summary.truncates;
+        let needs = [(Feature::StoredRows, prepared.binding.plan.reads), (Feature::Snapshots, truncates)];
+        needs.into_iter().filter(|need| need.1).try_for_each(|need| require(destination, need.0))?;
         let (rejects, empties) =
-            (&prepared.losses.rejects, prepared.binding.plan.clears || !self.write.slice.is_empty());
+            (&prepared.summary.losses.rejects, prepared.binding.plan.clears || !self.write.slice.is_empty());
         if let Some(first) = rejects.first().filter(|_| empties && rejects.len() as u64 == self.spool.rows) {
             let cause = format!("every row is bad, so the write would only delete; the first: {}", first.error_message);
             return Err(Error::new(ErrorKind::BadRow, cause));
         }
         if (self.has_kept_rejects || self.prepared.is_some() && self.write.rejects_table.is_some())
-            && self.rejects() != prepared.losses.rejects
+            && self.rejects() != prepared.summary.losses.rejects
         {
             return Err(Error::schema(
                 "another writer altered the table, and other rows are now bad",
@@ -148,7 +116,7 @@ impl TableWrite {
     }
 
     pub(crate) fn rejects(&self) -> &[Reject] {
-        self.prepared.as_ref().map_or(&[], |prepared| &prepared.losses.rejects)
+        self.prepared.as_ref().map_or(&[], |prepared| &prepared.summary.losses.rejects)
     }
 
     async fn bind(&self, existing: Option<Table>, destination: &dyn Destination) -> Result<Binding> {
@@ -167,7 +135,7 @@ impl TableWrite {
 
     /// Stages and applies the change set. Returns false if the table has the batch already.
     pub(crate) async fn apply(&mut self, session: &mut dyn Session, table: usize) -> Result<bool> {
-        let Some(Prepared { binding, timeline, .. }) = self.prepared.clone() else { return Ok(false) };
+        let Some(prepared) = &self.prepared else { return Ok(false) };
         let mut batch = None;
         if let Some(name) = &self.write.batch_id {
             let number = self.write.batch_number.unwrap_or(0).cast_signed();
@@ -179,40 +147,20 @@ impl TableWrite {
             // Reapplying an old batch must not make the later ones look new.
             batch = Some(BatchId { name: name.clone(), number: stored.map_or(number, |stored| stored.max(number)) });
         }
-        let mut parts = match timeline {
-            Some(timeline) => {
-                let lowered = modes::lower(timeline, session, table).instrument(debug_span!("lower")).await?;
-                self.tally = lowered.tally;
-                lowered.parts
-            }
-            None => modes::lower_unkeyed(&self.spool, &binding)?,
-        };
-        if self.is_resolved {
-            let resolved = resolve(parts, binding, session, table).instrument(debug_span!("resolve")).await?;
-            (parts, self.resolved) = (ready(resolved.0), resolved.1);
-        }
-        // A few parts are put together ahead, while the session takes the last one. That is done on rayon's threads,
-        // since an allocator keeps memory for each thread that has used it.
-        let together = |parts: LazyParts| spawn_blocking(|| rayon::scope(|_| parts()));
-        let mut parts = stream::iter(parts).map(together).buffered(rayon::current_num_threads()).boxed();
-        while let Some(together) = parts.try_next().await? {
-            for part in together? {
-                session.stage(table, part).await?;
-            }
-        }
+        self.staged = prepared.stage(session, table, self.is_resolved).await?;
         session.apply(table, batch.as_ref()).await?;
         Ok(true)
     }
 
     pub(crate) fn report(&self, destination: &dyn Destination) -> Option<TableReport> {
-        let Prepared { binding, timeline, losses } = self.prepared.as_ref()?;
+        let Batch { binding, summary, .. } = self.prepared.as_ref()?;
         let untouched = TableReport {
             received: self.spool.rows,
             dropped_columns: binding.dropped.clone(),
             ..TableReport::untouched(self.name.clone())
         };
         let Outcome::Applied(counts) = self.outcome? else { return Some(untouched) };
-        let unknown_marker = timeline.as_ref().map_or(0, |timeline| timeline.events.unknown_markers());
+        let (losses, unknown_marker) = (&summary.losses, summary.unknown_markers);
         if unknown_marker > 0 {
             warn!(table = self.name, rows = unknown_marker, "passed over rows whose marker is not i, u or d");
         }
@@ -243,8 +191,8 @@ impl TableWrite {
             updated: counts.updated,
             deleted: counts.deleted,
             unknown_marker,
-            stale: self.tally.stale_rows,
-            unchanged_keys: self.tally.unchanged_keys(counts),
+            stale: self.staged.tally.stale_rows,
+            unchanged_keys: self.staged.tally.unchanged_keys(counts),
             created: binding.plan.creates() && destination.has_tables(),
             added_columns: binding.plan.new_columns().iter().map(name).collect(),
             widened_columns: binding.plan.widened_columns().into_iter().map(name).collect(),

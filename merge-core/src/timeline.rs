@@ -51,7 +51,7 @@ impl Timeline {
             // The rows of one commit have no order, and a key that it frees may be one that it takes.
             steps.par_sort_by_key(|step| (commit_of(step), !matches!(step.event, Event::Before | Event::Delete)));
         }
-        pair_images(&mut steps, distinct_keys, commit_of);
+        pair_images(&mut steps, distinct_keys, &events, commit_of);
         let rejected = steps.extract_if(.., |step| step.event == Event::Rejected).map(|step| step.at).collect();
         sort_by_sequence(&mut steps, &events)?;
         if !binding.weighs_deletes() {
@@ -80,7 +80,7 @@ fn in_input_order(events: &Events) -> Result<(Vec<Step>, usize)> {
 
 /// Drops each image from before an update that keeps its key, and makes the others deletes. The two images of
 /// an update are next to each other, or in one commit. An image whose other half was rejected deletes nothing.
-fn pair_images(steps: &mut Vec<Step>, distinct_keys: usize, commit_of: impl Fn(&Step) -> Option<i64>) {
+fn pair_images(steps: &mut Vec<Step>, distinct_keys: usize, events: &Events, commit_of: impl Fn(&Step) -> Option<i64>) {
     if !steps.iter().any(|step| matches!(step.event, Event::Before | Event::After)) {
         return;
     }
@@ -93,8 +93,10 @@ fn pair_images(steps: &mut Vec<Step>, distinct_keys: usize, commit_of: impl Fn(&
         let may_be_update = matches!(step.event, Event::After | Event::Rejected);
         let next = std::mem::replace(&mut next_update[step.key as usize], may_be_update.then_some(position));
         let next = steps.get(position + 1).filter(|next| next.event == Event::Rejected).map(|_| position + 1).or(next);
-        let is_pair =
-            |next: usize| commit_of(&step).map_or(next == position + 1, |own| commit_of(&steps[next]) == Some(own));
+        let is_pair = |next: usize| match commit_of(&step) {
+            Some(own) => commit_of(&steps[next]) == Some(own),
+            None => next == position + 1 && !events.are_apart(step.at, steps[next].at),
+        };
         steps[position].event = match step.event {
             Event::Before if !next.is_some_and(is_pair) => Event::Delete,
             Event::After => Event::Upsert,

@@ -10,6 +10,7 @@ use serde_json::json;
 use super::input_flags::InputFlags;
 use super::job::{Job, read_table_def, write_from_json};
 use super::job_file::usage;
+use super::resources::Resources;
 use super::spellings;
 use super::stream_flags::StreamFlags;
 use crate::Options;
@@ -64,6 +65,8 @@ pub(super) struct Cli {
     /// Trace each step on standard error; twice for the libraries' steps too
     #[arg(short, long, global = true, action = ArgAction::Count, help_heading = "Output")]
     pub(super) verbose: u8,
+    #[command(flatten)]
+    pub(super) resources: Resources,
 }
 
 #[derive(Subcommand)]

@@ -12,6 +12,7 @@ mod kinetica;
 mod load_spellings;
 mod print_rows;
 mod rejects;
+mod resources;
 mod spellings;
 mod stream;
 mod stream_flags;
@@ -51,11 +52,9 @@ pub fn main(connectors: Connectors) -> ExitCode {
         quieten_caught_panics();
     }
     let wants_json = cli.command.wants_json();
-    let runtime = match tokio::runtime::Runtime::new() {
+    let runtime = match cli.resources.start_threads() {
         Ok(runtime) => runtime,
-        Err(error) => {
-            return fail(&Error::new(ErrorKind::Destination, format!("cannot start threads: {error}")), wants_json);
-        }
+        Err(error) => return fail(&error, wants_json),
     };
     let finished = runtime.block_on(run_until_interrupted(cli, &connectors));
     if !matches!(finished, Some(Ok(()))) {
@@ -152,7 +151,8 @@ async fn run(cli: Cli, connectors: &Connectors, is_stream: &Notify, stop: &Stop)
     if job.stream.is_some() {
         is_stream.notify_one();
     }
-    let tables = job.run(connectors.open(&job.to, job.options.clone()).await?, cli.verbose == 0, stop).await?;
+    let sink = cli.resources.limit(connectors.open(&job.to, job.options.clone()).await?);
+    let tables = job.run(sink, cli.verbose == 0, stop).await?;
     outcome["tables"] = json!(tables);
     print(&if wants_json { format!("{outcome}\n") } else { summary::describe(&tables, job.stream.is_some()) });
     Ok(())

@@ -13,6 +13,7 @@ use tracing::warn;
 use super::feed::Feed;
 use super::job::{Job, option_of};
 use super::job_file::usage;
+use super::resources::return_freed_memory_soon;
 use super::watched::Watched;
 use crate::files::{self, Found, Portion, Source};
 
@@ -57,15 +58,6 @@ pub(super) async fn run(job: &Job, sink: &Sink, settings: Settings, stop: &Stop)
         totals.tables[position] += report;
     }
     Ok(totals)
-}
-
-/// The command's allocator keeps freed memory for a second, in which a busy stream piles up that of ten batches.
-#[expect(unsafe_code, reason = "the allocator has no safe way to set an option")]
-fn return_freed_memory_soon() {
-    // The crate has no name for it.
-    const PURGE_DELAY_MILLISECONDS: libmimalloc_sys::mi_option_t = 15;
-    // SAFETY: it stores a number that the allocator only reads, and either value is a valid delay.
-    unsafe { libmimalloc_sys::mi_option_set_default(PURGE_DELAY_MILLISECONDS, 10) }
 }
 
 struct Stream<'a> {

@@ -9,9 +9,10 @@ use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use arrow::ipc::reader::{FileReader, StreamReader};
 use indicatif::ProgressBar;
 use merge_core::{Chunk, Error, Result};
-use parquet::arrow::ARROW_SCHEMA_META_KEY;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::arrow::{ARROW_SCHEMA_META_KEY, ProjectionMask};
 use parquet::basic::{ConvertedType, Type};
+use rayon::prelude::*;
 
 use super::source::Source;
 use super::{CHUNK_ROWS, Emit, Format};
@@ -72,7 +73,7 @@ fn in_microseconds(field: &Field) -> Field {
     })
 }
 
-/// Decodes as many row groups at a time as there are cores.
+/// Decodes a chunk at a time, each core some of its columns, so that no row group has to fit in memory.
 pub(super) fn read_parquet(source: &Source, progress: &ProgressBar, emit: &mut Emit) -> Result<()> {
     if source.is_live() {
         return Err(
@@ -80,35 +81,35 @@ pub(super) fn read_parquet(source: &Source, progress: &ProgressBar, emit: &mut E
         );
     }
     let footer = parquet_footer(source)?;
-    let read_row_group = |row_group: usize| -> Result<Vec<RecordBatch>> {
+    let (all, groups) = (Vec::from_iter(0..footer.schema().fields().len()), footer.metadata().row_groups());
+    let open = |columns: &[usize]| {
         let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(source.open()?, footer.clone());
-        let reader = builder.with_row_groups(vec![row_group]).with_batch_size(CHUNK_ROWS).build();
-        let batches = reader.map_err(Into::into).and_then(Iterator::collect::<Result<Vec<_>, _>>);
-        let batches = batches.map_err(|error| damaged(source, "Parquet", error))?;
-        let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
-        match footer.metadata().row_group(row_group).num_rows() {
-            listed if listed == rows as i64 => Ok(batches),
-            listed => Err(damaged(source, "Parquet", format!("a row group of {listed} rows holds {rows}"))),
-        }
+        let builder = builder.with_projection(ProjectionMask::roots(footer.parquet_schema(), columns.iter().copied()));
+        builder.with_batch_size(CHUNK_ROWS).build().map_err(|error| damaged(source, "Parquet", error))
     };
-    let row_groups: Vec<usize> = (0..footer.metadata().num_row_groups()).collect();
-    let mut rows_before = 0;
-    for together in row_groups.chunks(std::thread::available_parallelism().map_or(1, usize::from)) {
-        let decoded: Vec<_> = std::thread::scope(|scope| {
-            let threads: Vec<_> =
-                together.iter().map(|&row_group| scope.spawn(move || read_row_group(row_group))).collect();
-            threads.into_iter().map(|thread| thread.join()).collect()
-        });
-        for batches in decoded {
-            for batch in batches.map_err(|_| damaged(source, "Parquet", "its pages cannot be decoded"))?? {
-                let rows = batch.num_rows() as u64;
-                emit(Chunk::of_file(batch, &source.found.name, rows_before))?;
-                rows_before += rows;
-            }
-            progress.inc(source.found.size / row_groups.len() as u64);
+    // Each reader has the file open.
+    let readers = all.chunks(all.len().div_ceil(32).max(1)).map(open);
+    let mut readers: Vec<_> = readers.collect::<Result<_>>()?;
+    let (listed, mut rows_before) = (groups.iter().map(|group| group.num_rows().cast_unsigned()).sum::<u64>(), 0);
+    loop {
+        let decoded = readers.par_iter_mut().rev().with_max_len(1).filter_map(Iterator::next);
+        let slices: Vec<RecordBatch> =
+            decoded.collect::<Result<_, _>>().map_err(|error| damaged(source, "Parquet", error))?;
+        if slices.is_empty() {
+            break;
         }
+        let columns = slices.iter().rev().flat_map(|slice| slice.columns().to_vec()).collect();
+        let batch = RecordBatch::try_new(Arc::clone(footer.schema()), columns)
+            .map_err(|error| damaged(source, "Parquet", error))?;
+        let rows = batch.num_rows() as u64;
+        emit(Chunk::of_file(batch, &source.found.name, rows_before))?;
+        rows_before += rows;
+        progress.inc(source.found.size * rows / listed.max(1));
     }
-    Ok(())
+    match rows_before == listed {
+        true => Ok(()),
+        false => Err(damaged(source, "Parquet", format!("it lists {listed} rows and holds {rows_before}"))),
+    }
 }
 
 /// Of Arrow or Avro.

@@ -2,6 +2,7 @@
 
 #![allow(clippy::print_stdout, clippy::print_stderr, reason = "this is a command")]
 
+mod bench;
 mod conformance;
 mod matrix;
 mod object_storage;
@@ -27,6 +28,8 @@ enum Task {
     Conformance(conformance::Arguments),
     /// Kill and race writers of Delta tables, and check that no row is lost or doubled
     Stress(stress::Arguments),
+    /// Time a release build beside its peers, and check that all leave the same rows
+    Bench(bench::Arguments),
     /// Run a command while the databases, emulators and test doubles are up, with their URLs in its environment
     WithServers {
         #[arg(required = true, trailing_var_arg = true)]
@@ -52,6 +55,7 @@ fn main() -> ExitCode {
         Task::Test => test::run(),
         Task::Conformance(arguments) => conformance::run(&arguments),
         Task::Stress(arguments) => stress::run(&arguments),
+        Task::Bench(arguments) => bench::run(&arguments),
         Task::WithServers { command } => {
             let servers = test::AllServers::start(&python::Python::install()?)?;
             process::run(std::process::Command::new(&command[0]).args(&command[1..]).envs(servers.environment()))

@@ -1,4 +1,4 @@
-//! Installs the system packages that the SQL connector's build and tests need, where they are missing.
+//! Installs the system packages that the SQL connector, the tests and the benchmarks need, where they are missing.
 
 use std::process::{Command, Stdio};
 
@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use crate::process::{is_root, run, succeeds};
 
 /// Debian's and Ubuntu's names.
-const PACKAGES: [&str; 10] = [
+const PACKAGES: [&str; 11] = [
     "unixodbc-dev",
     "odbc-postgresql",
     "odbc-mariadb",
@@ -18,9 +18,10 @@ const PACKAGES: [&str; 10] = [
     "sqlite3",
     "openssl",
     "strace",
+    "time",
 ];
 
-pub(crate) fn install_databases() -> Result<()> {
+pub(crate) fn install() -> Result<()> {
     let status = |package: &str| {
         Command::new("dpkg-query").args(["--show", "--showformat=${db:Status-Status}", package]).output()
     };

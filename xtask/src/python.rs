@@ -18,8 +18,11 @@ impl Python {
             run(Command::new("python3").args(["-m", "venv", "--clear"]).arg(&environment))?;
         }
         let python = Self { programs: environment.join("bin") };
-        run(&mut python.module("pip install --quiet --disable-pip-version-check --requirement tests/requirements.txt"))?;
-        Ok(python)
+        python.add("tests/requirements.txt").map(|()| python)
+    }
+
+    pub(crate) fn add(&self, requirements: &str) -> Result<()> {
+        run(self.module("pip install --quiet --disable-pip-version-check --requirement").arg(requirements))
     }
 
     pub(crate) fn command(&self) -> Command {

@@ -33,7 +33,7 @@ pub(crate) struct Servers {
 
 impl Servers {
     pub(crate) fn start() -> Result<Self> {
-        packages::install_databases()?;
+        packages::install()?;
         let mut servers = Self { environment: Vec::new(), running: Vec::new(), folder: TempDir::new()? };
         // Debian's own `psql` is a script that takes longer to start than most queries take.
         let path = std::env::var_os("PATH").unwrap_or_default();

@@ -1,22 +1,25 @@
 //! The files that one write adds to a table: committed together, or removed again.
 
-use std::collections::HashSet;
+use std::collections::{HashSet, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use merge_core::{Error, ErrorKind, Result};
+use tokio::task::spawn_blocking;
 use tracing::warn;
 
-use super::{NewFile, Storage, commit_name};
+use super::{NewFile, Pending, Storage, commit_name, start};
 
 /// Dropping it removes those that no commit names.
 pub(crate) struct Additions {
     storage: Arc<dyn Storage>,
     names: Mutex<Vec<String>>,
+    /// Files that wait for the disk or the network while the next ones are encoded.
+    finishing: Mutex<VecDeque<Pending>>,
 }
 
 impl Additions {
     pub(crate) fn new(storage: Arc<dyn Storage>) -> Self {
-        Self { storage, names: Mutex::default() }
+        Self { storage, names: Mutex::default(), finishing: Mutex::default() }
     }
 
     fn names(&self) -> MutexGuard<'_, Vec<String>> {
@@ -34,12 +37,35 @@ impl Additions {
         file.write_all(contents).map_err(|error| {
             error.downcast().unwrap_or_else(|error| Error::new(ErrorKind::Destination, error.to_string()))
         })?;
-        file.finish()
+        self.finish(file.as_mut())
+    }
+
+    /// The file is durable only after [`settle`](Self::settle). A failure may be that of an earlier file.
+    pub(crate) fn finish(&self, file: &mut dyn NewFile) -> Result<()> {
+        let work = file.finish();
+        let started = start(async { spawn_blocking(work).await? });
+        self.finishing.lock().unwrap_or_else(PoisonError::into_inner).push_back(Box::new(started));
+        // A file system syncs many files for the price of one, while each upload holds its last part in memory.
+        self.wait_until_left(if self.storage.is_remote() { 8 } else { 32 })
+    }
+
+    pub(crate) fn settle(&self) -> Result<()> {
+        self.wait_until_left(0)
+    }
+
+    fn wait_until_left(&self, left: usize) -> Result<()> {
+        let mut finishing = self.finishing.lock().unwrap_or_else(PoisonError::into_inner);
+        let due = finishing.len().saturating_sub(left);
+        let due: Vec<Pending> = finishing.drain(..due).collect();
+        drop(finishing);
+        // All are waited for, since one that finished after the cleanup would stay.
+        due.into_iter().map(|wait| wait()).collect::<Vec<_>>().into_iter().collect()
     }
 
     /// Makes `entry`, which refers to the `named` files, the table's `version`. Returns false if another writer has
     /// taken that.
     pub(crate) fn commit(&self, version: u64, entry: String, named: &HashSet<String>) -> Result<bool> {
+        self.settle()?;
         let mut names = self.names();
         let own: Vec<&str> = names.iter().filter(|name| named.contains(*name)).map(String::as_str).collect();
         let published = self.storage.publish(&commit_name(version), entry.into(), &own);
@@ -52,6 +78,7 @@ impl Additions {
 
 impl Drop for Additions {
     fn drop(&mut self) {
+        let _ = self.settle();
         let names = self.names();
         if !names.is_empty()
             && let Err(error) = self.storage.remove(&names)

@@ -214,7 +214,7 @@ impl Storage for Prefix {
 
     fn replace(&self, name: &str, contents: Bytes) -> Result<()> {
         let mut upload = Upload::new(self.below(name)?);
-        upload.add(&contents).and_then(|()| upload.finish())
+        upload.add(&contents).and_then(|()| upload.finish()())
     }
 
     fn sync_log(&self) -> Result<()> {

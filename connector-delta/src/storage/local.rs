@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -16,7 +16,7 @@ use percent_encoding::percent_decode;
 use url::Url;
 use uuid::Uuid;
 
-use super::{LOG_FOLDER, Listed, NewFile, Source, Storage};
+use super::{LOG_FOLDER, Listed, NewFile, Pending, Source, Storage};
 
 pub(crate) struct Folder {
     path: PathBuf,
@@ -131,7 +131,10 @@ impl Storage for Folder {
     }
 
     fn create(&self, name: &str) -> Result<Box<dyn NewFile>> {
-        Ok(Box::new(LocalFile { file: self.create_file(name)?, path: self.path.join(name) }))
+        Ok(Box::new(LocalFile {
+            file: BufWriter::with_capacity(256 << 10, self.create_file(name)?),
+            path: self.path.join(name),
+        }))
     }
 
     fn publish(&self, name: &str, contents: Bytes, after: &[&str]) -> Result<bool> {
@@ -224,7 +227,7 @@ impl Drop for Draft {
 }
 
 struct LocalFile {
-    file: File,
+    file: BufWriter<File>,
     path: PathBuf,
 }
 
@@ -239,8 +242,9 @@ impl Write for LocalFile {
 }
 
 impl NewFile for LocalFile {
-    fn finish(&mut self) -> Result<()> {
-        self.file.sync_all().map_err(|error| io_error("write", &self.path, &error))
+    fn finish(&mut self) -> Pending {
+        let (path, file) = (self.path.clone(), self.file.flush().and_then(|()| self.file.get_ref().try_clone()));
+        Box::new(move || file.and_then(|file| file.sync_all()).map_err(|error| io_error("write", &path, &error)))
     }
 }
 

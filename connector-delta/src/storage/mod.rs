@@ -75,9 +75,11 @@ pub(crate) trait Storage: Display + Send + Sync {
 
 /// Its `io::Error`s hold an [`Error`] that says it all.
 pub(crate) trait NewFile: Write + Send {
-    /// Makes the contents durable.
-    fn finish(&mut self) -> Result<()>;
+    /// Ends the contents, and returns the slow work that makes them durable.
+    fn finish(&mut self) -> Pending;
 }
+
+pub(crate) type Pending = Box<dyn FnOnce() -> Result<()> + Send>;
 
 pub(crate) struct Listed {
     pub(crate) name: String,

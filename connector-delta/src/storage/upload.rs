@@ -8,7 +8,7 @@ use merge_core::Result;
 use object_store::{MultipartUpload, ObjectStoreExt};
 
 use super::cloud::Prefix;
-use super::{NewFile, start, wait};
+use super::{NewFile, Pending, start, wait};
 
 /// Some stores want all parts but the last of one size.
 const PART_BYTES: usize = 8 << 20;
@@ -19,7 +19,7 @@ pub(super) struct Upload {
     object: Prefix,
     buffer: Vec<u8>,
     parts: Option<Box<dyn MultipartUpload>>,
-    sending: VecDeque<Box<dyn FnOnce() -> Result<()> + Send>>,
+    sending: VecDeque<Pending>,
 }
 
 impl Upload {
@@ -49,23 +49,7 @@ impl Upload {
         self.wait_until_left(PARTS_AT_ONCE)
     }
 
-    fn wait_until_left(&mut self, left: usize) -> Result<()> {
-        (left..self.sending.len()).filter_map(|_| self.sending.pop_front()).try_for_each(|sent| sent())
-    }
-}
-
-impl Write for Upload {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.add(bytes).map(|()| bytes.len()).map_err(io::Error::other)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-impl NewFile for Upload {
-    fn finish(&mut self) -> Result<()> {
+    fn complete(&mut self) -> Result<()> {
         if self.parts.is_some() && !self.buffer.is_empty() {
             self.send_part()?;
         }
@@ -84,6 +68,27 @@ impl NewFile for Upload {
             };
             finished.map(drop).map_err(|error| object.failed("upload", &error))
         })
+    }
+
+    fn wait_until_left(&mut self, left: usize) -> Result<()> {
+        (left..self.sending.len()).filter_map(|_| self.sending.pop_front()).try_for_each(|sent| sent())
+    }
+}
+
+impl Write for Upload {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.add(bytes).map(|()| bytes.len()).map_err(io::Error::other)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl NewFile for Upload {
+    fn finish(&mut self) -> Pending {
+        let mut whole = std::mem::replace(self, Self::new(self.object.clone()));
+        Box::new(move || whole.complete())
     }
 }
 

@@ -23,6 +23,9 @@ pub(super) struct Case {
     /// Features that the case needs beyond those that its options and types show.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) needs: Vec<Feature>,
+    /// Gives the writes no memory, so that they spill each key to a bucket of its own, or nearly.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) spills: bool,
     /// The table to seed. Without one, there is no table yet.
     pub(super) before: Option<String>,
     pub(super) write: Vec<Step>,

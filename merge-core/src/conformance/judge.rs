@@ -107,6 +107,7 @@ impl Case {
             place.seed(table, &Grid::parse(before, types)?).await?;
         }
         let sink = place.sink().await?;
+        let sink = if self.spills { sink.with_memory_limit(0) } else { sink };
         for (number, step) in self.write.iter().enumerate() {
             step.play(table, types, &place, &sink).await.map_err(|error| format!("write {}: {error}", number + 1))?;
         }

@@ -21,6 +21,7 @@ struct Feed {
     brought: Vec<&'static str>,
     before: Vec<Row>,
     writes: Vec<(Step, Vec<Row>)>,
+    spills: bool,
 }
 
 /// A rough feed comes late, leaves cells out, truncates, or is a snapshot.
@@ -32,8 +33,10 @@ pub(super) async fn check(
     seed: u64,
 ) -> HarnessResult<()> {
     let mut random = Xoshiro256PlusPlus::seed_from_u64(seed ^ (mode as u64) << 56);
-    for _ in 0..harness.random_feeds() {
-        let feed = Feed::new(&mut random, mode, is_rough, capabilities);
+    for nth in 0..harness.random_feeds() {
+        // A spilled batch gives out identities in another order than the model.
+        let spills = nth % 2 == 1 && mode != Mode::Type1Identity;
+        let feed = Feed { spills, ..Feed::new(&mut random, mode, is_rough, capabilities) };
         if let Err(error) = feed.play(harness).await {
             let (smallest, error) = feed.shrink(harness, error.to_string()).await;
             let file = toml::to_string(&CaseFile { case: vec![smallest.to_case()?], ..CaseFile::default() })?;
@@ -159,7 +162,7 @@ impl Feed {
             };
             (step, (0..random.random_range(0..14)).map(|_| row(random, &incoming)).collect())
         });
-        Self { writes: writes.collect(), table_columns, brought, before }
+        Self { writes: writes.collect(), table_columns, brought, before, spills: false }
     }
 
     /// The feed with the model's answers.
@@ -185,6 +188,7 @@ impl Feed {
             });
         }
         Ok(Case {
+            spills: self.spills,
             name: "shrunk".to_owned(),
             before: Some(grid(&self.table_columns, &self.before)?),
             write: steps,

@@ -255,6 +255,22 @@ async fn a_random_failure_shrinks_to_a_case_file_that_fails_alike() {
     assert!(matches!(pasted.run(BrokenHarness::shared(Flaw::None, &[])).await.0, Outcome::Passed));
 }
 
+/// Identities are left out, since a spilled batch gives them out in another order.
+#[tokio::test]
+async fn every_case_holds_when_its_batches_spill() {
+    let mut failures = Vec::new();
+    for (group, text) in CASE_FILES {
+        let mut file: CaseFile = toml::from_str(text).unwrap();
+        file.case.retain(|case| case.write.iter().all(|step| !step.options.contains_key("identity")));
+        file.case.iter_mut().for_each(|case| case.spills = true);
+        for test in Test::of_cases(group, file.case, &file.types).unwrap() {
+            let outcome = test.run(BrokenHarness::shared(Flaw::None, &[])).await.0;
+            failures.extend((!matches!(outcome, Outcome::Passed)).then(|| format!("{}: {outcome:?}", test.name)));
+        }
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+}
+
 #[tokio::test]
 async fn a_gap_is_not_run_until_it_closes() {
     let gaps = [("types::timestamp_as_value", "keeps milliseconds")];

@@ -9,7 +9,7 @@ use tokio::task::spawn_blocking;
 
 use super::sheet::{self, Cells, Changes, Sheet, Story, fills_updates};
 use super::stored::Stored;
-use super::{Lowered, identity, missing, ready};
+use super::{Carried, Lowered, identity, missing, ready};
 use crate::change_set::Action;
 use crate::destination::Session;
 use crate::error::Result;
@@ -17,14 +17,20 @@ use crate::markers::Event;
 use crate::spec::Prefer;
 use crate::timeline::Timeline;
 
-pub(super) async fn lower(timeline: Arc<Timeline>, session: &mut dyn Session, table: usize) -> Result<Lowered> {
+pub(super) async fn lower(
+    timeline: Arc<Timeline>,
+    carried: &mut Carried,
+    session: &mut dyn Session,
+    table: usize,
+) -> Result<Lowered> {
     let binding = Arc::clone(&timeline.events.binding);
-    let is_filled = |column: &usize| fills_updates(&timeline.events) && timeline.events.partial.contains(column);
+    let is_filled =
+        |column: &usize| fills_updates(&timeline.events) && timeline.events.summary.partial.contains(column);
     let is_needed =
         |column: &usize| binding.write.delete_missing || binding.sequence.contains(column) || is_filled(column);
     let columns: Vec<usize> = binding.updated.iter().copied().filter(is_needed).chain(binding.soft_delete).collect();
 
-    let missing = missing::find(&timeline, session, table).await?;
+    let missing = missing::find(&timeline, carried, session, table).await?;
     let stored = Stored::read(&timeline, missing, &binding.names(&columns), session, table).await?;
     let lowered = spawn_blocking(move || {
         sheet::lower(&timeline, &stored, &[], |sheet, stories, changes| {
@@ -34,7 +40,7 @@ pub(super) async fn lower(timeline: Arc<Timeline>, session: &mut dyn Session, ta
         })
     });
     let (parts, tally) = lowered.await??;
-    Ok(Lowered { parts: ready(identity::number_new_rows(parts, &binding, session, table).await?), tally })
+    Ok(Lowered { parts: ready(identity::number_new_rows(parts, &binding, carried, session, table).await?), tally })
 }
 
 struct Rows<'a> {

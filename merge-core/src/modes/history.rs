@@ -13,7 +13,7 @@ use super::missing::{self, are_open};
 use super::rebuild::{Known, Rebuilder, Span, Time, Version};
 use super::sheet::{self, Cells, Changes, IMPLIED_DELETE, NULL, Sheet, Story, comparator};
 use super::stored::Stored;
-use super::{Lowered, identity, ready};
+use super::{Carried, Lowered, identity, ready};
 use crate::cast::{cast_exactly, show_value};
 use crate::change_set::Action;
 use crate::destination::Session;
@@ -21,7 +21,12 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::table::Column;
 use crate::timeline::Timeline;
 
-pub(super) async fn lower(timeline: Arc<Timeline>, session: &mut dyn Session, table: usize) -> Result<Lowered> {
+pub(super) async fn lower(
+    timeline: Arc<Timeline>,
+    carried: &mut Carried,
+    session: &mut dyn Session,
+    table: usize,
+) -> Result<Lowered> {
     let binding = Arc::clone(&timeline.events.binding);
     let validity = binding.validity.ok_or_else(|| Error::new(ErrorKind::Usage, "type 2 has no validity columns"))?;
     let own = [validity.from, validity.to, validity.current].map(|column| &binding.plan.table.columns[column]);
@@ -37,11 +42,12 @@ pub(super) async fn lower(timeline: Arc<Timeline>, session: &mut dyn Session, ta
     let columns: Vec<String> =
         brought.iter().cloned().chain(more.iter().map(|column| column.name().to_owned())).collect();
 
-    let stamps = Stamps::new(&binding, validity)?;
-    if binding.write.stores_snapshot_time() {
-        stamps.claim_snapshot(&binding, session, table).await?;
+    if carried.stamps.is_none() && binding.write.stores_snapshot_time() {
+        carried.stamps.insert(Stamps::new(&binding, validity)?).claim_snapshot(&binding, session, table).await?;
     }
-    let missing = missing::find(&timeline, session, table).await?;
+    let stamps = carried.stamps.take().map_or_else(|| Stamps::new(&binding, validity), Ok)?;
+    carried.stamps = Some(stamps.clone());
+    let missing = missing::find(&timeline, carried, session, table).await?;
     let stored = Stored::read(&timeline, missing, &columns, session, table).await?;
     let lowered = spawn_blocking(move || {
         sheet::lower(&timeline, &stored, &more, |sheet, stories, changes| {
@@ -52,7 +58,7 @@ pub(super) async fn lower(timeline: Arc<Timeline>, session: &mut dyn Session, ta
         })
     });
     let (parts, tally) = lowered.await??;
-    Ok(Lowered { parts: ready(identity::number_new_rows(parts, &binding, session, table).await?), tally })
+    Ok(Lowered { parts: ready(identity::number_new_rows(parts, &binding, carried, session, table).await?), tally })
 }
 
 /// The sheet's `valid_from` and `valid_to` hold every time that a version may start or end at: a block as long

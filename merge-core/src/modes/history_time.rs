@@ -21,6 +21,7 @@ use crate::table::Column;
 const SNAPSHOT_NAME: &str = "mergesink:snapshot";
 
 /// Each is of its column's type.
+#[derive(Clone)]
 pub(super) struct Stamps {
     /// The time of the write. It is NULL where the sequence alone gives times.
     pub(super) now: ArrayRef,

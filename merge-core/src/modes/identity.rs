@@ -9,7 +9,7 @@ use arrow::datatypes::{DataType, Int64Type};
 use tokio::task::spawn_blocking;
 
 use super::stored::Stored;
-use super::{Lowered, all_at_once, blind, ready};
+use super::{Carried, Lowered, all_at_once, blind, ready};
 use crate::bind::Binding;
 use crate::cast::cast_exactly;
 use crate::change_set::{Action, Part};
@@ -19,7 +19,12 @@ use crate::table::Column;
 use crate::timeline::Timeline;
 
 /// Lowers type-1-identity. Counting up needs to know which keys are new, so only then is anything read.
-pub(super) async fn lower(timeline: Arc<Timeline>, session: &mut dyn Session, table: usize) -> Result<Lowered> {
+pub(super) async fn lower(
+    timeline: Arc<Timeline>,
+    carried: &mut Carried,
+    session: &mut dyn Session,
+    table: usize,
+) -> Result<Lowered> {
     let binding = Arc::clone(&timeline.events.binding);
     let counts_up = binding.identity.is_some_and(|identity| {
         !binding.bound[identity].1.is_numbered()
@@ -35,13 +40,14 @@ pub(super) async fn lower(timeline: Arc<Timeline>, session: &mut dyn Session, ta
         (all_at_once(parts), tally)
     })
     .await?;
-    Ok(Lowered { parts: ready(number_new_rows(parts?, &binding, session, table).await?), tally })
+    Ok(Lowered { parts: ready(number_new_rows(parts?, &binding, carried, session, table).await?), tally })
 }
 
 /// Fills the NULL identities of the rows that `parts` add, or leaves them to the destination.
 pub(super) async fn number_new_rows(
     parts: Vec<Part>,
     binding: &Binding,
+    carried: &mut Carried,
     session: &mut dyn Session,
     table: usize,
 ) -> Result<Vec<Part>> {
@@ -62,8 +68,15 @@ pub(super) async fn number_new_rows(
             return Err(Error::schema(cause, "give every row its identity, or use an integer column")
                 .in_column(identity.name()));
         }
-        let maximum = if binding.starts_empty() { None } else { session.maximum(table, identity.name()).await? };
-        others.extend(spawn_blocking(move || count_up(&adding, &identity, maximum)).await??);
+        let stored = match carried.identity {
+            None if !binding.starts_empty() => session.maximum(table, identity.name()).await?,
+            known => known,
+        };
+        // Other buckets' identities are not at hand to be stepped over one by one.
+        let maximum = stored.max(carried.buckets.as_ref().and_then(|buckets| buckets.highest_identity));
+        let (numbered, maximum) = spawn_blocking(move || count_up(&adding, &identity, maximum)).await??;
+        carried.identity = maximum;
+        others.extend(numbered);
     }
     Ok(others)
 }
@@ -84,7 +97,7 @@ fn leave_to_destination(parts: &[Part], identity: &Column) -> Result<Vec<Part>> 
 
 /// Counts from the maximum so far, as one row at a time would, but steps over the numbers that later
 /// rows bring: otherwise two new rows would share one.
-fn count_up(parts: &[Part], identity: &Column, mut maximum: Option<i64>) -> Result<Vec<Part>> {
+fn count_up(parts: &[Part], identity: &Column, mut maximum: Option<i64>) -> Result<(Vec<Part>, Option<i64>)> {
     let name = [identity.name().to_owned()];
     let as_numbers =
         |part: &Part| Ok(cast_exactly(&part.columns(&name)?[0], &DataType::Int64)?.as_primitive::<Int64Type>().clone());
@@ -111,5 +124,5 @@ fn count_up(parts: &[Part], identity: &Column, mut maximum: Option<i64>) -> Resu
             cast_exactly(&filled, identity.data_type()).map_err(|_| exhausted())?;
         numbered.push(Part::new(part.action(), RecordBatch::try_new(schema, columns)?, part.update_columns()));
     }
-    Ok(numbered)
+    Ok((numbered, maximum))
 }

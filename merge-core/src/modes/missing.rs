@@ -2,24 +2,26 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array};
-use arrow::compute::{concat_batches, filter_record_batch, take_record_batch};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
+use arrow::compute::{concat_batches, filter_record_batch};
 use arrow::datatypes::{DataType, Schema};
 use tokio::task::spawn_blocking;
 
+use super::Carried;
 use super::stored::{batch_keys, index_of, other_spelling};
 use crate::bind::Binding;
-use crate::cast::{cast_exactly, in_one_spelling, show_value};
+use crate::cast::{cast_exactly, show_value};
 use crate::destination::Session;
 use crate::error::{Error, ErrorKind, Result};
 use crate::events::{Pick, slice_row};
-use crate::keys::KeyIndex;
+use crate::keys::{KeyIndex, distinct_rows};
 use crate::markers::Event;
 use crate::timeline::Timeline;
 
 /// Distinct keys, or `None` where none can be missing.
 pub(super) async fn find(
     timeline: &Arc<Timeline>,
+    carried: &mut Carried,
     session: &mut dyn Session,
     table: usize,
 ) -> Result<Option<RecordBatch>> {
@@ -32,47 +34,51 @@ pub(super) async fn find(
     let liveness = own.map(|column| binding.plan.table.columns[column].name().to_owned());
     let columns: Vec<String> =
         binding.names(&[&binding.key, binding.soft_delete.as_slice()].concat()).into_iter().chain(liveness).collect();
-    let shared = Arc::clone(timeline);
-    let slice = spawn_blocking(move || slice_values(&shared)).await??;
-    let listed = match &slice {
+    let slice = timeline.events.summary.scopes.clone().map_or_else(|| slice_row(binding), |values| Ok(Some(values)))?;
+    let mut listed = match &slice {
         Some(values) if values.num_rows() == 0 => return Ok(None),
+        _ if carried.listed.is_some() => Vec::new(),
         Some(values) => session.read(table, values, &columns).await?,
         None => session.read_all(table, &columns).await?,
     };
-    let shared = Arc::clone(timeline);
-    let (missing, unlisted) = spawn_blocking(move || compare(&shared, &listed)).await??;
+    if let (Some(buckets), None) = (carried.buckets.clone(), &carried.listed) {
+        let all = std::mem::take(&mut listed);
+        carried.listed = Some(spawn_blocking(move || buckets.divide(all)).await??.into());
+    }
+    let (shared, piles, bucket) = (Arc::clone(timeline), carried.listed.clone(), carried.bucket);
+    let compared = spawn_blocking(move || compare(&shared, &piles.map_or(Ok(listed), |piles| piles.read(bucket))?));
+    let Comparison { missing, unlisted, live_rows, missing_rows } = compared.await??;
+    carried.live_rows += live_rows;
+    carried.missing_rows += missing_rows;
+    if let Some(limit) = binding.write.max_delete_percent.filter(|_| carried.is_last())
+        && carried.missing_rows as f64 * 100.0 > limit * carried.live_rows as f64
+    {
+        let Carried { missing_rows, live_rows, .. } = carried;
+        let cause = format!("the snapshot lacks {missing_rows} of {live_rows} stored rows, which is over {limit}%");
+        return Err(
+            Error::new(ErrorKind::Input, cause).with_remedy("check that it is whole, or raise --max-delete-percent")
+        );
+    }
     let has_text = unlisted.columns().iter().any(|column| column.data_type() == &DataType::Utf8);
-    if missing.num_rows() > 0 && unlisted.num_rows() > 0 && has_text {
+    // Another spelling of a key may be missing from another bucket.
+    if (missing_rows > 0 || carried.buckets.is_some()) && unlisted.num_rows() > 0 && has_text {
         check_spelling(&unlisted, slice.as_ref(), session, table).await?;
     }
     Ok(Some(missing))
 }
 
-/// The distinct values of the columns that limit a snapshot, if any do.
-fn slice_values(timeline: &Timeline) -> Result<Option<RecordBatch>> {
-    let binding = &timeline.events.binding;
-    if binding.scope.is_empty() {
-        return slice_row(binding);
-    }
-    let mut columns: Vec<usize> =
-        binding.scope.iter().chain(binding.slice.iter().map(|(column, _)| column)).copied().collect();
-    columns.sort_unstable();
-    columns.dedup();
-    let picks: Vec<Pick> = timeline.steps.iter().map(|step| step.at.into()).collect();
-    distinct(&timeline.events.gather(&picks, &columns)?).map(Some)
+struct Comparison {
+    /// The live keys that are listed and not in the batch.
+    missing: RecordBatch,
+    /// The batch's keys that are not listed.
+    unlisted: RecordBatch,
+    live_rows: usize,
+    missing_rows: usize,
 }
 
-/// The live keys that are `listed` and not in the batch, and the batch's keys that are not listed.
-fn compare(timeline: &Timeline, listed: &[RecordBatch]) -> Result<(RecordBatch, RecordBatch)> {
+fn compare(timeline: &Timeline, listed: &[RecordBatch]) -> Result<Comparison> {
     let (binding, keys) = (&timeline.events.binding, batch_keys(timeline)?);
-    let by_meaning = |rows: &RecordBatch| -> Vec<ArrayRef> {
-        let columns = binding.key.iter().zip(rows.columns());
-        let respell = |(&position, values): (&usize, &ArrayRef)| match binding.bound[position].1.is_respelt() {
-            true => in_one_spelling(values),
-            false => Arc::clone(values),
-        };
-        columns.map(respell).collect()
-    };
+    let by_meaning = |rows: &RecordBatch| binding.by_meaning(rows.columns());
     let mut index = KeyIndex::new(keys.columns().iter().map(|column| column.data_type().clone()), keys.num_rows())?;
     let numbers = index.insert(&by_meaning(&keys))?;
     // A rejected row's key counts as present.
@@ -90,17 +96,9 @@ fn compare(timeline: &Timeline, listed: &[RecordBatch]) -> Result<(RecordBatch, 
         missing.push(filter_record_batch(&own_keys, &is_missing.into())?);
     }
     let missing = concat_batches(keys.schema_ref(), &missing)?;
-    if let Some(limit) = binding.write.max_delete_percent
-        && missing.num_rows() as f64 * 100.0 > limit * live_rows as f64
-    {
-        let cause =
-            format!("the snapshot lacks {} of {live_rows} stored rows, which is over {limit}%", missing.num_rows());
-        return Err(
-            Error::new(ErrorKind::Input, cause).with_remedy("check that it is whole, or raise --max-delete-percent")
-        );
-    }
     let is_unlisted: BooleanArray = numbers.iter().map(|key| Some(!is_listed[*key as usize])).collect();
-    Ok((distinct(&missing)?, filter_record_batch(&keys, &is_unlisted)?))
+    let unlisted = filter_record_batch(&keys, &is_unlisted)?;
+    Ok(Comparison { missing: distinct_rows(&missing)?, unlisted, live_rows, missing_rows: missing.num_rows() })
 }
 
 /// After the key, the rows have the soft-delete column, or a history's end and flag, or nothing.
@@ -121,15 +119,6 @@ pub(super) fn are_open(ends: &ArrayRef, current: &ArrayRef) -> Result<Vec<bool>>
 
 pub(super) fn flags(values: &ArrayRef) -> Result<BooleanArray> {
     Ok(cast_exactly(values, &DataType::Boolean)?.as_boolean().clone())
-}
-
-fn distinct(rows: &RecordBatch) -> Result<RecordBatch> {
-    let mut index = KeyIndex::new(rows.columns().iter().map(|column| column.data_type().clone()), 0)?;
-    let mut first_rows = Vec::new();
-    for (row, number) in (0..).zip(index.insert(rows.columns())?) {
-        first_rows.extend((number as usize == first_rows.len()).then_some(row));
-    }
-    Ok(take_record_batch(rows, &UInt32Array::from(first_rows))?)
 }
 
 /// Under a collation, `abc` in the batch may mean the stored `ABC`, which would be both kept and deleted. Such a

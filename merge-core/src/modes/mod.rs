@@ -11,11 +11,14 @@ mod sheet;
 mod stored;
 mod unkeyed;
 
+use std::ops::AddAssign;
 use std::sync::Arc;
 
 use tokio::task::spawn_blocking;
 
+use self::history_time::Stamps;
 pub(crate) use self::unkeyed::lower as lower_unkeyed;
+use crate::buckets::{Buckets, Piles};
 use crate::change_set::Part;
 use crate::destination::Session;
 use crate::error::Result;
@@ -60,18 +63,57 @@ impl Tally {
     }
 }
 
-pub(crate) async fn lower(timeline: Arc<Timeline>, session: &mut dyn Session, table: usize) -> Result<Lowered> {
+impl AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        self.stale_rows += other.stale_rows;
+        self.unchanged_keys += other.unchanged_keys;
+        self.undecided += other.undecided;
+        self.only_deleted += other.only_deleted;
+    }
+}
+
+/// What each bucket of a batch leaves for the next. A batch in memory is one bucket.
+#[derive(Default)]
+pub(crate) struct Carried {
+    buckets: Option<Arc<Buckets>>,
+    pub(crate) bucket: usize,
+    /// A history has one time for the whole write.
+    stamps: Option<Stamps>,
+    /// The stored rows that a snapshot is compared with, how many so far were live, and how many of those it lacks.
+    listed: Option<Arc<Piles>>,
+    live_rows: usize,
+    missing_rows: usize,
+    /// The largest identity so far, once any has been given out.
+    identity: Option<i64>,
+}
+
+impl Carried {
+    pub(crate) fn new(buckets: Option<Arc<Buckets>>) -> Self {
+        Self { buckets, ..Self::default() }
+    }
+
+    fn is_last(&self) -> bool {
+        self.buckets.as_ref().is_none_or(|buckets| self.bucket + 1 == buckets.len())
+    }
+}
+
+pub(crate) async fn lower(
+    timeline: Arc<Timeline>,
+    carried: &mut Carried,
+    session: &mut dyn Session,
+    table: usize,
+) -> Result<Lowered> {
     let binding = &timeline.events.binding;
     let write = &binding.write;
     let weighs_rows = binding.weighs_deletes() && write.mode != Mode::InsertMissing
         || write.delete_missing
-        || !timeline.events.partial.is_empty();
+        || !timeline.events.summary.partial.is_empty();
     match write.mode {
         _ if timeline.steps.is_empty() && !write.delete_missing => Ok(Lowered::default()),
         Mode::OverwriteByKey => Ok(spawn_blocking(move || blind::replace_keys(&timeline)).await?),
-        Mode::Type2 => history::lower(timeline, session, table).await,
-        _ if weighs_rows => current::lower(timeline, session, table).await,
-        Mode::Type1Identity => identity::lower(timeline, session, table).await,
+        Mode::Type2 => history::lower(timeline, carried, session, table).await,
+        _ if weighs_rows => current::lower(timeline, carried, session, table).await,
+        Mode::Type1Identity => identity::lower(timeline, carried, session, table).await,
         _ => Ok(spawn_blocking(move || blind::lower(&timeline, |_| None)).await?),
     }
 }

@@ -38,7 +38,7 @@ const MOST_PARTIAL_COLUMNS: usize = 3;
 pub(super) type Cells = Vec<Option<u32>>;
 
 pub(super) fn fills_updates(events: &Events) -> bool {
-    events.partial.len() > MOST_PARTIAL_COLUMNS
+    events.summary.partial.len() > MOST_PARTIAL_COLUMNS
 }
 
 /// What there is of one key.
@@ -129,8 +129,7 @@ pub(super) fn lower(
     let (mut parts, mut tally) = (Vec::new(), Tally::default());
     for (own_parts, own) in lowered.collect::<Result<Vec<_>>>()? {
         parts.extend(own_parts);
-        tally.stale_rows += own.stale_rows;
-        tally.unchanged_keys += own.unchanged_keys;
+        tally += own;
     }
     Ok((parts, tally))
 }
@@ -253,7 +252,7 @@ impl<'a> Sheet<'a> {
     pub(super) fn fill(&self, cells: &mut Cells, stored: impl IntoIterator<Item = u32>) {
         let mut stored = stored.into_iter();
         if let (true, Some(only), None) = (fills_updates(self.events), stored.next(), stored.next()) {
-            for &column in self.events.partial.iter().filter(|column| self.binding.updated.contains(column)) {
+            for &column in self.events.summary.partial.iter().filter(|column| self.binding.updated.contains(column)) {
                 cells[column].get_or_insert(only);
             }
         }

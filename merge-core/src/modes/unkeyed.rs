@@ -7,27 +7,27 @@ use std::sync::atomic::AtomicU64;
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
 
-use super::{LazyParts, ready};
+use super::{Lowered, ready};
 use crate::bind::Binding;
 use crate::change_set::{Action, Part};
 use crate::error::Result;
 use crate::events::{EventChunk, slice_row};
 use crate::spool::Spool;
 
-pub(crate) fn lower(spool: &Arc<Spool>, binding: &Arc<Binding>) -> Result<Vec<LazyParts>> {
+pub(crate) fn lower(spool: &Arc<Spool>, binding: &Arc<Binding>) -> Result<Lowered> {
     let slice = slice_row(binding)?.filter(|_| !binding.starts_empty());
     let mut parts = ready(slice.map(|row| Part::new(Action::Delete, row, &[])).into_iter().collect());
     for index in 0..spool.len() {
         let (spool, binding) = (Arc::clone(spool), Arc::clone(binding));
         parts.push(Box::new(move || appends(&EventChunk::new(spool.chunk(index)?, &binding, &AtomicU64::new(0))?)));
     }
-    Ok(parts)
+    Ok(Lowered { parts, ..Lowered::default() })
 }
 
 /// One part for each set of columns that rows bring, so that the others take their defaults.
 pub(super) fn appends(chunk: &EventChunk) -> Result<Vec<Part>> {
     let append = |rows: RecordBatch| Part::new(Action::Append, rows, &[]);
-    if chunk.unchanged.iter().all(Option::is_none) && chunk.losses.rejects.is_empty() {
+    if chunk.unchanged.iter().all(Option::is_none) && chunk.events.iter().all(|event| event.brings_values()) {
         return Ok(vec![append(chunk.rows.clone())]);
     }
     let all = 0..chunk.rows.num_columns();

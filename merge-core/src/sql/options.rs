@@ -88,7 +88,7 @@ impl SinkOptions {
             value::<i32>("transaction_timeout_sec", text("transaction_timeout_sec"), "seconds, or -1 for no limit")?;
         let timeout = timeout.filter(|seconds| *seconds > 0).map(i32::unsigned_abs);
         let partition_column = text("partition_column");
-        let cores = || std::thread::available_parallelism().map_or(2, usize::from).min(8);
+        let cores = || rayon::current_num_threads().min(8);
         let options = Self {
             user: text("user"),
             password: text("password"),

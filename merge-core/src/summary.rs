@@ -1,0 +1,59 @@
+//! What holds for a keyed batch as a whole, gathered a chunk at a time.
+
+use std::collections::BTreeSet;
+
+use arrow::array::{Array, BooleanArray, RecordBatch};
+use arrow::compute::{concat_batches, filter_record_batch};
+
+use crate::bind::Binding;
+use crate::error::Result;
+use crate::events::EventChunk;
+use crate::keys::distinct_rows;
+use crate::markers::Event;
+use crate::rejects::Losses;
+use crate::spec::Mode;
+
+#[derive(Default)]
+pub(crate) struct Summary {
+    /// The columns that some rows leave unchanged.
+    pub(crate) partial: BTreeSet<usize>,
+    pub(crate) truncates: bool,
+    pub(crate) unknown_markers: u64,
+    pub(crate) losses: Losses,
+    /// The distinct values of the columns that limit a snapshot with `--scope`.
+    pub(crate) scopes: Option<RecordBatch>,
+}
+
+impl Summary {
+    /// Takes the losses out of the next `chunks`.
+    pub(crate) fn add(&mut self, chunks: &mut [EventChunk], binding: &Binding) -> Result<()> {
+        for chunk in chunks.iter_mut() {
+            let is_partial = |column: &usize| {
+                chunk.unchanged[*column].is_some()
+                    || binding.ignores_nulls(*column) && chunk.rows.column(*column).null_count() > 0
+            };
+            self.partial.extend(binding.stored_columns().filter(is_partial));
+            self.truncates |= chunk.events.contains(&Event::Truncate);
+            self.unknown_markers += chunk.events.iter().filter(|event| **event == Event::UnknownMarker).count() as u64;
+            self.losses += std::mem::take(&mut chunk.losses);
+        }
+        if binding.scope.is_empty() {
+            return Ok(());
+        }
+        let columns: BTreeSet<usize> =
+            binding.scope.iter().chain(binding.slice.iter().map(|(column, _)| column)).copied().collect();
+        let (columns, mut values): (Vec<usize>, Vec<_>) = (Vec::from_iter(columns), Vec::from_iter(self.scopes.take()));
+        for chunk in chunks {
+            let counts: BooleanArray = chunk.events.iter().map(|event| Some(event.has_key())).collect();
+            values.push(distinct_rows(&filter_record_batch(&chunk.rows.project(&columns)?, &counts)?)?);
+        }
+        self.scopes = Some(distinct_rows(&concat_batches(&binding.schema.project(&columns)?.into(), &values)?)?);
+        Ok(())
+    }
+
+    /// The plan learns what the rows ask for.
+    pub(crate) fn inform(&self, binding: &mut Binding) {
+        binding.plan.reads |= !self.partial.is_empty() && binding.write.mode != Mode::OverwriteByKey;
+        binding.plan.clears |= self.truncates && !binding.weighs_deletes();
+    }
+}

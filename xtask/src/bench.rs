@@ -1,0 +1,50 @@
+//! Builds a release, installs its peers, and runs a benchmark of `bench/`.
+
+use anyhow::Result;
+
+use crate::process::{cargo, run as check, target_folder};
+use crate::python::Python;
+use crate::{packages, test};
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// Which benchmark
+    #[arg(value_enum, default_value_t = Benchmark::Delta)]
+    benchmark: Benchmark,
+    /// How many runs to take the median of
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    runs: u32,
+    /// Of `delta`, only the cases whose name holds this text
+    #[arg(long, value_name = "PATTERN")]
+    case: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Benchmark {
+    /// Merges into Delta tables, beside delta-rs and Sail
+    Delta,
+    /// Ten times the table, and a feed larger than memory
+    Scale,
+    /// A large CSV file, beside Polars
+    CsvLoad,
+    /// PostgreSQL, MariaDB and SQLite, beside their own shells
+    Databases,
+}
+
+pub(crate) fn run(arguments: &Arguments) -> Result<()> {
+    packages::install()?;
+    check(&mut cargo("build --release --all-features"))?;
+    let python = Python::install()?;
+    python.add("bench/requirements.txt")?;
+    let script = match arguments.benchmark {
+        Benchmark::Delta => "bench/delta.py",
+        Benchmark::Scale => "bench/scale.py",
+        Benchmark::CsvLoad => "bench/csv_load.py",
+        Benchmark::Databases => "bench/databases.py",
+    };
+    let servers = (arguments.benchmark == Benchmark::Databases).then(|| test::AllServers::start(&python)).transpose()?;
+    let mut command = python.command();
+    command.arg(script).args(["release/mergesink", "bench"].map(|path| target_folder().join(path)));
+    command.arg(arguments.runs.to_string()).args(arguments.case.iter().filter(|_| arguments.benchmark == Benchmark::Delta));
+    check(command.envs(servers.iter().flat_map(test::AllServers::environment)))
+}

@@ -34,12 +34,11 @@ impl Connectors {
     pub fn new() -> Self {
         let connectors = Self { openers: BTreeMap::new() };
         #[cfg(feature = "delta")]
-        let connectors = merge_cloud::SCHEMES.iter().flat_map(|(_, schemes)| *schemes).chain(&["file"]).fold(
-            connectors,
-            |connectors, scheme| {
-                connectors.register(scheme, |url, options| async move { delta_lake(&url, &options).map(Sink::new) })
-            },
-        );
+        let connectors = merge_cloud::SCHEMES
+            .iter()
+            .flat_map(|(_, schemes)| *schemes)
+            .chain(&["file"])
+            .fold(connectors, |connectors, scheme| connectors.register(scheme, open_delta));
         #[cfg(feature = "jdbc")]
         let connectors = JDBC_SCHEMES.iter().fold(connectors, |connectors, scheme| {
             connectors.register(scheme, |url, options| async move {
@@ -116,6 +115,16 @@ pub(crate) fn scheme(url: &str) -> Option<&str> {
         && scheme.starts_with(|first: char| first.is_ascii_alphabetic())
         && scheme.chars().all(|character| character.is_ascii_alphanumeric() || "+-.".contains(character));
     is_scheme.then_some(scheme)
+}
+
+#[cfg(feature = "delta")]
+async fn open_delta(url: String, options: Options) -> Result<Sink> {
+    #[cfg(feature = "spark")]
+    if let Some(engine) = options.get("engine") {
+        let others = options.clone().into_iter().filter(|(name, _)| name != "engine").collect();
+        return delta_lake(&url, &others)?.on_cluster(engine).await.map(Sink::new);
+    }
+    delta_lake(&url, &options).map(Sink::new)
 }
 
 /// The Delta tables at a path or a URL.

@@ -14,13 +14,15 @@ use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 use tracing::Span;
 
+#[cfg(feature = "spark")]
+use crate::cluster::{Cluster, ClusterWrite};
 use crate::compact::{self, Compaction};
 use crate::log::{Log, Version};
 use crate::places::{Place, Places};
 use crate::properties::Properties;
 use crate::reader::OpenFile;
 use crate::schema;
-use crate::session::DeltaSession;
+use crate::session::{DeltaSession, TableWork, Wanted};
 use crate::table_write::TableWrite;
 use crate::vacuum::{self, Vacuum, Vacuumed};
 
@@ -31,6 +33,8 @@ pub struct DeltaLake {
     places: Places,
     properties: Properties,
     version: Option<u64>,
+    #[cfg(feature = "spark")]
+    cluster: Option<Cluster>,
 }
 
 impl DeltaLake {
@@ -58,7 +62,13 @@ impl DeltaLake {
     }
 
     fn at(root: Place) -> Self {
-        Self { places: Places::new(root), properties: Properties::default(), version: None }
+        Self {
+            places: Places::new(root),
+            properties: Properties::default(),
+            version: None,
+            #[cfg(feature = "spark")]
+            cluster: None,
+        }
     }
 
     /// Sets an option: a `delta.*` property for every table written; `location.TABLE`, a folder or URL of its own
@@ -70,6 +80,12 @@ impl DeltaLake {
     pub fn option(mut self, name: &str, value: &str) -> Result<Self> {
         if let Some(table) = name.strip_prefix("location.") {
             self.places.own.insert(table.to_owned(), Place::parse(value)?);
+        } else if name == "engine" {
+            let remedy = match cfg!(feature = "spark") {
+                true => "leave it out, or from Rust call `on_cluster`",
+                false => "build mergesink with the feature `spark`",
+            };
+            return Err(Error::new(ErrorKind::Usage, "the option `engine` cannot be used here").with_remedy(remedy));
         } else if name == "partition_time_zone" {
             self.places.set_partition_zone(value)?;
         } else if name == "version" {
@@ -83,6 +99,18 @@ impl DeltaLake {
             self.properties.set(name, value)?;
         }
         Ok(self)
+    }
+
+    /// Has the Spark Connect engine at `address`, such as `sc://spark:15002`, run the merges. It must reach the
+    /// tables by the same folder or URL. Snapshots and wider types are then refused, and so are batch ids if the
+    /// engine cannot commit them.
+    ///
+    /// # Errors
+    /// The address is malformed, or the engine does not answer.
+    #[cfg(feature = "spark")]
+    pub async fn on_cluster(self, address: &str) -> Result<Self> {
+        let address = address.to_owned();
+        Ok(Self { cluster: Some(spawn_blocking(move || Cluster::connect(&address)).await??), ..self })
     }
 
     /// Joins a table's small files and folds its deletion vectors in. No row changes, and other writers may be at work.
@@ -123,6 +151,15 @@ impl DeltaLake {
         spawn_blocking(move || span.in_scope(|| work(places.log(&table)?))).await?
     }
 
+    #[cfg_attr(not(feature = "spark"), expect(unused_variables))]
+    fn begin_table(&self, log: Arc<Log>, plan: TablePlan, wanted: Wanted) -> Result<Box<dyn TableWork>> {
+        #[cfg(feature = "spark")]
+        if let Some(cluster) = self.cluster.as_ref().filter(|_| ClusterWrite::is_for(&plan)) {
+            return Ok(Box::new(ClusterWrite::begin(cluster, log, plan, &self.properties, wanted)?));
+        }
+        Ok(Box::new(TableWrite::begin(log, plan, &self.properties)?))
+    }
+
     fn check_writable(&self) -> Result<()> {
         match self.version {
             None => Ok(()),
@@ -139,33 +176,34 @@ fn no_such_table() -> Error {
 #[async_trait]
 impl Destination for DeltaLake {
     fn capabilities(&self) -> Capabilities {
-        Capabilities::new(Atomicity::PerTable)
-            .with_features([
-                Feature::BatchIds,
-                Feature::StoredRows,
-                Feature::AddColumns,
-                Feature::Partitions,
-                Feature::NullKeys,
-                Feature::Snapshots,
-                Feature::WidenColumns,
-                Feature::RetypeColumns,
-            ])
-            .with_types([
-                ValueType::Boolean,
-                ValueType::Integer,
-                ValueType::UnsignedLong,
-                ValueType::Float,
-                ValueType::NonFiniteFloat,
-                ValueType::Decimal,
-                ValueType::Text,
-                ValueType::Binary,
-                ValueType::Date,
-                ValueType::Timestamp,
-                ValueType::NaiveTimestamp,
-                ValueType::List,
-                ValueType::Struct,
-                ValueType::Map,
-            ])
+        let features = [
+            Feature::BatchIds,
+            Feature::StoredRows,
+            Feature::AddColumns,
+            Feature::Partitions,
+            Feature::NullKeys,
+            Feature::Snapshots,
+            Feature::WidenColumns,
+            Feature::RetypeColumns,
+        ];
+        #[cfg(feature = "spark")]
+        let features = features.into_iter().filter(|feature| self.cluster.iter().all(|cluster| cluster.has(*feature)));
+        Capabilities::new(Atomicity::PerTable).with_features(features).with_types([
+            ValueType::Boolean,
+            ValueType::Integer,
+            ValueType::UnsignedLong,
+            ValueType::Float,
+            ValueType::NonFiniteFloat,
+            ValueType::Decimal,
+            ValueType::Text,
+            ValueType::Binary,
+            ValueType::Date,
+            ValueType::Timestamp,
+            ValueType::NaiveTimestamp,
+            ValueType::List,
+            ValueType::Struct,
+            ValueType::Map,
+        ])
     }
 
     async fn describe(&self, table: &str) -> Result<Option<Table>> {
@@ -182,13 +220,15 @@ impl Destination for DeltaLake {
             return Err(Error::new(ErrorKind::Usage, format!("two tables of the write share the folder {place}"))
                 .with_remedy("give --to the folder above them, and each table a name of its own"));
         }
-        let mut tables = Vec::new();
+        let mut session = DeltaSession::default();
         for plan in plans {
-            let (name, own, properties) = (self.display_name(plan.name()), plan.clone(), self.properties.clone());
-            let begun = self.on(plan.name(), move |log| TableWrite::begin(log, name, own, &properties)).await;
-            tables.push(begun.map_err(|error| error.in_table(&self.display_name(plan.name())))?);
+            let (name, lake, own, wanted) =
+                (self.display_name(plan.name()), self.clone(), plan.clone(), session.wanted());
+            let begun = self.on(plan.name(), move |log| lake.begin_table(log, own, wanted)).await;
+            let table = begun.map_err(|error| error.in_table(&name))?;
+            session.add(plan.name(), name, table);
         }
-        Ok(Box::new(DeltaSession::new(tables)))
+        Ok(Box::new(session))
     }
 
     async fn scan(&self, table: &str) -> Result<BatchStream> {

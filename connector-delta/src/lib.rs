@@ -15,6 +15,8 @@
 
 mod actions;
 mod checkpoint;
+#[cfg(feature = "spark")]
+mod cluster;
 mod commit;
 mod compact;
 mod definition;

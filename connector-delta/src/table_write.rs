@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use merge_core::{Action, BatchId, Counts, Error, ErrorKind, Part, Result, TablePlan};
 use rayon::prelude::*;
 use serde_json::{Value, json};
@@ -21,14 +22,14 @@ use crate::properties::{APPEND_ONLY, DELETION_VECTORS, Properties};
 use crate::reader::OpenFile;
 use crate::rewrite::{Replacer, Thinned};
 use crate::search::are_same_rows;
+use crate::session::TableWork;
 use crate::statistics::Statistics;
 use crate::storage::Additions;
 use crate::view::View;
 
 pub(crate) struct TableWrite {
-    pub(crate) plan: TablePlan,
-    pub(crate) view: View,
-    display_name: String,
+    plan: TablePlan,
+    view: View,
     log: Arc<Log>,
     definition: Definition,
     outputs: Outputs,
@@ -52,7 +53,7 @@ pub(crate) struct TableWrite {
 }
 
 impl TableWrite {
-    pub(crate) fn begin(log: Arc<Log>, display_name: String, plan: TablePlan, properties: &Properties) -> Result<Self> {
+    pub(crate) fn begin(log: Arc<Log>, plan: TablePlan, properties: &Properties) -> Result<Self> {
         let base = log.latest()?;
         plan.check_against(base.as_ref().map(|base| &base.layout.table))?;
         // A vacuum of the outer table could delete the inner one's files.
@@ -81,7 +82,6 @@ impl TableWrite {
             replacer: Replacer::new(&outputs.data, may_hide && !retypes),
             plan,
             view,
-            display_name,
             log,
             definition,
             outputs,
@@ -98,31 +98,6 @@ impl TableWrite {
         })
     }
 
-    pub(crate) fn record(&mut self, batch: BatchId) {
-        self.batches.push(batch);
-    }
-
-    pub(crate) fn stage(&mut self, part: Part) -> Result<()> {
-        self.identities.observe(&part)?;
-        let is_empty = self.view.base.is_none() || self.plan.clears();
-        match part.action() {
-            Action::Update | Action::Delete if is_empty => {}
-            Action::Update | Action::Delete | Action::Upsert | Action::Insert if !is_empty => {
-                let bytes = merge_core::own_bytes(part.rows());
-                if self.keyed_bytes + bytes > self.plan.memory() && !self.keyed_parts.is_empty() {
-                    debug_span!("round").in_scope(|| self.merge_round())?;
-                }
-                self.keyed_bytes += bytes;
-                self.keyed_parts.push(part);
-            }
-            _ => {
-                self.settled.inserted += part.rows().num_rows() as u64;
-                self.appending.insert(&self.identities.number(part.rows())?)?;
-            }
-        }
-        Ok(())
-    }
-
     /// Merges the parts so far and lets go of them. Each is judged against the base, so rounds do not affect each other.
     fn merge_round(&mut self) -> Result<()> {
         let Some(base) = &self.view.base else { return Ok(()) };
@@ -133,14 +108,6 @@ impl TableWrite {
         self.settled += effect.counts;
         add_thinned(&mut self.thinned_earlier, merge.thinned(&effect));
         merge.write_rows(&effect, self.view.recalled.as_ref(), &mut self.identities, &mut self.appending)
-    }
-
-    pub(crate) fn apply(&mut self, batch: Option<BatchId>) -> Result<()> {
-        self.batches.extend(batch);
-        let parts = std::mem::take(&mut self.keyed_parts);
-        self.merge = (!parts.is_empty()).then(|| Merge::new(&self.plan, parts)).transpose()?;
-        self.commit = Some(self.prepare()?);
-        Ok(())
     }
 
     /// Works out the commit that follows the base. When the base has moved on, it keeps the files that still hold.
@@ -217,25 +184,72 @@ impl TableWrite {
             self.plan.key().iter().map(|name| format!("target.`{0}` <=> source.`{0}`", name.replace('`', "``")));
         ("MERGE", json!({"predicate": equalities.collect::<Vec<_>>().join(" AND ")}))
     }
+}
 
-    /// The counts, or `None` for a table that was not applied.
-    pub(crate) fn commit(&mut self) -> Result<Option<Counts>> {
-        let Some(mut commit) = self.commit.take() else { return Ok(None) };
-        let mut write = || {
-            let mut races = Races::default();
-            while !commit.write(self.view.base.as_deref(), &self.definition, &self.outputs.data.additions)? {
-                races.lost()?;
-                self.view.follow(self.log.latest()?)?;
-                commit = self.prepare()?;
+impl TableWork for TableWrite {
+    fn position(&mut self, batch_name: String) -> Result<Option<i64>> {
+        self.view.position(batch_name)
+    }
+
+    fn read(&mut self, keys: &RecordBatch, columns: &[String]) -> Result<Vec<RecordBatch>> {
+        self.view.read(self.plan.table(), keys, columns)
+    }
+
+    fn read_all(&mut self, columns: &[String]) -> Result<Vec<RecordBatch>> {
+        self.view.read_all(self.plan.table(), columns)
+    }
+
+    fn record(&mut self, batch: BatchId) -> Result<()> {
+        self.batches.push(batch);
+        Ok(())
+    }
+
+    fn maximum(&mut self, column: &str) -> Result<Option<i64>> {
+        self.view.maximum(self.plan.table(), column)
+    }
+
+    fn stage(&mut self, part: Part) -> Result<()> {
+        self.identities.observe(&part)?;
+        let is_empty = self.view.base.is_none() || self.plan.clears();
+        match part.action() {
+            Action::Update | Action::Delete if is_empty => {}
+            Action::Update | Action::Delete | Action::Upsert | Action::Insert if !is_empty => {
+                let bytes = merge_core::own_bytes(part.rows());
+                if self.keyed_bytes + bytes > self.plan.memory() && !self.keyed_parts.is_empty() {
+                    debug_span!("round").in_scope(|| self.merge_round())?;
+                }
+                self.keyed_bytes += bytes;
+                self.keyed_parts.push(part);
             }
-            Ok::<_, Error>(())
-        };
-        write().map_err(|error| error.in_table(&self.display_name))?;
+            _ => {
+                self.settled.inserted += part.rows().num_rows() as u64;
+                self.appending.insert(&self.identities.number(part.rows())?)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, batch: Option<BatchId>) -> Result<()> {
+        self.batches.extend(batch);
+        let parts = std::mem::take(&mut self.keyed_parts);
+        self.merge = (!parts.is_empty()).then(|| Merge::new(&self.plan, parts)).transpose()?;
+        self.commit = Some(self.prepare()?);
+        Ok(())
+    }
+
+    fn commit(&mut self) -> Result<Option<Counts>> {
+        let Some(mut commit) = self.commit.take() else { return Ok(None) };
+        let mut races = Races::default();
+        while !commit.write(self.view.base.as_deref(), &self.definition, &self.outputs.data.additions)? {
+            races.lost()?;
+            self.view.follow(self.log.latest()?)?;
+            commit = self.prepare()?;
+        }
         Ok(Some(self.commit.insert(commit).counts))
     }
 
     /// After its commit, a merge joins the small files that merges have left where it has added another.
-    pub(crate) fn tidy(&mut self) -> Result<()> {
+    fn tidy(&mut self) -> Result<()> {
         let (Some(base), Some(commit)) = (&self.view.base, &self.commit) else { return Ok(()) };
         if self.plan.key().is_empty() || self.plan.clears() {
             return Ok(());

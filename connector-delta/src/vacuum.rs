@@ -12,7 +12,7 @@ use crate::actions;
 use crate::deletion_vector::DeletionVector;
 use crate::log::{Log, Version, log_error};
 use crate::protocol;
-use crate::storage::{LOG_FOLDER, Listed};
+use crate::storage::{LOG_FOLDER, Listed, STAGE_PREFIX};
 
 const RETENTION: &str = "delta.deletedFileRetentionDuration";
 const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -79,7 +79,7 @@ pub(crate) fn vacuum(log: &Log, how: &Vacuum) -> Result<Option<Vacuumed>> {
     if retention > own_retention {
         // Checkpoints have forgotten what was removed before the table's own time.
         for commit in listed.iter().filter(|file| is_commit(&file.name) && !is_old(file)) {
-            let entry = log.storage.read(&commit.name, 0..commit.size)?;
+            let entry = log.storage.read_all(&commit.name)?.unwrap_or_default();
             let own: Result<Vec<Action>, _> = serde_json::Deserializer::from_slice(&entry).into_iter().collect();
             actions.extend(own.map_err(log_error)?);
         }
@@ -131,7 +131,7 @@ fn is_commit(name: &str) -> bool {
     number.is_some_and(|number| number.parse::<u64>().is_ok())
 }
 
-/// Data files, change files, deletion vectors and our drafts. Whatever else people keep in the folder stays.
+/// Data files, change files, deletion vectors, and our drafts and stages. Whatever else people keep in the folder stays.
 fn could_be_the_tables(path: &str) -> bool {
     let name = file_name(path);
     if path.strip_suffix(name) == Some(&format!("{LOG_FOLDER}/")) {
@@ -140,7 +140,8 @@ fn could_be_the_tables(path: &str) -> bool {
             .and_then(|name| name.strip_suffix(".tmp"))
             .is_some_and(|id| uuid::Uuid::try_parse(id).is_ok());
     }
-    let is_hidden = |part: &str| part.starts_with(['.', '_']) && !part.contains('=') && part != "_change_data";
+    let is_own = |part: &str| part.contains('=') || part == "_change_data" || part.starts_with(STAGE_PREFIX);
+    let is_hidden = |part: &str| part.starts_with(['.', '_']) && !is_own(part);
     (name.ends_with(".parquet") || name.starts_with("deletion_vector_") && name.ends_with(".bin"))
         && !path.split('/').any(is_hidden)
 }

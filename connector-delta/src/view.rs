@@ -35,6 +35,12 @@ impl View {
         Ok(number)
     }
 
+    /// What [`position`](Self::position) has answered.
+    #[cfg(feature = "spark")]
+    pub(crate) fn seen_position(&self, batch_name: &str) -> Option<i64> {
+        self.positions.iter().find(|(name, _)| name == batch_name)?.1
+    }
+
     pub(crate) fn read(&mut self, table: &Table, keys: &RecordBatch, columns: &[String]) -> Result<Vec<RecordBatch>> {
         let Some(base) = &self.base else { return Ok(Vec::new()) };
         // Only the last rows are kept, so there is no telling whether earlier ones have changed.

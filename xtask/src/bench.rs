@@ -25,6 +25,8 @@ enum Benchmark {
     Delta,
     /// Ten times the table, and a feed larger than memory
     Scale,
+    /// A merge handed to Sail, beside the same MERGE typed into it
+    Cluster,
     /// A large CSV file, beside Polars
     CsvLoad,
     /// PostgreSQL, MariaDB and SQLite, beside their own shells
@@ -39,12 +41,16 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     let script = match arguments.benchmark {
         Benchmark::Delta => "bench/delta.py",
         Benchmark::Scale => "bench/scale.py",
+        Benchmark::Cluster => "bench/cluster.py",
         Benchmark::CsvLoad => "bench/csv_load.py",
         Benchmark::Databases => "bench/databases.py",
     };
-    let servers = (arguments.benchmark == Benchmark::Databases).then(|| test::AllServers::start(&python)).transpose()?;
+    let servers =
+        (arguments.benchmark == Benchmark::Databases).then(|| test::AllServers::start(&python)).transpose()?;
     let mut command = python.command();
     command.arg(script).args(["release/mergesink", "bench"].map(|path| target_folder().join(path)));
-    command.arg(arguments.runs.to_string()).args(arguments.case.iter().filter(|_| arguments.benchmark == Benchmark::Delta));
+    command
+        .arg(arguments.runs.to_string())
+        .args(arguments.case.iter().filter(|_| arguments.benchmark == Benchmark::Delta));
     check(command.envs(servers.iter().flat_map(test::AllServers::environment)))
 }

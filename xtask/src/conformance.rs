@@ -10,7 +10,7 @@ use crate::process::{cargo, succeeds};
 use crate::python::Python;
 use crate::servers::Servers;
 use crate::stand_ins::{KINETICA, SNOWFLAKE};
-use crate::{object_storage, support_table};
+use crate::{object_storage, packages, sail, support_table};
 
 pub(crate) const EXAMPLE: &str = "examples/file-connector/Cargo.toml";
 pub(crate) const REPORT_VARIABLE: &str = "MERGESINK_REPORT";
@@ -25,6 +25,7 @@ pub(crate) struct Connector {
 pub(crate) const CONNECTORS: &[Connector] = &[
     Connector { name: "memory", manifest: "Cargo.toml", backends: &["memory"] },
     Connector { name: "delta", manifest: "Cargo.toml", backends: &["delta", "delta_vectors", "delta_s3"] },
+    Connector { name: "spark", manifest: "Cargo.toml", backends: &["sail", "sail_workers", "spark"] },
     Connector { name: "jdbc", manifest: "Cargo.toml", backends: &["postgresql", "mariadb", "sqlite"] },
     Connector { name: "kinetica", manifest: "Cargo.toml", backends: &["kinetica"] },
     Connector { name: "snowflake", manifest: "Cargo.toml", backends: &["snowflake"] },
@@ -52,6 +53,8 @@ pub(crate) struct Arguments {
 
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     let is_named = |connector: &&Connector| arguments.connector.iter().any(|name| name == connector.name);
+    // The suites are built with all features, and one of those needs `protoc`.
+    packages::install()?;
     let report = tempfile::NamedTempFile::new()?;
     let mut all_succeeded = true;
     for connector in CONNECTORS.iter().filter(|connector| arguments.connector.is_empty() || is_named(connector)) {
@@ -66,15 +69,16 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
             .env("MERGESINK_SEED", arguments.seed.to_string());
         let servers = (*name == "jdbc").then(Servers::start).transpose()?;
         suite.envs(servers.iter().flat_map(|servers| servers.environment.clone()));
-        let stand_in = match *name {
-            "delta" => Some(object_storage::start()?),
-            "snowflake" => Some(SNOWFLAKE.start(&Python::install()?)?),
-            "kinetica" => Some(KINETICA.start(&Python::install()?)?),
-            _ => None,
+        let running = match *name {
+            "delta" => vec![object_storage::start()?],
+            "spark" => sail::start(&Python::install()?)?,
+            "snowflake" => vec![SNOWFLAKE.start(&Python::install()?)?],
+            "kinetica" => vec![KINETICA.start(&Python::install()?)?],
+            _ => Vec::new(),
         };
-        suite.envs(stand_in.iter().flat_map(|running| running.environment.clone()));
+        suite.envs(running.iter().flat_map(|running| running.environment.clone()));
         all_succeeded &= succeeds(suite.stdout(std::io::stderr()))?;
-        if let Some(running) = stand_in.filter(|_| *name == "kinetica" && arguments.case.is_none()) {
+        if let Some(running) = running.first().filter(|_| *name == "kinetica" && arguments.case.is_none()) {
             all_succeeded &= succeeds(probes(&Python::install()?).envs(running.environment.clone()))?;
         }
     }

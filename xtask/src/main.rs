@@ -9,6 +9,7 @@ mod object_storage;
 mod packages;
 mod process;
 mod python;
+mod sail;
 mod servers;
 mod stand_ins;
 mod stress;

@@ -1,4 +1,4 @@
-//! Installs the system packages that the SQL connector, the tests and the benchmarks need, where they are missing.
+//! Installs the system packages that the connectors, the tests and the benchmarks need, where they are missing.
 
 use std::process::{Command, Stdio};
 
@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use crate::process::{is_root, run, succeeds};
 
 /// Debian's and Ubuntu's names.
-const PACKAGES: [&str; 11] = [
+const PACKAGES: [&str; 13] = [
     "unixodbc-dev",
     "odbc-postgresql",
     "odbc-mariadb",
@@ -19,6 +19,8 @@ const PACKAGES: [&str; 11] = [
     "openssl",
     "strace",
     "time",
+    "protobuf-compiler",
+    "libprotobuf-dev",
 ];
 
 pub(crate) fn install() -> Result<()> {

@@ -10,14 +10,16 @@ use crate::process::{cargo, run as check, succeeds, target_folder};
 use crate::python::Python;
 use crate::servers::Servers;
 use crate::stand_ins::{KINETICA, Running, SNOWFLAKE};
-use crate::{object_storage, stress, support_table};
+use crate::{object_storage, sail, stress, support_table};
 
 /// Dropping it stops them.
 pub(crate) struct AllServers(Servers, Vec<Running>);
 
 impl AllServers {
     pub(crate) fn start(python: &Python) -> Result<Self> {
-        Ok(Self(Servers::start()?, vec![KINETICA.start(python)?, SNOWFLAKE.start(python)?, object_storage::start()?]))
+        let (databases, mut others) = (Servers::start()?, sail::start(python)?);
+        others.extend([KINETICA.start(python)?, SNOWFLAKE.start(python)?, object_storage::start()?]);
+        Ok(Self(databases, others))
     }
 
     pub(crate) fn environment(&self) -> Vec<(String, OsString)> {

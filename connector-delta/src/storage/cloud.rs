@@ -196,6 +196,17 @@ impl Storage for Prefix {
         Fetched::new(self.logged(logged)?, range.end, &[])?.bytes(range)
     }
 
+    fn read_all(&self, name: &str) -> Result<Option<Bytes>> {
+        let object = self.below(name)?;
+        wait(async move {
+            match async { object.store().get(&object.path).await?.bytes().await }.await {
+                Ok(contents) => Ok(Some(contents)),
+                Err(NotFound { .. }) => Ok(None),
+                Err(error) => Err(object.failed("read", &error)),
+            }
+        })
+    }
+
     fn open(&self, logged: &str, size: u64, wanted: &[Range<u64>]) -> Result<Source> {
         Ok(Source::Remote(Fetched::new(self.logged(logged)?, size, wanted)?))
     }

@@ -110,9 +110,13 @@ impl Storage for Folder {
 
     fn stamp(&self, name: &str) -> Result<Option<String>> {
         // Times are too coarse to tell a table from one that was made in its place at once.
+        Ok(self.read_all(name)?.map(|contents| format!("{} {}", contents.len(), crc32fast::hash(&contents))))
+    }
+
+    fn read_all(&self, name: &str) -> Result<Option<Bytes>> {
         let path = self.path.join(name);
         match fs::read(&path) {
-            Ok(contents) => Ok(Some(format!("{} {}", contents.len(), crc32fast::hash(&contents)))),
+            Ok(contents) => Ok(Some(contents.into())),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
             Err(error) => Err(io_error("read", &path, &error)),
         }
@@ -214,7 +218,9 @@ impl Storage for Folder {
     }
 
     fn remove_empty_folders(&self) {
-        self.made().iter().rev().for_each(|folder| drop(fs::remove_dir(folder)));
+        let mut made = self.made();
+        made.iter().rev().for_each(|folder| drop(fs::remove_dir(folder)));
+        made.retain(|folder| folder.exists());
     }
 }
 

@@ -27,6 +27,8 @@ use self::fetched::Fetched;
 pub(crate) use self::local::{Folder, absolute};
 
 pub(crate) const LOG_FOLDER: &str = "_delta_log";
+/// How the name of a folder starts that holds rows staged for a cluster.
+pub(crate) const STAGE_PREFIX: &str = "_mergesink_stage_";
 
 /// One table's place, which it displays as. A `name` is a plain path below it, and a `logged` path is a URI as the
 /// log spells it, which may be absolute.
@@ -47,6 +49,9 @@ pub(crate) trait Storage: Display + Send + Sync {
     fn stamp(&self, name: &str) -> Result<Option<String>>;
 
     fn read(&self, logged: &str, range: Range<u64>) -> Result<Bytes>;
+
+    /// `None` if there is no such file.
+    fn read_all(&self, name: &str) -> Result<Option<Bytes>>;
 
     /// A file of `size` bytes, of which mainly the `wanted` ones will be read.
     fn open(&self, logged: &str, size: u64, wanted: &[Range<u64>]) -> Result<Source>;
@@ -147,6 +152,6 @@ fn start<T: Send + 'static>(
     }
 }
 
-fn wait<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+pub(crate) fn wait<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
     start(work)()
 }

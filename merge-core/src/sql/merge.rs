@@ -5,12 +5,21 @@ use super::{Shape, Statements};
 use crate::change_set::Action;
 
 impl Statements<'_> {
-    /// Applies all of the numbered shapes. One of them must have a key.
+    /// Applies all of the numbered shapes.
     ///
     /// A key may have both an update and an insert, which would be an ambiguous match. So an insert is
     /// left out beforehand if its key is stored, and like an append it never joins. A key may also be
     /// deleted and appended, which a unique index would refuse or not by the order of the rows.
     pub fn merge(&self, shapes: &[(usize, &Shape)]) -> String {
+        self.render_merge(shapes, None)
+    }
+
+    /// The same, with a `condition` of the caller's at the start of its join. That must be true for every row.
+    pub fn merge_also_on(&self, shapes: &[(usize, &Shape)], condition: &str) -> String {
+        self.render_merge(shapes, Some(condition.to_owned()))
+    }
+
+    fn render_merge(&self, shapes: &[(usize, &Shape)], condition: Option<String>) -> String {
         let with = |actions: &[Action]| -> Vec<(usize, &Shape)> {
             shapes.iter().copied().filter(|(_, shape)| actions.contains(&shape.action)).collect()
         };
@@ -21,9 +30,11 @@ impl Statements<'_> {
         let sources: Vec<String> = sources.map(|rows| format!("SELECT * FROM {} s WHERE {rows}", self.stage)).collect();
 
         let key = shapes.iter().map(|(_, shape)| shape.key.as_slice()).find(|key| !key.is_empty()).unwrap_or_default();
-        let mut conditions: Vec<String> = key.iter().map(|(name, _)| self.joins_on(name, shapes)).collect();
+        let mut conditions: Vec<String> =
+            condition.into_iter().chain(key.iter().map(|(name, _)| self.joins_on(name, shapes))).collect();
         // Without any that join, the inserts that are left match nothing anyway.
-        conditions.push(is_one_of(if joined.is_empty() { &inserts } else { &joined }));
+        let joining = if joined.is_empty() { &inserts } else { &joined };
+        conditions.push(if joining.is_empty() { "1 = 0".to_owned() } else { is_one_of(joining) });
         let mut sql = format!(
             "MERGE INTO {} t USING ({}) s ON {}",
             self.target,

@@ -1,0 +1,63 @@
+//! Hands the merges of a write to a Spark Connect engine: Spark, Databricks or Sail. Everything here blocks.
+
+mod address;
+mod client;
+mod landed;
+mod reads;
+mod runner;
+mod sql;
+mod stage;
+mod write;
+
+use std::fmt;
+use std::sync::Arc;
+
+use merge_core::{Feature, Result};
+
+use self::address::Address;
+use self::client::{Connection, Session};
+pub(crate) use self::write::ClusterWrite;
+
+/// Delta on Spark puts these two in the next commit of the session, as a `txn` action.
+const BATCH_NAME: &str = "spark.databricks.delta.write.txnAppId";
+const BATCH_NUMBER: &str = "spark.databricks.delta.write.txnVersion";
+
+#[derive(Clone)]
+pub(crate) struct Cluster {
+    connection: Arc<Connection>,
+    records_batch_ids: bool,
+}
+
+impl Cluster {
+    pub(crate) fn connect(address: &str) -> Result<Self> {
+        let connection = Connection::new(Address::parse(address)?)?;
+        let records_batch_ids = Session::new(&connection).knows(BATCH_NAME)?;
+        Ok(Self { connection, records_batch_ids })
+    }
+
+    /// A snapshot would bring every key of the table here, and a new type every row.
+    pub(crate) fn has(&self, feature: Feature) -> bool {
+        match feature {
+            Feature::BatchIds => self.records_batch_ids,
+            Feature::Snapshots | Feature::WidenColumns | Feature::RetypeColumns => false,
+            _ => true,
+        }
+    }
+
+    fn session(&self) -> Result<Session> {
+        let session = Session::new(&self.connection);
+        // Without ANSI casts, a guard that fails would drop the batch's rows in silence.
+        session.set(&[("spark.sql.ansi.enabled", "true"), ("spark.sql.session.timeZone", "UTC")])?;
+        // It would expand `${…}` in a column's name. Serverless engines refuse the setting.
+        if let Err(error) = session.set(&[("spark.sql.variable.substitute", "false")]) {
+            tracing::debug!(%error, "left substitution on");
+        }
+        Ok(session)
+    }
+}
+
+impl fmt::Debug for Cluster {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cluster").field("records_batch_ids", &self.records_batch_ids).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,196 @@
+//! One table's share of a session, as staged Parquet and one MERGE on the cluster.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use merge_core::sql::{Shape, Statements};
+use merge_core::{Action, BatchId, Counts, Error, ErrorKind, Part, Result, TablePlan};
+use serde_json::json;
+use uuid::Uuid;
+
+use super::reads::{Reads, first_number};
+use super::runner::Runner;
+use super::sql::{self, Spark, Stored};
+use super::stage::Stage;
+use super::{BATCH_NAME, BATCH_NUMBER, Cluster, landed};
+use crate::commit::{Commit, Races, conflict};
+use crate::definition::Definition;
+use crate::log::Log;
+use crate::properties::Properties;
+use crate::session::{TableWork, Wanted};
+use crate::storage::Additions;
+use crate::view::View;
+
+pub(crate) struct ClusterWrite {
+    /// First, so that its job has ended before the stages go.
+    runner: Runner,
+    plan: TablePlan,
+    log: Arc<Log>,
+    view: View,
+    definition: Definition,
+    reads: Reads,
+    stage: Stage,
+    shapes: Vec<Shape>,
+    batch: Option<BatchId>,
+    is_applied: bool,
+}
+
+impl ClusterWrite {
+    /// Any other write reads no stored row, and staging its rows would be as much work as writing them to the table.
+    pub(crate) fn is_for(plan: &TablePlan) -> bool {
+        !plan.creates() && !plan.clears() && !plan.key().is_empty()
+    }
+
+    pub(crate) fn begin(
+        cluster: &Cluster,
+        log: Arc<Log>,
+        plan: TablePlan,
+        properties: &Properties,
+        wanted: Wanted,
+    ) -> Result<Self> {
+        let base = log.latest()?.ok_or_else(|| conflict("dropped the table"))?;
+        plan.check_against(Some(&base.layout.table))?;
+        let definition = Definition::new(Some(&base), &plan, properties)?;
+        // Spark does not move the high-water mark past values that it is given.
+        if let Some(column) = plan.table().columns().iter().find(|column| column.is_numbered()) {
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                "a cluster cannot merge into a table with an identity column",
+            )
+            .in_column(column.name())
+            .with_remedy("write without the option `engine`"));
+        }
+        let runner = Runner { session: cluster.session()?, wanted, location: log.storage.to_string() };
+        let stored = Stored {
+            relation: format!("{} VERSION AS OF {}", runner.target(), base.number()),
+            table: plan.table().clone(),
+            column_count: base.layout.table.columns().len(),
+        };
+        Ok(Self {
+            reads: Reads::new(stored, Arc::clone(&log.storage)),
+            stage: Stage::new(&log.storage, plan.table()),
+            view: View::new(Some(base)),
+            runner,
+            plan,
+            log,
+            definition,
+            shapes: Vec::new(),
+            batch: None,
+            is_applied: false,
+        })
+    }
+
+    /// Only the table knows whether a row is new, and so needs the required columns that it lacks.
+    fn check_required_columns(&self) -> Result<()> {
+        let (table, target, staged) = (self.plan.table(), self.runner.target(), self.stage.relation());
+        let adding = self.shapes.iter().enumerate().filter(|(_, shape)| shape.action >= Action::Upsert);
+        for (number, shape) in adding {
+            let mut required = table.columns().iter().filter(|column| !column.field().is_nullable());
+            let Some(lacking) = required.find(|column| !shape.columns.iter().any(|name| name == column.name())) else {
+                continue;
+            };
+            let count = Statements::new(&Spark, table, &target, &staged).count_new(number, shape);
+            if first_number(&self.runner.run(count, Some(&self.stage))?) != Some(0) {
+                return Err(Error::new(ErrorKind::BadRow, "a new row has no value for a required column")
+                    .in_column(lacking.name())
+                    .with_remedy("add the column to the input"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Commits a changed definition and the `batches`, if there is either. Returns the version after that.
+    fn commit_without_rows(&mut self, batches: Vec<BatchId>) -> Result<u64> {
+        let operation = if self.plan.new_columns().is_empty() { "SET TBLPROPERTIES" } else { "ADD COLUMNS" };
+        let commit = Commit { operation: (operation, json!({})), batches, ..Commit::default() };
+        let (additions, mut races) = (Additions::new(Arc::clone(&self.log.storage)), Races::default());
+        loop {
+            self.view.follow(self.log.latest()?)?;
+            if commit.write(self.view.base.as_deref(), &self.definition, &additions)? {
+                return Ok(self.view.base.as_ref().map_or(0, |base| base.number()));
+            }
+            races.lost()?;
+        }
+    }
+
+    fn statement(&self, mark: &str) -> String {
+        let (table, target) = (self.plan.table(), self.runner.target());
+        let now = Stored { relation: target.clone(), table: table.clone(), column_count: table.columns().len() };
+        let source = sql::guarded(self.stage.relation(), &self.reads.changes(&now));
+        let shapes: Vec<_> = self.shapes.iter().enumerate().collect();
+        // The condition is all of a statement that every engine copies into the log.
+        Statements::new(&Spark, table, &target, &source).merge_also_on(&shapes, &format!("'{mark}' IS NOT NULL"))
+    }
+
+    /// The counts, or `None` if the engine found nothing to commit.
+    fn merge(&mut self) -> Result<Option<Counts>> {
+        let (since, mark) = (self.commit_without_rows(Vec::new())?, Uuid::new_v4().simple().to_string());
+        if let Some(batch) = &self.batch {
+            self.runner.session.set(&[(BATCH_NAME, &batch.name), (BATCH_NUMBER, &batch.number.to_string())])?;
+        }
+        let answer = self.runner.run(self.statement(&mark), Some(&self.stage));
+        let unknown = |cause: String| {
+            Error::new(ErrorKind::CommitUnknown, cause).with_remedy("see the table's history before running it again")
+        };
+        let landed = landed::find(&self.log, since, &mark).map_err(|error| unknown(error.to_string()))?;
+        match (landed, answer) {
+            (Some(landed), _) if self.batch.iter().all(|batch| landed.batch_names.contains(&batch.name)) => {
+                self.log.storage.sync_log().map(|()| Some(landed.counts))
+            }
+            (Some(_), _) => Err(unknown("the engine committed the rows without their batch id".to_owned())),
+            (None, Ok(result)) if first_number(&result).unwrap_or_default() == 0 => Ok(None),
+            (None, Ok(_)) => Err(unknown("the engine has changed rows, but the log has no such commit".to_owned())),
+            (None, Err(error)) if error.kind() == ErrorKind::Connection => {
+                Err(unknown(format!("the MERGE has not committed, but may still be running: {error}")))
+            }
+            (None, Err(error)) => Err(error),
+        }
+    }
+}
+
+impl TableWork for ClusterWrite {
+    fn position(&mut self, batch_name: String) -> Result<Option<i64>> {
+        self.view.position(batch_name)
+    }
+
+    fn read(&mut self, keys: &RecordBatch, columns: &[String]) -> Result<Vec<RecordBatch>> {
+        self.reads.rows(&self.runner, keys, columns)
+    }
+
+    fn maximum(&mut self, column: &str) -> Result<Option<i64>> {
+        self.reads.maximum(&self.runner, column)
+    }
+
+    fn stage(&mut self, part: Part) -> Result<()> {
+        for (shape, rows) in Shape::of_part(&part, self.plan.key())?.into_iter().filter(|(_, rows)| rows.num_rows() > 0)
+        {
+            let known = self.shapes.iter().position(|known| *known == shape);
+            self.stage.add(known.unwrap_or(self.shapes.len()), &rows)?;
+            self.shapes.extend(known.is_none().then_some(shape));
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, batch: Option<BatchId>) -> Result<()> {
+        // The engine would skip the whole MERGE for a number that the table has, as when a batch is reapplied.
+        self.batch = batch.filter(|batch| self.view.seen_position(&batch.name) != Some(batch.number));
+        self.stage.flush()?;
+        self.check_required_columns()?;
+        self.is_applied = true;
+        Ok(())
+    }
+
+    fn commit(&mut self) -> Result<Option<Counts>> {
+        if !self.is_applied {
+            return Ok(None);
+        }
+        if let Some(counts) = if self.stage.is_empty() { None } else { self.merge()? } {
+            return Ok(Some(counts));
+        }
+        // A rival with the same batch id, for whose sake the engine did nothing, shows here as a conflict.
+        if self.stage.is_empty() || self.batch.is_some() {
+            self.commit_without_rows(self.batch.iter().cloned().collect())?;
+        }
+        Ok(Some(Counts::default()))
+    }
+}

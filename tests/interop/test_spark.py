@@ -1,0 +1,201 @@
+"""Merges through a real Sail server, read back by delta-rs and Polars. The gateway before it is a test double."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import grpc
+import pyarrow as pa
+import pytest
+from delta_tables import (
+    CDC,
+    UPSERT,
+    actions,
+    as_file,
+    both_kinds,
+    commits,
+    files,
+    query,
+    read,
+    refusal,
+    run,
+    write,
+)
+from deltalake import write_deltalake
+from spark_gateway import Cable, Gateway
+
+HISTORY = ["--mode", "type-2", "--key", "id"]
+
+
+def rows(*pairs):
+    return [{"id": id, "v": v} for id, v in pairs]
+
+
+@pytest.fixture
+def engine():
+    return os.environ.get("MERGESINK_TEST_SAIL") or pytest.skip("not run: MERGESINK_TEST_SAIL is not set")
+
+
+@pytest.fixture
+def gateway(engine):
+    gateway = Gateway(engine)
+    yield gateway
+    gateway.server.stop(0)
+
+
+@pytest.fixture
+def table(tmp_path):
+    write_deltalake(tmp_path / "t", pa.Table.from_pylist(rows((1, "a"), (2, "b"))))
+    yield tmp_path / "t"
+    assert not list(tmp_path.glob("t/_mergesink*"))
+
+
+def before_first_merge(gateway, action):
+    def edit(sql):
+        if sql.startswith("MERGE"):
+            gateway.edit = lambda sql: sql
+            action()
+        return sql
+
+    gateway.edit = edit
+
+
+@both_kinds
+def test_the_cluster_and_our_engine_write_in_turn(engine, tmp_path, configuration):
+    table, expected = tmp_path / "t", dict.fromkeys(range(40), "first")
+    write_deltalake(table, pa.Table.from_pylist(rows(*expected.items())), configuration=configuration)
+    for turn in range(12):
+        events = [("u", 20 + turn), ("u", 39), ("d", turn), ("i", 100 + turn)]
+        feed = [{"op": op, "id": id, "v": f"turn {turn}"} for op, id in events]
+        report = json.loads(write(table, feed, *CDC, *(["-o", f"engine={engine}"] * (turn % 2))).stdout)["tables"][0]
+        assert [report[count] for count in ("inserted", "updated", "deleted")] == [1, 2, 1]
+        expected |= {id: f"turn {turn}" for _, id in events}
+        del expected[turn]
+        assert read(table) == rows(*sorted(expected.items()))
+        assert not turn % 2 or "sail" in actions(table, "commitInfo")[0]["engineInfo"]
+
+
+def test_a_history_of_awkward_names_and_nested_values(engine, tmp_path):
+    names = ["a`b", "x.y", "it's", "${env:HOME}", "shape", "c0", "名前"]
+    kinds = {"tags": pa.map_(pa.string(), pa.int64()), "items": pa.list_(pa.struct({"n": pa.int32()}))}
+    schema = pa.schema({"id": pa.int64()} | dict.fromkeys(names, pa.string()) | kinds)
+
+    def row(id, text):
+        return {"id": id} | dict.fromkeys(names, text) | {"tags": [(text, 1)], "items": [{"n": id}]}
+
+    for table, flags in [("own", []), ("cluster", ["-o", f"engine={engine}"])]:
+        for day, feed in enumerate([[row(1, "a"), row(2, "b")], [row(1, "a"), row(2, "c"), row(3, "d")]], 1):
+            write(tmp_path / table, pa.Table.from_pylist(feed, schema), *HISTORY, "--as-of", f"2026-01-0{day}", *flags)
+    own, cluster = (sorted(query(tmp_path / table), key=str) for table in ["own", "cluster"])
+    assert cluster == own and len(own) == 4
+
+
+def test_a_rival_between_the_read_and_the_merge_makes_the_write_start_again(gateway, tmp_path):
+    table = tmp_path / "t"
+    write(table, rows((1, "a")), *HISTORY)
+    before_first_merge(gateway, lambda: write(table, rows((1, "rival"), (2, "rival")), *HISTORY))
+    write(table, rows((1, "ours"), (2, "ours")), *HISTORY, *gateway.flags)
+    versions = sorted(read(table), key=lambda row: (row["id"], row["valid_from"]))
+    assert [(row["v"], row["is_current"]) for row in versions] == [
+        *[("a", False), ("rival", False), ("ours", True)],
+        *[("rival", False), ("ours", True)],
+    ]
+    assert sum(sql.startswith("MERGE") for sql in gateway.statements) == 2
+
+
+@pytest.mark.parametrize("mode", ["insert-missing", "upsert"])
+def test_racing_merges_add_a_key_once(engine, table, mode):
+    def add(nth):
+        feed = as_file(table.with_name(f"{nth}.parquet"), rows((10 + nth // 4, "new")))
+        run("write", feed, "--to", table, "--mode", mode, "--key", "id", "-o", f"engine={engine}")
+
+    with ThreadPoolExecutor(4) as writers:
+        list(writers.map(add, range(16)))
+    assert [row["id"] for row in read(table)] == [1, 2, 10, 11, 12, 13]
+
+
+def test_a_batch_id_is_refused_by_an_engine_that_cannot_commit_it(engine, table):
+    assert "batch ids" in refusal(table, rows((1, "x")), *UPSERT, "--batch-id", "b", "-o", f"engine={engine}")
+
+
+def test_a_batch_id_goes_to_an_engine_that_commits_it_and_is_checked_there(gateway, table):
+    def add_batch_id():
+        name, number = (gateway.settings[f"spark.databricks.delta.write.txn{part}"] for part in ["AppId", "Version"])
+        entry = commits(table)[-1]
+        entry.write_text(f"{entry.read_text().strip()}\n{json.dumps({'txn': {'appId': name, 'version': int(number)}})}")
+
+    gateway.claims_batch_ids, gateway.after_merge = True, add_batch_id
+    flags = [*UPSERT, "--batch-id", "b", "--batch-number", "3"]
+    write(table, rows((1, "x")), *flags, *gateway.flags)
+    for route in [[], gateway.flags]:
+        assert "already_applied" in write(table, rows((1, "y")), *flags, *route).stdout
+    assert read(table) == rows((1, "x"), (2, "b"))
+
+    gateway.after_merge = lambda: None
+    done = write(table, rows((1, "z")), *UPSERT, "--batch-id", "c", *gateway.flags, succeeds=False)
+    assert "without their batch id" in done.stderr
+
+
+@pytest.mark.parametrize("delay", [0.3, 1.5])
+def test_a_dropped_connection_is_reattached_and_the_merge_runs_once(engine, table, delay):
+    cable = Cable(engine, delay)
+    done = write(table, [{"op": "i", "id": 3, "v": "c"}], *CDC, *cable.flags)
+    cable.listener.close()
+    assert cable.cuts == 1 and "reattaching" in done.stderr and json.loads(done.stdout)["tables"][0]["inserted"] == 1
+    assert read(table) == rows((1, "a"), (2, "b"), (3, "c")) and len(commits(table)) == 2
+
+
+def test_ctrl_c_interrupts_the_job_and_removes_the_stage(gateway, table):
+    is_running, before = threading.Event(), files(table)
+
+    def hold(_):
+        is_running.set()
+        gateway.interrupted.wait(60)
+        return "SELECT 1"
+
+    gateway.edit = hold
+    feed = as_file(table.with_suffix(".parquet"), rows((1, "x")))
+    command = subprocess.Popen([os.environ["MERGESINK"], "write", feed, "--to", table, *UPSERT, *gateway.flags])
+    assert is_running.wait(60) and files(table) != before
+    command.send_signal(signal.SIGINT)
+    assert command.wait(60) == 130 and gateway.calls[-2:] == ["Interrupt", "ReleaseSession"] and files(table) == before
+
+
+@pytest.mark.parametrize(
+    ("wrong", "instead", "cause"),
+    [
+        ("_mergesink_stage_", "elsewhere", "cannot read the stage"),
+        ("delta.`", "absent.`", "needs the package delta-spark"),
+        ("THEN UPDATE", "THEN UPDAET", "UPDAET"),
+    ],
+)
+def test_a_failure_of_the_engine_is_explained(gateway, table, wrong, instead, cause):
+    gateway.edit = lambda sql: sql.replace(wrong, instead)
+    assert cause in refusal(table, rows((1, "x")), *UPSERT, *gateway.flags)
+
+
+def test_an_unreachable_engine_is_named_without_its_token(table):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unused.getsockname()[1]}"
+        message = refusal(table, rows((1, "x")), *UPSERT, "-o", f"engine=sc://{address}/;token=hush")
+    assert f"cannot reach the engine at {address}" in message and "hush" not in message
+
+
+def test_the_token_and_headers_travel_under_tls(engine, table, tmp_path, monkeypatch):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    more = ["-addext", "basicConstraints=CA:FALSE", "-keyout", key, "-out", certificate]
+    subprocess.run([*request.split(), *more], check=True, capture_output=True)
+    gateway = Gateway(engine, grpc.ssl_server_credentials([(key.read_bytes(), certificate.read_bytes())]))
+    flags = [*UPSERT, "-o", f"engine=sc://127.0.0.1:{gateway.port}/;use_ssl=true;token=hush;x-cluster-id=7"]
+    assert "certificate" in refusal(table, rows((1, "x")), *flags) and not gateway.calls
+    monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+    assert "hush" not in write(table, rows((1, "x")), *flags).stderr
+    gateway.server.stop(0)
+    assert {(sent["authorization"], sent["x-cluster-id"]) for sent in gateway.headers} == {("Bearer hush", "7")}
+    assert read(table) == rows((1, "x"), (2, "b"))

@@ -5,7 +5,7 @@ use std::fmt;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use merge_core::{Error, ErrorKind, Result, Sink};
+use merge_core::{Error, Result, Sink};
 
 /// A destination's own options, by name: the command's `-o NAME=VALUE`.
 pub type Options = BTreeMap<String, String>;
@@ -92,7 +92,7 @@ impl Connectors {
                 Some((feature, _)) => format!("build mergesink with the feature `{feature}`"),
                 None => format!("use one of {self:?}, or start a path that holds a colon with ./"),
             };
-        Err(Error::new(ErrorKind::Usage, format!("there is no connector for `{scheme}:` URLs")).with_remedy(remedy))
+        Err(Error::usage(format!("there is no connector for `{scheme}:` URLs"), remedy))
     }
 }
 
@@ -149,8 +149,5 @@ fn local_path(url: &str) -> Result<std::path::PathBuf> {
         None => Some(url.into()).filter(|_| !url.is_empty()),
         Some(_) => url::Url::parse(url).ok().and_then(|url| url.to_file_path().ok()),
     };
-    path.ok_or_else(|| {
-        Error::new(ErrorKind::Usage, format!("`{url}` is no folder on this machine"))
-            .with_remedy("give a path, or file:///PATH")
-    })
+    path.ok_or_else(|| Error::usage(format!("`{url}` is no folder on this machine"), "give a path, or file:///PATH"))
 }

@@ -54,10 +54,7 @@ impl DeltaLake {
     pub fn in_cloud(url: &str) -> Result<Self> {
         match merge_cloud::split(url) {
             Some(_) => Place::parse(url).map(Self::at),
-            None => {
-                Err(Error::new(ErrorKind::Usage, "that is no cloud URL")
-                    .with_remedy("start it with s3://, az:// or gs://"))
-            }
+            None => Err(Error::usage("that is no cloud URL", "start it with s3://, az:// or gs://")),
         }
     }
 
@@ -85,13 +82,11 @@ impl DeltaLake {
                 true => "leave it out, or from Rust call `on_cluster`",
                 false => "build mergesink with the feature `spark`",
             };
-            return Err(Error::new(ErrorKind::Usage, "the option `engine` cannot be used here").with_remedy(remedy));
+            return Err(Error::usage("the option `engine` cannot be used here", remedy));
         } else if name == "partition_time_zone" {
             self.places.set_partition_zone(value)?;
         } else if name == "version" {
-            let not_a_number = |_| {
-                Error::new(ErrorKind::Usage, format!("`{value}` is no version")).with_remedy("give a number from 0")
-            };
+            let not_a_number = |_| Error::usage(format!("`{value}` is no version"), "give a number from 0");
             self.version = Some(value.parse().map_err(not_a_number)?);
         } else if self.places.any_is_in_cloud() && !name.to_lowercase().starts_with("delta.") {
             self.places.set_option(name, value);
@@ -163,8 +158,7 @@ impl DeltaLake {
     fn check_writable(&self) -> Result<()> {
         match self.version {
             None => Ok(()),
-            Some(_) => Err(Error::new(ErrorKind::Usage, "an earlier version can only be read")
-                .with_remedy("leave out the option `version`")),
+            Some(_) => Err(Error::usage("an earlier version can only be read", "leave out the option `version`")),
         }
     }
 }
@@ -217,8 +211,10 @@ impl Destination for DeltaLake {
         if let Some((_, place)) =
             places.iter().enumerate().find(|(nth, place)| places[..*nth].iter().any(|other| other.overlaps(place)))
         {
-            return Err(Error::new(ErrorKind::Usage, format!("two tables of the write share the folder {place}"))
-                .with_remedy("give --to the folder above them, and each table a name of its own"));
+            return Err(Error::usage(
+                format!("two tables of the write share the folder {place}"),
+                "give --to the folder above them, and each table a name of its own",
+            ));
         }
         let mut session = DeltaSession::default();
         for plan in plans {

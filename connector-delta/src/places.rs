@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::timezone::Tz;
-use merge_core::{Error, ErrorKind, Name, Result};
+use merge_core::{Error, Name, Result};
 
 use crate::log::Log;
 use crate::partition::Zone;
@@ -26,8 +26,10 @@ impl Place {
         if bucket.split_once("://").is_none_or(|(_, name)| name.is_empty() || name.contains([':', '?']))
             || path.contains('?')
         {
-            return Err(Error::new(ErrorKind::Usage, "a cloud URL has a bucket and a path, and nothing else")
-                .with_remedy("give credentials and endpoints as options, or in the environment"));
+            return Err(Error::usage(
+                "a cloud URL has a bucket and a path, and nothing else",
+                "give credentials and endpoints as options, or in the environment",
+            ));
         }
         Ok(Self::Cloud { bucket: bucket.to_owned(), path: path.to_owned() })
     }
@@ -91,10 +93,8 @@ impl Places {
     }
 
     pub(crate) fn set_partition_zone(&mut self, zone: &str) -> Result<()> {
-        zone.parse::<Tz>().map_err(|_| {
-            Error::new(ErrorKind::Usage, format!("`{zone}` is no time zone"))
-                .with_remedy("give one such as Europe/Paris")
-        })?;
+        zone.parse::<Tz>()
+            .map_err(|_| Error::usage(format!("`{zone}` is no time zone"), "give one such as Europe/Paris"))?;
         (self.partition_zone, self.opened) = (Some(zone.into()), Arc::default());
         Ok(())
     }

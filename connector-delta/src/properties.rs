@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use merge_core::{Error, ErrorKind, Result};
+use merge_core::{Error, Result};
 
 pub(crate) const APPEND_ONLY: &str = "delta.appendOnly";
 pub(crate) const AUTO_COMPACT: &str = "delta.autoOptimize.autoCompact";
@@ -38,8 +38,7 @@ impl Properties {
             _ => (value.parse::<bool>().is_ok(), "true or false"),
         };
         if !is_valid {
-            return Err(Error::new(ErrorKind::Usage, format!("`{value}` is no value for {property}"))
-                .with_remedy(format!("give {expected}")));
+            return Err(Error::usage(format!("`{value}` is no value for {property}"), format!("give {expected}")));
         }
         self.0.insert(property, value);
         Ok(())

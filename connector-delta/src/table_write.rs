@@ -58,10 +58,10 @@ impl TableWrite {
         plan.check_against(base.as_ref().map(|base| &base.layout.table))?;
         // A vacuum of the outer table could delete the inner one's files.
         if let Some(other) = base.is_none().then(|| log.storage.overlapping_table()).flatten() {
-            return Err(Error::new(ErrorKind::Usage, format!("a new table there would overlap the table at {other}"))
-                .with_remedy(
-                    "point --to at a table's own folder, or at the folder above it and name the table with --table",
-                ));
+            return Err(Error::usage(
+                format!("a new table there would overlap the table at {other}"),
+                "point --to at a table's own folder, or at the folder above it and name the table with --table",
+            ));
         }
         let definition = Definition::new(base.as_deref(), &plan, properties)?;
         let mut columns = base.iter().flat_map(|base| base.layout.table.columns()).zip(plan.table().columns());
@@ -132,7 +132,7 @@ impl TableWrite {
         if removes && self.definition.metadata.is_enabled(APPEND_ONLY) {
             let cause = "the table is append-only, and the write would change or delete rows";
             return Err(Error::new(ErrorKind::Unsupported, cause)
-                .with_remedy("use mode append or insert-missing, or lift the rule with -o delta.appendOnly=false"));
+                .with_remedy("only add rows, or lift the rule with -o delta.appendOnly=false"));
         }
 
         let write_rows = || {

@@ -69,8 +69,7 @@ pub(crate) fn vacuum(log: &Log, how: &Vacuum) -> Result<Option<Vacuumed>> {
             "the table keeps removed files for {} hours, and readers or writers may count on that",
             own_retention.as_secs() / 3600
         );
-        return Err(Error::new(ErrorKind::Usage, cause)
-            .with_remedy("if none has run for longer than the shorter time, add --force"));
+        return Err(Error::usage(cause, "if none has run for longer than the shorter time, add --force"));
     }
     let cutoff = now.saturating_sub(retention.as_millis().try_into().unwrap_or(i64::MAX));
     let is_old = |file: &Listed| file.modified.timestamp_millis() < cutoff;

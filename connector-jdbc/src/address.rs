@@ -4,7 +4,7 @@ use merge_core::{Error, Result};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use crate::{Options, usage};
+use crate::Options;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Product {
@@ -33,7 +33,7 @@ pub(crate) struct Address {
 }
 
 fn malformed(why: impl std::fmt::Display) -> Error {
-    usage(
+    Error::usage(
         format!("the database URL cannot be read: {why}"),
         "write it as jdbc:postgresql://HOST:PORT/DATABASE, with one host, and percent-encode a password in it",
     )
@@ -65,7 +65,7 @@ impl Address {
                     "use one of {}; any other database can be reached by odbc:CONNECTION_STRING",
                     known.join(", ")
                 );
-                return Err(usage(format!("there is no translation of `jdbc:{other}` URLs"), remedy));
+                return Err(Error::usage(format!("there is no translation of `jdbc:{other}` URLs"), remedy));
             }
         };
         for (name, value) in &options.properties {
@@ -138,7 +138,7 @@ impl Address {
         let file = file.strip_prefix("file:").map_or(file.to_owned(), decode);
         let file = file.strip_prefix("//").unwrap_or(&file);
         if file.is_empty() || file == ":memory:" || file.contains(';') {
-            return Err(usage(
+            return Err(Error::usage(
                 "SQLite needs a file, and its ODBC driver one without `;` in its path",
                 "write the URL as sqlite:FILE",
             ));

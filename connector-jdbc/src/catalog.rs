@@ -6,7 +6,6 @@ use merge_core::{Column, Error, ErrorKind, Name, Result, Table};
 use crate::connection::Connection;
 use crate::dialects::Vendor;
 use crate::encode;
-use crate::usage;
 
 /// Where a table is or will be, as the database spells it.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -57,8 +56,8 @@ pub(crate) fn locate(connection: &Connection, name: &str) -> Result<(Location, b
     let (schema, table) = match parts.as_slice() {
         [table] => (None, table),
         [schema, table] => (Some(schema), table),
-        [] => return Err(usage("a database needs the table's name", "give --table NAME")),
-        _ => return Err(usage("the name has more than a schema and a table", "put the database in the URL")),
+        [] => return Err(Error::usage("a database needs the table's name", "give --table NAME")),
+        _ => return Err(Error::usage("the name has more than a schema and a table", "put the database in the URL")),
     };
     let mut found = vendor.find_tables(connection, schema.map(Name::as_str), table.as_str())?;
     if let Some(schema) = schema {
@@ -93,12 +92,17 @@ pub(crate) fn describe(connection: &Connection, name: &str) -> Result<(Location,
     Ok((location, columns))
 }
 
-/// The ledger for a table, and whether it exists.
+/// The ledger for a table, and whether it exists. One of a later format is refused.
 pub(crate) fn ledger(connection: &Connection, table: &Location) -> Result<(Location, bool)> {
     let ledger = table.beside(Ledger::NAME);
     let schema = Some(table.schema.as_str()).filter(|schema| !schema.is_empty());
     let found = connection.vendor.find_tables(connection, schema, Ledger::NAME)?;
     let exists =
         found.iter().any(|found| found.name == ledger.name && (schema.is_none() || found.schema == ledger.schema));
+    let name = ledger.quoted(connection.vendor);
+    let statements = Ledger::new(connection.vendor, &name);
+    if exists && let Some([format]) = connection.texts(&statements.select_later_format(), &[])?.first() {
+        return Err(statements.too_new(format));
+    }
     Ok((ledger, exists))
 }

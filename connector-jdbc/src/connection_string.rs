@@ -3,8 +3,8 @@
 use merge_core::{Error, Result};
 use tracing::warn;
 
+use crate::Options;
 use crate::address::{Address, Product};
-use crate::{Options, usage};
 
 /// It holds the password, so it has no `Debug`.
 pub(crate) struct ConnectionString {
@@ -36,7 +36,7 @@ impl ConnectionString {
             text = format!("{}{given};{text}", if given.contains('=') { "" } else { "DSN=" });
         }
         if text.contains('\0') {
-            return Err(usage("the URL or an option holds a NUL", "remove it"));
+            return Err(Error::usage("the URL or an option holds a NUL", "remove it"));
         }
         Ok(Self { drivers: drivers(address.product, options.driver.as_deref())?, attributes: text, must_check_tls })
     }
@@ -69,7 +69,7 @@ fn drivers(product: Product, chosen: Option<&str>) -> Result<Vec<String>> {
     };
     match chosen {
         Some(driver) if !is_class(driver) => Ok(vec![driver.to_owned()]),
-        Some(class) if !classes.iter().any(|package| class.starts_with(package)) => Err(usage(
+        Some(class) if !classes.iter().any(|package| class.starts_with(package)) => Err(Error::usage(
             format!("the JDBC driver {class} does not go with this URL"),
             "leave `driver` out, or name an ODBC driver",
         )),
@@ -105,13 +105,13 @@ fn flag(address: &mut Address, name: &str) -> Result<Option<bool>> {
     let parse = |value: String| match value.to_lowercase().as_str() {
         "true" | "1" | "yes" | "on" | "" => Ok(true),
         "false" | "0" | "no" | "off" => Ok(false),
-        _ => Err(usage(format!("the URL parameter {name} is not true or false"), "correct it")),
+        _ => Err(Error::usage(format!("the URL parameter {name} is not true or false"), "correct it")),
     };
     address.take(name).map(parse).transpose()
 }
 
 fn untranslatable(name: &str) -> Error {
-    usage(
+    Error::usage(
         format!("the URL parameter `{name}` concerns security, and has no translation to ODBC"),
         "remove it, or give the ODBC driver's own settings in an odbc: URL",
     )
@@ -288,7 +288,7 @@ fn snowflake(address: &mut Address) -> Attributes {
 fn other(address: &mut Address) -> Result<Attributes> {
     let attributes = [credentials(address), std::mem::take(&mut address.parameters)].concat();
     let quoted = attributes.into_iter().map(|(name, value)| match name.contains([';', '=', '{', '}']) {
-        true => Err(usage(format!("`{name}` is no name for a property"), "correct it")),
+        true => Err(Error::usage(format!("`{name}` is no name for a property"), "correct it")),
         false if value.contains([';', '{', '}', '+', '%', ' ']) => Ok((name, braced(&value))),
         false => Ok((name, value)),
     });

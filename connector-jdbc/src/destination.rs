@@ -12,6 +12,7 @@ use merge_core::{
 };
 use tokio::sync::mpsc;
 
+use crate::Options;
 use crate::address::{Address, Product};
 use crate::catalog::Location;
 use crate::connection::{Connection, Settings};
@@ -21,7 +22,6 @@ use crate::query::QuerySession;
 use crate::session::TableSession;
 use crate::transaction::LedgerRow;
 use crate::worker::Pool;
-use crate::{Options, usage};
 use crate::{catalog, decode};
 
 /// A database behind a JDBC URL, a `postgres:`, `mysql:` or `sqlite:` URL, or `odbc:` and a connection string.
@@ -42,7 +42,10 @@ impl Database {
         let options = Options::parse(&options.into_iter().collect::<Vec<_>>(), &[])?;
         let address = Address::parse(url, &options)?;
         if address.product == Product::Sqlite && options.parallelism > Some(1) {
-            return Err(usage("SQLite has one writer at a time", "leave out `parallelism` and `partition_column`"));
+            return Err(Error::usage(
+                "SQLite has one writer at a time",
+                "leave out `parallelism` and `partition_column`",
+            ));
         }
         let vendor =
             options.dialect.as_deref().map(dialects::named).transpose()?.or(dialects::of_product(address.product));

@@ -31,10 +31,5 @@ mod transaction;
 mod worker;
 
 use merge_core::sql::SinkOptions as Options;
-use merge_core::{Error, ErrorKind};
 
 pub use crate::destination::Database;
-
-fn usage(cause: impl Into<String>, remedy: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Usage, cause).with_remedy(remedy)
-}

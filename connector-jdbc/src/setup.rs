@@ -3,14 +3,13 @@
 use std::sync::Arc;
 
 use merge_core::sql::Statements;
-use merge_core::{Result, TablePlan};
+use merge_core::{Error, Result, TablePlan};
 use tracing::debug;
 
 use crate::catalog::{self, Location};
 use crate::connection::Connection;
 use crate::stage::{Target, shared_prefix};
 use crate::transaction::{self, Transaction};
-use crate::usage;
 use crate::worker::Worker;
 
 /// Leaves the transaction begun, with every table and stage in place. A `filler` creates the stages
@@ -26,7 +25,7 @@ pub(crate) async fn prepare(
     transaction.tables = transaction.worker.run(locate).await?;
     let tables = transaction.tables.clone();
     if tables.iter().enumerate().any(|(position, table)| tables[..position].contains(table)) {
-        return Err(usage("two entries of the write name the same table", "give it all its input in one entry"));
+        return Err(Error::usage("two entries of the write name the same table", "give it all its input in one entry"));
     }
     let (plans, is_shared) = (plans.to_vec(), filler.is_some());
     let define = move |connection: &Connection| {

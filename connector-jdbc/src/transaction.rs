@@ -105,7 +105,12 @@ pub(crate) fn prepare_ledger(
     } else if !exists && is_needed {
         // Writers of other tables may be creating it too.
         vendor.lock(connection, &location)?;
-        let create = |(_, exists)| if exists { Ok(0) } else { connection.execute(&ledger.create()?, &[]) };
+        let create = |(_, exists)| match exists {
+            true => Ok(0),
+            false => connection
+                .execute(&ledger.create()?, &[])
+                .and_then(|_| connection.execute(&ledger.record_format(), &[])),
+        };
         let created = catalog::ledger(connection, table).and_then(create);
         created.and(vendor.unlock(connection, &location))?;
     }

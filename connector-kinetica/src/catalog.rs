@@ -7,7 +7,6 @@ use merge_core::{Error, ErrorKind, Name, Result};
 use crate::avro::{Reader, Request};
 use crate::client::Client;
 use crate::types::{self, StoredColumn};
-use crate::usage;
 
 const LONGEST_NAME: usize = 200;
 
@@ -45,14 +44,14 @@ impl Location {
     pub(crate) fn of(client: &Client, name: &str) -> Result<Self> {
         let (schema, name) = match Name::split(name)?.as_slice() {
             [] => {
-                return Err(usage(
+                return Err(Error::usage(
                     "the table's name is empty, which Kinetica would take to mean every table",
                     "give --table NAME",
                 ));
             }
             [table] => (client.settings.schema.clone(), table.as_str().to_owned()),
             [schema, table] => (Some(schema.as_str().to_owned()), table.as_str().to_owned()),
-            _ => return Err(usage("the name has more than a schema and a table", "give it as SCHEMA.TABLE")),
+            _ => return Err(Error::usage("the name has more than a schema and a table", "give it as SCHEMA.TABLE")),
         };
         schema
             .iter()
@@ -98,7 +97,7 @@ impl Location {
             (fields.text()?, fields.texts()?, fields.items(Reader::texts)?, fields.texts()?);
         let Some(descriptions) = descriptions.pop() else { return Ok(None) };
         if descriptions.iter().any(|word| ["SCHEMA", "COLLECTION"].contains(&word.as_str())) {
-            return Err(usage(format!("`{}` is a schema", self.plain()), "give a table as SCHEMA.TABLE"));
+            return Err(Error::usage(format!("`{}` is a schema", self.plain()), "give a table as SCHEMA.TABLE"));
         }
         let (mut schemas, _labels, mut properties) =
             (fields.texts()?, fields.texts()?, fields.items(|fields| fields.map(Reader::texts))?);

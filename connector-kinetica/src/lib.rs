@@ -40,10 +40,6 @@ use merge_core::{Error, ErrorKind};
 pub use crate::destination::Kinetica;
 pub use crate::load::{BadRecord, Load, LoadOption, LoadReport, LoadedColumn};
 
-fn usage(cause: impl Into<String>, remedy: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Usage, cause).with_remedy(remedy)
-}
-
 fn unexpected(what: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Destination, format!("Kinetica's answer is not as expected: {what}"))
 }

@@ -14,7 +14,7 @@ use crate::ledger::{Entry, Ledger};
 use crate::replay::{self, Unfinished};
 use crate::seal::Seal;
 use crate::stage::Stage;
-use crate::{new_id, records, setup, usage};
+use crate::{new_id, records, setup};
 
 pub(crate) struct KineticaSession {
     tables: Vec<TableWrite>,
@@ -36,7 +36,10 @@ impl KineticaSession {
         let locations: Vec<Location> =
             plans.iter().map(|plan| Location::of(client, plan.name())).collect::<Result<_>>()?;
         if locations.iter().enumerate().any(|(position, table)| locations[..position].contains(table)) {
-            return Err(usage("two entries of the write name the same table", "give it all its input in one entry"));
+            return Err(Error::usage(
+                "two entries of the write name the same table",
+                "give it all its input in one entry",
+            ));
         }
         let mut tables = Vec::new();
         for (plan, location) in plans.iter().zip(&locations) {

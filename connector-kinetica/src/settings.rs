@@ -8,8 +8,6 @@ use percent_encoding::percent_decode_str;
 use secrecy::SecretString;
 use url::Url;
 
-use crate::usage;
-
 pub(crate) const NAMES: [&str; 16] = [
     "batch_size",
     "max_retries",
@@ -66,7 +64,10 @@ impl Settings {
         let number = |name: &str, default: u32, least: u32, most: u32| match given.get(name) {
             None => Ok(default),
             Some(text) => text.parse().ok().filter(|number| (least..=most).contains(number)).ok_or_else(|| {
-                usage(format!("`{text}` is no value for {name}"), format!("give a whole number from {least} to {most}"))
+                Error::usage(
+                    format!("`{text}` is no value for {name}"),
+                    format!("give a whole number from {least} to {most}"),
+                )
             }),
         };
         Ok(Self {
@@ -92,7 +93,7 @@ impl Settings {
 /// `kinetica://USER:PASSWORD@HOST:PORT/PREFIX?NAME=VALUE`, where the prefix is that of a proxy.
 fn parse_url(url: &str) -> Result<(Url, BTreeMap<String, String>)> {
     let malformed = || {
-        usage(
+        Error::usage(
             "the Kinetica URL cannot be read",
             "write it as kinetica://HOST:PORT, or kineticas:// for TLS, and percent-encode a password in it",
         )
@@ -122,19 +123,19 @@ fn credential(given: &BTreeMap<String, String>) -> Result<Credential> {
         Some(path) => match std::fs::read_to_string(path) {
             Ok(text) => Ok(Some(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())),
             Err(error) => {
-                Err(usage(format!("cannot read the file that `{name}_file` names: {error}"), "check its path"))
+                Err(Error::usage(format!("cannot read the file that `{name}_file` names: {error}"), "check its path"))
             }
         },
     };
     let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
     Ok(match (given.get("user"), secret("password")?, secret("token")?) {
-        (_, Some(_), Some(_)) => return Err(usage("there is both a password and a token", "keep one of them")),
+        (_, Some(_), Some(_)) => return Err(Error::usage("there is both a password and a token", "keep one of them")),
         (_, None, Some(token)) => Credential::Bearer(token.into()),
         (Some(user), password, None) => {
             let password = password.or_else(|| variable("MERGESINK_PASSWORD")).unwrap_or_default();
             Credential::Basic { user: user.clone(), password: password.into() }
         }
-        (None, Some(_), None) => return Err(usage("there is a password but no user", "give -o user=NAME")),
+        (None, Some(_), None) => return Err(Error::usage("there is a password but no user", "give -o user=NAME")),
         (None, None, None) => {
             variable("MERGESINK_TOKEN").map_or(Credential::None, |token| Credential::Bearer(token.into()))
         }

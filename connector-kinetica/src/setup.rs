@@ -7,7 +7,6 @@ use crate::ledger::Ledger;
 use crate::replay::{self, Unfinished};
 use crate::settings::Settings;
 use crate::types::{self, StoredColumn};
-use crate::usage;
 
 /// Returns the table, and the number of the journal's last entry. Whoever adds the next has seen the table as it is.
 pub(crate) async fn prepare(ledger: &Ledger, plan: &TablePlan) -> Result<(StoredTable, i64)> {
@@ -123,7 +122,7 @@ fn new_columns(settings: &Settings, plan: &TablePlan) -> Result<Vec<StoredColumn
     check_primary_key(&primary_key, plan.key())?;
     let shard_key = named("shard_keys")?.unwrap_or_default();
     if !primary_key.is_empty() && !shard_key.iter().all(|name| primary_key.contains(name)) {
-        return Err(usage(
+        return Err(Error::usage(
             format!("the shard key is no part of the primary key ({})", primary_key.join(", ")),
             "take `shard_keys` from those columns",
         ));
@@ -132,7 +131,8 @@ fn new_columns(settings: &Settings, plan: &TablePlan) -> Result<Vec<StoredColumn
     let searched = if searches_all { Vec::new() } else { named("text_search_columns")?.unwrap_or_default() };
     let shortest =
         settings.of_new_table("text_search_min_column_length", plan.name()).map(str::parse::<usize>).transpose();
-    let shortest = shortest.map_err(|_| usage("`text_search_min_column_length` is no whole number", "correct it"))?;
+    let shortest =
+        shortest.map_err(|_| Error::usage("`text_search_min_column_length` is no whole number", "correct it"))?;
 
     let column = |planned: &Column| {
         let is_in = |list: &[String]| list.iter().any(|name| name == planned.name());
@@ -141,7 +141,7 @@ fn new_columns(settings: &Settings, plan: &TablePlan) -> Result<Vec<StoredColumn
             StoredColumn::for_new(planned, is_key)?.nullable(planned.field().is_nullable() && !is_in(&primary_key));
         let is_text = column.avro == "string" && ["", "char"].contains(&column.kind().0);
         if is_in(&searched) && !is_text {
-            return Err(usage("`text_search_columns` names a column that is not text", "leave it out")
+            return Err(Error::usage("`text_search_columns` names a column that is not text", "leave it out")
                 .in_column(planned.name()));
         }
         let is_searched = is_text

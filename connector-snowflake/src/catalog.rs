@@ -4,7 +4,7 @@ use merge_core::sql::Dialect;
 use merge_core::{Error, ErrorKind, Name, Result, Table};
 
 use crate::connection::Connection;
-use crate::failure::{MISSING, unexpected, usage};
+use crate::failure::{MISSING, unexpected};
 use crate::types::{self, SnowflakeSql};
 
 const LONGEST_NAME: usize = 255;
@@ -22,15 +22,15 @@ impl Location {
     pub(crate) fn of(connection: &Connection, name: &str) -> Result<Self> {
         let mut parts: Vec<String> = Name::split(name)?.iter().map(Name::folded).collect();
         parts.iter().try_for_each(|part| check_name(part))?;
-        let table = parts.pop().ok_or_else(|| usage("Snowflake needs the table's name", "give --table NAME"))?;
+        let table = parts.pop().ok_or_else(|| Error::usage("Snowflake needs the table's name", "give --table NAME"))?;
         let mut or_current = |current: &Option<String>, what: &str| {
             let remedy = "give snowflake://ACCOUNT/DATABASE/SCHEMA, or the table as DATABASE.SCHEMA.TABLE";
-            parts.pop().or(current.clone()).ok_or_else(|| usage(format!("no {what} is named"), remedy))
+            parts.pop().or(current.clone()).ok_or_else(|| Error::usage(format!("no {what} is named"), remedy))
         };
         let schema = or_current(&connection.schema, "schema")?;
         let database = or_current(&connection.database, "database")?;
         if !parts.is_empty() {
-            return Err(usage(
+            return Err(Error::usage(
                 "the name has more than a database, a schema and a table",
                 "put a part that holds a dot in double quotes",
             ));

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use merge_core::{Error, Result};
 use toml::{Table, Value};
 
-use crate::failure::usage;
 use crate::settings::Layer;
 
 /// The connection of this name, else the default one. Settings that only other tools know are passed over.
@@ -14,7 +13,7 @@ pub(crate) fn read(name: Option<&str>, variable: &dyn Fn(&str) -> Option<String>
     let config = parse(&folder.join("config.toml"))?.unwrap_or_default();
     let in_config = || config.get("connections").and_then(Value::as_table).cloned();
     let connections = parse(&folder.join("connections.toml"))?.or_else(in_config).ok_or_else(|| {
-        usage(
+        Error::usage(
             format!("no account is named, or a connection is, and {} has no connections.toml", folder.display()),
             "give snowflake://ACCOUNT, or point SNOWFLAKE_HOME at the file's folder",
         )
@@ -52,7 +51,10 @@ fn parse(path: &Path) -> Result<Option<Table>> {
     let text = match std::fs::read_to_string(path) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
         Err(error) => {
-            return Err(usage(format!("cannot read {}: {error}", path.display()), "save it as UTF-8, readable to you"));
+            return Err(Error::usage(
+                format!("cannot read {}: {error}", path.display()),
+                "save it as UTF-8, readable to you",
+            ));
         }
         Ok(text) => text,
     };
@@ -62,7 +64,7 @@ fn parse(path: &Path) -> Result<Option<Table>> {
     text.parse().map(Some).map_err(|error: toml::de::Error| {
         let line =
             text.bytes().take(error.span().map_or(0, |span| span.start)).filter(|byte| *byte == b'\n').count() + 1;
-        usage(format!("{} line {line} is not TOML: {}", path.display(), error.message()), "correct it")
+        Error::usage(format!("{} line {line} is not TOML: {}", path.display(), error.message()), "correct it")
     })
 }
 
@@ -72,7 +74,7 @@ fn check_permissions(path: &Path) -> Result<()> {
     use std::os::unix::fs::PermissionsExt;
     let mode = std::fs::metadata(path).map_or(0, |metadata| metadata.permissions().mode());
     if mode & 0o022 != 0 {
-        return Err(usage(format!("other users can change {}", path.display()), "run chmod 600 on it"));
+        return Err(Error::usage(format!("other users can change {}", path.display()), "run chmod 600 on it"));
     }
     if mode & 0o044 != 0 {
         tracing::warn!("other users can read {}; run chmod 600 on it", path.display());

@@ -12,7 +12,6 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::json;
 
 use crate::connections_file::expand_home;
-use crate::failure::usage;
 use crate::settings::{Layer, first};
 
 const KEY_PAIR: &str = "SNOWFLAKE_JWT";
@@ -43,7 +42,7 @@ impl Credential {
             by_setting.into_iter().find(|(name, _)| layer.get(name).is_some()).map(|(_, authenticator)| authenticator)
         };
         let missing = || {
-            usage(
+            Error::usage(
                 "there is no credential for this way of logging in",
                 "give -o private_key_file=FILE, or set SNOWFLAKE_TOKEN or SNOWFLAKE_PASSWORD",
             )
@@ -84,7 +83,7 @@ fn text_or_file(layers: &[Layer], name: &str) -> Result<Option<Vec<u8>>> {
         Some(text) => Some(Ok(text.as_bytes().to_vec())),
         // The path is not repeated: people put the secret itself there by mistake.
         None => Some(std::fs::read(expand_home(layer.get(&file_setting)?)).map_err(|error| {
-            usage(format!("cannot read the file that `{file_setting}` names: {error}"), "check its path")
+            Error::usage(format!("cannot read the file that `{file_setting}` names: {error}"), "check its path")
         })),
     };
     layers.iter().find_map(read).transpose()
@@ -92,7 +91,7 @@ fn text_or_file(layers: &[Layer], name: &str) -> Result<Option<Vec<u8>>> {
 
 fn key_pair(key: &[u8], passphrase: Option<&str>) -> Result<RsaKeyPair> {
     let unusable = |why: &str| {
-        usage(
+        Error::usage(
             format!("the private key {why}"),
             "give an RSA key of 2048 to 4096 bits as PKCS #8, such as `openssl pkcs8 -topk8 -v2 aes256` writes",
         )
@@ -105,10 +104,10 @@ fn key_pair(key: &[u8], passphrase: Option<&str>) -> Result<RsaKeyPair> {
         }
         Ok(encrypted) => {
             let remedy = "give its passphrase in SNOWFLAKE_PRIVATE_KEY_PASSPHRASE";
-            let passphrase = passphrase.ok_or_else(|| usage("the private key is encrypted", remedy))?;
+            let passphrase = passphrase.ok_or_else(|| Error::usage("the private key is encrypted", remedy))?;
             let plain = encrypted
                 .decrypt(passphrase)
-                .map_err(|_| usage("the passphrase does not open the private key", remedy))?;
+                .map_err(|_| Error::usage("the passphrase does not open the private key", remedy))?;
             plain.as_bytes().to_vec()
         }
     };

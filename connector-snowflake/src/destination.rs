@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
-use merge_core::sql::{Ledger, Query};
+use merge_core::sql::Query;
 use merge_core::{
     BatchStream, Capabilities, Column, Destination, Error, ErrorKind, Feature, Result, Session, Table, TablePlan,
     ValueType,
@@ -18,7 +18,7 @@ use crate::connection::{Account, Connection};
 use crate::query::QuerySession;
 use crate::session::TableSession;
 use crate::settings::Settings;
-use crate::transaction::LedgerRow;
+use crate::transaction::{LedgerRow, has_ledger};
 use crate::{http, types};
 
 /// An account behind a `snowflake://` or `jdbc:snowflake://` URL. It logs in on first use, and anew for each write.
@@ -136,7 +136,7 @@ impl Destination for Snowflake {
         let of_query =
             self.account.settings.options.query.as_deref().map(|query| format!("\"{}\"", Query::ledger_name_of(query)));
         let location = Location::of(&connection, of_query.as_deref().unwrap_or(table))?;
-        if location.beside(Ledger::NAME).describe(&connection).await?.is_some() {
+        if has_ledger(&connection, &location).await? {
             for (position, name) in positions.iter_mut().zip(batch_names) {
                 *position = LedgerRow::read(&connection, &location, name).await?.number();
             }

@@ -16,10 +16,6 @@ pub(crate) const TOKEN_EXPIRED: &str = "390112";
 /// The session is closed, or its master token is unknown, expired or invalid.
 const SESSION_GONE: [&str; 5] = ["390104", "390111", "390113", "390114", "390115"];
 
-pub(crate) fn usage(cause: impl Into<String>, remedy: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Usage, cause).with_remedy(remedy)
-}
-
 pub(crate) fn unexpected(what: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Destination, format!("Snowflake's answer is not as expected: {what}"))
 }

@@ -10,7 +10,6 @@ use url::Url;
 
 use crate::connections_file;
 use crate::credential::Credential;
-use crate::failure::usage;
 
 /// Each setting's own name, then its names in Snowflake's drivers and tools.
 const NAMES: &[&[&str]] = &[
@@ -115,12 +114,13 @@ impl Settings {
         let (server, account) = server(&layers)?;
         let credential = Credential::new(&layers)?;
         if text("user").is_none() && !matches!(credential, Credential::Token { .. }) {
-            return Err(usage("the user is missing", "give -o user=NAME, or set SNOWFLAKE_USER"));
+            return Err(Error::usage("the user is missing", "give -o user=NAME, or set SNOWFLAKE_USER"));
         }
         let megabytes =
             text("file_size_mb").map_or(Some(128), |size| size.parse().ok().filter(|size| (1..=4000).contains(size)));
-        let megabytes: usize = megabytes
-            .ok_or_else(|| usage("`file_size_mb` is no number from 1 to 4000", "Snowflake advises 100 to 250"))?;
+        let megabytes: usize = megabytes.ok_or_else(|| {
+            Error::usage("`file_size_mb` is no number from 1 to 4000", "Snowflake advises 100 to 250")
+        })?;
         Ok(Self {
             server,
             account,
@@ -150,7 +150,7 @@ impl Settings {
 fn check_driver(options: &SinkOptions) -> Result<()> {
     let is_other_driver = options.driver.as_ref().is_some_and(|name| !name.contains(".snowflake.client."));
     if is_other_driver || options.dialect.as_ref().is_some_and(|name| !name.eq_ignore_ascii_case("snowflake")) {
-        return Err(usage(
+        return Err(Error::usage(
             "the Snowflake connector uses no other driver or dialect than its own",
             "leave the option out, or reach an ODBC driver by odbc:CONNECTION_STRING",
         ));
@@ -161,7 +161,7 @@ fn check_driver(options: &SinkOptions) -> Result<()> {
 /// `snowflake://USER:PASSWORD@ACCOUNT/DATABASE/SCHEMA?NAME=VALUE`, of which every part may be missing.
 fn parse_url(url: &str) -> Result<(Layer, Vec<(String, String)>)> {
     let malformed = |why: String| {
-        usage(
+        Error::usage(
             format!("the Snowflake URL cannot be read: {why}"),
             "write it as snowflake://ACCOUNT/DATABASE/SCHEMA, and percent-encode a password in it",
         )
@@ -193,7 +193,7 @@ fn parse_url(url: &str) -> Result<(Layer, Vec<(String, String)>)> {
 
 /// The server and the account's short name, from the first layer that names either.
 fn server(layers: &[Layer]) -> Result<(Url, String)> {
-    let missing = || usage("the account is missing", "give snowflake://ACCOUNT, or set SNOWFLAKE_ACCOUNT");
+    let missing = || Error::usage("the account is missing", "give snowflake://ACCOUNT, or set SNOWFLAKE_ACCOUNT");
     let layer = layers.iter().find(|layer| layer.get("account").or(layer.get("host")).is_some()).ok_or_else(missing)?;
     let account = layer.get("account").or(layer.get("host")).unwrap_or_default();
     let host = layer.get("host").map(str::to_owned).unwrap_or_else(|| {
@@ -209,14 +209,18 @@ fn server(layers: &[Layer]) -> Result<(Url, String)> {
         says("protocol", &["http"]) || says("ssl", &["off", "false"])
     };
     if is_plain(layer) && !is_plain(&layers[0]) {
-        return Err(usage("a file or a variable asks for plain HTTP", "if you mean it, add ?protocol=http to the URL"));
+        return Err(Error::usage(
+            "a file or a variable asks for plain HTTP",
+            "if you mean it, add ?protocol=http to the URL",
+        ));
     }
     let port = layers[0].get("port").or(layer.get("port")).map(|port| format!(":{port}")).unwrap_or_default();
     let server = Url::parse(&format!("{}://{host}{port}", if is_plain(&layers[0]) { "http" } else { "https" }));
     let server =
         server.ok().filter(|server| server.path() == "/" && server.query().is_none() && server.username().is_empty());
-    let server = server
-        .ok_or_else(|| usage("the account, host or port is malformed", "give the account as ORGANIZATION-ACCOUNT"))?;
+    let server = server.ok_or_else(|| {
+        Error::usage("the account, host or port is malformed", "give the account as ORGANIZATION-ACCOUNT")
+    })?;
 
     let mut labels = account.split('.');
     let name = labels.next().unwrap_or_default();
@@ -254,7 +258,10 @@ fn session_parameters(options: &SinkOptions, others: Vec<(String, String)>) -> R
     for (name, text) in others {
         let upper = name.to_uppercase();
         if own.contains_key(&upper) {
-            return Err(usage(format!("the connector sets the session parameter {upper} itself"), "leave it out"));
+            return Err(Error::usage(
+                format!("the connector sets the session parameter {upper} itself"),
+                "leave it out",
+            ));
         }
         if name != upper {
             let unknown = Error::unknown_name("URL parameter", &name, NAMES.iter().map(|names| names[0]));

@@ -6,9 +6,9 @@ use tracing::warn;
 
 use crate::catalog::Location;
 use crate::connection::Connection;
-use crate::failure::{COLUMN_EXISTS, DENIED, EXISTS, HIDDEN, conflict, usage};
+use crate::failure::{COLUMN_EXISTS, DENIED, EXISTS, HIDDEN, conflict};
 use crate::stage::Stage;
-use crate::transaction::{Transaction, for_ledger};
+use crate::transaction::{Transaction, for_ledger, has_ledger};
 use crate::types::{self, SnowflakeSql};
 
 /// Leaves every table, ledger and stage in place.
@@ -17,7 +17,7 @@ pub(crate) async fn prepare(transaction: &mut Transaction, plans: &[TablePlan]) 
     let locations: Vec<Location> =
         plans.iter().map(|plan| Location::of(&connection, plan.name())).collect::<Result<_>>()?;
     if locations.iter().enumerate().any(|(position, table)| locations[..position].contains(table)) {
-        return Err(usage("two entries of the write name the same table", "give it all its input in one entry"));
+        return Err(Error::usage("two entries of the write name the same table", "give it all its input in one entry"));
     }
     let Some(first) = locations.first() else { return Ok(Vec::new()) };
     let file_stage = first.beside(&format!("MERGESINK_{}", transaction.write_id().to_uppercase()));
@@ -71,14 +71,16 @@ pub(crate) async fn prepare_ledger(transaction: &mut Transaction, plan: &TablePl
     if !wants_lock && !plan.creates() {
         return Ok(false);
     }
-    let existed = ledger.describe(connection).await?.is_some();
+    let existed = has_ledger(connection, table).await?;
     if !wants_lock {
         return Ok(existed);
     }
     let create = for_ledger(table, |ledger| ledger.create())?;
-    let is_usable = existed
-        || connection.execute_unless(&create, &[EXISTS, HIDDEN, DENIED]).await?.is_some()
-        || ledger.describe(connection).await?.is_some();
+    let is_created = !existed && connection.execute_unless(&create, &[EXISTS, HIDDEN, DENIED]).await?.is_some();
+    if is_created {
+        connection.execute(&for_ledger(table, |ledger| ledger.record_format()), &[]).await?;
+    }
+    let is_usable = existed || is_created || has_ledger(connection, table).await?;
     match (is_usable, is_required) {
         (true, _) => transaction.lock_for(table),
         (false, false) => warn!("the role cannot use {}, so this write does not wait its turn", ledger.quoted()),

@@ -30,11 +30,23 @@ pub(crate) fn for_ledger<T>(table: &Location, render: impl FnOnce(Ledger) -> T) 
     render(Ledger::new(&SnowflakeSql, &table.beside(Ledger::NAME).quoted()))
 }
 
+/// Whether the table's schema has a ledger. One of a later format is refused.
+pub(crate) async fn has_ledger(connection: &Connection, table: &Location) -> Result<bool> {
+    if table.beside(Ledger::NAME).describe(connection).await?.is_none() {
+        return Ok(false);
+    }
+    let select = for_ledger(table, |ledger| ledger.select_later_format());
+    match connection.execute(&select, &[]).await?.records().await?.first(0) {
+        Some(format) => Err(for_ledger(table, |ledger| ledger.too_new(format))),
+        None => Ok(true),
+    }
+}
+
 impl LedgerRow {
     pub(crate) async fn read(connection: &Connection, table: &Location, batch_name: &str) -> Result<Self> {
         Ledger::check_batch_name(batch_name)?;
         if table.name.chars().count() > Ledger::LONGEST_TABLE_NAME {
-            return Err(failure::usage(
+            return Err(Error::usage(
                 format!("the ledger takes no table name of over {} characters", Ledger::LONGEST_TABLE_NAME),
                 "rename the table",
             ));

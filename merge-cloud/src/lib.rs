@@ -33,10 +33,10 @@ macro_rules! build {
         };
         let mut builder = <$builder>::from_env().with_url($bucket).with_retry(retries);
         for (name, value) in $options {
-            let key = name.to_lowercase().parse().map_err(|_| {
-                Error::new(ErrorKind::Usage, format!("unknown option `{name}`"))
-                    .with_remedy("see `Cloud stores` in the manual")
-            })?;
+            let key = name
+                .to_lowercase()
+                .parse()
+                .map_err(|_| Error::usage(format!("unknown option `{name}`"), "see `Cloud stores` in the manual"))?;
             builder = builder.with_config(key, value);
         }
         // Whoever names a plain HTTP endpoint means it.
@@ -56,8 +56,10 @@ macro_rules! build {
 pub fn open(bucket: &str, options: &BTreeMap<String, String>) -> Result<Arc<dyn ObjectStore>> {
     let (scheme, name) = bucket.split_once("://").unwrap_or_default();
     if name.contains([':', '?']) {
-        return Err(Error::new(ErrorKind::Usage, "the URL has more than a bucket and a path")
-            .with_remedy("give credentials and endpoints as options, or in the environment"));
+        return Err(Error::usage(
+            "the URL has more than a bucket and a path",
+            "give credentials and endpoints as options, or in the environment",
+        ));
     }
     let _ = options;
     match feature_of(scheme).unwrap_or_default() {
@@ -67,8 +69,10 @@ pub fn open(bucket: &str, options: &BTreeMap<String, String>) -> Result<Arc<dyn 
         "azure" => build!(object_store::azure::MicrosoftAzureBuilder, bucket, options, "azure_storage_endpoint"),
         #[cfg(feature = "gcs")]
         "gcs" => build!(object_store::gcp::GoogleCloudStorageBuilder, bucket, options, "google_base_url"),
-        feature => Err(Error::new(ErrorKind::Usage, format!("there is no connector for `{scheme}:` URLs"))
-            .with_remedy(format!("build mergesink with the feature `{feature}`"))),
+        feature => Err(Error::usage(
+            format!("there is no connector for `{scheme}:` URLs"),
+            format!("build mergesink with the feature `{feature}`"),
+        )),
     }
 }
 

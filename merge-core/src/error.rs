@@ -68,6 +68,11 @@ impl Error {
         }))
     }
 
+    /// An error of [`ErrorKind::Usage`], which always has a remedy.
+    pub fn usage(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Usage, cause).with_remedy(remedy)
+    }
+
     /// An error for a `name` that is none of the `known` ones, suggesting the nearest.
     pub fn unknown_name<'a>(what: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> Self {
         let known: Vec<&str> = known.into_iter().collect();
@@ -144,10 +149,6 @@ impl Error {
 
     pub(crate) fn take_committed(&mut self) -> Vec<(String, Counts)> {
         std::mem::take(&mut self.0.committed)
-    }
-
-    pub(crate) fn usage(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self::new(ErrorKind::Usage, cause).with_remedy(remedy)
     }
 
     pub(crate) fn schema(cause: impl Into<String>, remedy: impl Into<String>) -> Self {

@@ -56,7 +56,12 @@ pub(crate) async fn widen(binding: Binding, spool: Arc<Spool>, destination: &dyn
         {
             return Err(refuse("the table is partitioned by the column".to_owned()));
         }
-        let stored = destination.new_column(wanted.clone()).map_err(|error| error.in_column(column.name()))?;
+        // What the table has noted on the column, such as its stored name, is no request for a new one.
+        let mut bare = wanted.clone();
+        let mut notes = std::mem::take(bare.field.metadata_mut());
+        let mut stored = destination.new_column(bare).map_err(|error| error.in_column(column.name()))?;
+        notes.extend(stored.field.metadata().clone());
+        stored.field.set_metadata(notes);
         if wanted.data_type().is_decimal() && stored.data_type() != wanted.data_type() {
             return Err(refuse("the destination has no such type".to_owned()));
         }

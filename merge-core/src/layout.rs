@@ -2,10 +2,10 @@
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
 
-use crate::bind::{Incoming, find_incoming};
 use crate::capabilities::Feature;
 use crate::destination::Destination;
 use crate::error::{Error, ErrorKind, Result};
+use crate::incoming::{Incoming, find_incoming};
 use crate::names::{Name, suggest};
 use crate::spec::{Mode, SchemaPolicy, Write};
 use crate::table::{Column, Table};

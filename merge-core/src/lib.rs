@@ -20,6 +20,7 @@ mod driver;
 mod error;
 mod events;
 mod evolve;
+mod incoming;
 mod input;
 mod keys;
 mod layout;

@@ -9,7 +9,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 #[derive(Debug, Clone, PartialEq)]
 #[must_use]
 pub struct Column {
-    field: Field,
+    pub(crate) field: Field,
     max_length: Option<usize>,
     fraction_digits: Option<u8>,
     numbered: bool,

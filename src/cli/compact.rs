@@ -5,7 +5,7 @@ use std::time::Duration;
 use clap::Args;
 use connector_delta::{Compaction, Vacuum, Vacuumed};
 use indicatif::HumanBytes;
-use merge_core::{Error, ErrorKind, Result};
+use merge_core::{Error, Result};
 use serde_json::{Value, json};
 
 use super::args::DestinationOptions;
@@ -48,14 +48,10 @@ pub(super) async fn run(arguments: Arguments) -> Result<(Value, String)> {
     let Arguments { to, table, dry_run, .. } = &arguments;
     let options = arguments.destination.parse()?;
     if !is_delta(to) {
-        return Err(
-            Error::new(ErrorKind::Usage, "only Delta tables are compacted").with_remedy("give a folder or a cloud URL")
-        );
+        return Err(Error::usage("only Delta tables are compacted", "give a folder or a cloud URL"));
     }
     if let Some(name) = options.keys().find(|name| name.to_lowercase().starts_with("delta.")) {
-        return Err(
-            Error::new(ErrorKind::Usage, format!("compact does not set {name}")).with_remedy("set it in a write")
-        );
+        return Err(Error::usage(format!("compact does not set {name}"), "set it in a write"));
     }
     let lake = delta_lake(to, &options)?;
     let mut how = Vacuum::default();

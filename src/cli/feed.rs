@@ -4,12 +4,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use indicatif::ProgressBar;
-use merge_core::{Input, Name, Result, Sink, Write};
+use merge_core::{Error, Input, Name, Result, Sink, Write};
 use serde_json::Value;
 use tracing::warn;
 
 use super::job::{Job, TableJob, option_of};
-use super::job_file::usage;
 use crate::files::debezium::{Route, Routes};
 use crate::files::{self, Format, ReadOptions, Reading};
 
@@ -62,7 +61,7 @@ impl<'a> Feed<'a> {
         for TableJob { write, source, .. } in self.positions.iter().map(|&position| &self.job.tables[position]) {
             if source.is_none() && self.positions.len() > 1 {
                 return Err(
-                    usage("it shares its input with other tables", "give it a `source`").in_table(write.table())
+                    Error::usage("it shares its input with other tables", "give it a `source`").in_table(write.table())
                 );
             }
             let names = |option: &str| {

@@ -3,14 +3,14 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use merge_core::{DecimalMark, Memory, Result, Sink, Write};
+use merge_core::{DecimalMark, Error, Memory, Result, Sink, Write};
 use serde::Serialize;
 use serde_json::json;
 use tokio::sync::watch;
 
 use super::args::{pairs, split_columns};
+use super::entry::Entry;
 use super::job::{Job, TableJob, write_from_json};
-use super::job_file::{Entry, usage};
 use super::spellings;
 use crate::files::{Format, ReadOptions};
 
@@ -78,7 +78,7 @@ impl InputFlags {
     /// The definition of the table that a write of this input would create.
     pub(super) async fn infer(self, shows_progress: bool) -> Result<String> {
         if self.read.format == Some(Format::Debezium) {
-            return Err(usage(
+            return Err(Error::usage(
                 "Debezium's events need a key to be read",
                 "see their table with `mergesink write --dry-run`",
             ));

@@ -11,7 +11,6 @@ use serde_json::{Value, json};
 use tokio::task::spawn_blocking;
 
 use super::feed::Feed;
-use super::job_file::usage;
 use super::rejects::RejectFile;
 use super::stream::{self, Stop};
 use crate::Options;
@@ -57,23 +56,22 @@ impl Job {
             write.validate()?;
             read.validate().map_err(|error| error.in_table(write.table()))?;
             if source.is_some() && read.format != Some(Format::Debezium) {
-                return Err(
-                    usage("only Debezium's events have a source", "give --format debezium").in_table(write.table())
-                );
+                return Err(Error::usage("only Debezium's events have a source", "give --format debezium")
+                    .in_table(write.table()));
             }
             if read.limit.is_some() && self.stream.is_some() {
-                return Err(usage("a stream has no row limit", "leave --limit out"));
+                return Err(Error::usage("a stream has no row limit", "leave --limit out"));
             }
             if read.limit.is_some() && option_of(write, "delete_missing") == true {
-                return Err(usage("a snapshot would delete the rows past the limit", "leave --limit out"));
+                return Err(Error::usage("a snapshot would delete the rows past the limit", "leave --limit out"));
             }
         }
         if self.rejects.is_some() && self.skipping().next().is_none() {
-            return Err(usage("--rejects needs rows to set aside", "give --on-error skip"));
+            return Err(Error::usage("--rejects needs rows to set aside", "give --on-error skip"));
         }
         // A second reading would be empty, and an overwrite would then empty its table.
         if Feed::all_of(self).iter().flat_map(|feed| feed.input).filter(|path| *path == Path::new("-")).count() > 1 {
-            return Err(usage("standard input is named twice", "save it to a file first"));
+            return Err(Error::usage("standard input is named twice", "save it to a file first"));
         }
         Ok(())
     }

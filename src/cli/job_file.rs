@@ -3,17 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use merge_core::{Error, ErrorKind, Mode, Result, Write};
-use serde_json::{Map, Value, json};
-use toml::de::{DeTable, DeValue};
+use serde_json::{Value, json};
 
 use super::args::{RunArguments, percentage, split_columns};
+use super::entry::{Entry, as_list, as_text, parse, take_text};
 use super::job::{Job, TableJob, read_table_def, write_from_json};
 use super::{load_spellings, spellings, stream_flags};
 use crate::Options;
 use crate::connectors::scheme;
 use crate::files::{self, ReadOptions};
-
-pub(super) type Entry = Map<String, Value>;
 
 /// At the top of the file, these and the options of reading hold for every table.
 const SHARED_KEYS: [&str; 13] = [
@@ -35,10 +33,6 @@ const SHARED_KEYS: [&str; 13] = [
 /// The options that name a file, whose path counts from the job file's folder.
 const FILE_OPTIONS: [&str; 5] =
     ["password_file", "private_key_file", "private_key_path", "token_file", "token_file_path"];
-
-pub(super) fn usage(cause: impl Into<String>, remedy: impl Into<String>) -> Error {
-    Error::new(ErrorKind::Usage, cause).with_remedy(remedy)
-}
 
 /// Flags win over the file.
 pub(super) fn load(arguments: &RunArguments) -> Result<Job> {
@@ -62,16 +56,19 @@ pub(super) fn load(arguments: &RunArguments) -> Result<Job> {
         top.remove("tables").and_then(|tables| serde_json::from_value(tables).ok()).unwrap_or_default();
     let loads = top.remove("loads").map(serde_json::from_value::<Vec<Entry>>).transpose();
     let loads = loads
-        .map_err(|_| usage("`loads` is no list of tables", "start each entry with [[loads]]"))?
+        .map_err(|_| Error::usage("`loads` is no list of tables", "start each entry with [[loads]]"))?
         .unwrap_or_default();
     if cfg!(not(feature = "kinetica")) && !loads.is_empty() {
-        return Err(usage("[[loads]] are Kinetica's", "build mergesink with the feature `kinetica`"));
+        return Err(Error::usage("[[loads]] are Kinetica's", "build mergesink with the feature `kinetica`"));
     }
     if entries.is_empty() && loads.is_empty() {
-        return Err(usage(format!("{} lists no tables", path.display()), "start each table's entry with [[tables]]"));
+        return Err(Error::usage(
+            format!("{} lists no tables", path.display()),
+            "start each table's entry with [[tables]]",
+        ));
     }
     if !loads.is_empty() && (arguments.batch.dry_run || top.contains_key("dry_run")) {
-        return Err(usage(
+        return Err(Error::usage(
             "a dry run cannot try [[loads]]",
             "give each of them `ingestion_mode = \"dry_run\"` instead",
         ));
@@ -79,15 +76,16 @@ pub(super) fn load(arguments: &RunArguments) -> Result<Job> {
     let mut rejects = take_text(&mut top, "rejects")?;
     for entry in &mut entries {
         if take_text(entry, "rejects")?.is_some_and(|own| *rejects.get_or_insert(own.clone()) != own) {
-            return Err(usage("the job names two reject files", "give `rejects` once, at its top"));
+            return Err(Error::usage("the job names two reject files", "give `rejects` once, at its top"));
         }
     }
     let listed = top.remove("options").map(serde_json::from_value::<Entry>).transpose();
-    let listed =
-        listed.map_err(|_| usage("`options` is not a table", "put the options under [options]"))?.unwrap_or_default();
+    let listed = listed
+        .map_err(|_| Error::usage("`options` is not a table", "put the options under [options]"))?
+        .unwrap_or_default();
     for (key, value) in entries.iter_mut().flat_map(spellings::take_connection).chain(listed) {
         if connection.insert(key.clone(), value.clone()).is_some_and(|other| other != value) {
-            return Err(usage(
+            return Err(Error::usage(
                 format!("the job gives `{key}` two values, but a write has one connection"),
                 "make two jobs of it",
             ));
@@ -95,7 +93,7 @@ pub(super) fn load(arguments: &RunArguments) -> Result<Job> {
     }
     let (url, to) = (take_text(&mut connection, "url")?, take_text(&mut top, "to")?);
     if url.is_some() && to.is_some() {
-        return Err(usage("`url` and `to` mean the same, and the job has both", "keep one of them"));
+        return Err(Error::usage("`url` and `to` mean the same, and the job has both", "keep one of them"));
     }
     top.extend(connection.shift_remove_entry("primary_keys"));
     let mut options = Options::new();
@@ -129,7 +127,7 @@ pub(super) fn load(arguments: &RunArguments) -> Result<Job> {
                 options.insert(format!("location.{}", table.write.table()), own);
             }
             Some(own) if scheme(&own).is_some() => {
-                return Err(usage(
+                return Err(Error::usage(
                     "`delta_file_path` is a URL of no cloud store",
                     "give a path, or s3://, az:// or gs://",
                 )
@@ -139,7 +137,7 @@ pub(super) fn load(arguments: &RunArguments) -> Result<Job> {
                 options.insert(format!("location.{}", table.write.table()), folder.join(own).display().to_string()),
             ),
             None if to.is_none() => {
-                return Err(usage("the job file does not say where to write", "add `to = \"URL\"` at its top"));
+                return Err(Error::usage("the job file does not say where to write", "add `to = \"URL\"` at its top"));
             }
             None => {}
         }
@@ -173,58 +171,6 @@ fn resolve(to: &str, folder: &Path) -> String {
     if scheme(to).is_some() || to.is_empty() { to.to_owned() } else { folder.join(to).display().to_string() }
 }
 
-fn parse(path: &Path) -> Result<Entry> {
-    let text = files::read_text(path)?;
-    // The parser's own message quotes the line, which may hold a password.
-    let table = DeTable::parse(&text).map_err(|error| {
-        let line = text.as_bytes()[..error.span().map_or(0, |span| span.start.min(text.len()))]
-            .split(|byte| *byte == b'\n')
-            .count();
-        let cause = format!("{} line {line} is not TOML: {}", path.display(), error.message());
-        usage(cause, "save it as UTF-8 with straight quotes, and put a path with backslashes in 'single quotes'")
-    })?;
-    to_entry(table.get_ref())
-}
-
-fn to_entry(table: &DeTable) -> Result<Entry> {
-    table.iter().map(|(key, value)| Ok((key.get_ref().to_string(), to_json(value.get_ref())?))).collect()
-}
-
-/// Expands variables after parsing, so that their values stay text whatever they hold. A fraction
-/// stays as it was written, since a float would round it.
-fn to_json(value: &DeValue) -> Result<Value> {
-    Ok(match value {
-        DeValue::String(text) => expand(text)?.into(),
-        DeValue::Integer(number) => {
-            i64::from_str_radix(number.as_str(), number.radix()).map_or_else(|_| number.to_string().into(), Value::from)
-        }
-        DeValue::Boolean(flag) => (*flag).into(),
-        DeValue::Float(number) => number.as_str().into(),
-        DeValue::Datetime(time) => time.to_string().into(),
-        DeValue::Array(items) => items.iter().map(|item| to_json(item.get_ref())).collect::<Result<_>>()?,
-        DeValue::Table(table) => to_entry(table)?.into(),
-    })
-}
-
-fn expand(mut text: &str) -> Result<String> {
-    let mut expanded = String::new();
-    while let Some((before, rest)) = text.split_once("${") {
-        if let Some(before) = before.strip_suffix('$') {
-            expanded.extend([before, "${"]);
-            text = rest;
-            continue;
-        }
-        let (name, after) = rest
-            .split_once('}')
-            .ok_or_else(|| usage("a `${` in the job file is not closed", "write `$${` for a plain `${`"))?;
-        let value = std::env::var(name)
-            .map_err(|_| usage(format!("the job file needs the variable {name}"), "set it in the environment"))?;
-        expanded.extend([before, &value]);
-        text = after;
-    }
-    Ok(expanded + text)
-}
-
 /// TOML reads `delta.appendOnly = true` as a nested table.
 fn flatten_options(name: &str, value: Value, options: &mut Options) -> Result<()> {
     let Value::Object(members) = value else {
@@ -232,7 +178,7 @@ fn flatten_options(name: &str, value: Value, options: &mut Options) -> Result<()
             name.to_owned(),
             as_text(&value)
                 .or_else(|| spellings::column_list(name, &value))
-                .ok_or_else(|| usage(format!("the option `{name}` is a list"), "give it one value"))?,
+                .ok_or_else(|| Error::usage(format!("the option `{name}` is a list"), "give it one value"))?,
         );
         return Ok(());
     };
@@ -253,7 +199,7 @@ fn table_job(mut entry: Entry, folder: &Path) -> Result<TableJob> {
         entry.remove("input").and_then(|input| serde_json::from_value(as_list(input)).ok());
     let input = input
         .filter(|paths| !paths.is_empty())
-        .ok_or_else(|| usage("`input` is missing", "give a path, or a list of them"))?;
+        .ok_or_else(|| Error::usage("`input` is missing", "give a path, or a list of them"))?;
     let input = input
         .iter()
         .map(PathBuf::from)
@@ -276,7 +222,7 @@ fn table_job(mut entry: Entry, folder: &Path) -> Result<TableJob> {
         if is_of_reading { &mut read } else { &mut write }.insert(key, value);
     }
     if !write.contains_key("mode") {
-        return Err(usage("`mode` is missing", "add one, such as `mode = \"upsert\"`"));
+        return Err(Error::usage("`mode` is missing", "add one, such as `mode = \"upsert\"`"));
     }
     let read = serde_json::from_value(read.into()).map_err(|error| Error::new(ErrorKind::Usage, error.to_string()))?;
     Ok(TableJob {
@@ -324,25 +270,4 @@ fn check_keys<'a>(entry: &Entry, what: &str, known: impl Iterator<Item = &'a str
         .keys()
         .find(|key| !known.contains(&key.as_str()))
         .map_or(Ok(()), |key| Err(Error::unknown_name(what, key, known)))
-}
-
-pub(super) fn as_list(value: Value) -> Value {
-    if value.is_array() { value } else { json!([value]) }
-}
-
-pub(super) fn as_text(value: &Value) -> Option<String> {
-    match value {
-        Value::String(text) => Some(text.clone()),
-        Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
-        _ => None,
-    }
-}
-
-pub(super) fn take_text(entry: &mut Entry, key: &str) -> Result<Option<String>> {
-    let value = entry.shift_remove(key);
-    value
-        .map(|value| {
-            as_text(&value).ok_or_else(|| usage(format!("`{key}` is not text"), "give it one value, in quotes"))
-        })
-        .transpose()
 }

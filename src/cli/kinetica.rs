@@ -9,8 +9,8 @@ use merge_core::{Error, Result};
 use serde_json::{Value, json};
 
 use super::args::DestinationOptions;
+use super::entry::{Entry, as_list, as_text, take_text};
 use super::job::read_table_def;
-use super::job_file::{Entry, as_list, as_text, take_text, usage};
 use crate::Options;
 
 pub(super) const EXAMPLES: &str = "\
@@ -133,13 +133,13 @@ impl Source {
 impl Task {
     /// An entry of `[[loads]]`, whose files count from `folder`.
     pub(super) fn of_entry(mut entry: Entry, folder: &Path) -> Result<Self> {
-        let table =
-            take_text(&mut entry, "table")?.ok_or_else(|| usage("an entry of [[loads]] has no `table`", "add one"))?;
+        let table = take_text(&mut entry, "table")?
+            .ok_or_else(|| Error::usage("an entry of [[loads]] has no `table`", "add one"))?;
         let mut task = || match take_text(&mut entry, "action")?.as_deref().unwrap_or("load") {
             "load" => with_entry(Load::into_table(&table), &entry, folder).map(Self::Load),
             "create" => with_entry(Load::external_table(&table), &entry, folder).map(Self::Load),
             "refresh" | "drop" if !entry.is_empty() => {
-                Err(usage("this action takes no source and no options", "leave them out"))
+                Err(Error::usage("this action takes no source and no options", "leave them out"))
             }
             "refresh" => Ok(Self::Refresh(table.clone())),
             "drop" => Ok(Self::Drop(table.clone())),
@@ -167,7 +167,7 @@ fn with_entry(mut load: Load, entry: &Entry, folder: &Path) -> Result<Load> {
             let items = as_list(value.clone())
                 .as_array()
                 .and_then(|items| items.iter().map(as_text).collect::<Option<Vec<_>>>());
-            items.ok_or_else(|| usage(format!("`{key}` is not text, or a list of texts"), "correct it"))
+            items.ok_or_else(|| Error::usage(format!("`{key}` is not text, or a list of texts"), "correct it"))
         };
         load = match key.as_str() {
             "paths" => load.paths(texts()?),

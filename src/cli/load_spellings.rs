@@ -1,9 +1,9 @@
 //! Translates a job's table entry from the spellings of Kinetica's load options, and gives it their defaults.
 
-use merge_core::Result;
+use merge_core::{Error, Result};
 use serde_json::{Value, json};
 
-use super::job_file::{Entry, as_list, as_text, take_text, usage};
+use super::entry::{Entry, as_list, as_text, take_text};
 use super::spellings::rename;
 
 /// Those that are ours under another name.
@@ -98,7 +98,7 @@ fn key_conflicts(entry: &mut Entry) -> Result<()> {
         "append"
     };
     if mode != "append" && entry.contains_key("mode") {
-        return Err(usage(
+        return Err(Error::usage(
             "`mode` and an option for existing keys both say what happens to a known key",
             "keep one of them",
         ));
@@ -110,7 +110,7 @@ fn key_conflicts(entry: &mut Entry) -> Result<()> {
     } else if entry.get("primary_keys").is_some_and(|key| as_list(key.clone()) != json!([])) {
         let remedy =
             "give `update_on_existing_pk = true` or `ignore_existing_pk = true`, or take `primary_keys` out to append";
-        return Err(usage("no mode fails on a known key", remedy));
+        return Err(Error::usage("no mode fails on a known key", remedy));
     }
     entry.insert("mode".to_owned(), json!(mode));
     Ok(())
@@ -119,7 +119,7 @@ fn key_conflicts(entry: &mut Entry) -> Result<()> {
 /// There, every value is text.
 fn take_flag(entry: &mut Entry, key: &str) -> Result<Option<bool>> {
     let parse = |text: String| {
-        text.to_lowercase().parse().map_err(|_| usage(format!("`{key}` is not true or false"), "correct it"))
+        text.to_lowercase().parse().map_err(|_| Error::usage(format!("`{key}` is not true or false"), "correct it"))
     };
     take_text(entry, key)?.map(parse).transpose()
 }
@@ -131,7 +131,7 @@ fn take_object(entry: &mut Entry, key: &str) -> Result<Entry> {
         Some(Value::String(text)) => serde_json::from_str(&text),
         Some(table) => serde_json::from_value(table),
     };
-    object.map_err(|_| usage(format!("`{key}` is no map"), r#"give one such as {"date": "%Y.%m.%d"}"#))
+    object.map_err(|_| Error::usage(format!("`{key}` is no map"), r#"give one such as {"date": "%Y.%m.%d"}"#))
 }
 
 /// There, `%s` is the seconds with their fraction.

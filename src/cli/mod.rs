@@ -1,8 +1,10 @@
 //! The `mergesink` command, as a function, so that another binary can offer it with its own connectors.
 
 mod args;
+mod check;
 #[cfg(feature = "delta")]
 mod compact;
+mod entry;
 mod feed;
 mod input_flags;
 mod job;
@@ -18,14 +20,15 @@ mod stream;
 mod stream_flags;
 mod summary;
 mod watched;
+mod write_flags;
 
 use std::io::{self, IsTerminal, Write as _};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use merge_core::{Error, ErrorKind, Result};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::{Notify, watch};
 use tokio::task::spawn_blocking;
 use tracing_subscriber::filter::{LevelFilter, Targets};
@@ -115,6 +118,7 @@ async fn let_cleanup_finish() {
 
 async fn run(cli: Cli, connectors: &Connectors, is_stream: &Notify, stop: &Stop) -> Result<()> {
     let wants_json = cli.command.wants_json();
+    let answer = |(outcome, text): (Value, String)| print(&if wants_json { format!("{outcome}\n") } else { text });
     let job = match cli.command {
         Command::Write(arguments) => arguments.into_job()?,
         Command::Run(arguments) => job_file::load(&arguments)?,
@@ -123,18 +127,17 @@ async fn run(cli: Cli, connectors: &Connectors, is_stream: &Notify, stop: &Stop)
             return spawn_blocking(move || rejects::recover(&path, file.as_deref())).await?.map(|lines| print(&lines));
         }
         Command::Read(arguments) => return print_rows::run(arguments, connectors).await,
+        Command::Check(arguments) => return check::run(arguments, connectors).await.map(answer),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "mergesink", &mut script);
+            print(&String::from_utf8_lossy(&script));
+            return Ok(());
+        }
         #[cfg(feature = "delta")]
-        Command::Compact(arguments) => {
-            let (outcome, text) = compact::run(arguments).await?;
-            print(&if wants_json { format!("{outcome}\n") } else { text });
-            return Ok(());
-        }
+        Command::Compact(arguments) => return compact::run(arguments).await.map(answer),
         #[cfg(feature = "kinetica")]
-        Command::Kinetica(arguments) => {
-            let (outcome, text) = kinetica::run(*arguments).await?;
-            print(&if wants_json { format!("{outcome}\n") } else { text });
-            return Ok(());
-        }
+        Command::Kinetica(arguments) => return kinetica::run(*arguments).await.map(answer),
     };
     job.validate()?;
     let mut outcome = json!({});
@@ -154,7 +157,7 @@ async fn run(cli: Cli, connectors: &Connectors, is_stream: &Notify, stop: &Stop)
     let sink = cli.resources.limit(connectors.open(&job.to, job.options.clone()).await?);
     let tables = job.run(sink, cli.verbose == 0, stop).await?;
     outcome["tables"] = json!(tables);
-    print(&if wants_json { format!("{outcome}\n") } else { summary::describe(&tables, job.stream.is_some()) });
+    answer((outcome, summary::describe(&tables, job.stream.is_some())));
     Ok(())
 }
 

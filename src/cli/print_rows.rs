@@ -24,14 +24,12 @@ type Printed = Result<(), Box<dyn std::error::Error + Send + Sync>>;
 
 pub(super) async fn run(arguments: ReadArguments, connectors: &Connectors) -> Result<()> {
     if matches!(arguments.format, OutputFormat::Parquet | OutputFormat::Arrow) && io::stdout().is_terminal() {
-        return Err(Error::new(ErrorKind::Usage, "that format is not for a terminal")
-            .with_remedy("send it to a file with > FILE"));
+        return Err(Error::usage("that format is not for a terminal", "send it to a file with > FILE"));
     }
     let mut options = arguments.destination.parse()?;
     if let Some(version) = arguments.version {
         if !is_delta(&arguments.from) {
-            return Err(Error::new(ErrorKind::Usage, "only Delta tables keep their versions")
-                .with_remedy("leave out --version"));
+            return Err(Error::usage("only Delta tables keep their versions", "leave out --version"));
         }
         options.insert("version".to_owned(), version.to_string());
     }

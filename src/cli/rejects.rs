@@ -10,7 +10,6 @@ use arrow::array::{AsArray, StringArray};
 use merge_core::{Error, ErrorKind, Reject, Result};
 use tracing::warn;
 
-use super::job_file::usage;
 use crate::files;
 
 const COLUMNS: [&str; 5] = ["line_number", "line_rejected", "error_message", "file_name", "file_header"];
@@ -36,7 +35,10 @@ impl RejectFile {
         let path = match named {
             Some(named) if is_input(named) => {
                 let remedy = "give --rejects another folder, or a name that starts with _";
-                return Err(usage(format!("the reject file {} would be read as input", named.display()), remedy));
+                return Err(Error::usage(
+                    format!("the reject file {} would be read as input", named.display()),
+                    remedy,
+                ));
             }
             Some(named) => named.to_owned(),
             None if is_input(Path::new(&own_name)) => format!("_{own_name}").into(),
@@ -48,7 +50,7 @@ impl RejectFile {
             && !start.is_empty()
             && !String::from_utf8_lossy(&start).contains(COLUMNS[1])
         {
-            return Err(usage(
+            return Err(Error::usage(
                 format!("{} exists, and is no reject file", path.display()),
                 "give --rejects another name",
             ));
@@ -104,8 +106,9 @@ pub(super) fn recover(path: &Path, only_file: Option<&str>) -> Result<String> {
     files::read_plain_csv(path, |rows| {
         let columns = COLUMNS.iter().map(|name| rows.column_by_name(name).map(|values| values.as_string::<i32>()));
         let columns: Option<Vec<&StringArray>> = columns.collect();
-        let columns = columns
-            .ok_or_else(|| usage(format!("{} is no reject file", path.display()), "name the file of --rejects"))?;
+        let columns = columns.ok_or_else(|| {
+            Error::usage(format!("{} is no reject file", path.display()), "name the file of --rejects")
+        })?;
         for row in 0..rows.num_rows() {
             let [number, line, _, file, header] = [0, 1, 2, 3, 4].map(|column| {
                 let cell = columns[column].value(row);
@@ -120,13 +123,16 @@ pub(super) fn recover(path: &Path, only_file: Option<&str>) -> Result<String> {
             match &first {
                 None => recovered.extend([header, if header.is_empty() { "" } else { "\n" }]),
                 Some((other, _)) if files::folder_values(other) != files::folder_values(file) => {
-                    return Err(usage(
+                    return Err(Error::usage(
                         format!("the folders of {other} and {file} bring different values"),
                         "choose one with --file",
                     ));
                 }
                 Some((other, known)) if !header.is_empty() && header != known => {
-                    return Err(usage(format!("{other} and {file} have different headers"), "choose one with --file"));
+                    return Err(Error::usage(
+                        format!("{other} and {file} have different headers"),
+                        "choose one with --file",
+                    ));
                 }
                 Some(_) => {}
             }

@@ -4,7 +4,7 @@ use merge_core::{Error, Mode, Result};
 use serde_json::{Value, json};
 
 use super::args::split_columns;
-use super::job_file::{Entry, as_text, take_text, usage};
+use super::entry::{Entry, as_text, take_text};
 use crate::Options;
 use crate::connectors::{KINETICA_SCHEMES, scheme};
 use crate::files::debezium::{OP_COLUMN, OP_MAP};
@@ -96,7 +96,7 @@ pub(super) fn take_table_options(entry: &mut Entry, options: &mut Options, url: 
         let text = as_text(&value).or_else(|| column_list(key, &value));
         options.insert(
             format!("{key}.{table}"),
-            text.ok_or_else(|| usage(format!("`{key}` is no list of columns"), "correct it"))?,
+            text.ok_or_else(|| Error::usage(format!("`{key}` is no list of columns"), "correct it"))?,
         );
     }
     Ok(())
@@ -116,18 +116,24 @@ pub(super) fn is_jdbc_sink(entry: &Entry, options: &Options) -> bool {
 /// Keys mean an upsert, or with markers a change feed. `enable_upsert = false` promises that inserts are new.
 pub(super) fn jdbc_sink(entry: &mut Entry, has_query: bool) -> Result<()> {
     let mut flag = |key: &str| {
-        let value = entry
-            .shift_remove(key)
-            .map(|value| value.as_bool().ok_or_else(|| usage(format!("`{key}` is not true or false"), "correct it")));
+        let value = entry.shift_remove(key).map(|value| {
+            value.as_bool().ok_or_else(|| Error::usage(format!("`{key}` is not true or false"), "correct it"))
+        });
         value.transpose()
     };
     let (generates, upserts) = (flag("generate_sink_sql")?, flag("enable_upsert")?);
     match generates {
         Some(true) if has_query => {
-            return Err(usage("`generate_sink_sql` and `query` both say which statements to run", "keep one of them"));
+            return Err(Error::usage(
+                "`generate_sink_sql` and `query` both say which statements to run",
+                "keep one of them",
+            ));
         }
         Some(false) if !has_query => {
-            return Err(usage("`generate_sink_sql` is false, and there is no `query`", "add one, or leave it out"));
+            return Err(Error::usage(
+                "`generate_sink_sql` is false, and there is no `query`",
+                "add one, or leave it out",
+            ));
         }
         _ => {}
     }
@@ -137,7 +143,7 @@ pub(super) fn jdbc_sink(entry: &mut Entry, has_query: bool) -> Result<()> {
     rename(entry, "primary_keys", "key")?;
     if entry.contains_key("mode") {
         return upserts.map_or(Ok(()), |_| {
-            Err(usage("`enable_upsert` and `mode` both say what happens to a known key", "keep one of them"))
+            Err(Error::usage("`enable_upsert` and `mode` both say what happens to a known key", "keep one of them"))
         });
     }
     let has_key = entry.get("key").is_some_and(|key| *key != json!([]));
@@ -158,11 +164,11 @@ pub(super) fn jdbc_sink(entry: &mut Entry, has_query: bool) -> Result<()> {
 /// Debezium's events bring their own markers, and may be sent again.
 pub(super) fn debezium(entry: &mut Entry) -> Result<()> {
     if entry.contains_key("op_column") || entry.contains_key("op_map") {
-        return Err(usage("Debezium's events have markers of their own", "leave out --op-column and --op-map"));
+        return Err(Error::usage("Debezium's events have markers of their own", "leave out --op-column and --op-map"));
     }
     let mode = entry.entry("mode").or_insert(json!("cdc")).as_str().and_then(|mode| mode.parse().ok());
     if let Some(other) = mode.filter(|mode| !matches!(mode, Mode::Cdc | Mode::Type2)) {
-        return Err(usage(format!("mode {other} cannot follow Debezium's events"), "use cdc or type-2"));
+        return Err(Error::usage(format!("mode {other} cannot follow Debezium's events"), "use cdc or type-2"));
     }
     let op_map: Entry = OP_MAP.into_iter().map(|(marker, meaning)| (marker.to_owned(), json!(meaning))).collect();
     entry.extend(
@@ -209,7 +215,7 @@ fn delta_merge(entry: &mut Entry) -> Result<Option<String>> {
             json!(database.map_or_else(|| table.clone(), |database| format!("{database}.{table}"))),
         );
     } else if database.is_some() {
-        return Err(usage("`delta_db` has no table to go with it", "add `dest_table`"));
+        return Err(Error::usage("`delta_db` has no table to go with it", "add `dest_table`"));
     }
     Ok(folder)
 }
@@ -222,5 +228,5 @@ pub(super) fn rename(entry: &mut Entry, theirs: &str, ours: &str) -> Result<()> 
 }
 
 fn both(theirs: &str, ours: &str) -> Error {
-    usage(format!("`{theirs}` and `{ours}` mean the same, and a table's entry has both"), "keep one of them")
+    Error::usage(format!("`{theirs}` and `{ours}` mean the same, and a table's entry has both"), "keep one of them")
 }

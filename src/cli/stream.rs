@@ -12,7 +12,6 @@ use tracing::warn;
 
 use super::feed::Feed;
 use super::job::{Job, option_of};
-use super::job_file::usage;
 use super::resources::return_freed_memory_soon;
 use super::watched::Watched;
 use crate::files::{self, Found, Portion, Source};
@@ -50,7 +49,7 @@ pub(super) async fn run(job: &Job, sink: &Sink, settings: Settings, stop: &Stop)
         match feed.input {
             [path] if files::is_pipe(path) => stream.follow_pipe(path).await?,
             [path] => stream.follow_files(path).await?,
-            _ => return Err(usage("a stream has one input", "name one folder, or - for standard input")),
+            _ => return Err(Error::usage("a stream has one input", "name one folder, or - for standard input")),
         }
         Ok(feed.positions.iter().zip(stream.totals.tables))
     });

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use clap::Args;
-use merge_core::Result;
+use merge_core::{Error, Result};
 use serde_json::Value;
 
-use super::job_file::{Entry, take_text, usage};
+use super::entry::{Entry, take_text};
 use super::stream::Settings;
 use crate::Options;
 
@@ -42,9 +42,10 @@ impl StreamFlags {
     pub(super) fn settings(self, options: &mut Options) -> Result<Option<Settings>> {
         if !self.stream && !self.until_idle {
             return match self.batch_size.or(self.flush_interval) {
-                Some(_) => {
-                    Err(usage("--batch-size and --flush-interval cut a stream", "give --stream, or leave them out"))
-                }
+                Some(_) => Err(Error::usage(
+                    "--batch-size and --flush-interval cut a stream",
+                    "give --stream, or leave them out",
+                )),
                 None => Ok(None),
             };
         }
@@ -53,9 +54,11 @@ impl StreamFlags {
         let batch_size = batch_size.filter(|rows| *rows > 0);
         let flush_interval = duration(self.flush_interval.as_deref().unwrap_or("5s"));
         Ok(Some(Settings {
-            batch_size: batch_size.ok_or_else(|| usage("the batch size is no number of rows", "give 1 or more"))?,
-            flush_interval: flush_interval
-                .ok_or_else(|| usage("the flush interval is no length of time", "give one such as 500ms, 5s or 2m"))?,
+            batch_size: batch_size
+                .ok_or_else(|| Error::usage("the batch size is no number of rows", "give 1 or more"))?,
+            flush_interval: flush_interval.ok_or_else(|| {
+                Error::usage("the flush interval is no length of time", "give one such as 500ms, 5s or 2m")
+            })?,
             until_idle: self.until_idle,
         }))
     }
@@ -63,7 +66,7 @@ impl StreamFlags {
 
 pub(super) fn take_flag(entry: &mut Entry, key: &str) -> Result<bool> {
     let value = entry.shift_remove(key).unwrap_or(Value::Bool(false));
-    value.as_bool().ok_or_else(|| usage(format!("`{key}` is not true or false"), "correct it"))
+    value.as_bool().ok_or_else(|| Error::usage(format!("`{key}` is not true or false"), "correct it"))
 }
 
 /// A plain number counts seconds.

@@ -201,7 +201,7 @@ fn is_delta_table(name: &str) -> Error {
 }
 
 fn no_pattern(text: &str, error: &glob::PatternError) -> Error {
-    Error::new(ErrorKind::Usage, format!("{text} is no file and no pattern ({})", error.msg)).with_remedy("check it")
+    Error::usage(format!("{text} is no file and no pattern ({})", error.msg), "check it")
 }
 
 pub(crate) fn unreadable(name: &str, error: &io::Error) -> Error {

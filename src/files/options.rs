@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use clap::Args;
 use encoding_rs::Encoding;
-use merge_core::{Error, ErrorKind, Result};
+use merge_core::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
@@ -86,10 +86,6 @@ pub(crate) struct ReadOptions {
     pub(super) trim: bool,
 }
 
-fn usage(cause: String, remedy: &str) -> Error {
-    Error::new(ErrorKind::Usage, cause).with_remedy(remedy)
-}
-
 impl ReadOptions {
     pub(super) fn csv() -> Self {
         Self { format: Some(Format::Csv), skip_lines: Some(0), ..Self::default() }
@@ -98,13 +94,13 @@ impl ReadOptions {
     pub(crate) fn validate(&self) -> Result<()> {
         let (delimiter, quote, escape) = (self.delimiter()?, self.quote()?, self.escape()?);
         if delimiter.is_some() && [quote, escape].contains(&delimiter) || self.comment.as_deref() == Some("") {
-            return Err(usage(
-                "the delimiter is also the quote or the escape, or the comment prefix is empty".into(),
+            return Err(Error::usage(
+                "the delimiter is also the quote or the escape, or the comment prefix is empty",
                 "change one",
             ));
         }
         if !self.columns.is_empty() && !self.skip_columns.is_empty() {
-            return Err(usage("--columns and --skip-columns both choose columns".into(), "keep one of them"));
+            return Err(Error::usage("--columns and --skip-columns both choose columns", "keep one of them"));
         }
         self.encoding().map(drop)
     }
@@ -135,14 +131,17 @@ impl ReadOptions {
             .chain(of_rows.into_iter().filter(|_| format == Format::Debezium))
             .chain([("--encoding", is_binary && self.encoding.is_some())]);
         unusable.find(|(_, is_given)| *is_given).map_or(Ok(()), |(flag, _)| {
-            Err(usage(format!("{flag} has no use in {input}, whose format is {format:?}"), "leave it out"))
+            Err(Error::usage(format!("{flag} has no use in {input}, whose format is {format:?}"), "leave it out"))
         })
     }
 
     pub(super) fn encoding(&self) -> Result<Option<&'static Encoding>> {
         let named = |name: &String| {
             Encoding::for_label_no_replacement(name.replace("latin-", "latin").as_bytes()).ok_or_else(|| {
-                usage(format!("unknown encoding `{name}`"), "give one such as windows-1252, utf-16le or shift_jis")
+                Error::usage(
+                    format!("unknown encoding `{name}`"),
+                    "give one such as windows-1252, utf-16le or shift_jis",
+                )
             })
         };
         // A decoder would turn bad UTF-8 into replacement characters.
@@ -186,6 +185,6 @@ fn character(flag: &str, text: Option<&str>) -> Result<Option<u8>> {
         None => Ok(None),
         Some(b"tab" | b"\\t") => Ok(Some(b'\t')),
         Some(&[only]) if !matches!(only, b'\r' | b'\n') => Ok(Some(only)),
-        Some(_) => Err(usage(format!("{flag} is not one ASCII character"), "give one that is no line break")),
+        Some(_) => Err(Error::usage(format!("{flag} is not one ASCII character"), "give one that is no line break")),
     }
 }

@@ -46,8 +46,10 @@ impl Source {
     /// Copies an object, a pipe that is not streamed, and a packed file that cannot be read from start to end. It blocks.
     pub(crate) fn new(found: Found, reading: Arc<Reading>) -> Result<Self> {
         let format = reading.options.format.or_else(|| format_of(&found.name)).ok_or_else(|| {
-            Error::new(ErrorKind::Usage, format!("the format of {} cannot be told from its name", found.name))
-                .with_remedy("give --format parquet, csv, jsonl, arrow, avro or debezium")
+            Error::usage(
+                format!("the format of {} cannot be told from its name", found.name),
+                "give --format parquet, csv, jsonl, arrow, avro or debezium",
+            )
         })?;
         reading.options.check_for(format, &found.name)?;
         let mut source = Self { found, format, reading, _copy: None };

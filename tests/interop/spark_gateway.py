@@ -1,6 +1,7 @@
 """Stands between the command and a real Sail server, to watch the calls and to put faults in their way."""
 
 import contextlib
+import re
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -60,11 +61,11 @@ class Gateway(grpc.GenericRpcHandler):
 
 
 class Cable:
-    """Relays bytes, and breaks the connection that carries the first MERGE, `delay` seconds later."""
+    """Relays bytes, and breaks the connection in place of the engine's first answer to a MERGE."""
 
-    def __init__(self, engine, delay):
+    def __init__(self, engine):
         host, port = engine.removeprefix("sc://").split(":")
-        self.engine, self.delay, self.cuts = (host, int(port)), delay, 0
+        self.engine, self.has_seen_merge, self.cuts = (host, int(port)), False, 0
         self.listener = socket.create_server(("127.0.0.1", 0))
         self.flags = ["-o", f"engine=sc://127.0.0.1:{self.listener.getsockname()[1]}"]
         threading.Thread(target=self.accept, daemon=True).start()
@@ -72,19 +73,18 @@ class Cable:
     def accept(self):
         with contextlib.suppress(OSError):
             while True:
-                near, far, is_cut = self.listener.accept()[0], socket.create_connection(self.engine), threading.Event()
-                for ends in [(near, far), (far, near)]:
-                    threading.Thread(target=self.relay, args=(*ends, is_cut), daemon=True).start()
+                near, far = self.listener.accept()[0], socket.create_connection(self.engine)
+                for ends in [(near, far, False), (far, near, True)]:
+                    threading.Thread(target=self.relay, args=ends, daemon=True).start()
 
-    def relay(self, source, target, is_cut):
+    def relay(self, source, target, is_answer):
         with contextlib.suppress(OSError):
             while data := source.recv(1 << 16):
-                if is_cut.is_set():
-                    continue
-                target.sendall(data)
-                if b"MERGE INTO" in data and not self.cuts:
+                self.has_seen_merge |= b"MERGE INTO" in data
+                # Unlike the protocol's own frames, an answer holds the session's id.
+                if is_answer and self.has_seen_merge and not self.cuts and re.search(rb"-[0-9a-f]{12}", data):
                     self.cuts += 1
-                    is_cut.set()
-                    threading.Event().wait(self.delay)
-                    source.shutdown(socket.SHUT_RDWR)
-                    target.shutdown(socket.SHUT_RDWR)
+                    break
+                target.sendall(data)
+            target.shutdown(socket.SHUT_RDWR)
+            source.shutdown(socket.SHUT_RDWR)

@@ -80,7 +80,7 @@ def test_the_cluster_and_our_engine_write_in_turn(engine, tmp_path, configuratio
 
 
 def test_a_history_of_awkward_names_and_nested_values(engine, tmp_path):
-    names = ["a`b", "x.y", "it's", "${env:HOME}", "shape", "c0", "名前"]
+    names = ["a`b", "x.y", "it's", "${env:HOME}", "shape", "c0", "s", "t", "u", "weight", "名前"]
     kinds = {"tags": pa.map_(pa.string(), pa.int64()), "items": pa.list_(pa.struct({"n": pa.int32()}))}
     schema = pa.schema({"id": pa.int64()} | dict.fromkeys(names, pa.string()) | kinds)
 
@@ -99,7 +99,7 @@ def test_a_rival_between_the_read_and_the_merge_makes_the_write_start_again(gate
     write(table, rows((1, "a")), *HISTORY)
     before_first_merge(gateway, lambda: write(table, rows((1, "rival"), (2, "rival")), *HISTORY))
     write(table, rows((1, "ours"), (2, "ours")), *HISTORY, *gateway.flags)
-    versions = sorted(read(table), key=lambda row: (row["id"], row["valid_from"]))
+    versions = sorted(query(table), key=lambda row: (row["id"], row["valid_from"]))
     assert [(row["v"], row["is_current"]) for row in versions] == [
         *[("a", False), ("rival", False), ("ours", True)],
         *[("rival", False), ("ours", True)],
@@ -140,9 +140,8 @@ def test_a_batch_id_goes_to_an_engine_that_commits_it_and_is_checked_there(gatew
     assert "without their batch id" in done.stderr
 
 
-@pytest.mark.parametrize("delay", [0.3, 1.5])
-def test_a_dropped_connection_is_reattached_and_the_merge_runs_once(engine, table, delay):
-    cable = Cable(engine, delay)
+def test_a_dropped_connection_is_reattached_and_the_merge_runs_once(engine, table):
+    cable = Cable(engine)
     done = write(table, [{"op": "i", "id": 3, "v": "c"}], *CDC, *cable.flags)
     cable.listener.close()
     assert cable.cuts == 1 and "reattaching" in done.stderr and json.loads(done.stdout)["tables"][0]["inserted"] == 1

@@ -1,11 +1,13 @@
-//! Project automation: tests, conformance, stress and benchmarks. It links no connector.
+//! Project automation: tests, conformance, benchmarks and packages. It links no connector.
 
 #![allow(clippy::print_stdout, clippy::print_stderr, reason = "this is a command")]
 
+mod api;
 mod bench;
 mod conformance;
 mod matrix;
 mod object_storage;
+mod package;
 mod packages;
 mod process;
 mod python;
@@ -15,6 +17,7 @@ mod stand_ins;
 mod stress;
 mod support_table;
 mod test;
+mod tidy;
 
 use std::process::ExitCode;
 
@@ -27,6 +30,12 @@ enum Task {
     Test,
     /// Run the conformance suite, and print a matrix of case groups by backend
     Conformance(conformance::Arguments),
+    /// Check the architecture's invariants, the dependencies' licences and the manual's links
+    Tidy,
+    /// Build the documentation, and compare the public API with its snapshot
+    Api(api::Arguments),
+    /// Build the crates and the wheel of the last commit, and try each way of installing
+    Package(package::Arguments),
     /// Kill and race writers of Delta tables, and check that no row is lost or doubled
     Stress(stress::Arguments),
     /// Time a release build beside its peers, and check that all leave the same rows
@@ -55,6 +64,9 @@ fn main() -> ExitCode {
     let result = process::catch_interrupts().and_then(|()| match task {
         Task::Test => test::run(),
         Task::Conformance(arguments) => conformance::run(&arguments),
+        Task::Tidy => tidy::run(),
+        Task::Api(arguments) => api::run(&arguments),
+        Task::Package(arguments) => package::run(&arguments),
         Task::Stress(arguments) => stress::run(&arguments),
         Task::Bench(arguments) => bench::run(&arguments),
         Task::WithServers { command } => {

@@ -63,6 +63,13 @@ pub(crate) fn succeeds(command: &mut Command) -> Result<bool> {
     }
 }
 
+/// What a quick command prints.
+pub(crate) fn output(command: &mut Command) -> Result<String> {
+    let done = command.output().with_context(|| format!("cannot start {}", command.get_program().display()))?;
+    ensure!(done.status.success(), "{} failed: {}", command.get_program().display(), String::from_utf8_lossy(&done.stderr));
+    Ok(String::from_utf8(done.stdout)?)
+}
+
 pub(crate) fn run(command: &mut Command) -> Result<()> {
     let words: Vec<_> =
         [command.get_program()].into_iter().chain(command.get_args()).map(|word| word.to_string_lossy()).collect();

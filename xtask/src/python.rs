@@ -27,7 +27,9 @@ impl Python {
 
     pub(crate) fn command(&self) -> Command {
         let mut command = Command::new(self.programs.join("python"));
-        command.current_dir(project_root());
+        // maturin looks for its own programs there.
+        let path = std::env::var("PATH").unwrap_or_default();
+        command.current_dir(project_root()).env("PATH", format!("{}:{path}", self.programs.display()));
         command
     }
 

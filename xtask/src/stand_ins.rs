@@ -59,6 +59,11 @@ pub(crate) struct Running {
 }
 
 impl Running {
+    /// That of a server which was started here.
+    pub(crate) fn url(&self) -> Option<OsString> {
+        self.server.as_ref().and(self.environment.first()).map(|(_, url)| url.clone())
+    }
+
     /// Starts the `command` for a port and a temporary folder, and sets `variable` to `url` with that port for `PORT`.
     pub(crate) fn serve(variable: &str, url: &str, command: impl FnOnce(&str, &Path) -> Command) -> Result<Self> {
         let (port, folder) = (free_port()?, TempDir::new()?);

@@ -10,7 +10,7 @@ use crate::process::{cargo, run as check, succeeds, target_folder};
 use crate::python::Python;
 use crate::servers::Servers;
 use crate::stand_ins::{KINETICA, Running, SNOWFLAKE};
-use crate::{object_storage, sail, stress, support_table};
+use crate::{api, object_storage, sail, stress, support_table, tidy};
 
 /// Dropping it stops them.
 pub(crate) struct AllServers(Servers, Vec<Running>);
@@ -39,7 +39,8 @@ pub(crate) fn run() -> Result<()> {
             "clippy --locked --workspace --all-features --all-targets --manifest-path {manifest} -- -D warnings"
         )))?;
     }
-    check(cargo("doc --locked --workspace --all-features --no-deps").env("RUSTDOCFLAGS", "-D warnings"))?;
+    tidy::run()?;
+    api::run(&api::Arguments::default())?;
 
     // The conformance suites are test targets, so one run gives both the tests and the matrix.
     let report = tempfile::NamedTempFile::new()?;

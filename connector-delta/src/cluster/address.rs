@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use merge_core::{Error, ErrorKind, Result};
+use merge_core::{Error, Result};
 use percent_encoding::percent_decode_str;
 use tonic::metadata::{AsciiMetadataKey, AsciiMetadataValue};
 use url::Url;
@@ -81,12 +81,16 @@ impl Address {
 }
 
 fn wrong(what: &str) -> Error {
-    Error::new(ErrorKind::Usage, format!("the option `engine` {what}"))
-        .with_remedy("give sc://HOST:PORT, or sc://HOST:PORT/;token=TOKEN;NAME=VALUE")
+    Error::usage(
+        format!("the option `engine` {what}"),
+        "give sc://HOST:PORT, or sc://HOST:PORT/;token=TOKEN;NAME=VALUE",
+    )
 }
 
 #[cfg(test)]
 mod tests {
+    use merge_core::ErrorKind;
+
     use super::*;
 
     #[test]

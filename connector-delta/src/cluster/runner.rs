@@ -9,9 +9,14 @@ use super::stage::Stage;
 use crate::commit::conflict;
 use crate::session::Wanted;
 
-/// How Delta on Spark and Sail say that they lost a race.
-const LOST_RACE: [&str; 4] =
-    ["DELTA_CONCURRENT_", "DELTA_METADATA_CHANGED", "DELTA_PROTOCOL_CHANGED", "Failed to commit transaction: 0"];
+/// How Delta on Spark and Sail say that they lost a race. Sail can also trip over a commit made while it lists the log.
+const LOST_RACE: [&str; 5] = [
+    "DELTA_CONCURRENT_",
+    "DELTA_METADATA_CHANGED",
+    "DELTA_PROTOCOL_CHANGED",
+    "Failed to commit transaction: 0",
+    "Missing commit file",
+];
 
 pub(super) struct Runner {
     pub(super) session: Session,
@@ -40,15 +45,15 @@ impl Runner {
         } else if said.contains(&GUARD_FAILED.concat()) {
             conflict("changed rows that the write had read")
         } else if LOST_RACE.iter().any(|words| said.contains(words)) {
-            conflict("committed while the cluster was merging")
+            conflict(&format!("committed while the cluster was at work ({error})"))
         } else if let Some(why) = stage.and_then(|stage| cannot_read("shape", stage.relation())) {
             Error::new(ErrorKind::Destination, format!("the cluster cannot read the stage in {}: {why}", self.location))
                 .with_remedy(
-                    "give --to a folder or URL that the cluster reaches by the same name, with credentials of its own",
+                    "give --to a folder or URL without *?[]{} that the cluster reaches by the same name, with its own credentials",
                 )
         } else if let Some(why) = cannot_read("*", self.target()) {
             Error::new(ErrorKind::Destination, format!("the cluster cannot open the Delta table: {why}")).with_remedy(
-                "Spark needs the package delta-spark with its extension and catalog, and Sail a path without spaces or signs",
+                "Spark needs the package delta-spark with its extension and catalog, and Sail a path that needs no escape in a URL",
             )
         } else {
             error.with_remedy("if the engine lacks a feature of the table, write without the option `engine`")

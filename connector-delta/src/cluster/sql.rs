@@ -19,7 +19,7 @@ impl Dialect for Spark {
     }
 
     fn join_syntax(&self) -> JoinSyntax {
-        JoinSyntax::Subqueries
+        JoinSyntax::AntiJoin
     }
 
     fn equals_or_both_null(&self, stored: &str, staged: &str) -> String {

@@ -9,7 +9,7 @@ use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic::Compression;
 use parquet::errors::ParquetError;
-use parquet::file::properties::WriterProperties;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use uuid::Uuid;
 
 use super::sql;
@@ -77,7 +77,9 @@ impl Stage {
     fn create(&mut self) -> Result<ArrowWriter<Box<dyn NewFile>>> {
         let file = self.files.create(&format!("{}/rows/{}.parquet", self.folder, self.file_count))?;
         self.file_count += 1;
+        // Bounds leave NaN out, and Sail takes a column whose bounds are equal for that constant.
         let properties = WriterProperties::builder()
+            .set_statistics_enabled(EnabledStatistics::None)
             .set_compression(Compression::SNAPPY)
             .set_max_row_group_bytes(Some(ROW_GROUP_BYTES));
         let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);

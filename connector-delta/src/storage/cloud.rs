@@ -47,8 +47,10 @@ pub(crate) struct Prefix {
 impl Prefix {
     pub(crate) fn new(bucket: Arc<Bucket>, path: &str) -> Result<Self> {
         let path = Path::parse(path).map_err(|_| {
-            Error::new(ErrorKind::Usage, format!("{}/{path} is no name for an object", bucket.url))
-                .with_remedy("leave out `//`, `.`, `..` and control characters")
+            Error::usage(
+                format!("{}/{path} is no name for an object", bucket.url),
+                "leave out `//`, `.`, `..` and control characters",
+            )
         })?;
         Ok(Self { bucket, path })
     }

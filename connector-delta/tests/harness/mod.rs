@@ -43,6 +43,7 @@ pub(crate) struct Delta {
     pub(crate) missing: Option<&'static str>,
     /// The address of a Spark Connect engine.
     pub(crate) engine: Option<String>,
+    pub(crate) gaps: Vec<(&'static str, &'static str)>,
 }
 
 impl Delta {
@@ -56,7 +57,7 @@ impl Delta {
             Some((bucket, _)) => merge_cloud::open(bucket, &store_options)?,
             None => Arc::new(LocalFileSystem::new()),
         };
-        Ok(Self { name, properties, root, store_options, store, missing: None, engine: None })
+        Ok(Self { name, properties, root, store_options, store, missing: None, engine: None, gaps: Vec::new() })
     }
 
     fn below(&self, path: &str) -> HarnessResult<Arc<dyn ObjectStore>> {
@@ -90,6 +91,10 @@ impl Harness for Delta {
 
     fn unavailable(&self) -> Option<String> {
         self.missing.map(|variable| format!("{variable} is not set"))
+    }
+
+    fn gaps(&self) -> Vec<(&'static str, &'static str)> {
+        self.gaps.clone()
     }
 
     async fn destination(&self, place: &str) -> HarnessResult<Arc<dyn Destination>> {

@@ -170,10 +170,7 @@ impl Vendor for MySql {
     }
 
     fn default_schema(&self, connection: &Connection) -> Result<String> {
-        let missing = || {
-            Error::new(ErrorKind::Usage, "the URL names no database")
-                .with_remedy("add it, or name the table as DATABASE.TABLE")
-        };
+        let missing = || Error::usage("the URL names no database", "add it, or name the table as DATABASE.TABLE");
         connection.value("SELECT DATABASE()", &[])?.ok_or_else(missing)
     }
 

@@ -2,7 +2,7 @@
 
 use arrow::datatypes::{DataType, TimeUnit};
 use merge_core::sql::{Dialect, JoinSyntax};
-use merge_core::{Column, Result, ValueType};
+use merge_core::{Column, Error, Result, ValueType};
 use odbc_api::sys::SqlDataType;
 
 use super::{Vendor, decimal, is_exact_type, lossy, no_type, sized_column, timestamp, with_signed_type};
@@ -83,7 +83,7 @@ impl Vendor for Portable {
         })?;
         rows.retain(|row| lossy(row.table.as_bytes()) == table.name);
         if rows.iter().any(|row| row.schema.as_bytes() != rows[0].schema.as_bytes()) {
-            return Err(crate::usage(
+            return Err(Error::usage(
                 format!("several schemas have a table `{}`", table.name),
                 "name it as SCHEMA.TABLE",
             ));

@@ -2,7 +2,7 @@
 
 use arrow::datatypes::{DataType, TimeUnit};
 use merge_core::sql::{Dialect, JoinSyntax, Statements};
-use merge_core::{Column, Error, ErrorKind, Feature, Result, ValueType};
+use merge_core::{Column, Error, Feature, Result, ValueType};
 
 use super::{
     Vendor, cannot_widen, decimal, locations, marked, no_type, parse_type, sized_column, timestamp, with_signed_type,
@@ -154,8 +154,10 @@ impl Vendor for Postgres {
 
     fn default_schema(&self, connection: &Connection) -> Result<String> {
         connection.value("SELECT current_schema()::text", &[])?.ok_or_else(|| {
-            Error::new(ErrorKind::Usage, "no schema of the search path exists")
-                .with_remedy("check currentSchema, or name the table as SCHEMA.TABLE")
+            Error::usage(
+                "no schema of the search path exists",
+                "check currentSchema, or name the table as SCHEMA.TABLE",
+            )
         })
     }
 

@@ -71,7 +71,7 @@ impl Vendor for Snowflake {
     }
 
     fn default_schema(&self, connection: &Connection) -> Result<String> {
-        let missing = || Error::new(ErrorKind::Usage, "the URL names no schema").with_remedy("add db=NAME&schema=NAME");
+        let missing = || Error::usage("the URL names no schema", "add db=NAME&schema=NAME");
         connection.value("SELECT CURRENT_SCHEMA()", &[])?.ok_or_else(missing)
     }
 

@@ -7,11 +7,11 @@ use merge_core::sql::{Dialect, JoinSyntax};
 use merge_core::{Column, Error, ErrorKind, Result, ValueType};
 
 use super::{Vendor, decimal, locations, marked, no_type, parse_type, sized_column, timestamp};
+use crate::Options;
 use crate::address::Product;
 use crate::catalog::{Location, StoredColumn};
 use crate::connection::Connection;
 use crate::encode::Packing;
-use crate::{Options, usage};
 
 pub(super) struct Sqlite;
 
@@ -150,7 +150,7 @@ impl Vendor for Sqlite {
 
     fn find_tables(&self, connection: &Connection, schema: Option<&str>, name: &str) -> Result<Vec<Location>> {
         if schema.is_some() {
-            return Err(usage("SQLite has no schemas", "put a name that holds a dot in double quotes"));
+            return Err(Error::usage("SQLite has no schemas", "put a name that holds a dot in double quotes"));
         }
         Ok(locations(connection.texts(
             "SELECT '', name FROM sqlite_master WHERE type IN ('table', 'view') AND lower(name) = lower(?)",

@@ -10,7 +10,7 @@ use tracing::debug;
 
 use crate::avro::Request;
 use crate::client::Client;
-use crate::{new_id, usage};
+use crate::new_id;
 
 const DIRECTORY: &str = "mergesink";
 
@@ -36,7 +36,7 @@ impl Upload {
                     .map_err(|error| unreadable(&path, &error))?;
                 let name = format!("{}{}", upload.folder, path.file_name().unwrap_or_default().display());
                 if upload.files.iter().any(|(_, other)| *other == name) {
-                    return Err(usage(
+                    return Err(Error::usage(
                         format!("two files to upload are named like {}", path.display()),
                         "rename one, or load them one after the other",
                     ));

@@ -3,8 +3,6 @@
 use merge_core::{Error, Result};
 use serde::Serialize;
 
-use crate::usage;
-
 /// What an option's name starts with in the vendor's C++ reference.
 const PREFIX: &str = "create_table_external_";
 
@@ -203,7 +201,8 @@ impl LoadOption {
             Json => serde_json::from_str::<serde_json::Map<_, _>>(text).ok().map(|_| text.to_owned()),
             List | Text => Some(text.to_owned()),
         };
-        parsed
-            .ok_or_else(|| usage(format!("{text:?} is no value for {}", self.name), format!("give {}", self.values())))
+        parsed.ok_or_else(|| {
+            Error::usage(format!("{text:?} is no value for {}", self.name), format!("give {}", self.values()))
+        })
     }
 }

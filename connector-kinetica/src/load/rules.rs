@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use merge_core::Result;
+use merge_core::{Error, Result};
 use serde_json::Value;
 
 use super::{Load, LoadOption};
-use crate::usage;
 
 /// What a load asks of the server.
 #[derive(Clone, Copy, PartialEq)]
@@ -27,20 +26,20 @@ impl Load {
         match [!self.paths.is_empty(), !self.uploads.is_empty(), is_elsewhere].iter().filter(|given| **given).count() {
             1 => {}
             0 => {
-                return Err(usage(
+                return Err(Error::usage(
                     "the load has no source",
                     "give paths on the server, files to upload, or `remote_query`",
                 ));
             }
             _ => {
-                return Err(usage(
+                return Err(Error::usage(
                     "the load has more than one kind of source",
                     "give either paths, files to upload or a query",
                 ));
             }
         }
         if self.paths.iter().any(|path| path.trim().is_empty()) {
-            return Err(usage("a path is empty, and would match every file", "name the files, or their folder"));
+            return Err(Error::usage("a path is empty, and would match every file", "name the files, or their folder"));
         }
         let (endpoint, letter, what) = match (self.is_external, has_query) {
             (true, _) => (Endpoint::External, 'e', "an external table"),
@@ -54,10 +53,10 @@ impl Load {
         for name in options.keys() {
             let scope = LoadOption::named(name)?.scope;
             if !scope.contains(letter) {
-                return Err(usage(format!("{what} has no option `{name}`"), "leave it out"));
+                return Err(Error::usage(format!("{what} has no option `{name}`"), "leave it out"));
             }
             if scope.contains('t') && !is_text {
-                return Err(usage(
+                return Err(Error::usage(
                     format!("`{name}` is for delimited text, which this source is not"),
                     "leave it out, or correct `file_type`",
                 ));
@@ -96,7 +95,7 @@ fn check_pairs(load: &Load, options: &Options) -> Result<()> {
     let exclusive =
         [["columns_to_load", "columns_to_skip"], ["remote_query_filter_column", "remote_query_partition_column"]];
     if let Some([one, other]) = exclusive.into_iter().find(|pair| pair.iter().all(|name| has(name))) {
-        return Err(usage(format!("`{one}` and `{other}` rule each other out"), "keep one of them"));
+        return Err(Error::usage(format!("`{one}` and `{other}` rule each other out"), "keep one of them"));
     }
     let needs = [
         ("avro_schema_no_inference", "avro_schema"),
@@ -107,19 +106,19 @@ fn check_pairs(load: &Load, options: &Options) -> Result<()> {
         ("text_search_min_column_length", "text_search_columns"),
     ];
     if let Some((one, other)) = needs.into_iter().find(|(one, other)| has(one) && !has(other)) {
-        return Err(usage(format!("`{one}` needs `{other}`"), "add that, or leave it out"));
+        return Err(Error::usage(format!("`{one}` needs `{other}`"), "add that, or leave it out"));
     }
     if has("datasource_name") && !load.uploads.is_empty() {
-        return Err(usage("uploaded files are in no data source", "leave out `datasource_name`"));
+        return Err(Error::usage("uploaded files are in no data source", "leave out `datasource_name`"));
     }
     if has("type_id") && load.table_def.is_some() {
-        return Err(usage("`type_id` and a table definition both give the columns", "keep one of them"));
+        return Err(Error::usage("`type_id` and a table definition both give the columns", "keep one of them"));
     }
     let value =
         |name: &str| LoadOption::named(name).map(|option| options.get(name).map_or(option.default, String::as_str));
     let splits_header = value("text_has_header")? == "true" || has("text_header_property_delimiter");
     if splits_header && value("text_delimiter")? == value("text_header_property_delimiter")? {
-        return Err(usage(
+        return Err(Error::usage(
             format!("`text_delimiter` and `text_header_property_delimiter` are both {:?}", value("text_delimiter")?),
             "give `text_header_property_delimiter` a character that the header does not hold",
         ));
@@ -130,7 +129,7 @@ fn check_pairs(load: &Load, options: &Options) -> Result<()> {
         })
     };
     if options.get("start_offsets").is_some_and(|pairs| !pairs.split(',').all(is_pair)) {
-        return Err(usage("`start_offsets` is no list of partition:offset pairs", "write it as 0:100,1:250"));
+        return Err(Error::usage("`start_offsets` is no list of partition:offset pairs", "write it as 0:100,1:250"));
     }
     Ok(())
 }
@@ -146,16 +145,16 @@ fn check_columns(options: &Options, is_text: bool) -> Result<()> {
             entries.flat_map(|entry| entry.split("..")).map(|number| number.parse().ok()).collect();
         match numbers {
             Some(numbers) if numbers.contains(&0) => {
-                return Err(usage(format!("`{name}` has a column 0"), "count columns from 1"));
+                return Err(Error::usage(format!("`{name}` has a column 0"), "count columns from 1"));
             }
             Some(_) if !takes_numbers => {
-                return Err(usage(
+                return Err(Error::usage(
                     format!("`{name}` cannot take numbers for this file type"),
                     "give the columns' names",
                 ));
             }
             None if is("text_has_header", "false") && !options.contains_key("name_columns_from_file") => {
-                return Err(usage(
+                return Err(Error::usage(
                     format!("`{name}` has names, but the files have no header"),
                     "give numbers, or add `name_columns_from_file`",
                 ));
@@ -173,7 +172,7 @@ fn check_formats(options: &Options) -> Result<()> {
     let of_columns = parsed("column_formats").into_iter().flatten().map(|(_, formats)| formats);
     for formats in of_columns.chain(parsed("default_column_formats").map(Value::from)) {
         let wrong = |why: String| {
-            usage(why, r#"write formats as {"date": "%Y.%m.%d", "time": "%H:%M:%S"}; a datetime needs all six"#)
+            Error::usage(why, r#"write formats as {"date": "%Y.%m.%d", "time": "%H:%M:%S"}; a datetime needs all six"#)
         };
         for (kind, format) in formats.as_object().ok_or_else(|| wrong(format!("{formats} is no map of formats")))? {
             let has = |letter: char| format.as_str().is_some_and(|format| format.contains(&format!("%{letter}")));

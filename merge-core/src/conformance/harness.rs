@@ -82,7 +82,7 @@ pub trait Harness: Send + Sync + 'static {
         None
     }
 
-    /// An emulator's known gaps, each as `GROUP::CASE` and a reason. Such a case reports "not run"
+    /// The backend's known gaps, each as `GROUP::CASE` and a reason. Such a case reports "not run"
     /// for as long as it fails, and fails once it passes.
     fn gaps(&self) -> Vec<(&'static str, &'static str)> {
         Vec::new()

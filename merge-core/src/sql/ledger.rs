@@ -3,13 +3,17 @@
 use arrow::datatypes::{DataType, Field};
 
 use super::{Dialect, Statements};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::table::{Column, Table};
+
+/// The ledger's format. A later one must keep the row that says so, and its columns.
+const FORMAT: i64 = 1;
 
 /// Renders the statements of one ledger. They take their values as `?` parameters, in the order documented.
 ///
 /// It has a row per table and batch name, with the highest number applied and the id of the write that
 /// applied it. That id lets a writer whose commit went unanswered find out whether it landed.
+/// The batch `format` of the ledger's own name has the ledger's format for its number. Without it, that is 1.
 pub struct Ledger<'a> {
     dialect: &'a dyn Dialect,
     name: &'a str,
@@ -55,6 +59,27 @@ impl<'a> Ledger<'a> {
         ]);
         Statements::new(self.dialect, &table, self.name, "")
             .create_table(&["table_name".to_owned(), "batch_id".to_owned()])
+    }
+
+    /// Records the format of a ledger that has just been created. Takes nothing.
+    pub fn record_format(&self) -> String {
+        let (columns, own) = (self.columns().join(", "), Self::NAME);
+        format!("INSERT INTO {} ({columns}) VALUES ({FORMAT}, '-', '{own}', 'format')", self.name)
+    }
+
+    /// Selects one row if the ledger is of a later format, and so must be [refused](Self::too_new). Takes nothing.
+    pub fn select_later_format(&self) -> String {
+        let ([number, _, table, batch], own) = (self.columns(), Self::NAME);
+        format!(
+            "SELECT {number} FROM {} WHERE {table} = '{own}' AND {batch} = 'format' AND {number} > {FORMAT}",
+            self.name
+        )
+    }
+
+    /// The error for a ledger of that later `format`.
+    pub fn too_new(&self, format: &str) -> Error {
+        let cause = format!("{} is of format {format}, and this mergesink knows only format {FORMAT}", self.name);
+        Error::new(ErrorKind::Unsupported, cause).with_remedy("upgrade mergesink")
     }
 
     /// Selects the number and the write's id. Takes the table and the batch name.

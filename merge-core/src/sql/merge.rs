@@ -25,9 +25,11 @@ impl Statements<'_> {
         };
         let (inserts, joined) = (with(&[Action::Insert]), with(&[Action::Delete, Action::Update, Action::Upsert]));
         let unconditional = with(&[Action::Delete, Action::Update, Action::Upsert, Action::Append]);
-        let sources = (!unconditional.is_empty()).then(|| is_one_of(&unconditional)).into_iter();
-        let sources = sources.chain(inserts.iter().map(|(number, shape)| self.is_new(*number, shape)));
-        let sources: Vec<String> = sources.map(|rows| format!("SELECT * FROM {} s WHERE {rows}", self.stage)).collect();
+        let sources = (!unconditional.is_empty())
+            .then(|| format!("{} s WHERE {}", self.stage, is_one_of(&unconditional)))
+            .into_iter();
+        let sources = sources.chain(inserts.iter().map(|(number, shape)| self.new_rows(*number, shape)));
+        let sources: Vec<String> = sources.map(|rows| format!("SELECT * FROM {rows}")).collect();
 
         let key = shapes.iter().map(|(_, shape)| shape.key.as_slice()).find(|key| !key.is_empty()).unwrap_or_default();
         let mut conditions: Vec<String> =

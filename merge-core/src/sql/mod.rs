@@ -38,6 +38,9 @@ pub enum JoinSyntax {
     FromAndIn,
     /// Correlated subqueries alone, which every database has and few run fast.
     Subqueries,
+    /// No join but that of a MERGE, and `LEFT ANTI JOIN` for the rows that are new: Spark. In a correlated subquery,
+    /// it would take `s.c0` for a member of a stored column named `s`.
+    AntiJoin,
 }
 
 /// A database's quoting, types and syntax. It holds no logic of any mode or action.

@@ -110,7 +110,7 @@ impl<'a> Statements<'a> {
                     self.select_matches(number, shape, &key.iter().map(|name| format!("t.{name}")).collect::<Vec<_>>());
                 format!("DELETE FROM {target} WHERE ({}) IN ({stored})", key.join(", "))
             }
-            JoinSyntax::FromAndIn | JoinSyntax::Subqueries => {
+            JoinSyntax::FromAndIn | JoinSyntax::Subqueries | JoinSyntax::AntiJoin => {
                 format!("DELETE FROM {target} WHERE EXISTS ({})", self.correlated("1", number, shape))
             }
         }
@@ -135,7 +135,7 @@ impl<'a> Statements<'a> {
             JoinSyntax::FromJoin => {
                 format!("UPDATE t SET {} FROM {stage} s JOIN {target} t ON {matches}", set("", &|staged| staged))
             }
-            JoinSyntax::Subqueries => {
+            JoinSyntax::Subqueries | JoinSyntax::AntiJoin => {
                 let values = set("", &|staged| format!("({})", self.correlated(&staged, number, shape)));
                 format!("UPDATE {target} SET {values} WHERE EXISTS ({})", self.correlated("1", number, shape))
             }
@@ -146,31 +146,39 @@ impl<'a> Statements<'a> {
     pub fn insert(&self, number: usize, shape: &Shape) -> String {
         let writes_identity = shape.columns.iter().any(|name| self.table.column(name).is_some_and(Column::is_numbered));
         format!(
-            "INSERT INTO {} ({}){} SELECT {} FROM {} s WHERE {} ORDER BY s.n",
+            "INSERT INTO {} ({}){} SELECT {} FROM {} ORDER BY s.n",
             self.target,
             self.quoted(&shape.columns),
             if writes_identity { self.dialect.overriding_identity() } else { "" },
             list(shape.columns.iter().map(|name| format!("s.{}", self.stage_column(name)))),
-            self.stage,
-            self.is_new(number, shape),
+            self.new_rows(number, shape),
         )
     }
 
     /// Selects the number of rows that [`insert`](Self::insert) would add.
     pub fn count_new(&self, number: usize, shape: &Shape) -> String {
-        format!("SELECT COUNT(*) FROM {} s WHERE {}", self.stage, self.is_new(number, shape))
+        format!("SELECT COUNT(*) FROM {}", self.new_rows(number, shape))
     }
 
-    pub(super) fn is_new(&self, number: usize, shape: &Shape) -> String {
+    /// What follows FROM, for the shape's rows `s` that the table lacks.
+    pub(super) fn new_rows(&self, number: usize, shape: &Shape) -> String {
+        let (stage, of_shape) = (self.stage, self.of_shape(number));
         let condition = match self.syntax {
             _ if shape.key.is_empty() => String::new(),
+            JoinSyntax::AntiJoin => {
+                return format!(
+                    "{stage} s LEFT ANTI JOIN {} t ON {} WHERE {of_shape}",
+                    self.target,
+                    self.same_key(shape, "t")
+                );
+            }
             // SQLite indexes a join by itself where the table has no index, but not a subquery.
             JoinSyntax::FromAndIn => {
                 format!(" AND s.n NOT IN ({})", self.select_matches(number, shape, &["s.n".to_owned()]))
             }
             _ => format!(" AND NOT EXISTS (SELECT 1 FROM {} t WHERE {})", self.target, self.same_key(shape, "t")),
         };
-        self.of_shape(number) + &condition
+        format!("{stage} s WHERE {of_shape}{condition}")
     }
 
     fn definition(&self, column: &Column, is_key: bool) -> Result<String> {

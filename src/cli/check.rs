@@ -1,0 +1,58 @@
+//! `mergesink check`: reaches a destination without changing it, and says what it supports.
+
+use clap::Args;
+use merge_core::{Feature, Result, ValueType, Write};
+use serde_json::{Value, json};
+
+use super::args::DestinationOptions;
+use crate::Connectors;
+use crate::connectors::is_delta;
+
+/// Asking after any table needs a login.
+const ANY_TABLE: &str = "mergesink_check";
+
+#[derive(Args)]
+pub(super) struct Arguments {
+    /// The destination: a Delta table's folder or cloud URL, or a connector's URL
+    url: String,
+    /// Also look for this table, and print its columns
+    #[arg(long, value_name = "NAME")]
+    table: Option<String>,
+    #[command(flatten)]
+    destination: DestinationOptions,
+    /// Print the answer as JSON
+    #[arg(long, help_heading = "Output")]
+    pub(super) json: bool,
+}
+
+/// The answer as JSON and as text.
+pub(super) async fn run(arguments: Arguments, connectors: &Connectors) -> Result<(Value, String)> {
+    let sink = connectors.open(&arguments.url, arguments.destination.parse()?).await?;
+    let table = arguments.table.as_deref().or(is_delta(&arguments.url).then_some(""));
+    let schema = sink.columns(&Write::append(table.unwrap_or(ANY_TABLE))).await?;
+    let capabilities = sink.capabilities();
+    let features: (Vec<Feature>, Vec<Feature>) = Feature::ALL.iter().partition(|feature| capabilities.has(**feature));
+    let types: (Vec<ValueType>, Vec<ValueType>) = ValueType::ALL.iter().partition(|kind| capabilities.stores(**kind));
+    let mut answer = json!({
+        "atomicity": capabilities.atomicity(),
+        "features": features.0,
+        "missing_features": features.1,
+        "types": types.0,
+        "missing_types": types.1,
+    });
+    let mut text = "The destination answers.\n".to_owned();
+    for (name, value) in answer.as_object().into_iter().flatten() {
+        let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+        let items = items.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(", ");
+        text += &format!("{name}: {}\n", if items.is_empty() { "none" } else { &items }).replace('_', " ");
+    }
+    if table.is_some() {
+        let columns: Vec<&str> = schema.fields().iter().map(|field| field.name().as_str()).collect();
+        text += &match columns.is_empty() {
+            true => "table: none yet; a write creates it\n".to_owned(),
+            false => format!("columns: {}\n", columns.join(", ")),
+        };
+        answer["columns"] = json!(Some(columns).filter(|columns| !columns.is_empty()));
+    }
+    Ok((answer, text))
+}

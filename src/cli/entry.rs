@@ -1,0 +1,85 @@
+//! The keys and values of a job file, read from TOML with their variables expanded.
+
+use std::path::Path;
+
+use merge_core::{Error, Result};
+use serde_json::{Map, Value, json};
+use toml::de::{DeTable, DeValue};
+
+use crate::files;
+
+pub(super) type Entry = Map<String, Value>;
+
+pub(super) fn parse(path: &Path) -> Result<Entry> {
+    let text = files::read_text(path)?;
+    // The parser's own message quotes the line, which may hold a password.
+    let table = DeTable::parse(&text).map_err(|error| {
+        let line = text.as_bytes()[..error.span().map_or(0, |span| span.start.min(text.len()))]
+            .split(|byte| *byte == b'\n')
+            .count();
+        let cause = format!("{} line {line} is not TOML: {}", path.display(), error.message());
+        Error::usage(cause, "save it as UTF-8 with straight quotes, and put a path with backslashes in 'single quotes'")
+    })?;
+    to_entry(table.get_ref())
+}
+
+fn to_entry(table: &DeTable) -> Result<Entry> {
+    table.iter().map(|(key, value)| Ok((key.get_ref().to_string(), to_json(value.get_ref())?))).collect()
+}
+
+/// Expands variables after parsing, so that their values stay text whatever they hold. A fraction
+/// stays as it was written, since a float would round it.
+fn to_json(value: &DeValue) -> Result<Value> {
+    Ok(match value {
+        DeValue::String(text) => expand(text)?.into(),
+        DeValue::Integer(number) => {
+            i64::from_str_radix(number.as_str(), number.radix()).map_or_else(|_| number.to_string().into(), Value::from)
+        }
+        DeValue::Boolean(flag) => (*flag).into(),
+        DeValue::Float(number) => number.as_str().into(),
+        DeValue::Datetime(time) => time.to_string().into(),
+        DeValue::Array(items) => items.iter().map(|item| to_json(item.get_ref())).collect::<Result<_>>()?,
+        DeValue::Table(table) => to_entry(table)?.into(),
+    })
+}
+
+fn expand(mut text: &str) -> Result<String> {
+    let mut expanded = String::new();
+    while let Some((before, rest)) = text.split_once("${") {
+        if let Some(before) = before.strip_suffix('$') {
+            expanded.extend([before, "${"]);
+            text = rest;
+            continue;
+        }
+        let (name, after) = rest
+            .split_once('}')
+            .ok_or_else(|| Error::usage("a `${` in the job file is not closed", "write `$${` for a plain `${`"))?;
+        let value = std::env::var(name).map_err(|_| {
+            Error::usage(format!("the job file needs the variable {name}"), "set it in the environment")
+        })?;
+        expanded.extend([before, &value]);
+        text = after;
+    }
+    Ok(expanded + text)
+}
+
+pub(super) fn as_list(value: Value) -> Value {
+    if value.is_array() { value } else { json!([value]) }
+}
+
+pub(super) fn as_text(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => Some(text.clone()),
+        Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
+        _ => None,
+    }
+}
+
+pub(super) fn take_text(entry: &mut Entry, key: &str) -> Result<Option<String>> {
+    let value = entry.shift_remove(key);
+    value
+        .map(|value| {
+            as_text(&value).ok_or_else(|| Error::usage(format!("`{key}` is not text"), "give it one value, in quotes"))
+        })
+        .transpose()
+}

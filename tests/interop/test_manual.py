@@ -1,0 +1,97 @@
+"""Runs what the manual shows. Its servers stand for the real PostgreSQL, MinIO and Sail, the Snowflake emulator and the
+Kinetica test double."""
+
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from delta_tables import run
+
+ROOT = Path(__file__).parents[2]
+PAGES = {page.name: page.read_text() for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+COMMANDS = re.compile(r"^```sh\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.M | re.S)
+TABLES = re.compile(r"^`(--mode [^`]*)`.*\n\n(\| Before: .*\n(?:\|.*\n)+)", re.M)
+CHOICE_OF_POSTGRES = "export TO=postgres://app@localhost/shop\n"
+
+
+def with_test_servers(script, request):
+    def variable(name):
+        return os.environ.get(name) or pytest.skip(f"not run: {name} is not set")
+
+    def snowflake():
+        mock = request.getfixturevalue("snow")
+        return mock.url
+
+    def kinetica():
+        server = request.getfixturevalue("kinetica")
+        server.client.create_schema("shop")
+        return server.url
+
+    def s3():
+        bucket = request.getfixturevalue("bucket")
+        options = "".join(f" -o {name}={value}" for name, value in bucket.keys.items())
+        return f"s3://{bucket.name}/orders -o aws_endpoint={bucket.server}{options}"
+
+    servers = {
+        r"postgres://app@localhost/shop|jdbc:postgresql://localhost/shop\?user=app": lambda: (
+            request.getfixturevalue("own_postgres").url
+        ),
+        r"snowflake://acme-main/shop/public\?warehouse=loading": snowflake,
+        r"kinetica://loader@db:9191": kinetica,
+        r"s3://lake/orders": s3,
+        r"sc://spark:15002": lambda: variable("MERGESINK_TEST_SAIL"),
+    }
+    for shown, server in servers.items():
+        if re.search(shown, script):
+            script = re.sub(shown, server(), script)
+    assert all("127.0.0.1" in url or "s3:" in url for url in re.findall(r"\w+://\S+", script)), script
+    return script.replace("cargo run -q --", "mergesink")
+
+
+@pytest.fixture
+def own_postgres(tmp_path):
+    from conftest import Database
+
+    database = Database("postgres", tmp_path)
+    yield database
+    database.sql(f"DROP SCHEMA {database.name} CASCADE")
+
+
+def follow(page, folder, request):
+    shutil.copytree(ROOT / "examples", folder / "examples", ignore=shutil.ignore_patterns("file-connector"))
+    blocks = COMMANDS.findall(page)
+    script = with_test_servers("".join(f"{commands}echo '<end>'\n" for commands, _ in blocks), request)
+    environment = os.environ | {"PATH": f"{Path(os.environ['MERGESINK']).parent}:{os.environ['PATH']}"}
+    shell = ["bash", "-euo", "pipefail", "-c", script]
+    done = subprocess.run(shell, cwd=folder, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    for (_, shown), printed in zip(blocks, done.stdout.split("<end>\n"), strict=False):
+        # A table's rows have no order.
+        assert not shown or sorted(printed.splitlines()) == sorted(shown.splitlines())
+
+
+@pytest.mark.parametrize("name", [name for name, page in PAGES.items() if COMMANDS.search(page)])
+def test_the_commands_of_a_page_work(name, tmp_path, request):
+    follow(PAGES[name], tmp_path, request)
+
+
+def test_the_first_jobs_work_on_delta_too(tmp_path, request):
+    assert CHOICE_OF_POSTGRES in PAGES["first-jobs.md"]
+    follow(PAGES["first-jobs.md"].replace(CHOICE_OF_POSTGRES, ""), tmp_path, request)
+    assert (tmp_path / "lake/products/_delta_log").exists()
+
+
+@pytest.mark.parametrize(("flags", "table"), TABLES.findall(PAGES["README.md"] + PAGES["modes.md"]), ids=lambda text: text[:30])
+def test_a_table_of_before_and_after_is_true(flags, table, tmp_path):
+    head, _, *body = ([cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines())
+    before, batch, after = (
+        [re.sub(r", *", ",", line) for line in [title.split(": ")[1], *filter(None, cells)]]
+        for title, *cells in zip(head, *body, strict=True)
+    )
+    for lines, mode in [(before, "--mode append"), (batch, flags)]:
+        (tmp_path / "rows.csv").write_text("\n".join(lines))
+        run("write", tmp_path / "rows.csv", "--to", tmp_path / "t", *mode.split())
+    assert sorted(run("read", "--from", tmp_path / "t", "--format", "csv").stdout.splitlines()) == sorted(after)

@@ -1,0 +1,145 @@
+//! Checks the invariants of ARCHITECTURE.md, the licences of the dependencies, and the manual's links.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+
+use crate::process::{cargo, output, project_root};
+
+/// Each connector's feature, with the libraries that only it may bring.
+pub(crate) const CONNECTORS: [(&str, &[&str]); 4] = [
+    ("delta", &["connector-delta", "buoyant_kernel"]),
+    ("jdbc", &["connector-jdbc", "odbc-api"]),
+    ("snowflake", &["connector-snowflake"]),
+    ("kinetica", &["connector-kinetica"]),
+];
+const ONLY_ON_REQUEST: [&str; 3] = ["clap", "tonic", "xtask"];
+const MODES: [&str; 7] = ["Mode::", "overwrite-by-key", "insert-missing", "type-1", "type-2", "scd2", "mode append"];
+/// None of these sets terms for a program that uses the library.
+const LICENCES: [&str; 13] = [
+    "0BSD",
+    "Apache-2.0",
+    "BSD-2-Clause",
+    "BSD-3-Clause",
+    "BSL-1.0",
+    "bzip2-1.0.6",
+    "CC0-1.0",
+    "CDLA-Permissive-2.0",
+    "ISC",
+    "MIT",
+    "MIT-0",
+    "Unicode-3.0",
+    "Zlib",
+];
+
+pub(crate) fn run() -> Result<()> {
+    let mut faults = dependencies()?;
+    for path in files(&project_root())? {
+        let check = match path.extension().and_then(|extension| extension.to_str()) {
+            Some("rs") => source,
+            Some("md") => links,
+            _ => continue,
+        };
+        let own = check(path.strip_prefix(project_root())?, &fs::read_to_string(&path)?);
+        faults.extend(own.into_iter().map(|fault| format!("{}: {fault}", path.display())));
+    }
+    ensure!(faults.is_empty(), "the project is untidy:\n{}", faults.join("\n"));
+    Ok(())
+}
+
+fn files(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut found = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        if !name.starts_with('.') && name != "target" {
+            found.extend(if path.is_dir() { files(&path)? } else { vec![path] });
+        }
+    }
+    Ok(found)
+}
+
+fn source(path: &Path, text: &str) -> Vec<String> {
+    let mut parts = path.iter().map(|part| part.to_string_lossy());
+    let is_connector =
+        parts.next().is_some_and(|first| first.starts_with("connector-")) && parts.next().is_some_and(|next| next == "src");
+    let named = MODES.iter().filter(|mode| is_connector && text.replace("PutMode::", "").contains(**mode));
+    let faults = named.map(|mode| format!("a connector names a mode: {mode}"));
+    faults.chain((!text.starts_with("//! ")).then(|| "it does not open with its purpose".to_owned())).collect()
+}
+
+fn links(path: &Path, text: &str) -> Vec<String> {
+    let targets = text.split("](").skip(1).filter_map(|rest| rest.split(')').next());
+    let is_broken = |target: &&str| {
+        let (file, section) = target.split_once('#').unwrap_or((target, ""));
+        let page = project_root().join(if file.is_empty() { path.to_owned() } else { path.with_file_name(file) });
+        let has_section = |page: String| page.lines().filter_map(anchor).any(|anchor| anchor == section);
+        !page.exists() || !section.is_empty() && !fs::read_to_string(page).is_ok_and(has_section)
+    };
+    targets.filter(|target| !target.contains("://")).filter(is_broken).map(|target| format!("{target} leads nowhere")).collect()
+}
+
+fn anchor(line: &str) -> Option<String> {
+    let title = line.strip_prefix('#')?.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+    Some(title.chars().filter(|letter| letter.is_alphanumeric() || "-_".contains(*letter)).collect())
+}
+
+/// The name, version and licence of everything that a build with these flags links.
+fn linked(flags: &str) -> Result<BTreeSet<(String, String, String)>> {
+    let tree = output(&mut cargo(&format!("tree --locked --edges normal --prefix none --format {{p}}|{{l}} {flags}")))?;
+    let package = |line: &str| {
+        let (package, licence) = line.trim_end_matches(" (*)").split_once('|')?;
+        let mut words = package.split(' ').map(str::to_owned);
+        Some((words.next()?, words.next()?, licence.to_owned()))
+    };
+    Ok(tree.lines().filter_map(package).collect())
+}
+
+fn dependencies() -> Result<Vec<String>> {
+    let mut faults = Vec::new();
+    let mut forbid = |flags: &str, forbidden: &dyn Fn(&str) -> bool| {
+        let found = linked(flags)?.into_iter().filter(|(name, ..)| forbidden(name));
+        faults.extend(found.map(|(name, ..)| format!("a build with `{flags}` links {name}")));
+        anyhow::Ok(())
+    };
+    for (feature, _) in CONNECTORS {
+        let others = CONNECTORS.iter().filter(|(other, _)| *other != feature).flat_map(|(_, own)| *own);
+        let is_foreign = |name: &str| others.clone().chain(&ONLY_ON_REQUEST).any(|other| *other == name);
+        forbid(&format!("--package mergesink --no-default-features --features {feature}"), &is_foreign)?;
+    }
+    let is_ours = |name: &str| name.starts_with("connector-") || name.starts_with("merge");
+    forbid("--package merge-core --all-features", &|name| is_ours(name) && name != "merge-core")?;
+    forbid("--package xtask", &is_ours)?;
+    forbid("--package mergesink", &|name| ["odbc-sys", "openssl-sys", "tonic"].contains(&name))?;
+    forbid("--package mergesink --all-features", &|name| name.starts_with("datafusion"))?;
+
+    let all = linked("--package mergesink --all-features")?;
+    let arrows = all.iter().filter(|(name, ..)| name == "arrow-array").count();
+    faults.extend((arrows != 1).then(|| format!("there are {arrows} versions of Arrow")));
+    let unlicensed = all.iter().filter(|(.., licence)| !is_allowed(licence));
+    faults.extend(unlicensed.map(|(name, _, licence)| format!("{name} has the licence `{licence}`")));
+    Ok(faults)
+}
+
+/// Old crates write `/` for OR.
+fn is_allowed(expression: &str) -> bool {
+    let is_known = |required: &spdx::LicenseReq| required.license.id().is_some_and(|id| LICENCES.contains(&id.name));
+    spdx::Expression::parse_mode(expression, spdx::ParseMode::LAX).is_ok_and(|parsed| parsed.evaluate(is_known))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_check_can_fail() {
+        assert!(is_allowed("MIT/Apache-2.0") && is_allowed("GPL-2.0-only OR MIT"));
+        assert!(!is_allowed("MIT AND GPL-2.0-only") && !is_allowed(""));
+        assert_eq!(source(Path::new("connector-x/src/lib.rs"), "Mode::Cdc").len(), 2);
+        assert!(source(Path::new("merge-core/src/lib.rs"), "//! Mode::Cdc").is_empty());
+        let page = "[a](writes.md#keys) [b](writes.md#kyes) [c](absent.md)";
+        assert_eq!(links(Path::new("docs/any.md"), page).len(), 2);
+    }
+}

@@ -16,12 +16,14 @@ import duckdb
 import polars as pl
 import pyarrow as pa
 from cases import AS_OF, CASES, Case
+from chart import bars
 from deltalake import DeltaTable, QueryBuilder
 from measure import Run, measure
 from peers import PEERS
 
 OURS = "mergesink"
 MEGABYTE = 1 << 20
+CHARTED = {"vectors: scattered": "With deletion vectors", "plain: scattered": "Rewriting files"}
 
 
 def fresh_copy(table: Path, copy: Path) -> Path:
@@ -57,7 +59,8 @@ def live_bytes(table: Path) -> int:
     return sum(pa.table(DeltaTable(table).get_add_actions()).column("size_bytes").to_pylist())
 
 
-def compare(mergesink: str, case: Case, folder: Path, count: int) -> list[str]:
+def compare(mergesink: str, case: Case, folder: Path, count: int) -> tuple[dict[str, float], list[str]]:
+    """Each writer's seconds, and the row to print."""
     table, feed = case.prepare(folder)
 
     def run(writer: str) -> Run:
@@ -85,7 +88,7 @@ def compare(mergesink: str, case: Case, folder: Path, count: int) -> list[str]:
     def beside_delta_rs(figure: Callable[[str], float], digits: int = 0) -> str:
         return " / ".join(f"{figure(writer):,.{digits}f}" for writer in [OURS, "delta-rs"])
 
-    return [
+    return seconds, [
         case.name,
         *(f"{seconds[writer]:.2f}" for writer in runs),
         f"{seconds[fastest] / seconds[OURS]:.1f}",
@@ -103,9 +106,15 @@ def main(mergesink: str, data: str, runs: str = "3", pattern: str = "") -> None:
     head = ["Table: feed", *(f"{writer}, s" for writer in [OURS, *PEERS]), "Times faster"]
     head += ["Peak MB", "Written MB", "Table MB", "Scan, s"]
     print("|", " | ".join(head), "|\n" + "|---" * len(head) + "|")
+    seconds = {}
     for case in cases:
-        print("|", " | ".join(compare(mergesink, case, Path(data).resolve(), int(runs))), "|", flush=True)
+        seconds[case.name], row = compare(mergesink, case, Path(data).resolve(), int(runs))
+        print("|", " | ".join(row), "|", flush=True)
     print("\nA pair is mergesink's figure and delta-rs's.")
+    if not pattern:
+        title = "60,000 scattered changes to a Delta table of 6 million rows, on the same machine"
+        picture = bars(title, {label: seconds[name] for name, label in CHARTED.items()})
+        (Path(__file__).parents[1] / "docs/speed.svg").write_text(picture)
 
 
 if __name__ == "__main__":

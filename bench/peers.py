@@ -3,6 +3,7 @@
 Usage: python bench/peers.py delta-rs|Sail KIND KEY,... TABLE FEED AS_OF
 """
 
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -55,7 +56,7 @@ def delta_rs(merge: Merge, table: str, feed: str) -> float:
     start = time.perf_counter()
     rows = pq.read_table(feed)
     if merge.source:
-        rows = duckdb.connect().register("feed", rows).execute(merge.source).to_arrow_table()
+        rows = duckdb.connect().register("feed", rows).sql(merge.source).to_arrow_table()
     # Without streaming, delta-rs prunes files by the feed's statistics.
     builder = DeltaTable(table).merge(rows, merge.on, source_alias="s", target_alias="t", streamed_exec=False)
     if merge.delete:
@@ -71,6 +72,7 @@ def sail_server() -> Iterator[tuple[str, Any]]:
     from pysail.spark import SparkConnectServer
     from pyspark.sql import SparkSession
 
+    os.environ["RUST_LOG"] = "error"
     server = SparkConnectServer(ip="127.0.0.1")
     server.start()
     listening: Any = server.listening_address

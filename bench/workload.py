@@ -44,7 +44,7 @@ def build(folder: Path) -> None:
 
 def write_feed(folder: Path, name: str, touched: str, changes: str) -> None:
     """One event per key, shuffled: 70% updates, 10% deletes and 20% inserts."""
-    feed = duckdb.execute(f"""
+    feed = duckdb.sql(f"""
         WITH base AS (FROM '{folder}/base/*.parquet'),
         picked AS (
             SELECT *, hash(l_linenumber, l_orderkey, 7) % 10 AS lot

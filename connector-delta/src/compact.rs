@@ -13,7 +13,7 @@ use crate::actions::{DataFile, PartitionValues};
 use crate::commit::{Commit, Races, conflict};
 use crate::definition::Definition;
 use crate::log::{Log, Version};
-use crate::new_files::{FILE_BYTES, NewFiles};
+use crate::new_files::FILE_BYTES;
 use crate::output::Output;
 use crate::parquet_file::is_ours;
 use crate::properties::AUTO_COMPACT;
@@ -159,16 +159,7 @@ fn join(version: &Version, output: &Arc<Output>, group: &[DataFile]) -> Result<V
     let open = |file: &DataFile| Ok(Thinned { open: OpenFile::new(version, file)?, gone: version.hidden_rows(file)? });
     let mut files: Vec<Thinned> = concurrently(version, || group.par_iter().map(open).collect::<Result<_>>())?;
     files.retain(|file| file.gone.len() < file.open.row_count());
-    if let [only] = files.as_slice() {
-        return Ok(vec![rewrite(output, only)?]);
-    }
-    let mut new_files = NewFiles::new(output);
-    for Thinned { open, gone } in &files {
-        // The values keep their spelling: Spark reads a time without a zone in its session's.
-        let partition = &open.file.constants.partition_values;
-        open.read_except(gone, &output.columns).try_for_each(|rows| new_files.add_to(partition.clone(), rows?))?;
-    }
-    new_files.finish()
+    rewrite(output, &files)
 }
 
 fn outcome<'a>(removed: impl Iterator<Item = &'a DataFile>, added: usize) -> Compaction {

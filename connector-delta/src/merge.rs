@@ -40,6 +40,8 @@ pub(crate) struct Effect {
     pub(crate) found: Vec<FileHits>,
     pub(crate) counts: Counts,
     is_stored: Vec<bool>,
+    /// For each of the files, the change of each hit.
+    changes: Vec<Vec<Option<PartRow>>>,
 }
 
 impl Merge {
@@ -62,17 +64,17 @@ impl Merge {
         let recalled = recalled.map_or(Ok(None), |recalled| recalled.search(&self.keys, &self.parts))?;
         let found = recalled.map_or_else(|| debug_span!("search").in_scope(|| self.keys.search(version)), Ok)?;
         let (mut counts, mut is_stored) = (Counts::default(), vec![false; self.keys.len()]);
-        for &(_, key) in found.iter().flat_map(|file| &file.hits) {
-            is_stored[key as usize] = true;
-            match self.change_of_key[key as usize].map(|change| self.parts[change.part as usize].action()) {
-                Some(Action::Delete) => counts.deleted += 1,
-                Some(_) => counts.updated += 1,
-                None => {}
-            }
+        found.iter().flat_map(|file| &file.hits).for_each(|(_, key)| is_stored[*key as usize] = true);
+        let changes_of = |file: &FileHits| file.hits.iter().map(|(_, key)| self.change_of_key[*key as usize]).collect();
+        let changes: Vec<Vec<_>> = found.par_iter().map(changes_of).collect();
+        for change in changes.iter().flatten().flatten() {
+            let is_delete = self.parts[change.part as usize].action() == Action::Delete;
+            counts.deleted += u64::from(is_delete);
+            counts.updated += u64::from(!is_delete);
         }
         counts.inserted =
             self.adding().flat_map(|(_, keys)| keys).filter(|key| !is_stored[**key as usize]).count() as u64;
-        Ok(Effect { found, counts, is_stored })
+        Ok(Effect { found, counts, is_stored, changes })
     }
 
     /// The parts that add the rows of absent keys, each with the numbers of its keys.
@@ -84,9 +86,9 @@ impl Merge {
     }
 
     /// The positions that leave a file, each with its update, or with none if it is deleted.
-    fn leaving<'a>(&'a self, file: &'a FileHits) -> impl Iterator<Item = (u64, Option<PartRow>)> + 'a {
-        file.hits.iter().filter_map(|&(position, key)| {
-            let change = self.change_of_key[key as usize]?;
+    fn leaving<'a>(&'a self, effect: &'a Effect, file: usize) -> impl Iterator<Item = (u64, Option<PartRow>)> + 'a {
+        effect.found[file].hits.iter().zip(&effect.changes[file]).filter_map(|(&(position, _), &change)| {
+            let change = change?;
             match &self.parts[change.part as usize] {
                 part if part.action() == Action::Delete => Some((position, None)),
                 part => (!part.update_columns().is_empty()).then_some((position, Some(change))),
@@ -95,8 +97,9 @@ impl Merge {
     }
 
     pub(crate) fn thinned(&self, effect: &Effect) -> Vec<Thinned> {
-        let files = effect.found.par_iter().filter_map(|file| {
-            let gone = RoaringTreemap::from_sorted_iter(self.leaving(file).map(|(position, _)| position)).ok()?;
+        let files = effect.found.par_iter().enumerate().filter_map(|(nth, file)| {
+            let gone =
+                RoaringTreemap::from_sorted_iter(self.leaving(effect, nth).map(|(position, _)| position)).ok()?;
             (!gone.is_empty()).then(|| Thinned { open: file.open.clone(), gone: gone | &file.hidden })
         });
         files.collect()
@@ -111,15 +114,16 @@ impl Merge {
         new_rows: &mut NewRows,
     ) -> Result<()> {
         let has_feed = new_rows.has_feed();
-        let read = |file: &FileHits| {
+        let read = |&nth: &usize| {
             let updated: Vec<_> =
-                self.leaving(file).filter_map(|(position, change)| Some((position, change?))).collect();
-            let old = if has_feed { self.old_rows(file)? } else { Vec::new() };
-            Ok((old, self.updated_rows(file, &updated, recalled)?))
+                self.leaving(effect, nth).filter_map(|(position, change)| Some((position, change?))).collect();
+            let old = if has_feed { self.old_rows(effect, nth)? } else { Vec::new() };
+            Ok((old, self.updated_rows(&effect.found[nth], &updated, recalled)?))
         };
-        for files in effect.found.chunks(rayon::current_num_threads()) {
-            for (file, (old, updated)) in files.iter().zip(files.par_iter().map(read).collect::<Result<Vec<_>>>()?) {
-                let mut kinds = self.leaving(file).map(|(_, change)| change.map_or("delete", |_| "update_preimage"));
+        for files in Vec::from_iter(0..effect.found.len()).chunks(rayon::current_num_threads()) {
+            for (nth, (old, updated)) in files.iter().zip(files.par_iter().map(read).collect::<Result<Vec<_>>>()?) {
+                let mut kinds =
+                    self.leaving(effect, *nth).map(|(_, change)| change.map_or("delete", |_| "update_preimage"));
                 old.iter().try_for_each(|rows| new_rows.record(rows, &mut kinds))?;
                 updated.iter().try_for_each(|rows| new_rows.update(rows))?;
             }
@@ -132,9 +136,9 @@ impl Merge {
         Ok(())
     }
 
-    fn old_rows(&self, file: &FileHits) -> Result<Vec<RecordBatch>> {
-        let positions: Vec<u64> = self.leaving(file).map(|(position, _)| position).collect();
-        file.open.read_at(&positions, &self.plan.table().schema())
+    fn old_rows(&self, effect: &Effect, file: usize) -> Result<Vec<RecordBatch>> {
+        let positions: Vec<u64> = self.leaving(effect, file).map(|(position, _)| position).collect();
+        effect.found[file].open.read_at(&positions, &self.plan.table().schema())
     }
 
     /// The new images of one file's updated rows, in the file's order, which keeps the table as well
@@ -177,27 +181,29 @@ impl Merge {
             }
         }
 
-        let assemble = |(piece, stored): &(&[(u64, PartRow)], Option<RecordBatch>)| {
-            let from_parts: Vec<(usize, usize)> = piece
-                .iter()
-                .map(|(_, change)| (used.partition_point(|part| *part < change.part), change.row as usize))
-                .collect();
-            let columns = names.iter().map(|name| {
+        let source_of = |change: &PartRow| (used.partition_point(|part| *part < change.part), change.row as usize);
+        let from_parts: Vec<Vec<_>> =
+            pieces.par_iter().map(|(piece, _)| piece.iter().map(|(_, change)| source_of(change)).collect()).collect();
+        // The picks are all over the parts, so one column at a time is all that the processor's caches can hold.
+        let assemble = |name: &&String| {
+            let is_brought: Vec<bool> = used.iter().map(|part| brought(*part, name).is_some()).collect();
+            let of_piece = |((_, stored), picks): (&(_, Option<RecordBatch>), &Vec<(usize, usize)>)| {
                 let stored = stored.as_ref().and_then(|stored| stored.column_by_name(name));
                 let sources: Vec<&dyn Array> =
                     used.iter().filter_map(|part| brought(*part, name).or(stored)).map(AsRef::as_ref).collect();
                 if stored.is_none() {
-                    return interleave(&sources, &from_parts);
+                    return interleave(&sources, picks);
                 }
-                let is_brought: Vec<bool> = used.iter().map(|part| brought(*part, name).is_some()).collect();
-                let picks = from_parts
-                    .iter()
-                    .enumerate()
-                    .map(|(nth, &(source, row))| (source, if is_brought[source] { row } else { nth }));
+                let picks = picks.iter().enumerate();
+                let picks = picks.map(|(nth, &(source, row))| (source, if is_brought[source] { row } else { nth }));
                 interleave(&sources, &picks.collect::<Vec<_>>())
-            });
-            Ok(RecordBatch::try_new(Arc::clone(&schema), columns.collect::<Result<_, _>>()?)?)
+            };
+            pieces.iter().zip(&from_parts).map(of_piece).collect::<Result<Vec<_>, _>>()
         };
-        pieces.par_iter().map(assemble).collect()
+        let columns = names.par_iter().with_max_len(1).map(assemble).collect::<Result<Vec<_>, _>>()?;
+        let batch = |nth: usize| {
+            RecordBatch::try_new(Arc::clone(&schema), columns.iter().map(|own| own[nth].clone()).collect())
+        };
+        Ok((0..pieces.len()).map(batch).collect::<Result<_, _>>()?)
     }
 }

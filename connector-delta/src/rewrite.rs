@@ -1,6 +1,6 @@
 //! Takes rows out of data files: by deletion vector, or by writing each file again without them.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use merge_core::Result;
@@ -9,11 +9,17 @@ use roaring::RoaringTreemap;
 
 use crate::actions::DataFile;
 use crate::deletion_vector;
+use crate::new_files::NewFiles;
 use crate::output::Output;
 use crate::parquet_file::ParquetFile;
 use crate::reader::OpenFile;
 use crate::reuse;
 use crate::statistics::Statistics;
+
+/// Creating and syncing a file below this size takes longer than encoding its rows.
+const SMALL_BYTES: u64 = 256 << 10;
+/// From so many on, the small files that a write rewrites in a partition are joined.
+const MANY_FILES: usize = 8;
 
 /// A file, and all of its rows that are to be gone, those hidden before included.
 #[derive(Clone)]
@@ -26,36 +32,64 @@ pub(crate) struct Thinned {
 pub(crate) struct Replacer {
     output: Arc<Output>,
     may_hide: bool,
-    /// By a file's path: that file, the rows that went, and its replacement.
-    made: HashMap<String, (DataFile, RoaringTreemap, DataFile)>,
+    /// Files that were replaced together, and their replacements. Most stand alone.
+    made: Vec<(Vec<Thinned>, Vec<DataFile>)>,
 }
 
 impl Replacer {
     pub(crate) fn new(output: &Arc<Output>, may_hide: bool) -> Self {
-        Self { output: Arc::clone(output), may_hide, made: HashMap::new() }
+        Self { output: Arc::clone(output), may_hide, made: Vec::new() }
     }
 
     /// A file that loses every row has no replacement.
     pub(crate) fn replace(&mut self, thinned: &[Thinned]) -> Result<Vec<DataFile>> {
-        let surviving = || thinned.iter().filter(|file| file.gone.len() < file.open.row_count());
-        let is_made = |Thinned { open, gone }: &Thinned| {
-            self.made.get(&open.file.path).is_some_and(|made| made.0 == open.file && made.1 == *gone)
-        };
+        let mut due: BTreeMap<(i64, &str), &Thinned> = BTreeMap::new();
+        due.extend(
+            thinned.iter().filter(|file| file.gone.len() < file.open.row_count()).map(|file| (file.place(), file)),
+        );
+        self.made.retain(|(old, _)| {
+            let is_due = |old: &Thinned| {
+                due.get(&old.place()).is_some_and(|now| now.open.file == old.open.file && now.gone == old.gone)
+            };
+            old.iter().all(is_due)
+        });
+        let made: HashSet<_> = self.made.iter().flat_map(|(old, _)| old).map(Thinned::place).collect();
+        due.retain(|place, _| !made.contains(place));
         // Past a half, every reader would decode more hidden rows than a rewrite has to copy once.
-        let (to_hide, to_rewrite): (Vec<&Thinned>, Vec<&Thinned>) = surviving()
-            .filter(|file| !is_made(file))
-            .partition(|file| self.may_hide && file.gone.len() * 2 <= file.open.row_count());
+        let (to_hide, to_rewrite): (Vec<&Thinned>, Vec<&Thinned>) =
+            due.into_values().partition(|file| self.may_hide && file.gone.len() * 2 <= file.open.row_count());
         tracing::debug!(hidden = to_hide.len(), rewritten = to_rewrite.len(), "replacing files");
-        let output = &self.output;
+        let (output, groups) = (&self.output, in_groups(to_rewrite));
         let (hidden, rewritten) = rayon::join(
             || hide(output, &to_hide),
-            || to_rewrite.par_iter().with_max_len(1).map(|file| rewrite(output, file)).collect::<Result<Vec<_>>>(),
+            || groups.par_iter().with_max_len(1).map(|group| rewrite(output, group)).collect::<Result<Vec<_>>>(),
         );
-        for (Thinned { open, gone }, new) in to_hide.into_iter().chain(to_rewrite).zip([hidden?, rewritten?].concat()) {
-            self.made.insert(open.file.path.clone(), (open.file.clone(), gone.clone(), new));
-        }
-        Ok(surviving().filter_map(|file| Some(self.made.get(&file.open.file.path)?.2.clone())).collect())
+        self.made.extend(to_hide.into_iter().zip(hidden?).map(|(old, new)| (vec![old.clone()], vec![new])));
+        self.made.extend(groups.into_iter().zip(rewritten?));
+        Ok(self.made.iter().flat_map(|(_, new)| new.clone()).collect())
     }
+}
+
+impl Thinned {
+    /// In the order in which the files were written.
+    fn place(&self) -> (i64, &str) {
+        (self.open.file.modification_time, &self.open.file.path)
+    }
+}
+
+fn in_groups(files: Vec<&Thinned>) -> Vec<Vec<Thinned>> {
+    let mut alike: BTreeMap<_, Vec<Thinned>> = BTreeMap::new();
+    for file in files {
+        let DataFile { size, constants, .. } = &file.open.file;
+        let is_small = *size < SMALL_BYTES && constants.clustering_provider.is_none();
+        alike.entry(is_small.then_some(&constants.partition_values)).or_default().push(file.clone());
+    }
+    let groups =
+        alike.into_iter().flat_map(|(partition, files)| match partition.is_some() && files.len() >= MANY_FILES {
+            true => vec![files],
+            false => files.into_iter().map(|file| vec![file]).collect(),
+        });
+    groups.collect()
 }
 
 fn hide(output: &Output, files: &[&Thinned]) -> Result<Vec<DataFile>> {
@@ -69,7 +103,27 @@ fn hide(output: &Output, files: &[&Thinned]) -> Result<Vec<DataFile>> {
     Ok(hidden.collect())
 }
 
-pub(crate) fn rewrite(output: &Arc<Output>, Thinned { open, gone }: &Thinned) -> Result<DataFile> {
+/// Writes the rows that stay in some files of one partition.
+pub(crate) fn rewrite(output: &Arc<Output>, files: &[Thinned]) -> Result<Vec<DataFile>> {
+    if let [only] = files {
+        return Ok(vec![rewrite_alone(output, only)?]);
+    }
+    let mut new_files = NewFiles::new(output);
+    let is_small = |file: &Thinned| file.open.file.size < SMALL_BYTES;
+    for together in files.chunk_by(|left, right| is_small(left) && is_small(right)).flat_map(|run| run.chunks(64)) {
+        // The values keep their spelling: Spark reads a time without a zone in its session's.
+        let mut add = |rows| new_files.add_to(together[0].open.file.constants.partition_values.clone(), rows);
+        if let [Thinned { open, gone }] = together {
+            open.read_except(gone, &output.columns).try_for_each(|rows| add(rows?))?;
+            continue;
+        }
+        let read = together.par_iter().flat_map_iter(|Thinned { open, gone }| open.read_except(gone, &output.columns));
+        read.collect::<Result<Vec<_>>>()?.into_iter().try_for_each(add)?;
+    }
+    new_files.finish()
+}
+
+fn rewrite_alone(output: &Arc<Output>, Thinned { open, gone }: &Thinned) -> Result<DataFile> {
     let mut file = ParquetFile::create(output, open.file.constants.partition_values.clone(), None)?;
     for row_group in 0..open.row_group_count() {
         let kept = open.rows_except(row_group, gone);

@@ -1,7 +1,8 @@
 //! Finds equal keys among Arrow columns of any type and number.
 
 use std::hash::{BuildHasher, Hash};
-use std::sync::Arc;
+use std::hint::black_box;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
@@ -35,7 +36,13 @@ enum Keys {
 struct Numbers {
     table: HashTable<u32>,
     hasher: RandomState,
+    /// A Bloom filter of the keys, made by the first search after an insert. Most rows of a table are not in a batch,
+    /// and it rules them out without a branch.
+    filter: OnceLock<Vec<u64>>,
 }
+
+/// Few enough rows for what they touch to stay in the processor's cache.
+const BLOCK_ROWS: usize = 512;
 
 impl KeyIndex {
     /// An empty index for keys of these types, with room for `capacity` of them.
@@ -44,7 +51,11 @@ impl KeyIndex {
     /// A type cannot be compared.
     pub fn new(types: impl IntoIterator<Item = DataType>, capacity: usize) -> Result<Self> {
         let types: Vec<DataType> = types.into_iter().collect();
-        let numbers = Numbers { table: HashTable::with_capacity(capacity), hasher: RandomState::default() };
+        let numbers = Numbers {
+            table: HashTable::with_capacity(capacity),
+            hasher: RandomState::default(),
+            filter: OnceLock::new(),
+        };
         let width: Option<usize> = types.iter().map(DataType::primitive_width).sum();
         if types.len() <= 8 && width.is_some_and(|bytes| bytes < 16) {
             return Ok(Self { keys: Keys::Packed(types, Vec::with_capacity(capacity)), numbers });
@@ -66,30 +77,31 @@ impl KeyIndex {
         if u32::try_from(self.len() + columns.first().map_or(0, |column| column.len())).is_err() {
             return Err(Error::new(ErrorKind::Unsupported, "the batch has too many keys").with_remedy("split it"));
         }
-        let Numbers { table, hasher } = &mut self.numbers;
-        // Hashing in a pass of its own lets the processor overlap the cache misses of the next.
-        Ok(match &mut self.keys {
+        let (numbers, mut numbered) =
+            (&mut self.numbers, Vec::with_capacity(columns.first().map_or(0, |column| column.len())));
+        numbers.filter.take();
+        match &mut self.keys {
             Keys::Packed(types, keys) => {
-                let packed = pack(columns, types)?;
-                let hashes: Vec<u64> = packed.iter().map(|key| hasher.hash_one(key)).collect();
-                let numbered = packed.into_iter().zip(hashes).map(|(key, hash)| {
-                    let (number, is_new) = number(table, hasher, hash, key, |number| keys[number]);
-                    keys.extend(is_new.then_some(key));
-                    number
-                });
-                numbered.collect()
+                for block in pack(columns, types)?.chunks(BLOCK_ROWS) {
+                    for (key, hash) in block.iter().zip(numbers.hash_and_fetch(block)) {
+                        let (number, is_new) = numbers.number(hash, *key, |number| keys[number]);
+                        keys.extend(is_new.then_some(key));
+                        numbered.push(number);
+                    }
+                }
             }
             Keys::Encoded(converter, keys) => {
                 let encoded = encode(columns, converter)?;
-                let hashes: Vec<u64> = encoded.iter().map(|key| hasher.hash_one(key.data())).collect();
-                let numbered = encoded.iter().zip(hashes).map(|(key, hash)| {
-                    let (number, is_new) = number(table, hasher, hash, key.data(), |number| keys.row(number).data());
-                    is_new.then(|| keys.push(key));
-                    number
-                });
-                numbered.collect()
+                for block in encoded.iter().collect::<Vec<_>>().chunks(BLOCK_ROWS) {
+                    for (key, hash) in block.iter().zip(numbers.hash_and_fetch(block.iter().map(|key| key.data()))) {
+                        let (number, is_new) = numbers.number(hash, key.data(), |number| keys.row(number).data());
+                        is_new.then(|| keys.push(*key));
+                        numbered.push(number);
+                    }
+                }
             }
-        })
+        }
+        Ok(numbered)
     }
 
     /// The rows of `columns` whose key is in the index, each as its position and the key's number.
@@ -98,10 +110,13 @@ impl KeyIndex {
     /// The columns are not of the index's types.
     pub fn find(&self, columns: &[ArrayRef]) -> Result<Vec<(usize, u32)>> {
         Ok(match &self.keys {
-            Keys::Packed(types, keys) => self.numbers.find(pack(columns, types)?.into_iter(), |number| keys[number]),
+            Keys::Packed(types, keys) => {
+                let packed = pack(columns, types)?;
+                self.numbers.find(packed.len(), |row| packed[row], |number| keys[number])
+            }
             Keys::Encoded(converter, keys) => {
                 let encoded = encode(columns, converter)?;
-                self.numbers.find(encoded.iter().map(|key| key.data()), |number| keys.row(number).data())
+                self.numbers.find(encoded.num_rows(), |row| encoded.row(row).data(), |number| keys.row(number).data())
             }
         })
     }
@@ -117,31 +132,68 @@ impl KeyIndex {
     }
 }
 
+/// Its loops are short and separate, which lets the processor overlap their cache misses.
 impl Numbers {
-    fn find<K: Hash + Eq>(&self, keys: impl Iterator<Item = K>, known: impl Fn(usize) -> K) -> Vec<(usize, u32)> {
-        let mut found = Vec::new();
-        for (row, key) in keys.enumerate() {
-            if let Some(number) = self.table.find(self.hasher.hash_one(&key), |number| known(*number as usize) == key) {
-                found.push((row, *number));
+    /// The keys' hashes. Looking each up in vain brings its part of the table into the cache.
+    fn hash_and_fetch<K: Hash>(&self, keys: impl IntoIterator<Item = K>) -> Vec<u64> {
+        let hashes: Vec<u64> = keys.into_iter().map(|key| self.hasher.hash_one(key)).collect();
+        black_box(hashes.iter().filter(|hash| self.table.find(**hash, |_| true).is_some()).count());
+        hashes
+    }
+
+    /// The key's number, and whether that is a new one, whose key the caller must then keep.
+    fn number<K: Hash + Eq>(&mut self, hash: u64, key: K, known: impl Fn(usize) -> K) -> (u32, bool) {
+        let (next, known) = (self.table.len() as u32, |number: &u32| known(*number as usize));
+        match self.table.entry(hash, |number| known(number) == key, |number| self.hasher.hash_one(known(number))) {
+            Entry::Occupied(known) => (*known.get(), false),
+            Entry::Vacant(slot) => (*slot.insert(next).get(), true),
+        }
+    }
+
+    fn find<K: Hash + Eq>(
+        &self,
+        rows: usize,
+        key: impl Fn(usize) -> K,
+        known: impl Fn(usize) -> K,
+    ) -> Vec<(usize, u32)> {
+        let words = (self.table.len() / 4).next_power_of_two();
+        let in_filter = |hash: u64| ((hash >> 12) as usize & (words - 1), 1_u64 << (hash & 63) | 1 << (hash >> 6 & 63));
+        let filter = self.filter.get_or_init(|| {
+            let (mut filter, all) =
+                (vec![0; words], (0..self.table.len()).map(|number| self.hasher.hash_one(known(number))));
+            all.map(in_filter).for_each(|(word, bits)| filter[word] |= bits);
+            filter
+        });
+        let (mut found, mut likely) = (Vec::new(), Vec::new());
+        for start in (0..rows).step_by(64) {
+            let may_be_known = |row: usize| {
+                let (word, bits) = in_filter(self.hasher.hash_one(key(row)));
+                u64::from(filter[word] & bits == bits) << (row - start)
+            };
+            let mut passed = (start..rows.min(start + 64)).map(may_be_known).fold(0, |all, own| all | own);
+            while passed != 0 {
+                let row = start + passed.trailing_zeros() as usize;
+                likely.push((row, self.hasher.hash_one(key(row))));
+                passed &= passed - 1;
+            }
+        }
+        for block in likely.chunks(BLOCK_ROWS) {
+            // The first entry with a hash's tag is nearly always its key.
+            let guesses: Vec<_> = block.iter().map(|(_, hash)| self.table.find(*hash, |_| true)).collect();
+            let guesses: Vec<_> = guesses.into_iter().map(|guess| guess.copied()).collect();
+            let are_right: Vec<bool> = block
+                .iter()
+                .zip(&guesses)
+                .map(|((row, _), guess)| guess.is_some_and(|number| known(number as usize) == key(*row)))
+                .collect();
+            for ((&(row, hash), guess), is_right) in block.iter().zip(guesses).zip(are_right) {
+                let look_closely = || self.table.find(hash, |number| known(*number as usize) == key(row)).copied();
+                found.extend(
+                    if is_right { guess } else { guess.and_then(|_| look_closely()) }.map(|number| (row, number)),
+                );
             }
         }
         found
-    }
-}
-
-/// The key's number, and whether that is a new one, whose key the caller must then keep.
-fn number<K: Hash + Eq>(
-    table: &mut HashTable<u32>,
-    hasher: &RandomState,
-    hash: u64,
-    key: K,
-    known: impl Fn(usize) -> K,
-) -> (u32, bool) {
-    let next = table.len() as u32;
-    match table.entry(hash, |number| known(*number as usize) == key, |number| hasher.hash_one(known(*number as usize)))
-    {
-        Entry::Occupied(known) => (*known.get(), false),
-        Entry::Vacant(slot) => (*slot.insert(next).get(), true),
     }
 }
 
@@ -219,6 +271,18 @@ mod tests {
         let mut index = KeyIndex::new([DataType::Float64], 0).unwrap();
         assert_eq!(index.insert(&[Arc::new(Float64Array::from(values.to_vec()))]).unwrap(), [0, 0, 1, 1, 2, 2, 3]);
         assert_eq!(index.find(&[Arc::new(Float64Array::from(vec![2.0, -0.0]))]).unwrap(), [(1, 0)]);
+    }
+
+    #[test]
+    fn a_search_finds_exactly_the_keys_inserted_so_far() {
+        let numbers = |step: usize| -> ArrayRef { Arc::new(Int64Array::from_iter_values((0..60_000).step_by(step))) };
+        for data_type in [DataType::Int64, DataType::Utf8] {
+            let column = |step| [arrow::compute::cast(&numbers(step), &data_type).unwrap()];
+            let mut index = KeyIndex::new([data_type.clone()], 0).unwrap();
+            assert!(index.find(&column(1)).unwrap().is_empty());
+            index.insert(&column(3)).unwrap();
+            assert!(index.find(&column(1)).unwrap().into_iter().eq((0..60_000).step_by(3).zip(0..)));
+        }
     }
 
     #[test]

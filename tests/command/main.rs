@@ -3,10 +3,12 @@
 #![allow(clippy::unwrap_used, reason = "a failed step should fail its test")]
 
 mod bad_input;
+mod check;
 mod debezium;
 mod formats;
 mod jobs;
 mod loading;
+mod memory;
 mod rejects;
 mod streams;
 

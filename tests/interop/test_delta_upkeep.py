@@ -5,7 +5,7 @@ import os
 import time
 
 import pyarrow as pa
-from delta_tables import UPSERT, VECTORS, actions, both_kinds, files, options, own_reading, query, read, run, write
+from delta_tables import CDC, UPSERT, VECTORS, actions, both_kinds, files, options, own_reading, query, read, run, write
 from deltalake import DeltaTable, write_deltalake
 
 
@@ -77,3 +77,14 @@ def test_small_merges_leave_few_files_unless_told_not_to_join_them(tmp_path):
         for id in range(20):
             write(tmp_path / name, rows([id], "a"), *UPSERT, *flags)
         assert (read(tmp_path / name), live_files(tmp_path / name)) == (rows(range(20), "a"), count)
+
+
+def test_a_merge_joins_the_many_small_files_that_it_rewrites(tmp_path):
+    table = tmp_path / "t"
+    for start in range(0, 60, 5):
+        ids = range(start, start + 5)
+        rows = pa.table({"id": ids, "part": ["few" if start < 10 else "many"] * 5, "v": ["old"] * 5})
+        write_deltalake(table, rows, mode="append", partition_by=["part"])
+    write(table, [{"id": id, "op": "d"} for id in range(0, 60, 5)], *CDC)
+    assert sorted(add["partitionValues"]["part"] for add in actions(table, "add")) == ["few", "few", "many"]
+    assert [row["id"] for row in read(table)] == [id for id in range(60) if id % 5]

@@ -45,7 +45,8 @@ fn current() -> Result<BTreeSet<String>> {
         let folder = target_folder().join("doc").join(name);
         let read = |page: &str| fs::read_to_string(folder.join(page)).with_context(|| format!("no page {name}/{page}"));
         let reexports = read("index.html")?;
-        lines.extend(between(&reexports, "<code>pub use ", "</code>").map(|item| format!("{name}: use {}", text(item))));
+        lines
+            .extend(between(&reexports, "<code>pub use ", "</code>").map(|item| format!("{name}: use {}", text(item))));
         let list = read("all.html")?;
         for link in between(&list, "<li><a href=\"", "</a>").filter(|link| !link.starts_with('#')) {
             let (page, item) = link.split_once("\">").context("rustdoc's list has changed")?;
@@ -74,10 +75,13 @@ fn members(page: &str) -> Vec<String> {
     let (inherent, of_traits) = own.split_at(own.find("id=\"trait-implementations\"").unwrap_or(own.len()));
     for section in inherent.split("<section id=\"").skip(1) {
         let required = if section.starts_with("tymethod.") { "required " } else { "" };
-        members.extend(between(section, "<h4 class=\"code-header\">", "</h4>").map(|header| required.to_owned() + &text(header)));
+        members.extend(
+            between(section, "<h4 class=\"code-header\">", "</h4>").map(|header| required.to_owned() + &text(header)),
+        );
     }
     let implemented = between(of_traits, "<h3 class=\"code-header\">", "</h3>").map(text);
-    let is_incidental = |header: &String| ["Freeze", "Unwind", "Unpin", "Structural", "!"].iter().any(|name| header.contains(name));
+    let is_incidental =
+        |header: &String| ["Freeze", "Unwind", "Unpin", "Structural", "!"].iter().any(|name| header.contains(name));
     members.extend(implemented.filter(|header| !is_incidental(header)));
     members
 }

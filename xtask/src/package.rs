@@ -61,7 +61,8 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
 }
 
 fn main_job(root: &Path, how: &str) -> Result<()> {
-    let mergesink = |arguments: &str| output(Command::new(root.join("bin/mergesink")).args(arguments.split(' ')).current_dir(root));
+    let mergesink =
+        |arguments: &str| output(Command::new(root.join("bin/mergesink")).args(arguments.split(' ')).current_dir(root));
     fs::copy(project_root().join("examples/orders.csv"), root.join("orders.csv"))?;
     mergesink("write orders.csv --to orders --mode cdc --key id --op-column op")?;
     let rows = mergesink("read --from orders --format csv")?;
@@ -96,7 +97,11 @@ fn wheel(folder: &Path, arguments: &Arguments, python: &Python) -> Result<()> {
     python.add("xtask/requirements.txt")?;
     let wheels = target_folder().join("wheels");
     let _ = fs::remove_dir_all(&wheels);
-    check(python.module(if arguments.debug { "maturin build --out" } else { "maturin build --release --out" }).arg(&wheels))?;
+    check(
+        python
+            .module(if arguments.debug { "maturin build --out" } else { "maturin build --release --out" })
+            .arg(&wheels),
+    )?;
     let wheel = fs::read_dir(&wheels)?.next().context("maturin has built no wheel")??.path();
     let contents = output(python.module("zipfile --list").arg(&wheel))?;
     ensure!(contents.contains("libodbc"), "the wheel would need the system's ODBC driver manager");

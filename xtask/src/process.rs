@@ -66,7 +66,12 @@ pub(crate) fn succeeds(command: &mut Command) -> Result<bool> {
 /// What a quick command prints.
 pub(crate) fn output(command: &mut Command) -> Result<String> {
     let done = command.output().with_context(|| format!("cannot start {}", command.get_program().display()))?;
-    ensure!(done.status.success(), "{} failed: {}", command.get_program().display(), String::from_utf8_lossy(&done.stderr));
+    ensure!(
+        done.status.success(),
+        "{} failed: {}",
+        command.get_program().display(),
+        String::from_utf8_lossy(&done.stderr)
+    );
     Ok(String::from_utf8(done.stdout)?)
 }
 

@@ -63,8 +63,8 @@ fn files(folder: &Path) -> Result<Vec<PathBuf>> {
 
 fn source(path: &Path, text: &str) -> Vec<String> {
     let mut parts = path.iter().map(|part| part.to_string_lossy());
-    let is_connector =
-        parts.next().is_some_and(|first| first.starts_with("connector-")) && parts.next().is_some_and(|next| next == "src");
+    let is_connector = parts.next().is_some_and(|first| first.starts_with("connector-"))
+        && parts.next().is_some_and(|next| next == "src");
     let named = MODES.iter().filter(|mode| is_connector && text.replace("PutMode::", "").contains(**mode));
     let faults = named.map(|mode| format!("a connector names a mode: {mode}"));
     faults.chain((!text.starts_with("//! ")).then(|| "it does not open with its purpose".to_owned())).collect()
@@ -78,7 +78,11 @@ fn links(path: &Path, text: &str) -> Vec<String> {
         let has_section = |page: String| page.lines().filter_map(anchor).any(|anchor| anchor == section);
         !page.exists() || !section.is_empty() && !fs::read_to_string(page).is_ok_and(has_section)
     };
-    targets.filter(|target| !target.contains("://")).filter(is_broken).map(|target| format!("{target} leads nowhere")).collect()
+    targets
+        .filter(|target| !target.contains("://"))
+        .filter(is_broken)
+        .map(|target| format!("{target} leads nowhere"))
+        .collect()
 }
 
 fn anchor(line: &str) -> Option<String> {

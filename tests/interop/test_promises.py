@@ -1,0 +1,100 @@
+"""What a released version stored or accepted must keep working.
+
+`format-1` has a job, the report of its run as batch 7 of 2026-01-01, and what that run left in each destination.
+"""
+
+import json
+import os
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+from delta_tables import run, with_delta_rs
+
+PROMISES = Path(__file__).parents[1] / "promises"
+FORMAT_1 = PROMISES / "format-1"
+HISTORY = ["1|Oslo|1", "2|Lima|2", "1|Bergen|3"]
+
+
+@pytest.fixture
+def job(tmp_path, monkeypatch):
+    folder = shutil.copytree(FORMAT_1, tmp_path / "job")
+
+    def run_job(url, number, day="2026-01-01", **how):
+        monkeypatch.setenv("TO", str(url))
+        monkeypatch.setenv("DAY", day)
+        return json.loads(run("run", folder / "job.toml", "--batch-number", str(number), "--json", **how).stdout)
+
+    run_job.folder = folder
+    return run_job
+
+
+def go_on(job, url):
+    """Batch 7 is known, and batch 8 continues the history."""
+    (job.folder / "customers.csv").write_text("id,city\n1,Bergen\n2,Lima\n")
+    assert [table["status"] for table in job(url, 7)["tables"]] == ["already_applied"] * 2
+    customers = job(url, 8, "2026-02-01")["tables"][1]
+    assert (customers["inserted"], customers["updated"], customers["added_columns"]) == (1, 1, [])
+
+
+def test_the_job_file_gives_the_report_with_every_member_that_it_had(job, tmp_path):
+    promised = json.loads((FORMAT_1 / "report.json").read_text())["tables"]
+    for table, own in zip(job(tmp_path / "new", 7)["tables"], promised, strict=True):
+        assert {name: table[name] for name in own} == own
+
+
+def test_delta_tables_keep_their_batch_ids_and_history(job):
+    go_on(job, job.folder / "lake")
+    versions = with_delta_rs(job.folder / "lake/customers").sort_by("version_id").to_pylist()
+    assert ["{id}|{city}|{version_id}".format(**row) for row in versions] == HISTORY
+    assert versions[0]["valid_to"] == versions[2]["valid_from"] and not versions[0]["is_current"]
+
+
+def test_a_ledger_and_history_in_a_database_go_on(job, db):
+    db.sql((FORMAT_1 / f"{db.kind}.sql").read_text())
+    go_on(job, db.url)
+    assert db.sql("SELECT id, city, version_id FROM customers ORDER BY version_id") == HISTORY
+    assert db.sql("SELECT city FROM customers WHERE NOT is_current") == ["Oslo"]
+
+
+def test_a_ledger_and_history_on_the_snowflake_emulator_go_on(job, snow):
+    snow.sql(*(FORMAT_1 / "snowflake.sql").read_text().splitlines())
+    go_on(job, snow.url)
+    assert ["{}|{}|{}".format(*row) for row in snow.sql("SELECT id, city, version_id FROM customers ORDER BY 3")] == HISTORY
+
+
+def test_a_ledger_of_a_later_format_is_refused(job, db):
+    job(db.url, 7)
+    assert db.sql("SELECT batch_number FROM mergesink_batches WHERE batch_id = 'format'") == ["1"]
+    db.sql("UPDATE mergesink_batches SET batch_number = 2 WHERE batch_id = 'format'")
+    assert "is of format 2" in job(db.url, 8, succeeds=False)["error"]["message"]
+    assert db.sql("SELECT batch_number FROM mergesink_batches WHERE batch_id = 'nightly'") == ["7", "7"]
+
+
+def test_a_ledger_of_a_later_format_is_refused_on_the_snowflake_emulator(job, snow):
+    job(snow.url, 7)
+    snow.sql("""UPDATE "mergesink_batches" SET "batch_number" = 2 WHERE "batch_id" = 'format'""")
+    assert "is of format 2" in job(snow.url, 8, succeeds=False)["error"]["message"]
+
+
+def help_pages(*command):
+    page = run(*command, "--help").stdout
+    yield f"$ mergesink {' '.join([*command, '--help'])}\n" + "".join(f"{line.rstrip()}\n" for line in page.splitlines())
+    listed = page.partition("Commands:\n")[2].partition("\n\n")[0]
+    for name in re.findall(r"^  (\S+)", listed, re.M):
+        yield from help_pages(*command, name) if name != "help" else []
+
+
+def flags(pages):
+    each = (page.partition(" --help\n") for page in pages.split("$ ")[1:])
+    return {(command, flag) for command, _, page in each for flag in re.findall(r"^ {2,6}(-[-\w, ]*\w)", page, re.M)}
+
+
+def test_the_help_is_as_promised(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "120")
+    now, snapshot = "\n".join(help_pages()), PROMISES / "help.txt"
+    assert flags(snapshot.read_text()) <= flags(now), "a released flag is gone"
+    if os.environ.get("MERGESINK_UPDATE"):
+        snapshot.write_text(now)
+    assert now == snapshot.read_text(), "if the change is meant, run this test with MERGESINK_UPDATE=1"

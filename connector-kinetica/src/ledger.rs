@@ -197,3 +197,18 @@ fn text(value: &str) -> ArrayRef {
 fn number(value: i64) -> ArrayRef {
     Arc::new(Int64Array::from(vec![value]))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_of_format_1_keeps_its_meaning() {
+        let stored = r#"{"format":1,"number":4,"id":"e","progress":{"running":9},"has_started":true,"seal":{"id":"s",
+            "batch":["nightly",7],"clears":false,"key":["id"],"has_primary_key":true,"deletes":1,"parts":[[["id","v"],2]],
+            "rows_before":null}}"#;
+        let entry: Entry = serde_json::from_str(stored).unwrap();
+        assert_eq!((entry.format, entry.progress, entry.seal.rows_to_write()), (FORMAT, Progress::Running(9), 2));
+        assert_eq!(entry.seal.batch, Some(("nightly".to_owned(), 7)));
+    }
+}

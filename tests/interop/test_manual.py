@@ -84,7 +84,9 @@ def test_the_first_jobs_work_on_delta_too(tmp_path, request):
     assert (tmp_path / "lake/products/_delta_log").exists()
 
 
-@pytest.mark.parametrize(("flags", "table"), TABLES.findall(PAGES["README.md"] + PAGES["modes.md"]), ids=lambda text: text[:30])
+@pytest.mark.parametrize(
+    ("flags", "table"), TABLES.findall(PAGES["README.md"] + PAGES["modes.md"]), ids=lambda text: text[:30]
+)
 def test_a_table_of_before_and_after_is_true(flags, table, tmp_path):
     head, _, *body = ([cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines())
     before, batch, after = (

@@ -46,7 +46,7 @@ def test_the_job_file_gives_the_report_with_every_member_that_it_had(job, tmp_pa
 
 def test_delta_tables_keep_their_batch_ids_and_history(job):
     go_on(job, job.folder / "lake")
-    versions = with_delta_rs(job.folder / "lake/customers").sort_by("version_id").to_pylist()
+    versions = sorted(with_delta_rs(job.folder / "lake/customers").to_pylist(), key=lambda row: row["version_id"])
     assert ["{id}|{city}|{version_id}".format(**row) for row in versions] == HISTORY
     assert versions[0]["valid_to"] == versions[2]["valid_from"] and not versions[0]["is_current"]
 
@@ -61,7 +61,9 @@ def test_a_ledger_and_history_in_a_database_go_on(job, db):
 def test_a_ledger_and_history_on_the_snowflake_emulator_go_on(job, snow):
     snow.sql(*(FORMAT_1 / "snowflake.sql").read_text().splitlines())
     go_on(job, snow.url)
-    assert ["{}|{}|{}".format(*row) for row in snow.sql("SELECT id, city, version_id FROM customers ORDER BY 3")] == HISTORY
+    assert [
+        "{}|{}|{}".format(*row) for row in snow.sql("SELECT id, city, version_id FROM customers ORDER BY 3")
+    ] == HISTORY
 
 
 def test_a_ledger_of_a_later_format_is_refused(job, db):
@@ -80,7 +82,9 @@ def test_a_ledger_of_a_later_format_is_refused_on_the_snowflake_emulator(job, sn
 
 def help_pages(*command):
     page = run(*command, "--help").stdout
-    yield f"$ mergesink {' '.join([*command, '--help'])}\n" + "".join(f"{line.rstrip()}\n" for line in page.splitlines())
+    yield f"$ mergesink {' '.join([*command, '--help'])}\n" + "".join(
+        f"{line.rstrip()}\n" for line in page.splitlines()
+    )
     listed = page.partition("Commands:\n")[2].partition("\n\n")[0]
     for name in re.findall(r"^  (\S+)", listed, re.M):
         yield from help_pages(*command, name) if name != "help" else []

@@ -94,7 +94,11 @@ def test_tables_are_ordered_so_that_foreign_keys_hold(db):
 def test_a_table_is_found_in_its_schema_in_any_case(server):
     server.sql("CREATE TABLE orders (id int)")
     server.write("id\n1\n", *UPSERT, "--batch-id", "b", table=f"{server.name}.ORDERS", url=server.parts.geturl())
-    assert server.sql("SELECT * FROM orders; SELECT table_name FROM mergesink_batches ORDER BY 1") == ["1", "mergesink_batches", "orders"]
+    assert server.sql("SELECT * FROM orders; SELECT table_name FROM mergesink_batches ORDER BY 1") == [
+        "1",
+        "mergesink_batches",
+        "orders",
+    ]
 
 
 def test_uuid_json_enum_array_and_domain_columns(postgres):

@@ -1,0 +1,12 @@
+PRAGMA foreign_keys=OFF;
+BEGIN TRANSACTION;
+CREATE TABLE IF NOT EXISTS "mergesink_batches" ("table_name" VARCHAR(128) NOT NULL, "batch_id" VARCHAR(300) NOT NULL, "batch_number" BIGINT NOT NULL, "write_id" VARCHAR(32) NOT NULL, PRIMARY KEY ("table_name", "batch_id"));
+INSERT INTO mergesink_batches VALUES('orders','nightly',7,'ce4b7d66e89f4fe793f65d1567821db0');
+INSERT INTO mergesink_batches VALUES('customers','nightly',7,'ce4b7d66e89f4fe793f65d1567821db0');
+CREATE TABLE IF NOT EXISTS "orders" ("id" BIGINT NOT NULL, "status" TEXT, "batch" TEXT, PRIMARY KEY ("id"));
+INSERT INTO orders VALUES(1,'paid','nightly');
+INSERT INTO orders VALUES(2,'new','nightly');
+CREATE TABLE IF NOT EXISTS "customers" ("id" BIGINT NOT NULL, "city" TEXT, "source" TEXT, "version_id" BIGINT, "valid_from" TIMESTAMPTZ NOT NULL, "valid_to" TIMESTAMPTZ, "is_current" BOOLEAN, "batch" TEXT, PRIMARY KEY ("id", "valid_from"));
+INSERT INTO customers VALUES(1,'Oslo','crm',1,'2026-01-01 00:00:00',NULL,1,'nightly');
+INSERT INTO customers VALUES(2,'Lima','crm',2,'2026-01-01 00:00:00',NULL,1,'nightly');
+COMMIT;

@@ -41,7 +41,7 @@ class Case:
 
 
 def query(sql: str) -> pa.Table:
-    return duckdb.sql(sql).to_arrow_table()
+    return pa.table(duckdb.sql(sql))
 
 
 def with_columns(more: str, partition_by: list[str] | None = None) -> Callable[[Path, Path, Path], None]:

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import duckdb
+import pyarrow as pa
 import pyarrow.parquet as pq
 from deltalake import write_deltalake
 
@@ -53,5 +54,5 @@ def write_feed(folder: Path, name: str, touched: str, changes: str) -> None:
             SELECT * REPLACE ({changes}), 'u' AS op FROM picked WHERE lot < 7
             UNION ALL SELECT *, 'd' FROM picked WHERE lot = 7
             UNION ALL SELECT * REPLACE (l_orderkey + top AS l_orderkey), 'i' FROM picked WHERE lot > 7)
-        ORDER BY hash(l_orderkey, l_linenumber, 11)""").to_arrow_table()
-    pq.write_table(feed, folder / f"{name}.parquet")
+        ORDER BY hash(l_orderkey, l_linenumber, 11)""")
+    pq.write_table(pa.table(feed), folder / f"{name}.parquet")

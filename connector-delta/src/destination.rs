@@ -180,9 +180,7 @@ impl Destination for DeltaLake {
             Feature::WidenColumns,
             Feature::RetypeColumns,
         ];
-        #[cfg(feature = "spark")]
-        let features = features.into_iter().filter(|feature| self.cluster.iter().all(|cluster| cluster.has(*feature)));
-        Capabilities::new(Atomicity::PerTable).with_features(features).with_types([
+        let types = [
             ValueType::Boolean,
             ValueType::Integer,
             ValueType::UnsignedLong,
@@ -197,7 +195,15 @@ impl Destination for DeltaLake {
             ValueType::List,
             ValueType::Struct,
             ValueType::Map,
-        ])
+        ];
+        let capabilities = Capabilities::new(Atomicity::PerTable);
+        #[cfg(feature = "spark")]
+        if let Some(cluster) = &self.cluster {
+            return capabilities
+                .with_features(features.into_iter().filter(|feature| cluster.has(*feature)))
+                .with_types(types.into_iter().filter(|value_type| cluster.stores(*value_type)));
+        }
+        capabilities.with_features(features).with_types(types)
     }
 
     async fn describe(&self, table: &str) -> Result<Option<Table>> {

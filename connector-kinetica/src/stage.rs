@@ -206,7 +206,7 @@ impl Stage {
                 "SELECT {} FROM {target} t, {stage} s WHERE {written} AND {same} LIMIT 1",
                 list(&primary_key, "s.")
             );
-            self.refuse_key(&sql, "the table already has the primary key", "use --mode upsert or insert-missing")
+            self.refuse_key(&sql, "the table already has the primary key", "use a mode that matches rows by that key")
                 .await?;
         }
         Ok(())

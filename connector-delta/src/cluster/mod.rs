@@ -12,7 +12,7 @@ mod write;
 use std::fmt;
 use std::sync::Arc;
 
-use merge_core::{Feature, Result};
+use merge_core::{Feature, Result, ValueType};
 
 use self::address::Address;
 use self::client::{Connection, Session};
@@ -25,23 +25,29 @@ const BATCH_NUMBER: &str = "spark.databricks.delta.write.txnVersion";
 #[derive(Clone)]
 pub(crate) struct Cluster {
     connection: Arc<Connection>,
-    records_batch_ids: bool,
+    /// Whether it has the settings of Delta on Spark. Sail has not.
+    is_spark: bool,
 }
 
 impl Cluster {
     pub(crate) fn connect(address: &str) -> Result<Self> {
         let connection = Connection::new(Address::parse(address)?)?;
-        let records_batch_ids = Session::new(&connection).knows(BATCH_NAME)?;
-        Ok(Self { connection, records_batch_ids })
+        let is_spark = Session::new(&connection).knows(BATCH_NAME)?;
+        Ok(Self { connection, is_spark })
     }
 
     /// A snapshot would bring every key of the table here, and a new type every row.
     pub(crate) fn has(&self, feature: Feature) -> bool {
         match feature {
-            Feature::BatchIds => self.records_batch_ids,
+            Feature::BatchIds => self.is_spark,
             Feature::Snapshots | Feature::WidenColumns | Feature::RetypeColumns => false,
             _ => true,
         }
+    }
+
+    /// Sail reads a NaN as the file's other value, if it has only one.
+    pub(crate) fn stores(&self, value_type: ValueType) -> bool {
+        value_type != ValueType::NonFiniteFloat || self.is_spark
     }
 
     fn session(&self) -> Result<Session> {
@@ -58,6 +64,6 @@ impl Cluster {
 
 impl fmt::Debug for Cluster {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Cluster").field("records_batch_ids", &self.records_batch_ids).finish_non_exhaustive()
+        f.debug_struct("Cluster").field("is_spark", &self.is_spark).finish_non_exhaustive()
     }
 }

@@ -1,4 +1,4 @@
-"""Merges into ten times the table, and merges a feed far larger than the memory that the system allows.
+"""Merges into ten times the table, and merges a feed far larger than its memory limit.
 
 Usage: python bench/scale.py MERGESINK DATA_FOLDER [RUNS]
 """
@@ -26,7 +26,7 @@ MERGE = CASES[0].flags()
 def build(folder: Path) -> None:
     """The plain table and two feeds ten times over, each time with keys of its own."""
     workload.build(folder)
-    if (folder / "bulk-large.csv").exists():
+    if (folder / "scattered-spread.parquet").exists():
         return
     moved = f"SELECT * EXCLUDE nth REPLACE (l_orderkey + nth * {STEP} AS l_orderkey)"
     for nth in range(TIMES):
@@ -35,6 +35,9 @@ def build(folder: Path) -> None:
             write_deltalake(folder / "large", rows, mode="append" if nth or part > 1 else "overwrite")
     for feed, file in [("scattered", "scattered-large.parquet"), ("bulk", "bulk-large.csv")]:
         duckdb.execute(f"COPY ({moved} FROM '{folder}/{feed}.parquet', range({TIMES}) t(nth)) TO '{folder}/{file}'")
+    # As many events as the small feed, all over the large table.
+    spread = f"FROM '{folder}/scattered-large.parquet' WHERE hash(l_orderkey, l_linenumber, 3) % {TIMES} = 0"
+    pq.write_table(query(spread), folder / "scattered-spread.parquet")
 
 
 def main(mergesink: str, data: str, runs: str = "3") -> None:
@@ -47,15 +50,17 @@ def main(mergesink: str, data: str, runs: str = "3") -> None:
 
     print("| Table | Feed | Seconds | Peak MB |\n|---|---|---|---|")
     for label, flags in [("vectors", ["-o", "delta.enableDeletionVectors=true"]), ("plain", [])]:
-        for table, feed in [("delta", "scattered"), ("large", "scattered"), ("large", "scattered-large")]:
+        for table, feed in [("delta", "scattered"), ("large", "scattered-spread"), ("large", "scattered-large")]:
             own = [merge(table, f"{feed}.parquet", *flags) for _ in range(int(runs))]
             seconds, peak = median(run.seconds for run in own), median(run.megabytes for run in own)
             sizes = [f"× {TIMES if 'large' in name else 1}" for name in (table, feed)]
             print(f"| {label} {sizes[0]} | scattered {sizes[1]} | {seconds:.2f} | {peak:.0f} |", flush=True)
 
-    # The kernel refuses the process any more heap and stack than this.
-    cap = ("prlimit", f"--data={LIMIT_MEGABYTES * MEGABYTE}")
+    # The kernel refuses any more heap and stack than this. It counts addresses, many of which stay unused.
+    cap = ("prlimit", f"--data={2 * LIMIT_MEGABYTES * MEGABYTE}")
     capped = merge("large", "bulk-large.csv", "--memory-limit", f"{LIMIT_MEGABYTES}MB", under=cap)
+    if capped.megabytes > LIMIT_MEGABYTES:
+        sys.exit(f"the merge took {capped.megabytes:.0f} MB, which is over its limit")
     small, feed = fresh_copy(folder / "delta", folder / "copy-delta-rs"), str(folder / "bulk.parquet")
     delta_rs(by_hand("cdc", list(KEY), feed, ""), str(small), feed)
     [(rows, hashes)], others = checksum(read_with_delta_rs(small)), pq.read_schema(feed).names[1:-1]
@@ -63,7 +68,7 @@ def main(mergesink: str, data: str, runs: str = "3") -> None:
     if checksum(found) != [(rows * TIMES, hashes * TIMES)]:
         sys.exit("under the cap, the table differs from delta-rs's")
     size = (folder / "bulk-large.csv").stat().st_size / MEGABYTE
-    what = f"bulk × {TIMES}, {size:,.0f} MB of CSV, capped at {LIMIT_MEGABYTES} MB"
+    what = f"bulk × {TIMES}, {size:,.0f} MB of CSV, limited to {LIMIT_MEGABYTES} MB"
     print(f"| plain × {TIMES} | {what} | {capped.seconds:.2f} | {capped.megabytes:.0f} |")
 
 

@@ -25,6 +25,8 @@ enum Benchmark {
     Delta,
     /// Ten times the table, and a feed larger than memory
     Scale,
+    /// A thousand small merges into one table
+    SmallMerges,
     /// A merge handed to Sail, beside the same MERGE typed into it
     Cluster,
     /// A large CSV file, beside Polars
@@ -41,6 +43,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     let script = match arguments.benchmark {
         Benchmark::Delta => "bench/delta.py",
         Benchmark::Scale => "bench/scale.py",
+        Benchmark::SmallMerges => "bench/small_merges.py",
         Benchmark::Cluster => "bench/cluster.py",
         Benchmark::CsvLoad => "bench/csv_load.py",
         Benchmark::Databases => "bench/databases.py",

@@ -149,8 +149,11 @@ impl DeltaLake {
     #[cfg_attr(not(feature = "spark"), expect(unused_variables))]
     fn begin_table(&self, log: Arc<Log>, plan: TablePlan, wanted: Wanted) -> Result<Box<dyn TableWork>> {
         #[cfg(feature = "spark")]
-        if let Some(cluster) = self.cluster.as_ref().filter(|_| ClusterWrite::is_for(&plan)) {
-            return Ok(Box::new(ClusterWrite::begin(cluster, log, plan, &self.properties, wanted)?));
+        if let Some(cluster) = &self.cluster {
+            cluster.check_location(&log.storage.to_string())?;
+            if ClusterWrite::is_for(&plan) {
+                return Ok(Box::new(ClusterWrite::begin(cluster, log, plan, &self.properties, wanted)?));
+            }
         }
         Ok(Box::new(TableWrite::begin(log, plan, &self.properties)?))
     }

@@ -116,7 +116,9 @@ impl<'a> Caster<'a> {
             (_, time) if time.is_temporal() => {
                 Some("--column-format gives a form, --round drops digits, --null-string names a missing value")
             }
-            (_, number) if number.is_numeric() => Some("--round drops digits, --null-string names a missing value"),
+            (_, number) if number.is_numeric() => {
+                Some("--schema evolve widens it, --round drops digits, --null-string names a missing value")
+            }
             _ => Some("--null-string names a missing value"),
         };
         let error = misfit.explain(values, |row| origin.locate(row)).in_column(self.column.name());

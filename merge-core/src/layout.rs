@@ -84,8 +84,13 @@ pub(crate) fn require(destination: &dyn Destination, feature: Feature) -> Result
     if destination.capabilities().has(feature) {
         return Ok(());
     }
+    let example = match feature {
+        Feature::BatchIds => ", such as --batch-id or a stream from a folder",
+        Feature::Snapshots => ", such as --delete-missing",
+        _ => "",
+    };
     Err(Error::new(ErrorKind::Unsupported, format!("the destination cannot {}", feature.describe()))
-        .with_remedy("leave out the option that needs it"))
+        .with_remedy(format!("leave out the option that needs it{example}")))
 }
 
 /// The position of the table's column that an option names.

@@ -1,10 +1,13 @@
 //! `mergesink check`: reaches a destination without changing it, and says what it supports.
 
+use std::path::Path;
+
 use clap::Args;
-use merge_core::{Feature, Result, ValueType, Write};
+use merge_core::{Error, Feature, Result, ValueType, Write};
 use serde_json::{Value, json};
 
 use super::args::DestinationOptions;
+use super::job_file::sqlite_file;
 use crate::Connectors;
 use crate::connectors::is_delta;
 
@@ -29,7 +32,10 @@ pub(super) struct Arguments {
 pub(super) async fn run(arguments: Arguments, connectors: &Connectors) -> Result<(Value, String)> {
     let sink = connectors.open(&arguments.url, arguments.destination.parse()?).await?;
     let table = arguments.table.as_deref().or(is_delta(&arguments.url).then_some(""));
-    let schema = sink.columns(&Write::append(table.unwrap_or(ANY_TABLE))).await?;
+    let schema = sink.columns(&Write::append(table.unwrap_or(ANY_TABLE))).await.map_err(|error| {
+        let (kind, message) = (error.kind(), error.to_string());
+        message.strip_prefix(&format!("table {ANY_TABLE}: ")).map_or(error, |rest| Error::new(kind, rest))
+    })?;
     let capabilities = sink.capabilities();
     let features: (Vec<Feature>, Vec<Feature>) = Feature::ALL.iter().partition(|feature| capabilities.has(**feature));
     let types: (Vec<ValueType>, Vec<ValueType>) = ValueType::ALL.iter().partition(|kind| capabilities.stores(**kind));
@@ -40,7 +46,16 @@ pub(super) async fn run(arguments: Arguments, connectors: &Connectors) -> Result
         "types": types.0,
         "missing_types": types.1,
     });
-    let mut text = "The destination answers.\n".to_owned();
+    let file = sqlite_file(&arguments.url).map(|file| Path::new(file.split('?').next().unwrap_or(file)));
+    let mut text = match file.filter(|file| !file.exists()) {
+        None => "The destination answers.\n".to_owned(),
+        Some(file) if Path::new(".").join(file).parent().is_some_and(Path::is_dir) => {
+            format!("There is no file {} yet; a write creates it.\n", file.display())
+        }
+        Some(file) => {
+            return Err(Error::usage(format!("the folder of {} does not exist", file.display()), "create it"));
+        }
+    };
     for (name, value) in answer.as_object().into_iter().flatten() {
         let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
         let items = items.iter().filter_map(Value::as_str).collect::<Vec<_>>().join(", ");
@@ -49,6 +64,9 @@ pub(super) async fn run(arguments: Arguments, connectors: &Connectors) -> Result
     if table.is_some() {
         let columns: Vec<&str> = schema.fields().iter().map(|field| field.name().as_str()).collect();
         text += &match columns.is_empty() {
+            true if arguments.table.is_none() => {
+                "table: none at the URL itself; --table names one below it\n".to_owned()
+            }
             true => "table: none yet; a write creates it\n".to_owned(),
             false => format!("columns: {}\n", columns.join(", ")),
         };

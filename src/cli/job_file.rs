@@ -161,11 +161,16 @@ pub(super) fn load(arguments: &RunArguments) -> Result<Job> {
     })
 }
 
+/// The path in a SQLite URL, with any parameters after it.
+pub(super) fn sqlite_file(url: &str) -> Option<&str> {
+    let file = ["jdbc:sqlite:", "sqlite:"].into_iter().find_map(|prefix| url.strip_prefix(prefix));
+    let file = file.filter(|file| !file.is_empty() && !file.starts_with(':'))?;
+    Some(["file:", "//"].into_iter().fold(file, |file, prefix| file.strip_prefix(prefix).unwrap_or(file)))
+}
+
 /// A destination that is a path counts from the job file's folder, and so does a SQLite file.
 fn resolve(to: &str, folder: &Path) -> String {
-    let sqlite = ["jdbc:sqlite:", "sqlite:"].into_iter().find_map(|prefix| to.strip_prefix(prefix));
-    if let Some(file) = sqlite.filter(|file| !file.is_empty() && !file.starts_with(':')) {
-        let file = ["file:", "//"].into_iter().fold(file, |file, prefix| file.strip_prefix(prefix).unwrap_or(file));
+    if let Some(file) = sqlite_file(to) {
         return format!("sqlite:{}", folder.join(file).display());
     }
     if scheme(to).is_some() || to.is_empty() { to.to_owned() } else { folder.join(to).display().to_string() }

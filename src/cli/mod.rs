@@ -130,7 +130,15 @@ async fn run(cli: Cli, connectors: &Connectors, is_stream: &Notify, stop: &Stop)
         Command::Check(arguments) => return check::run(arguments, connectors).await.map(answer),
         Command::Completions { shell } => {
             let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "mergesink", &mut script);
+            // The flag itself also takes their other names, and suggests the nearest.
+            let with_modes =
+                |write: clap::Command| write.mut_arg("mode", |mode| mode.value_parser(write_flags::MODE_NAMES));
+            clap_complete::generate(
+                shell,
+                &mut Cli::command().mut_subcommand("write", with_modes),
+                "mergesink",
+                &mut script,
+            );
             print(&String::from_utf8_lossy(&script));
             return Ok(());
         }
@@ -155,7 +163,17 @@ async fn run(cli: Cli, connectors: &Connectors, is_stream: &Notify, stop: &Stop)
         is_stream.notify_one();
     }
     let sink = cli.resources.limit(connectors.open(&job.to, job.options.clone()).await?);
-    let tables = job.run(sink, cli.verbose == 0, stop).await?;
+    let tables = job.run(sink, cli.verbose == 0, stop).await.map_err(|error| match error.remedy() {
+        Some(remedy)
+            if error.kind() == ErrorKind::Unsupported
+                && job.options.contains_key("engine")
+                && !remedy.contains("`engine`") =>
+        {
+            let remedy = format!("{remedy}, or try without the option `engine`");
+            error.with_remedy(remedy)
+        }
+        _ => error,
+    })?;
     outcome["tables"] = json!(tables);
     answer((outcome, summary::describe(&tables, job.stream.is_some())));
     Ok(())

@@ -13,6 +13,8 @@ use super::job::{Job, read_table_def, write_from_json};
 use super::spellings;
 use super::stream_flags::StreamFlags;
 
+pub(super) const MODE_NAMES: [&str; 8] =
+    ["append", "overwrite", "overwrite-by-key", "insert-missing", "type-1", "type-1-identity", "type-2", "cdc"];
 const MODES: &str = "\
 How incoming rows meet the table's:
   append            add every row

@@ -6,7 +6,7 @@ use crate::Folder;
 fn check_says_what_is_supported_and_changes_nothing() {
     let folder = Folder::new();
     let answer = folder.run("check lake");
-    assert!(answer.contains("missing types: time\n") && answer.contains("table: none yet"), "{answer}");
+    assert!(answer.contains("missing types: time\n") && answer.contains("table: none"), "{answer}");
     assert!(!folder.path("lake").exists());
 
     folder.save("rows.csv", "id,v\n1,a\n").run("write rows.csv --to lake --table t --mode append");
@@ -18,6 +18,6 @@ fn check_says_what_is_supported_and_changes_nothing() {
 #[test]
 fn the_command_describes_itself() {
     let folder = Folder::new();
-    assert!(folder.run("completions zsh").contains("--op-column"));
+    assert!(folder.run("completions zsh").contains("(append overwrite "));
     assert_eq!(folder.run("--version").trim(), concat!("mergesink ", env!("CARGO_PKG_VERSION")));
 }

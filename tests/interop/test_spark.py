@@ -118,6 +118,16 @@ def test_racing_merges_add_a_key_once(engine, table, mode):
     assert [row["id"] for row in read(table)] == [1, 2, 10, 11, 12, 13]
 
 
+def test_a_new_column_is_added_before_the_merge(engine, table):
+    write(table, [{"id": 1, "w": 5}], *UPSERT, "--schema", "evolve", "-o", f"engine={engine}")
+    assert read(table) == [{"id": 1, "v": "a", "w": 5}, {"id": 2, "v": "b", "w": None}]
+
+
+def test_no_table_is_created_where_the_engine_cannot_open_it(engine, tmp_path):
+    message = refusal(tmp_path / "a b", rows((1, "x")), *UPSERT, "-o", f"engine={engine}")
+    assert "cannot open a path with ' '" in message and "without the option `engine`" in message
+
+
 def test_a_batch_id_is_refused_by_an_engine_that_cannot_commit_it(engine, table):
     assert "batch ids" in refusal(table, rows((1, "x")), *UPSERT, "--batch-id", "b", "-o", f"engine={engine}")
 

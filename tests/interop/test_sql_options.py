@@ -155,3 +155,13 @@ def test_a_missing_driver_names_its_package(db):
 def test_reading_a_missing_sqlite_file_does_not_create_it(sqlite):
     assert "no such table" in sqlite.command("read", "--from", sqlite.url, "--table", "t").communicate()[1]
     assert not (sqlite.folder / "db").exists()
+
+
+def test_check_logs_in_and_names_no_table_of_its_own(server, tmp_path):
+    def check(*arguments):
+        return "".join(server.command("check", *arguments).communicate())
+
+    assert "atomicity: whole write" in check(server.url)
+    assert check(server.url, "-o", "password=wrong").startswith("error: the database says")
+    assert "There is no file" in check(f"sqlite:{tmp_path}/new.db")
+    assert "error: the folder of" in check(f"sqlite:{tmp_path}/absent/new.db")

@@ -70,7 +70,8 @@ impl Connection {
     fn error(&self, status: &Status) -> Error {
         let said = status.source().map_or_else(|| status.message().to_owned(), root_cause);
         // Spark adds the statement's whole plan.
-        let said: String = self.address.without_secrets(&said).chars().take(600).collect();
+        let said = said.split(" SQLSTATE").next().unwrap_or_default();
+        let said: String = self.address.without_secrets(said).chars().take(600).collect();
         let engine = format!("the engine at {}", self.address.authority);
         if is_disconnect(status) {
             Error::new(ErrorKind::Connection, format!("cannot reach {engine}: {said}"))

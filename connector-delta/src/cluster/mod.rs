@@ -12,7 +12,7 @@ mod write;
 use std::fmt;
 use std::sync::Arc;
 
-use merge_core::{Feature, Result, ValueType};
+use merge_core::{Error, ErrorKind, Feature, Result, ValueType};
 
 use self::address::Address;
 use self::client::{Connection, Session};
@@ -48,6 +48,19 @@ impl Cluster {
     /// Sail reads a NaN as the file's other value, if it has only one.
     pub(crate) fn stores(&self, value_type: ValueType) -> bool {
         value_type != ValueType::NonFiniteFloat || self.is_spark
+    }
+
+    /// It is asked for every write, so that no table is created where the next merge would fail.
+    pub(crate) fn check_location(&self, location: &str) -> Result<()> {
+        let is_pattern = |letter: char| "*?[]{}".contains(letter);
+        let needs_escape = |letter: char| !letter.is_ascii_graphic() || "\"#%<>`".contains(letter);
+        match location.chars().find(|letter| is_pattern(*letter) || needs_escape(*letter) && !self.is_spark) {
+            Some(letter) => {
+                Err(Error::new(ErrorKind::Unsupported, format!("the engine cannot open a path with {letter:?}"))
+                    .with_remedy("give the table another folder"))
+            }
+            None => Ok(()),
+        }
     }
 
     fn session(&self) -> Result<Session> {

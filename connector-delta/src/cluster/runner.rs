@@ -49,12 +49,11 @@ impl Runner {
         } else if let Some(why) = stage.and_then(|stage| cannot_read("shape", stage.relation())) {
             Error::new(ErrorKind::Destination, format!("the cluster cannot read the stage in {}: {why}", self.location))
                 .with_remedy(
-                    "give --to a folder or URL without *?[]{} that the cluster reaches by the same name, with its own credentials",
+                    "give --to a folder or URL that the cluster reaches by the same name, with its own credentials",
                 )
         } else if let Some(why) = cannot_read("*", self.target()) {
-            Error::new(ErrorKind::Destination, format!("the cluster cannot open the Delta table: {why}")).with_remedy(
-                "Spark needs the package delta-spark with its extension and catalog, and Sail a path that needs no escape in a URL",
-            )
+            Error::new(ErrorKind::Destination, format!("the cluster cannot open the Delta table: {why}"))
+                .with_remedy("Spark needs the package delta-spark with its extension and catalog")
         } else {
             error.with_remedy("if the engine lacks a feature of the table, write without the option `engine`")
         }

@@ -16,7 +16,7 @@ use percent_encoding::percent_decode;
 use url::Url;
 use uuid::Uuid;
 
-use super::{LOG_FOLDER, Listed, NewFile, Pending, Source, Storage};
+use super::{LOG_FOLDER, Listed, NewFile, Pending, STAGE_PREFIX, Source, Storage};
 
 pub(crate) struct Folder {
     path: PathBuf,
@@ -164,7 +164,7 @@ impl Storage for Folder {
             }
         }
         drop(draft);
-        self.made().clear();
+        self.made().retain(|folder| folder.to_string_lossy().contains(STAGE_PREFIX));
         self.sync_log().map(|()| true).map_err(|error| {
             let cause = format!("the commit is visible, but may not survive a power cut ({error})");
             Error::new(ErrorKind::CommitUnknown, cause)

@@ -39,6 +39,7 @@ mod protocol;
 mod prune;
 mod reader;
 mod recalled;
+mod retention;
 mod reuse;
 mod rewrite;
 mod row_tracking;

@@ -2,7 +2,6 @@
 
 use std::fmt::Display;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
-use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use arrow::json::WriterBuilder;
@@ -131,8 +130,16 @@ impl Version {
         self.snapshot.get_app_id_version(name, self.engine.as_ref()).map_err(log_error)
     }
 
+    /// `None` unless the table has them. The kernel would overlook a property that is spelt `True`.
     pub(crate) fn in_commit_timestamp(&self) -> Result<Option<i64>> {
-        self.snapshot.get_in_commit_timestamp(self.engine.as_ref()).map_err(log_error)
+        if !self.protocol.has("inCommitTimestamp") || !self.metadata.is_enabled("delta.enableInCommitTimestamps") {
+            return Ok(None);
+        }
+        let entry = self.storage.read_all(&commit_name(self.number()))?.unwrap_or_default();
+        // The protocol puts it in the first action.
+        let first = serde_json::Deserializer::from_slice(&entry).into_iter::<serde_json::Value>().next();
+        let time = first.and_then(|action| action.ok()?["commitInfo"]["inCommitTimestamp"].as_i64());
+        time.map(Some).ok_or_else(|| log_error("its last commit lacks the timestamp that the table requires"))
     }
 
     /// The configuration of a domain, which is JSON.
@@ -145,11 +152,6 @@ impl Version {
     pub(crate) fn clustering_columns(&self) -> Result<Vec<Vec<String>>> {
         let columns = self.snapshot.get_physical_clustering_columns(self.engine.as_ref()).map_err(log_error)?;
         Ok(columns.into_iter().flatten().map(|column| column.path().to_vec()).collect())
-    }
-
-    /// How long removed files are kept, if the table says so in a way that the kernel understands.
-    pub(crate) fn retention(&self) -> Option<Duration> {
-        self.snapshot.table_properties().deleted_file_retention_duration
     }
 
     /// The live files, oldest first. An append never needs them, so they are listed on first use.

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::timezone::Tz;
 use merge_core::{Error, Name, Result};
+use url::Url;
 
 use crate::log::Log;
 use crate::partition::Zone;
@@ -19,9 +20,9 @@ pub(crate) enum Place {
 }
 
 impl Place {
-    /// A cloud URL, or else a path.
+    /// A cloud URL, a `file:` URL or a path.
     pub(crate) fn parse(text: &str) -> Result<Self> {
-        let Some((bucket, path)) = merge_cloud::split(text) else { return Self::local(Path::new(text)) };
+        let Some((bucket, path)) = merge_cloud::split(text) else { return Self::parse_local(text) };
         // Messages show the URL, which must therefore hold no key or signature.
         if bucket.split_once("://").is_none_or(|(_, name)| name.is_empty() || name.contains([':', '?']))
             || path.contains('?')
@@ -32,6 +33,17 @@ impl Place {
             ));
         }
         Ok(Self::Cloud { bucket: bucket.to_owned(), path: path.to_owned() })
+    }
+
+    fn parse_local(text: &str) -> Result<Self> {
+        // One letter is a drive on Windows.
+        let is_url = |url: &Url| url.scheme().len() > 1 && !url.cannot_be_a_base();
+        let Some(url) = Url::parse(text).ok().filter(is_url) else { return Self::local(Path::new(text)) };
+        let folder = url.to_file_path().ok().filter(|_| url.scheme() == "file");
+        Self::local(&folder.ok_or_else(|| {
+            let cause = format!("a table cannot be at that {}: URL", url.scheme());
+            Error::usage(cause, "give a path, or file:///, s3://, az:// or gs://")
+        })?)
     }
 
     pub(crate) fn local(folder: &Path) -> Result<Self> {

@@ -58,6 +58,10 @@ impl Protocol {
 
     /// Keeps to the numbered versions where one has the feature, since more engines know those.
     pub(crate) fn add_feature(&mut self, feature: &str) {
+        if feature == "columnMapping" {
+            // Writer version 6 implies it, even where readers need not know it.
+            self.min_reader_version = self.min_reader_version.max(2);
+        }
         if self.has(feature) {
             return;
         }
@@ -70,7 +74,7 @@ impl Protocol {
         }
         match feature {
             "appendOnly" | "changeDataFeed" => {}
-            "columnMapping" if self.min_reader_version < 3 => self.min_reader_version = 2,
+            "columnMapping" if self.min_reader_version < 3 => {}
             _ => {
                 let implied = if self.has("columnMapping") { vec!["columnMapping".to_owned()] } else { Vec::new() };
                 self.reader_features.get_or_insert(implied).push(feature.to_owned());

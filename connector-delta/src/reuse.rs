@@ -25,6 +25,8 @@ pub(crate) fn columns<'a>(
 ) -> Result<Reused<'a>> {
     let (all, group) = (open.rows_of(row_group), open.footer().row_group(row_group));
     let is_whole = kept == [all.clone()];
+    // All chunks of a file must have an offset index if one does, and the other two routes make one.
+    let has_offsets = open.footer().offset_index().is_some();
     let kept: Vec<_> =
         kept.iter().map(|rows| (rows.start - all.start) as usize..(rows.end - all.start) as usize).collect();
     let (old_leaves, new_leaves) = (by_root(group.schema_descr()), by_root(leaves));
@@ -45,7 +47,7 @@ pub(crate) fn columns<'a>(
             .iter()
             .map(|leaf| group.column(*leaf).column_descr_ptr())
             .eq(new.iter().map(|leaf| leaves.column(*leaf)));
-        if is_whole && are_alike && old.iter().all(|leaf| has_true_bounds(group.column(*leaf))) {
+        if is_whole && are_alike && has_offsets && old.iter().all(|leaf| has_true_bounds(group.column(*leaf))) {
             return Ok(Some((position, old.iter().map(|leaf| copy(open, row_group, *leaf)).collect())));
         }
         let is_flat = !data_type.is_nested() && open.stored_schema().field(root).data_type() == data_type;

@@ -138,9 +138,9 @@ fn nested(values: &[(&[String], Raw)]) -> ByColumn {
 }
 
 /// A text above every text that starts like this maximum. Writers cut long texts, and some then add
-/// a character that is meant to sort last and does not always.
+/// a character that is meant to sort last and does not always. Java writes half of a surrogate pair as `?`.
 fn after_prefix(maximum: &str) -> Option<String> {
-    let mut prefix = maximum.trim_end_matches(['\u{7f}', '\u{fffd}', char::MAX]).to_owned();
+    let mut prefix = maximum.trim_end_matches(['\u{7f}', '\u{fffd}', char::MAX, '?']).to_owned();
     let next = char::from_u32(u32::from(prefix.pop()?) + 1)?;
     prefix.push(next);
     Some(prefix)

@@ -4,18 +4,14 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use chrono::Utc;
-use merge_core::{Error, ErrorKind, Result};
+use merge_core::{Error, Result};
 use serde::{Deserialize, Serialize};
-use url::Url;
 
 use crate::actions;
 use crate::deletion_vector::DeletionVector;
-use crate::log::{Log, Version, log_error};
-use crate::protocol;
+use crate::log::{Log, log_error};
+use crate::{protocol, retention};
 use crate::storage::{LOG_FOLDER, Listed, STAGE_PREFIX};
-
-const RETENTION: &str = "delta.deletedFileRetentionDuration";
-const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// How to vacuum a table.
 #[derive(Debug, Clone, Default)]
@@ -62,7 +58,7 @@ pub(crate) fn vacuum(log: &Log, how: &Vacuum) -> Result<Option<Vacuumed>> {
     let (now, listed) = (Utc::now().timestamp_millis(), log.storage.list()?);
     let Some(version) = log.latest()? else { return Ok(None) };
     protocol::check_known(&version.protocol, &version.metadata)?;
-    let own_retention = own_retention(&version)?;
+    let own_retention = retention::of_table(&version.metadata)?;
     let retention = how.retention.unwrap_or(own_retention);
     if retention < own_retention && !how.force && !how.dry_run {
         let cause = format!(
@@ -75,8 +71,8 @@ pub(crate) fn vacuum(log: &Log, how: &Vacuum) -> Result<Option<Vacuumed>> {
     let is_old = |file: &Listed| file.modified.timestamp_millis() < cutoff;
 
     let mut actions: Vec<Action> = version.removes()?;
-    if retention > own_retention {
-        // Checkpoints have forgotten what was removed before the table's own time.
+    if retention > retention::of_checkpoints(&version) {
+        // Checkpoints have forgotten what was removed before that.
         for commit in listed.iter().filter(|file| is_commit(&file.name) && !is_old(file)) {
             let entry = log.storage.read_all(&commit.name)?.unwrap_or_default();
             let own: Result<Vec<Action>, _> = serde_json::Deserializer::from_slice(&entry).into_iter().collect();
@@ -88,17 +84,14 @@ pub(crate) fn vacuum(log: &Log, how: &Vacuum) -> Result<Option<Vacuumed>> {
     let live = version.files()?.iter().map(|file| (&file.path, &file.deletion_vector));
     let paths = live.chain(recent.map(|remove| (&remove.path, &remove.deletion_vector)));
     let needed: HashSet<String> = paths.flat_map(|(path, vector)| actions::names(path, vector.as_ref())).collect();
-    // A path that is not plainly relative may lead here by any route, so all files of its name stay.
-    let is_roundabout =
-        |path: &&String| Url::parse(path).is_ok() || path.split('/').any(|part| matches!(part, "" | "." | ".."));
-    let needed_names: HashSet<&str> = needed.iter().filter(is_roundabout).map(|path| file_name(path)).collect();
+    // Links, absolute paths and folders that ignore letter case give a file many paths, so its name alone keeps it.
+    let needed_names: HashSet<&str> = needed.iter().map(|path| file_name(path)).collect();
     let inner_tables: HashSet<&str> =
         listed.iter().filter_map(|file| Some(&file.name[..=file.name.find(&format!("/{LOG_FOLDER}/"))?])).collect();
 
     let is_unneeded = |file: &&Listed| {
         is_old(file)
             && could_be_the_tables(&file.name)
-            && !needed.contains(&file.name)
             && !needed_names.contains(file_name(&file.name))
             && !inner_tables.iter().any(|folder| file.name.starts_with(folder))
     };
@@ -109,16 +102,6 @@ pub(crate) fn vacuum(log: &Log, how: &Vacuum) -> Result<Option<Vacuumed>> {
     }
     let bytes = listed.iter().filter(is_unneeded).map(|file| file.size).sum();
     Ok(Some(Vacuumed { files, bytes, retention_seconds: retention.as_secs() }))
-}
-
-fn own_retention(version: &Version) -> Result<Duration> {
-    match (version.retention(), version.metadata.property(RETENTION)) {
-        (None, Some(text)) => {
-            Err(Error::new(ErrorKind::Unsupported, format!("the table's {RETENTION}, `{text}`, cannot be read"))
-                .with_remedy("set it in the form `interval 30 days`"))
-        }
-        (retention, _) => Ok(retention.unwrap_or(WEEK)),
-    }
 }
 
 fn file_name(path: &str) -> &str {

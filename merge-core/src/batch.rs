@@ -13,7 +13,7 @@ use crate::change_set::Part;
 use crate::destination::Session;
 use crate::error::Result;
 use crate::events::{Events, cast_all};
-use crate::modes::{self, Carried, LazyParts, Tally, all_at_once, ready};
+use crate::modes::{self, Carried, LazyParts, Tally, all_at_once, lacks_identity, ready};
 use crate::report::Counts;
 use crate::resolve::resolve;
 use crate::spec::Mode;
@@ -90,13 +90,14 @@ impl Batch {
                 staged.resolved += counts;
             }
             if waits {
-                let file = Arc::clone(&file);
-                waiting.extend(spawn_blocking(move || put_aside(parts, &file)).await??);
+                let (file, binding) = (Arc::clone(&file), Arc::clone(&self.binding));
+                waiting.extend(spawn_blocking(move || put_aside(parts, &binding, &file)).await??);
             } else {
                 stage_parts(parts, session, table).await?;
             }
         }
-        stage_parts(waiting, session, table).await.map(|()| staged)
+        waiting.sort_by_key(|(lacks_identity, _)| *lacks_identity);
+        stage_parts(waiting.into_iter().map(|(_, parts)| parts).collect(), session, table).await.map(|()| staged)
     }
 
     async fn lower(&self, carried: &mut Carried, session: &mut dyn Session, table: usize) -> Result<modes::Lowered> {
@@ -128,11 +129,14 @@ async fn stage_parts(parts: Vec<LazyParts>, session: &mut dyn Session, table: us
     Ok(())
 }
 
-fn put_aside(parts: Vec<LazyParts>, file: &Arc<SpillFile>) -> Result<Vec<LazyParts>> {
+/// Each part comes back with whether it [lacks the identity](lacks_identity).
+fn put_aside(parts: Vec<LazyParts>, binding: &Binding, file: &Arc<SpillFile>) -> Result<Vec<(bool, LazyParts)>> {
+    let identity = binding.identity.map(|position| binding.bound[position].1.name());
     let written = all_at_once(parts)?.into_iter().map(|part| {
         let (file, offset) = (Arc::clone(file), file.write_batch(part.rows())?);
         let (action, update_columns) = (part.action(), part.update_columns().to_vec());
-        Ok(Box::new(move || Ok(vec![Part::new(action, file.read_batch(offset)?, &update_columns)])) as LazyParts)
+        let read = move || Ok(vec![Part::new(action, file.read_batch(offset)?, &update_columns)]);
+        Ok((lacks_identity(&part, identity), Box::new(read) as LazyParts))
     });
     written.collect()
 }

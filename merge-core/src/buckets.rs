@@ -77,13 +77,15 @@ impl Buckets {
             for (nth, chunk) in chunks.iter().enumerate() {
                 origins.push((next.number, chunk.origin.clone()));
                 let identities = binding.identity.map(|column| chunk.rows.column(column));
-                highest_identity = highest_identity.max(identities.and_then(largest));
+                highest_identity = highest_identity.max(identities.and_then(|own| largest(own, &chunk.events)));
                 let key: Vec<ArrayRef> = binding.key.iter().map(|&column| chunk.rows.column(column).clone()).collect();
                 for (row, bucket) in buckets_of(&binding, &key, count)?.into_iter().enumerate() {
                     match chunk.events[row] {
                         Event::UnknownMarker => {}
                         // One reaches every key, and the other may be any key's missing image.
-                        Event::Truncate | Event::Rejected => picks.iter_mut().for_each(|own| own.push((nth, row))),
+                        Event::Truncate | Event::Rejected if binding.marker.is_some() => {
+                            picks.iter_mut().for_each(|own| own.push((nth, row)));
+                        }
                         // Rows without an identity to match on share no key, and are numbered in their order.
                         _ if binding.matches_on_identity() && key[0].is_null(row) => {
                             picks[((next.number + row as u64) * count as u64 / spool.rows) as usize].push((nth, row));
@@ -194,6 +196,8 @@ fn buckets_of(binding: &Binding, key: &[ArrayRef], count: usize) -> Result<Vec<u
 }
 
 /// Identities that are no integers are never counted up.
-fn largest(identities: &ArrayRef) -> Option<i64> {
-    arrow::compute::max(cast_exactly(identities, &DataType::Int64).ok()?.as_primitive::<Int64Type>())
+fn largest(identities: &ArrayRef, events: &[Event]) -> Option<i64> {
+    let numbers = cast_exactly(identities, &DataType::Int64).ok()?;
+    let rows = numbers.as_primitive::<Int64Type>().iter().zip(events);
+    rows.filter_map(|(number, event)| number.filter(|_| event.brings_values())).max()
 }

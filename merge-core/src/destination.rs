@@ -113,7 +113,8 @@ pub trait Session: Send {
         Err(Error::new(ErrorKind::Unsupported, "the destination does not read stored rows"))
     }
 
-    /// Takes one part of the table's change set. Parts come in no particular order.
+    /// Takes one part of the table's change set. Parts come in no particular order, except that those which leave
+    /// the write's identity to the destination follow those which bring it.
     async fn stage(&mut self, table: usize, part: Part) -> Result<()>;
 
     /// Ends the table's change set, which may be empty, and prepares it for the commit together with

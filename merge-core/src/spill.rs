@@ -55,7 +55,7 @@ impl SpillFile {
     pub(crate) fn write(&self, values: &ArrayRef) -> Result<Spilled> {
         let are_short = |texts: &&StringArray| texts.offsets().lengths().fold(0, |all, length| all | length) <= 255;
         let Some(texts) = values.as_string_opt::<i32>().filter(are_short) else {
-            let offset = self.write_batch(&RecordBatch::try_from_iter([("", Arc::clone(values))])?)?;
+            let offset = self.write_batch(&RecordBatch::try_from_iter([("", without_spare_texts(values))])?)?;
             return Ok(Spilled { offset, layout: Layout::Ipc });
         };
         let (offsets, rows) = (texts.value_offsets(), texts.len());
@@ -93,4 +93,10 @@ impl SpillFile {
                 .with_remedy("free some space, or point TMPDIR at a larger disk")
         })
     }
+}
+
+/// A slice of views keeps all texts of the whole, and each slice would write them again.
+fn without_spare_texts(values: &ArrayRef) -> ArrayRef {
+    let texts = values.as_string_view_opt().map(|views| Arc::new(views.gc()) as ArrayRef);
+    texts.or_else(|| Some(Arc::new(values.as_binary_view_opt()?.gc()))).unwrap_or_else(|| Arc::clone(values))
 }

@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch};
-use arrow::datatypes::SchemaRef;
+use arrow::array::{ArrayData, ArrayRef, AsArray, RecordBatch, make_array};
+use arrow::datatypes::{DataType, SchemaRef};
 use futures::TryStreamExt;
 use tokio::task::spawn_blocking;
 
@@ -119,7 +119,22 @@ pub fn own_bytes(rows: &RecordBatch) -> usize {
 }
 
 fn column_bytes(values: &ArrayRef) -> usize {
-    values.to_data().get_slice_memory_size().unwrap_or_else(|_| values.get_array_memory_size())
+    let data = values.to_data();
+    data.get_slice_memory_size().unwrap_or_else(|_| values.get_array_memory_size()).saturating_add(hidden_bytes(&data))
+}
+
+/// What Arrow leaves out of its count and a cast brings out: the texts behind views, and the repeats of a dictionary's.
+fn hidden_bytes(data: &ArrayData) -> usize {
+    match (data.data_type(), data.child_data()) {
+        (DataType::Utf8View | DataType::BinaryView, _) => {
+            // A view starts with its length.
+            data.buffer::<u128>(0).iter().take(data.len()).map(|view| *view as u32 as usize).sum()
+        }
+        (DataType::Dictionary(..), [values]) | (DataType::RunEndEncoded(..), [_, values]) => {
+            (column_bytes(&make_array(values.clone())) / values.len().max(1)).saturating_mul(data.len())
+        }
+        (_, children) => children.iter().map(hidden_bytes).sum(),
+    }
 }
 
 /// How many such rows to gather at once, to stay far from the 2 GB that one Arrow column of text can hold.
@@ -131,9 +146,18 @@ pub(crate) fn rows_per_piece<'a>(batches: impl IntoIterator<Item = &'a RecordBat
 
 #[cfg(test)]
 mod tests {
-    use arrow::array::{Int64Array, StringArray};
+    use arrow::array::{DictionaryArray, Int8Array, Int64Array, StringArray, StringViewArray};
 
     use super::*;
+
+    #[test]
+    fn views_and_dictionaries_count_as_the_texts_that_they_stand_for() {
+        let text = "x".repeat(1000);
+        let views: ArrayRef = Arc::new(StringViewArray::from(vec![text.as_str(); 300]).slice(100, 100));
+        let keys = Int8Array::from(vec![0; 100]);
+        let repeats: ArrayRef = Arc::new(DictionaryArray::new(keys, Arc::new(StringArray::from(vec![text]))));
+        assert!([views, repeats].iter().all(|values| (100_000..110_000).contains(&column_bytes(values))));
+    }
 
     #[tokio::test]
     async fn spilled_chunks_come_back_in_any_order_with_their_places() {

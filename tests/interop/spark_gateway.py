@@ -19,7 +19,8 @@ class Gateway(grpc.GenericRpcHandler):
         self.channel = grpc.insecure_channel(engine.removeprefix("sc://"))
         self.edit, self.after_merge, self.claims_batch_ids = lambda sql: sql, lambda: None, False
         self.calls, self.headers, self.settings, self.statements = [], [], {}, []
-        self.interrupted = threading.Event()
+        # Whether a MERGE's stream ends without a result, and the token with it.
+        self.interrupted, self.expires = threading.Event(), False
         self.server = grpc.server(ThreadPoolExecutor(8), [self])
         if credentials:
             self.port = self.server.add_secure_port("127.0.0.1:0", credentials)
@@ -39,6 +40,8 @@ class Gateway(grpc.GenericRpcHandler):
 
     def forward(self, method, request, context):
         is_merge = False
+        if method == "ReattachExecute" and self.expires:
+            context.abort(grpc.StatusCode.UNAUTHENTICATED, "the token has expired")
         if method == "Config":
             operation = proto.ConfigRequest.FromString(request).operation
             self.settings |= {pair.key: pair.value for pair in operation.set.pairs}
@@ -51,6 +54,8 @@ class Gateway(grpc.GenericRpcHandler):
             self.statements.append(sql.query)
             sql.query = self.edit(sql.query)
             request, is_merge = message.SerializeToString(), sql.query.startswith("MERGE")
+            if is_merge and self.expires:
+                return
         try:
             answers = list(self.channel.unary_stream(SERVICE + method)(request))
         except grpc.RpcError as error:

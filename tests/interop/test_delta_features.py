@@ -25,7 +25,7 @@ from delta_tables import (
     run,
     write,
 )
-from deltalake import DeltaTable, write_deltalake
+from deltalake import DeltaTable, convert_to_deltalake, write_deltalake
 
 FEED = [{"op": "u", "id": 1, "v": "b"}, {"op": "d", "id": 2, "v": None}, {"op": "i", "id": 9, "v": "n"}]
 
@@ -94,6 +94,50 @@ def test_column_mapping_can_be_asked_for_and_takes_new_columns(tmp_path, sail):
     assert query(table) == with_sail(sail, table) == expected
 
 
+def test_column_mapping_reaches_the_readers_of_a_table_whose_writers_have_it_already(tmp_path):
+    table = plain_table(tmp_path / "t", 1)
+    commit(table, {"protocol": {"minReaderVersion": 1, "minWriterVersion": 6}})
+    write(table, [{"id": 0, "n": 1}], *UPSERT, "--schema", "evolve", "-o", "delta.columnMapping.mode=name")
+    assert query(table) == [{"id": 0, "v": "a", "n": 1}]
+
+
+def test_commits_get_their_timestamps_however_the_property_is_spelt(tmp_path):
+    table, future = plain_table(tmp_path / "t"), 1 << 42
+    alter(table, lambda fields: None, ["inCommitTimestamp"], {"delta.enableInCommitTimestamps": "True"})
+    entry = commits(table)[-1]
+    entry.write_text(json.dumps({"commitInfo": {"inCommitTimestamp": future}}) + "\n" + entry.read_text())
+    write(table, FEED, *CDC)
+    assert actions(table, "commitInfo")[0]["inCommitTimestamp"] == future + 1
+
+
+@pytest.mark.parametrize("has_page_index", [False, True])
+def test_untouched_row_groups_of_pyarrow_are_carried_over(tmp_path, has_page_index):
+    table, rows = tmp_path / "t", [{"id": id, "v": "a", "l": [id], "f": id / 2} for id in range(30)]
+    table.mkdir()
+    pq.write_table(pa.Table.from_pylist(rows), table / "a.parquet", row_group_size=10, write_page_index=has_page_index)
+    convert_to_deltalake(table)
+    write(table, [{"id": 15, "v": "b"}], *UPSERT)
+    rows[15]["v"] = "b"
+    assert read(table) == rows
+
+
+def test_a_maximum_that_was_cut_inside_an_emoji_hides_no_key(tmp_path):
+    table, key = tmp_path / "t", "k" * 31 + "😀"
+    write_deltalake(table, pa.table({"id": [key], "v": ["a"]}))
+    statistics = {"numRecords": 1, "minValues": {"id": "k"}, "maxValues": {"id": key[:31] + "?\ufffd"}}
+    commit(table, {"add": actions(table, "add")[0] | {"stats": json.dumps(statistics)}})
+    write(table, [{"id": key, "v": "b"}], *UPSERT)
+    assert query(table) == [{"id": key, "v": "b"}]
+
+
+def test_a_table_s_own_location_may_be_a_file_url_and_no_other(tmp_path):
+    table, flags = plain_table(tmp_path / "own place", 1), [*UPSERT, "--table", "t", "-o"]
+    write(tmp_path / "lake", [{"id": 0, "v": "b"}], *flags, f"location.t={table.as_uri()}")
+    assert read(table) == [{"id": 0, "v": "b"}]
+    message = refusal(tmp_path / "lake", [{"id": 0}], *flags, "location.t=dbfs:/t?sig=hush")
+    assert "dbfs" in message and "hush" not in message
+
+
 @both_kinds
 @pytest.mark.parametrize("partition_by", [None, ["v"]])
 def test_the_change_feed_has_inserts_deletes_and_both_images(tmp_path, configuration, partition_by):
@@ -160,6 +204,17 @@ def test_identities_stay_under_the_high_water_mark(tmp_path):
         field = json.loads(actions(table, "metaData")[0]["schemaString"])["fields"][0]
         assert field["metadata"]["delta.identity.highWaterMark"] == mark
     assert [row["id"] for row in query(table)] == [0, 1, 10, 21, 30]
+
+
+@pytest.mark.parametrize("flags", [["--memory-limit", "128MB"], ["--truncate"]], ids=["spilled", "in pieces"])
+def test_no_new_identity_is_one_that_a_later_row_brings(tmp_path, flags):
+    table, count = plain_table(tmp_path / "t", 2), 40_000
+    identity = {"start": 0, "step": 1, "highWaterMark": 1, "allowExplicitInsert": True}
+    metadata = {f"delta.identity.{key}": value for key, value in identity.items()}
+    alter(table, lambda fields: fields["id"].update(metadata=metadata), ["identityColumns"])
+    rows = pa.table({"id": [None] * count + list(range(50)), "v": ["x" * 500] * (count + 50)})
+    write(table, rows, "--mode", "type-1-identity", "--identity", "id", *flags)
+    assert [row["id"] for row in query(table)] == list(range(count + 50))
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,8 @@ import os
 import time
 
 import pyarrow as pa
-from delta_tables import CDC, UPSERT, VECTORS, actions, both_kinds, files, options, own_reading, query, read, run, write
+import pytest
+from delta_tables import CDC, UPSERT, VECTORS, actions, both_kinds, commit, files, options, own_reading, query, read, run, write
 from deltalake import DeltaTable, write_deltalake
 
 
@@ -61,6 +62,30 @@ def test_vacuum_takes_only_old_files_that_no_version_needs(tmp_path):
     assert [row["v"] for row in read(table)] == ["a", "b", "a", "a"]
     assert "vacuum" in run("read", "--from", table, "--version", "0", succeeds=False).stderr
     assert "its latest is 2" in run("read", "--from", table, "--version", "7", succeeds=False).stderr
+
+
+def test_vacuum_keeps_a_file_that_is_listed_under_another_path(tmp_path):
+    table = tmp_path / "t"
+    write(table, rows([0], "a"), *UPSERT, "--partition-by", "p")
+    (table / "p=0").rename(table / "p=moved")
+    (table / "p=0").symlink_to("p=moved")
+    run("compact", "--to", table, "--vacuum", "--retain-hours", "0", "--force")
+    assert own_reading(table) == rows([0], "a")
+
+
+@pytest.mark.parametrize("retention", ["30 days", "interval 1 week 23 days"])
+def test_a_retention_time_holds_in_any_of_spark_s_spellings(tmp_path, retention):
+    table = tmp_path / "t"
+    write(table, rows([0], "a"), *UPSERT)
+    [add], [metadata] = actions(table, "add"), actions(table, "metaData")
+    weeks_ago = time.time() - 20 * 86400
+    os.utime(table / add["path"], (weeks_ago, weeks_ago))
+    remove = {"path": add["path"], "dataChange": True, "deletionTimestamp": int(weeks_ago * 1000)}
+    properties = {"delta.deletedFileRetentionDuration": retention, "delta.checkpointInterval": "1"}
+    commit(table, {"remove": remove}, {"metaData": metadata | {"configuration": properties}})
+    assert "interval 30 days" in write(table, rows([1], "b"), *UPSERT).stderr
+    run("compact", "--to", table, "--vacuum")
+    assert query(table, version=0) == rows([0], "a") and not list(table.glob("_delta_log/*.parquet"))
 
 
 def test_a_file_is_rewritten_once_over_half_of_it_is_hidden(tmp_path):

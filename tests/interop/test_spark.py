@@ -1,5 +1,6 @@
 """Merges through a real Sail server, read back by delta-rs and Polars. The gateway before it is a test double."""
 
+import datetime as dt
 import json
 import os
 import signal
@@ -156,6 +157,19 @@ def test_a_dropped_connection_is_reattached_and_the_merge_runs_once(engine, tabl
     cable.listener.close()
     assert cable.cuts == 1 and "reattaching" in done.stderr and json.loads(done.stdout)["tables"][0]["inserted"] == 1
     assert read(table) == rows((1, "a"), (2, "b"), (3, "c")) and len(commits(table)) == 2
+
+
+def test_a_token_that_expires_during_the_merge_leaves_its_outcome_unknown(gateway, table):
+    gateway.expires = True
+    message = refusal(table, rows((1, "x")), *UPSERT, *gateway.flags)
+    assert "may still be running" in message and "expired" in message
+
+
+def test_a_partition_time_zone_is_refused(engine, tmp_path):
+    table, feed = tmp_path / "t", [{"id": 1, "at": dt.datetime(2024, 7, 1, tzinfo=dt.UTC)}]
+    write(table, feed, *UPSERT, "--partition-by", "at")
+    flags = ["-o", "partition_time_zone=Europe/Paris", "-o", f"engine={engine}"]
+    assert "partition_time_zone" in refusal(table, feed, *UPSERT, *flags)
 
 
 def test_ctrl_c_interrupts_the_job_and_removes_the_stage(gateway, table):

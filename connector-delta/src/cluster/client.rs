@@ -76,7 +76,7 @@ impl Connection {
         if is_disconnect(status) {
             Error::new(ErrorKind::Connection, format!("cannot reach {engine}: {said}"))
                 .with_remedy("check that it runs, and the host, port and use_ssl of the option `engine`")
-        } else if matches!(status.code(), Code::Unauthenticated | Code::PermissionDenied) {
+        } else if is_refusal(status) {
             Error::new(ErrorKind::Destination, format!("{engine} refuses the login: {said}"))
                 .with_remedy("check the token of the option `engine`")
         } else {
@@ -94,6 +94,10 @@ fn is_disconnect(status: &Status) -> bool {
     status.source().is_some()
         || status.code() == Code::Unavailable
         || status.message().contains("INVALID_CURSOR.DISCONNECTED")
+}
+
+fn is_refusal(status: &Status) -> bool {
+    matches!(status.code(), Code::Unauthenticated | Code::PermissionDenied)
 }
 
 /// Its methods block. Dropping it ends the session, and with it whatever still runs there.
@@ -195,7 +199,7 @@ impl Caller {
         });
         let mut client = self.connection.client();
         let (mut results, mut last_response_id, mut failures) = (Vec::new(), None, 0);
-        let mut answer = client.execute_plan(request).await;
+        let (mut answer, mut has_begun) = (client.execute_plan(request).await, false);
         loop {
             let is_complete = async {
                 let mut responses = answer?.into_inner();
@@ -221,8 +225,13 @@ impl Caller {
                 Err(status) if failures > 0 && is_forgotten(&status) => {
                     return Err(self.connection.error(&Status::unavailable("it came back without the statement")));
                 }
+                // A token can expire while the statement runs.
+                Err(status) if has_begun && is_refusal(&status) || status.code() == Code::DeadlineExceeded => {
+                    return Err(Error::new(ErrorKind::Connection, self.connection.error(&status).to_string()));
+                }
                 Err(status) => return Err(self.connection.error(&status)),
             }
+            has_begun = true;
             let reattach = proto::ReattachExecuteRequest {
                 session_id: self.session_id.clone(),
                 user_context: self.user(),

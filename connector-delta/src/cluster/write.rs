@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use arrow::datatypes::DataType;
 use merge_core::sql::{Shape, Statements};
 use merge_core::{Action, BatchId, Counts, Error, ErrorKind, Part, Result, TablePlan};
 use serde_json::json;
@@ -59,6 +60,14 @@ impl ClusterWrite {
             )
             .in_column(column.name())
             .with_remedy("write without the option `engine`"));
+        }
+        let is_instant = |name: &String| {
+            plan.table().column(name).is_some_and(|column| matches!(column.data_type(), DataType::Timestamp(_, Some(_))))
+        };
+        // Its sessions are in UTC, so it would match no stored key of such a column.
+        if base.layout.partition_zone.is_some() && plan.table().partition_by().iter().any(is_instant) {
+            return Err(Error::new(ErrorKind::Unsupported, "a cluster cannot honour `partition_time_zone`")
+                .with_remedy("write without the option `engine`"));
         }
         let runner = Runner { session: cluster.session()?, wanted, location: log.storage.to_string() };
         let stored = Stored {

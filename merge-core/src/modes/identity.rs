@@ -81,6 +81,11 @@ pub(super) async fn number_new_rows(
     Ok(others)
 }
 
+/// Such parts are staged last, so that the destination knows every identity that it must not give out.
+pub(crate) fn lacks(part: &Part, identity: Option<&str>) -> bool {
+    identity.is_some_and(|name| part.rows().column_by_name(name).is_none())
+}
+
 fn leave_to_destination(parts: &[Part], identity: &Column) -> Result<Vec<Part>> {
     let mut split = Vec::new();
     for part in parts {
@@ -92,6 +97,7 @@ fn leave_to_destination(parts: &[Part], identity: &Column) -> Result<Vec<Part>> 
         let halves = [brought, missing].into_iter().filter(|rows| rows.num_rows() > 0);
         split.extend(halves.map(|rows| Part::new(part.action(), rows, part.update_columns())));
     }
+    split.sort_by_key(|part| lacks(part, Some(identity.name())));
     Ok(split)
 }
 

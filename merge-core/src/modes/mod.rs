@@ -17,6 +17,7 @@ use std::sync::Arc;
 use tokio::task::spawn_blocking;
 
 use self::history_time::Stamps;
+pub(crate) use self::identity::lacks as lacks_identity;
 pub(crate) use self::unkeyed::lower as lower_unkeyed;
 use crate::buckets::{Buckets, Piles};
 use crate::change_set::Part;

@@ -31,8 +31,9 @@ pub use connector_delta as delta;
 #[cfg(feature = "kinetica")]
 pub use connector_kinetica as kinetica;
 pub use merge_core::{
-    BatchStream, Chunk, DecimalMark, Duplicates, Error, ErrorKind, Input, Memory, Mode, NullKeys, OnError, Prefer,
-    Reject, Report, Result, SchemaPolicy, Sink, Status, StreamWriter, TableDef, TableReport, Write, arrow,
+    Atomicity, BatchStream, Capabilities, Chunk, Column, DecimalMark, Duplicates, Error, ErrorKind, Feature, Input,
+    Memory, Mode, NullKeys, OnError, Prefer, Reject, Report, Result, SchemaPolicy, Sink, Status, StreamWriter,
+    TableDef, TableReport, ValueType, Write, arrow,
 };
 
 pub use crate::connectors::{Connectors, Options};

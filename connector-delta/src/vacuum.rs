@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use crate::actions;
 use crate::deletion_vector::DeletionVector;
 use crate::log::{Log, log_error};
-use crate::{protocol, retention};
 use crate::storage::{LOG_FOLDER, Listed, STAGE_PREFIX};
+use crate::{protocol, retention};
 
 /// How to vacuum a table.
 #[derive(Debug, Clone, Default)]

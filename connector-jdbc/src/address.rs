@@ -1,6 +1,6 @@
 //! Takes a JDBC or plain database URL apart. No error repeats the URL, which may hold a password.
 
-use merge_core::{Error, Result};
+use merge_core::{Error, Result, has_stray_password};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
@@ -98,8 +98,7 @@ impl Address {
 
     fn of_server(product: Product, rest: &str) -> Result<Self> {
         let url = Url::parse(&format!("database:{rest}")).map_err(malformed)?;
-        // An unescaped `#` or `/` in a password would otherwise put the rest of it where errors quote it.
-        if !rest.starts_with("//") || url.fragment().is_some() || url.path().contains('@') {
+        if !rest.starts_with("//") || has_stray_password(rest) {
             return Err(malformed("it has no host, or a special character out of place"));
         }
         let mut address = Self {

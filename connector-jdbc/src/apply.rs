@@ -121,7 +121,7 @@ impl Run<'_> {
             Step::Delete => {
                 deletes(Purpose::Change).try_for_each(|staged| self.for_rows(table, target, staged, &delete).map(drop))
             }
-            _ => self.write(table, target, shapes),
+            Step::Write => self.write(table, target, shapes),
         }
     }
 

@@ -1,6 +1,6 @@
 //! Finds tables by the names that users give, and describes them.
 
-use merge_core::sql::{Ledger, fingerprint};
+use merge_core::sql::fingerprint;
 use merge_core::{Column, Error, ErrorKind, Name, Result, Table};
 
 use crate::connection::Connection;
@@ -90,19 +90,4 @@ pub(crate) fn describe(connection: &Connection, name: &str) -> Result<(Location,
     let (location, exists) = locate(connection, name)?;
     let columns = exists.then(|| connection.vendor.columns(connection, &location)).transpose()?;
     Ok((location, columns))
-}
-
-/// The ledger for a table, and whether it exists. One of a later format is refused.
-pub(crate) fn ledger(connection: &Connection, table: &Location) -> Result<(Location, bool)> {
-    let ledger = table.beside(Ledger::NAME);
-    let schema = Some(table.schema.as_str()).filter(|schema| !schema.is_empty());
-    let found = connection.vendor.find_tables(connection, schema, Ledger::NAME)?;
-    let exists =
-        found.iter().any(|found| found.name == ledger.name && (schema.is_none() || found.schema == ledger.schema));
-    let name = ledger.quoted(connection.vendor);
-    let statements = Ledger::new(connection.vendor, &name);
-    if exists && let Some([format]) = connection.texts(&statements.select_later_format(), &[])?.first() {
-        return Err(statements.too_new(format));
-    }
-    Ok((ledger, exists))
 }

@@ -16,7 +16,7 @@ use crate::Options;
 use crate::address::{Address, Product};
 use crate::connection_string::ConnectionString;
 use crate::dialects::{self, Vendor};
-use crate::failure::{classify, translate};
+use crate::failure::translate;
 
 /// Everything needed to connect and to write. It holds the password, so it has no `Debug`.
 pub(crate) struct Settings {
@@ -93,20 +93,18 @@ impl Connection {
         match self.deadline.get().map(|deadline| deadline.checked_duration_since(Instant::now())) {
             Some(None) => Err(Error::new(ErrorKind::Destination, "the transaction ran out of time")
                 .with_remedy("raise -o transaction_timeout_sec")),
-            // SQLite's driver has no timeout for a statement.
             left => Ok(left
                 .flatten()
                 .map(|left| left.as_secs() as usize + 1)
-                .filter(|_| self.vendor.product() != Some(Product::Sqlite))),
+                .filter(|_| self.vendor.driver().times_statements)),
         }
     }
 
-    /// SQL Server would pass any other type through its code page, which turns most letters into `?`.
     fn text_type(&self, bytes: usize) -> odbc_api::DataType {
         let length = bytes.try_into().ok();
-        match (self.vendor.product(), bytes) {
-            (Some(Product::SqlServer), ..=4000) => odbc_api::DataType::WVarchar { length },
-            (Some(Product::SqlServer), _) => odbc_api::DataType::WLongVarchar { length },
+        match (self.vendor.driver().needs_wide_text, bytes) {
+            (true, ..=4000) => odbc_api::DataType::WVarchar { length },
+            (true, _) => odbc_api::DataType::WLongVarchar { length },
             (_, ..=4000) => odbc_api::DataType::Varchar { length },
             _ => odbc_api::DataType::LongVarchar { length },
         }
@@ -129,7 +127,7 @@ impl Connection {
             if is_query { Ok(None) } else { statement.row_count() }
         })?;
         if ["INSERT", "UPDATE", "DELETE"].iter().any(|verb| sql.starts_with(verb)) {
-            self.check_hidden_error()?;
+            self.vendor.check_hidden_error(self)?;
         }
         // Statements without parameters are the ones worth reading: the others repeat, or are the user's own.
         if parameters.is_empty() {
@@ -190,9 +188,8 @@ impl Connection {
 
     /// Runs a statement once for each of `rows` rows. The columns are text, bytes or doubles.
     pub(crate) fn execute_for_each(&self, sql: &str, columns: &[ArrayRef], rows: usize) -> Result<()> {
-        // SQLite's driver gives every blob of an array the length of the first.
         if rows > 1
-            && self.vendor.product() == Some(Product::Sqlite)
+            && !self.vendor.driver().binds_blob_arrays
             && columns.iter().any(|column| column.data_type() == &DataType::Binary)
         {
             let one_row = |row| columns.iter().map(|column| column.slice(row, 1)).collect::<Vec<_>>();
@@ -232,19 +229,7 @@ impl Connection {
             }
             buffers.execute().map(drop)
         })?;
-        self.check_hidden_error()
-    }
-
-    /// MariaDB's driver reports success for a failed statement whose SQLSTATE is a warning's, as
-    /// that of a value outside an enum is.
-    fn check_hidden_error(&self) -> Result<()> {
-        if self.vendor.product() != Some(Product::MySql) {
-            return Ok(());
-        }
-        match self.texts("SHOW ERRORS", &[])?.pop() {
-            Some([_, code, words]) => Err(classify("01000", code.parse().unwrap_or(0), &words, Product::MySql)),
-            None => Ok(()),
-        }
+        self.vendor.check_hidden_error(self)
     }
 
     /// Where the database has statements for it, transactions use those: psqlODBC's own commit
@@ -267,16 +252,6 @@ impl Connection {
         };
         self.deadline.set(deadline.filter(|_| commits));
         ended
-    }
-
-    /// Whether an idle connection still answers.
-    pub(crate) fn is_alive(&self) -> bool {
-        let timeout = Some(self.settings.options.connection_timeout_sec as usize);
-        match self.vendor.product() {
-            Some(Product::Sqlite) => true,
-            Some(_) => self.call(|odbc| odbc.execute("SELECT 1", (), timeout).map(drop)).is_ok(),
-            None => self.call(|odbc| odbc.is_dead()).is_ok_and(|is_dead| !is_dead),
-        }
     }
 }
 

@@ -333,4 +333,12 @@ mod tests {
             cases.iter().map(|(url, options)| format!("{url} {options:?}\n  {}", translate(url, options))).collect();
         insta::assert_snapshot!(lines.join("\n"));
     }
+
+    #[test]
+    fn a_password_that_is_not_encoded_is_refused_and_not_repeated() {
+        for special in ['?', '#', '/'] {
+            let answer = translate(&format!("postgres://app:123{special}tail@db/shop"), &[]);
+            assert!(answer.starts_with("refused") && !answer.contains("tail"), "{answer}");
+        }
+    }
 }

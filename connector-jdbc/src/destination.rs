@@ -18,9 +18,9 @@ use crate::catalog::Location;
 use crate::connection::{Connection, Settings};
 use crate::dialects::{self, COMMON_TYPES, Portable, Vendor};
 use crate::encode;
+use crate::ledger::{self, LedgerRow};
 use crate::query::QuerySession;
 use crate::session::TableSession;
-use crate::transaction::LedgerRow;
 use crate::worker::Pool;
 use crate::{catalog, decode};
 
@@ -142,7 +142,7 @@ impl Destination for Database {
                 },
                 None => catalog::locate(connection, &table)?.0,
             };
-            let has_ledger = catalog::ledger(connection, &location)?.1;
+            let has_ledger = ledger::find(connection, &location)?.1;
             let number = |name: &String| {
                 if has_ledger { Ok(LedgerRow::read(connection, &location, name)?.number()) } else { Ok(None) }
             };
@@ -180,18 +180,5 @@ fn scan(connection: &Connection, name: &str, mut take: impl FnMut(RecordBatch) -
         decode::expressions(connection, table.columns()).join(", "),
         location.quoted(connection.vendor)
     );
-    if connection.vendor.product() != Some(Product::Postgres) {
-        return decode::read(connection, &select, table.columns(), take);
-    }
-    // The driver would hold the whole result in memory. Closing the connection ends the transaction.
-    connection.begin()?;
-    connection.execute(&format!("DECLARE scan NO SCROLL CURSOR FOR {select}"), &[])?;
-    let mut goes_on = true;
-    while std::mem::take(&mut goes_on) {
-        decode::read(connection, "FETCH 8192 FROM scan", table.columns(), |batch| {
-            goes_on = take(batch);
-            goes_on
-        })?;
-    }
-    Ok(())
+    connection.vendor.scan(connection, &select, table.columns(), &mut take)
 }

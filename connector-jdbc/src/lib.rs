@@ -23,6 +23,7 @@ mod dialects;
 mod encode;
 mod failure;
 
+mod ledger;
 mod query;
 mod session;
 mod setup;

@@ -8,12 +8,11 @@ use merge_core::sql::{Query, after_commits};
 use merge_core::{BatchId, Counts, Part, Result, Session, TablePlan};
 use tokio::task::spawn_blocking;
 
-use crate::address::Product;
 use crate::catalog::Location;
 use crate::encode;
-
+use crate::ledger::{self, LedgerRow};
 use crate::stage::Load;
-use crate::transaction::{self, LedgerRow, Transaction};
+use crate::transaction::{self, Transaction};
 use crate::worker::Pool;
 
 pub(crate) struct QuerySession {
@@ -27,15 +26,14 @@ pub(crate) struct QuerySession {
 impl QuerySession {
     pub(crate) async fn begin(pool: Arc<Pool>, query: &str, plans: &[TablePlan]) -> Result<Self> {
         let mut transaction = Transaction::new(pool).await?;
-        let is_mysql = transaction.worker.vendor.product() == Some(Product::MySql);
-        let query = Query::new(query, plans, is_mysql)?;
+        let query = Query::new(query, plans, transaction.worker.vendor.has_backslash_escapes())?;
         let schema = transaction.worker.run(|connection| connection.vendor.default_schema(connection)).await?;
         transaction.tables = vec![Location { schema, name: query.ledger_name.clone() }];
         let (tables, has_batch_id) = (transaction.tables.clone(), plans.iter().any(TablePlan::has_batch_id));
         let begun = transaction.worker.run(move |connection| {
             transaction::start_clock(connection);
             transaction::lock(connection, &tables)?;
-            transaction::prepare_ledger(connection, &tables[0], has_batch_id, false)?;
+            ledger::prepare(connection, &tables[0], has_batch_id, false)?;
             transaction::start(connection)
         });
         begun.await?;
@@ -57,13 +55,12 @@ impl Session for QuerySession {
 
     async fn stage(&mut self, _: usize, part: Part) -> Result<()> {
         let (rows, values) = (part.rows().num_rows(), part.columns(&self.query.parameters)?);
-        let product = self.transaction.worker.vendor.product();
-        // As a double, 1.1 would reach a decimal column as 1.1000000000000001. SQLite has no such column.
-        let encode = move |values: &ArrayRef| encode::parameter(values, product == Some(Product::Sqlite));
+        let vendor = self.transaction.worker.vendor;
+        // As a double, 1.1 would reach a decimal column as 1.1000000000000001.
+        let encode = move |values: &ArrayRef| encode::parameter(values, !vendor.has_decimals());
         let encoded: Vec<_> = spawn_blocking(move || values.iter().map(encode).collect::<Result<_>>()).await??;
-        // ODBC lets a driver go on after a failed row of an array, and report success. These are known to stop.
-        let takes_arrays = matches!(product, Some(Product::Postgres | Product::Sqlite))
-            || self.query.is_insert() && self.transaction.worker.vendor.stops_array_inserts();
+        let takes_arrays =
+            vendor.driver().stops_arrays || self.query.is_insert() && vendor.driver().stops_array_inserts;
         let batch_size = self.transaction.pool.settings.options.batch_size;
         for start in (0..rows).step_by(batch_size) {
             let batch = start..rows.min(start + batch_size);

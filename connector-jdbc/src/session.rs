@@ -13,8 +13,9 @@ use merge_core::{Action, BatchId, Column, Counts, Error, ErrorKind, KeyIndex, Pa
 use tokio::task::spawn_blocking;
 
 use crate::connection::Connection;
+use crate::ledger::LedgerRow;
 use crate::stage::{Contents, Piece, Purpose, Target};
-use crate::transaction::{LedgerRow, Transaction};
+use crate::transaction::Transaction;
 use crate::worker::{Pool, Worker};
 use crate::{apply, decode, setup};
 

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use merge_core::sql::Statements;
-use merge_core::{Error, Result, TablePlan};
+use merge_core::{Result, TablePlan};
 use tracing::debug;
 
 use crate::catalog::{self, Location};
 use crate::connection::Connection;
+use crate::ledger;
 use crate::stage::{Target, shared_prefix};
 use crate::transaction::{self, Transaction};
 use crate::worker::Worker;
@@ -24,9 +25,7 @@ pub(crate) async fn prepare(
         move |connection: &Connection| names.iter().map(|name| Ok(catalog::locate(connection, name)?.0)).collect();
     transaction.tables = transaction.worker.run(locate).await?;
     let tables = transaction.tables.clone();
-    if tables.iter().enumerate().any(|(position, table)| tables[..position].contains(table)) {
-        return Err(Error::usage("two entries of the write name the same table", "give it all its input in one entry"));
-    }
+    TablePlan::check_distinct(&tables)?;
     let (plans, is_shared) = (plans.to_vec(), filler.is_some());
     let define = move |connection: &Connection| {
         transaction::start_clock(connection);
@@ -61,7 +60,7 @@ fn define_table(connection: &Connection, plan: TablePlan, is_shared: bool) -> Re
     let (location, columns) = catalog::describe(connection, plan.name())?;
     plan.check_against(columns.as_deref().map(catalog::table_of).as_ref())?;
     connection.settings.options.check_table(plan.table())?;
-    transaction::prepare_ledger(connection, &location, plan.has_batch_id(), plan.creates())?;
+    ledger::prepare(connection, &location, plan.has_batch_id(), plan.creates())?;
 
     let quoted = location.quoted(vendor);
     let statements = Statements::new(vendor, plan.table(), &quoted, "");

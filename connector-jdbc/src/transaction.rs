@@ -1,53 +1,16 @@
-//! A write's transaction: its locks, its ledger entries, and a commit that is settled even if unanswered.
+//! A write's transaction: its locks, and a commit that is settled even if unanswered.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use merge_core::sql::Ledger;
+use merge_core::sql::settle;
 use merge_core::{BatchId, Error, ErrorKind, Result};
-use tracing::{debug, warn};
+use tracing::debug;
 
-use crate::address::Product;
-use crate::catalog::{self, Location};
+use crate::catalog::Location;
 use crate::connection::Connection;
-
+use crate::ledger::LedgerRow;
 use crate::worker::{Pool, Worker};
-
-/// A batch's row in a ledger, as this write found it.
-#[derive(Clone)]
-pub(crate) struct LedgerRow {
-    table: Location,
-    batch_name: String,
-    /// The number, and the id of the write that stored it.
-    stored: Option<(i64, String)>,
-}
-
-impl LedgerRow {
-    pub(crate) fn read(connection: &Connection, table: &Location, batch_name: &str) -> Result<Self> {
-        Ledger::check_batch_name(batch_name)?;
-        let ledger = table.beside(Ledger::NAME).quoted(connection.vendor);
-        let rows = connection.texts(&Ledger::new(connection.vendor, &ledger).select(), &[&table.name, batch_name])?;
-        let stored = rows
-            .into_iter()
-            .next()
-            .map(|[number, write_id]| Ok::<_, std::num::ParseIntError>((number.parse()?, write_id)))
-            .transpose();
-        let stored = stored.map_err(|error| {
-            Error::new(ErrorKind::Destination, format!("{ledger} holds a number that cannot be read: {error}"))
-        })?;
-        Ok(Self { table: table.clone(), batch_name: batch_name.to_owned(), stored })
-    }
-
-    pub(crate) fn number(&self) -> Option<i64> {
-        self.stored.as_ref().map(|(number, _)| *number)
-    }
-
-    fn write(&self, connection: &Connection, batch: &BatchId, write_id: &str) -> Result<()> {
-        let ledger = self.table.beside(Ledger::NAME).quoted(connection.vendor);
-        let sql = Ledger::new(connection.vendor, &ledger).record(self.stored.is_some());
-        connection.execute(&sql, &[&batch.number.to_string(), write_id, &self.table.name, &batch.name]).map(drop)
-    }
-}
 
 /// Takes the tables' locks, in one order for all writers. Where DDL rolls back, the transaction begins first.
 pub(crate) fn lock(connection: &Connection, tables: &[Location]) -> Result<()> {
@@ -82,39 +45,7 @@ pub(crate) fn commit_batch(connection: &Connection) -> Result<()> {
 /// Begins the transaction of the next batch, and takes the locks again that ended with the last.
 pub(crate) fn go_on(connection: &Connection, tables: &[Location]) -> Result<()> {
     start_clock(connection);
-    if connection.vendor.product() == Some(Product::SqlServer) { lock(connection, tables) } else { connection.begin() }
-}
-
-/// Makes sure of the ledger for a write with a batch id. For a table about to be created, it
-/// forgets the batches of any earlier one of that name.
-pub(crate) fn prepare_ledger(
-    connection: &Connection,
-    table: &Location,
-    is_needed: bool,
-    is_new_table: bool,
-) -> Result<()> {
-    if !is_needed && !is_new_table {
-        return Ok(());
-    }
-    let vendor = connection.vendor;
-    let (location, exists) = catalog::ledger(connection, table)?;
-    let name = location.quoted(vendor);
-    let ledger = Ledger::new(vendor, &name);
-    if exists && is_new_table {
-        connection.execute(&ledger.forget(), &[&table.name])?;
-    } else if !exists && is_needed {
-        // Writers of other tables may be creating it too.
-        vendor.lock(connection, &location)?;
-        let create = |(_, exists)| match exists {
-            true => Ok(0),
-            false => connection
-                .execute(&ledger.create()?, &[])
-                .and_then(|_| connection.execute(&ledger.record_format(), &[])),
-        };
-        let created = catalog::ledger(connection, table).and_then(create);
-        created.and(vendor.unlock(connection, &location))?;
-    }
-    Ok(())
+    if connection.vendor.commit_frees_locks() { lock(connection, tables) } else { connection.begin() }
 }
 
 /// A connection with the locks of a write. Dropping it rolls back.
@@ -158,14 +89,15 @@ impl Transaction {
                 // Without a lock to wait for, the commit could still be running when the ledger is read.
                 let witness = witness.filter(|_| worker.vendor.has_lock());
                 drop(worker);
-                settle(&pool, tables, witness, &write_id, &error).await
+                let look = || has_landed(&pool, &tables, witness.as_ref(), &write_id);
+                settle(&error, witness.is_some(), pool.settings.options.max_commit_attempts, look).await
             }
         }
     }
 
     async fn is_connected(&self) -> bool {
         self.worker.vendor.product().is_some()
-            && self.worker.run(|connection| Ok(connection.is_alive())).await.unwrap_or(false)
+            && self.worker.run(|connection| Ok(connection.vendor.is_alive(connection))).await.unwrap_or(false)
     }
 
     pub(crate) async fn fail<T>(self, error: Error) -> Result<T> {
@@ -196,44 +128,19 @@ impl Transaction {
     }
 }
 
-/// Finds out from the ledger whether a commit landed whose answer was lost.
-async fn settle(
+/// `None` without a `witness`, or if another writer has since used its name.
+async fn has_landed(
     pool: &Pool,
-    tables: Vec<Location>,
-    witness: Option<LedgerRow>,
+    tables: &[Location],
+    witness: Option<&LedgerRow>,
     write_id: &str,
-    cause: &Error,
-) -> Result<()> {
-    let unknown = |remedy: &str| {
-        Error::new(ErrorKind::CommitUnknown, format!("the commit went unanswered, and may have landed ({cause})"))
-            .with_remedy(remedy)
+) -> Result<Option<bool>> {
+    let Some(witness) = witness.cloned() else { return Ok(None) };
+    let (tables, write_id) = (tables.to_vec(), write_id.to_owned());
+    // The locks are free only once the old transaction has ended. This connection is not kept, which frees them again.
+    let look = move |connection: &Connection| {
+        lock(connection, &tables)?;
+        witness.was_written_by(connection, &write_id)
     };
-    let Some(before) = witness else {
-        return Err(unknown("check the table; with --batch-id, repeating a write is always safe"));
-    };
-    for attempt in 0..pool.settings.options.max_commit_attempts {
-        tokio::time::sleep(Duration::from_millis(500) * attempt.min(10) * attempt.min(10)).await;
-        let (tables, row) = (tables.clone(), before.clone());
-        // The locks are free only once the old transaction has ended. This connection is not kept, which frees them again.
-        let look = move |connection: &Connection| {
-            lock(connection, &tables)?;
-            let has_ledger = catalog::ledger(connection, &row.table)?.1;
-            Ok(has_ledger
-                .then(|| LedgerRow::read(connection, &row.table, &row.batch_name))
-                .transpose()?
-                .and_then(|now| now.stored))
-        };
-        match async { pool.take().await?.run(look).await }.await {
-            Ok(Some((_, id))) if id == write_id => return Ok(()),
-            Ok(now) if now == before.stored => {
-                return Err(Error::new(ErrorKind::Destination, format!("the commit did not land ({cause})"))
-                    .with_remedy("run the write again")
-                    .transient());
-            }
-            // Another writer has since used the same name.
-            Ok(_) => break,
-            Err(error) => warn!(%error, "could not find out whether the commit landed"),
-        }
-    }
-    Err(unknown("repeat the write with the same batch id, which applies it only if it is missing"))
+    pool.take().await?.run(look).await
 }

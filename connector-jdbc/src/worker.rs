@@ -64,7 +64,7 @@ impl Pool {
     pub(crate) async fn take(&self) -> Result<Worker> {
         let next_idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
         while let Some(worker) = next_idle() {
-            if worker.run(|connection| Ok(connection.is_alive())).await.unwrap_or(false) {
+            if worker.run(|connection| Ok(connection.vendor.is_alive(connection))).await.unwrap_or(false) {
                 return Ok(worker);
             }
         }

@@ -26,10 +26,10 @@ pub(crate) fn statement(sql: &str) -> Request {
 }
 
 impl Client {
-    /// It is sent once: a second job would do the work again.
-    pub(crate) async fn submit(&self, endpoint: &str, request: Request, tag: &str) -> Result<Job<'static>> {
+    /// Returns its id. It is sent once: a second job would do the work again.
+    pub(crate) async fn submit(&self, endpoint: &str, request: Request, tag: &str) -> Result<i64> {
         let job = Request::default().text(endpoint).text("binary").text(request.0).text("").map(&[("job_tag", tag)]);
-        Ok(Job::Id(Reader(&self.send_once("/create/job", job).await?).long()?))
+        Reader(&self.send_once("/create/job", job).await?).long()
     }
 
     /// The job's reply, or `None` while it runs.
@@ -66,7 +66,7 @@ impl Client {
     }
 
     pub(crate) async fn run(&self, endpoint: &str, request: Request) -> Result<Bytes> {
-        self.wait(self.submit(endpoint, request, &new_id()).await?).await
+        self.wait(Job::Id(self.submit(endpoint, request, &new_id()).await?)).await
     }
 
     /// Returns the number of rows affected.

@@ -117,16 +117,15 @@ pub(crate) async fn apply(ledger: &Ledger, mut entry: Entry) -> Result<bool> {
         if ledger.add(&entry).await? != Some(0) {
             return Ok(false);
         }
-        let job = client.submit("/execute/sql", jobs::statement(&step.sql), &entry.id).await?;
-        let reply = match (client.poll(job).await?, job) {
-            (Some(reply), _) => reply,
-            (None, Job::Tag(_)) => client.wait(job).await?,
-            (None, Job::Id(id)) => {
+        let id = client.submit("/execute/sql", jobs::statement(&step.sql), &entry.id).await?;
+        let reply = match client.poll(Job::Id(id)).await? {
+            Some(reply) => reply,
+            None => {
                 entry = entry.then(Progress::Running(id));
                 if ledger.add(&entry).await? != Some(0) {
                     return Ok(false);
                 }
-                client.wait(job).await?
+                client.wait(Job::Id(id)).await?
             }
         };
         let affected = Reader(&reply).count()?;

@@ -35,12 +35,7 @@ impl KineticaSession {
     pub(crate) async fn begin(client: &Arc<Client>, plans: &[TablePlan]) -> Result<Self> {
         let locations: Vec<Location> =
             plans.iter().map(|plan| Location::of(client, plan.name())).collect::<Result<_>>()?;
-        if locations.iter().enumerate().any(|(position, table)| locations[..position].contains(table)) {
-            return Err(Error::usage(
-                "two entries of the write name the same table",
-                "give it all its input in one entry",
-            ));
-        }
+        TablePlan::check_distinct(&locations)?;
         let mut tables = Vec::new();
         for (plan, location) in plans.iter().zip(&locations) {
             tables.push(TableWrite::begin(client, plan, location).await.map_err(|error| error.in_table(plan.name()))?);

@@ -104,10 +104,7 @@ fn parse_url(url: &str) -> Result<(Url, BTreeMap<String, String>)> {
         "kineticas" => ("https", 443),
         _ => return Err(malformed()),
     };
-    // An unescaped `#`, `?` or `/` in a password would otherwise put the rest of it where errors quote it.
-    let is_stray =
-        url.fragment().is_some() || url.path().contains('@') || url.query_pairs().any(|pair| pair.0.contains('@'));
-    let host = url.host_str().filter(|_| !is_stray).ok_or_else(malformed)?;
+    let host = url.host_str().filter(|_| !merge_core::has_stray_password(url.as_str())).ok_or_else(malformed)?;
     let server =
         format!("{scheme}://{host}:{}{}/", url.port().unwrap_or(default_port), url.path().trim_end_matches('/'));
     let login = [("user", url.username()), ("password", url.password().unwrap_or_default())];
@@ -118,14 +115,9 @@ fn parse_url(url: &str) -> Result<(Url, BTreeMap<String, String>)> {
 }
 
 fn credential(given: &BTreeMap<String, String>) -> Result<Credential> {
-    let secret = |name: &str| match given.get(&format!("{name}_file")) {
-        None => Ok(given.get(name).cloned()),
-        Some(path) => match std::fs::read_to_string(path) {
-            Ok(text) => Ok(Some(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())),
-            Err(error) => {
-                Err(Error::usage(format!("cannot read the file that `{name}_file` names: {error}"), "check its path"))
-            }
-        },
+    let secret = |name: &str| {
+        let option = format!("{name}_file");
+        given.get(&option).map_or(Ok(given.get(name).cloned()), |path| merge_core::read_secret(&option, path).map(Some))
     };
     let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
     Ok(match (given.get("user"), secret("password")?, secret("token")?) {

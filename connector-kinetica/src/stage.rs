@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, Int32Array, Int64Array, RecordBatch};
 use futures::TryStreamExt;
-use merge_core::{Action, Error, ErrorKind, Part, Result, cast_exactly, own_bytes};
+use merge_core::sql::with_asked_keys;
+use merge_core::{Action, Error, ErrorKind, Part, Result, own_bytes};
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
@@ -124,20 +125,14 @@ impl Stage {
             return Err(crate::unexpected("the stored rows that were read are not as many as were found"));
         }
         // The keys come back as they were asked for, however the server spells a UUID.
-        let with_asked_keys = |rows: &RecordBatch| {
+        let as_asked = |rows: &RecordBatch| {
             let numbers = rows.column(rows.schema_ref().index_of(ROW)?);
             let positions = arrow::compute::kernels::numeric::sub(numbers, &Int64Array::new_scalar(first))?;
-            let positions = cast_exactly(&positions, &arrow::datatypes::DataType::UInt32)?;
-            let column = |name: &String| match keys.column_by_name(name) {
-                Some(key) => {
-                    arrow::compute::take(key, &positions, Some(arrow::compute::TakeOptions { check_bounds: true }))
-                }
-                None => Ok(Arc::clone(rows.column(rows.schema_ref().index_of(name)?))),
-            };
-            let columns = columns.iter().map(|name| Ok((name, column(name)?, true)));
-            Ok(RecordBatch::try_from_iter_with_nullable(columns.collect::<Result<Vec<_>>>()?)?)
+            let names = rows.schema_ref().fields().iter().map(|field| field.name().as_str());
+            let found = names.zip(rows.columns().iter().cloned()).chain([("", positions)]);
+            with_asked_keys(&RecordBatch::try_from_iter(found)?, keys, columns)
         };
-        found.iter().map(with_asked_keys).collect()
+        found.iter().map(as_asked).collect()
     }
 
     pub(crate) async fn add(&mut self, part: &Part) -> Result<()> {

@@ -52,14 +52,14 @@ impl Credential {
         let known = [KEY_PAIR, ACCESS_TOKEN, OAUTH, PASSWORD];
         match known.into_iter().find(|known| known.eq_ignore_ascii_case(authenticator)) {
             Some(KEY_PAIR) => {
-                let key = text_or_file(layers, "private_key")?.ok_or_else(missing)?;
+                let key = private_key(layers)?.ok_or_else(missing)?;
                 Ok(Self::KeyPair(Box::new(key_pair(&key, first(layers, "private_key_passphrase"))?)))
             }
             Some(PASSWORD) => Ok(Self::Password(first(layers, "password").ok_or_else(missing)?.into())),
             Some(authenticator) => {
-                let token = text_or_file(layers, "token")?.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+                let token = token(layers)?;
                 let token = token.as_deref().or(first(layers, "password")).ok_or_else(missing)?;
-                Ok(Self::Token { authenticator, token: token.trim_start_matches('\u{feff}').trim().into() })
+                Ok(Self::Token { authenticator, token: token.trim().into() })
             }
             None => Err(Error::unknown_name("authenticator", authenticator, known)
                 .with_remedy(format!("use one that needs no person or browser: {}", known.join(", ").to_lowercase()))),
@@ -76,14 +76,22 @@ impl Credential {
     }
 }
 
-/// The setting `name`, or the file that `name_file` names, whichever an earlier layer has.
-fn text_or_file(layers: &[Layer], name: &str) -> Result<Option<Vec<u8>>> {
-    let file_setting = format!("{name}_file");
-    let read = |layer: &Layer| match layer.get(name) {
+/// The setting or its file, whichever an earlier layer has.
+fn token(layers: &[Layer]) -> Result<Option<String>> {
+    let of_file = |layer: &Layer| Some(merge_core::read_secret("token_file", expand_home(layer.get("token_file")?)));
+    layers
+        .iter()
+        .find_map(|layer| layer.get("token").map(|text| Ok(text.to_owned())).or_else(|| of_file(layer)))
+        .transpose()
+}
+
+/// Likewise, but the file may be binary.
+fn private_key(layers: &[Layer]) -> Result<Option<Vec<u8>>> {
+    let read = |layer: &Layer| match layer.get("private_key") {
         Some(text) => Some(Ok(text.as_bytes().to_vec())),
-        // The path is not repeated: people put the secret itself there by mistake.
-        None => Some(std::fs::read(expand_home(layer.get(&file_setting)?)).map_err(|error| {
-            Error::usage(format!("cannot read the file that `{file_setting}` names: {error}"), "check its path")
+        // The path is not repeated: people put the key itself there by mistake.
+        None => Some(std::fs::read(expand_home(layer.get("private_key_file")?)).map_err(|error| {
+            Error::usage(format!("cannot read the file that `private_key_file` names: {error}"), "check its path")
         })),
     };
     layers.iter().find_map(read).transpose()

@@ -15,10 +15,10 @@ use tokio::task::spawn_blocking;
 
 use crate::catalog::{self, Location};
 use crate::connection::{Account, Connection};
+use crate::ledger::{LedgerRow, has_ledger};
 use crate::query::QuerySession;
 use crate::session::TableSession;
 use crate::settings::Settings;
-use crate::transaction::{LedgerRow, has_ledger};
 use crate::{http, types};
 
 /// An account behind a `snowflake://` or `jdbc:snowflake://` URL. It logs in on first use, and anew for each write.

@@ -25,6 +25,7 @@ mod encryption;
 mod failure;
 mod files;
 mod http;
+mod ledger;
 mod query;
 mod rows;
 mod session;

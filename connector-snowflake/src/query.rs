@@ -13,8 +13,9 @@ use tokio::task::spawn_blocking;
 use crate::catalog::Location;
 use crate::connection::{ATTEMPTS, Connection};
 use crate::failure;
+use crate::ledger::LedgerRow;
 use crate::setup::prepare_ledger;
-use crate::transaction::{LedgerRow, Transaction};
+use crate::transaction::Transaction;
 
 /// Past this many values, Snowflake's drivers no longer send them in the request.
 const MOST_VALUES: usize = 65_280;

@@ -17,8 +17,9 @@ use tokio::task::spawn_blocking;
 
 use crate::connection::Connection;
 use crate::failure::conflict;
+use crate::ledger::LedgerRow;
 use crate::stage::Stage;
-use crate::transaction::{LedgerRow, Transaction};
+use crate::transaction::Transaction;
 use crate::types::{self, SnowflakeSql};
 use crate::{apply, setup};
 

@@ -169,10 +169,11 @@ fn parse_url(url: &str) -> Result<(Layer, Vec<(String, String)>)> {
     let url = url.get(..5).filter(|start| start.eq_ignore_ascii_case("jdbc:")).map_or(url, |_| &url[5..]);
     let url = Url::parse(url).map_err(|error| malformed(error.to_string()))?;
     let path: Vec<&str> = url.path().split('/').filter(|part| !part.is_empty()).collect();
-    // An unescaped `#`, `?` or `/` in a password would otherwise put the rest of it where errors quote it.
-    let is_stray =
-        url.fragment().is_some() || url.path().contains('@') || url.query_pairs().any(|pair| pair.0.contains('@'));
-    if url.scheme() != "snowflake" || url.cannot_be_a_base() || is_stray || path.len() > 2 {
+    if url.scheme() != "snowflake"
+        || url.cannot_be_a_base()
+        || merge_core::has_stray_password(url.as_str())
+        || path.len() > 2
+    {
         return Err(malformed("it has a part too many, or a special character out of place".to_owned()));
     }
     let host = url.host_str().unwrap_or_default();

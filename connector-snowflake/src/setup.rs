@@ -7,8 +7,9 @@ use tracing::warn;
 use crate::catalog::Location;
 use crate::connection::Connection;
 use crate::failure::{COLUMN_EXISTS, DENIED, EXISTS, HIDDEN, conflict};
+use crate::ledger::{for_ledger, has_ledger};
 use crate::stage::Stage;
-use crate::transaction::{Transaction, for_ledger, has_ledger};
+use crate::transaction::Transaction;
 use crate::types::{self, SnowflakeSql};
 
 /// Leaves every table, ledger and stage in place.
@@ -16,9 +17,7 @@ pub(crate) async fn prepare(transaction: &mut Transaction, plans: &[TablePlan]) 
     let connection = std::sync::Arc::clone(&transaction.connection);
     let locations: Vec<Location> =
         plans.iter().map(|plan| Location::of(&connection, plan.name())).collect::<Result<_>>()?;
-    if locations.iter().enumerate().any(|(position, table)| locations[..position].contains(table)) {
-        return Err(Error::usage("two entries of the write name the same table", "give it all its input in one entry"));
-    }
+    TablePlan::check_distinct(&locations)?;
     let Some(first) = locations.first() else { return Ok(Vec::new()) };
     let file_stage = first.beside(&format!("MERGESINK_{}", transaction.write_id().to_uppercase()));
     connection.execute(&format!("CREATE TEMPORARY STAGE {}", file_stage.quoted()), &[]).await?;

@@ -5,77 +5,14 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
 
-use merge_core::sql::Ledger;
+use merge_core::sql::settle;
 use merge_core::{BatchId, Error, ErrorKind, Result};
-use tracing::warn;
 
 use crate::catalog::Location;
 use crate::connection::Connection;
 use crate::failure::{self, conflict, unexpected};
-use crate::types::SnowflakeSql;
-
-/// A row of a ledger, as this write found it.
-#[derive(Clone)]
-pub(crate) struct LedgerRow {
-    table: Location,
-    batch_name: String,
-    /// The number, and the id of the write that stored it.
-    stored: Option<(i64, String)>,
-}
-
-/// Renders a statement for the ledger in the table's schema.
-pub(crate) fn for_ledger<T>(table: &Location, render: impl FnOnce(Ledger) -> T) -> T {
-    render(Ledger::new(&SnowflakeSql, &table.beside(Ledger::NAME).quoted()))
-}
-
-/// Whether the table's schema has a ledger. One of a later format is refused.
-pub(crate) async fn has_ledger(connection: &Connection, table: &Location) -> Result<bool> {
-    if table.beside(Ledger::NAME).describe(connection).await?.is_none() {
-        return Ok(false);
-    }
-    let select = for_ledger(table, |ledger| ledger.select_later_format());
-    match connection.execute(&select, &[]).await?.records().await?.first(0) {
-        Some(format) => Err(for_ledger(table, |ledger| ledger.too_new(format))),
-        None => Ok(true),
-    }
-}
-
-impl LedgerRow {
-    pub(crate) async fn read(connection: &Connection, table: &Location, batch_name: &str) -> Result<Self> {
-        Ledger::check_batch_name(batch_name)?;
-        if table.name.chars().count() > Ledger::LONGEST_TABLE_NAME {
-            return Err(Error::usage(
-                format!("the ledger takes no table name of over {} characters", Ledger::LONGEST_TABLE_NAME),
-                "rename the table",
-            ));
-        }
-        // Snowflake enforces no key, so two writers may each have added the row that they lock.
-        let select = for_ledger(table, |ledger| ledger.select()) + " ORDER BY 1 DESC";
-        let found = connection.execute(&select, &[&table.name, batch_name]).await?.records().await?;
-        let number = found.first(0).map(str::parse).transpose().map_err(unexpected)?;
-        let stored = number.zip(found.first(1).map(str::to_owned));
-        Ok(Self { table: table.clone(), batch_name: batch_name.to_owned(), stored })
-    }
-
-    pub(crate) fn number(&self) -> Option<i64> {
-        self.stored.as_ref().map(|(number, _)| *number)
-    }
-
-    /// Stores the number, and returns false instead if the row has changed since it was read.
-    async fn claim(&self, connection: &Connection, number: i64, write_id: &str) -> Result<bool> {
-        let number = number.to_string();
-        let mut values = vec![number.as_str(), write_id, &self.table.name, &self.batch_name];
-        match &self.stored {
-            Some((_, earlier_write)) => values.push(earlier_write),
-            None => values.extend([self.table.name.as_str(), &self.batch_name]),
-        }
-        let claim = for_ledger(&self.table, |ledger| ledger.claim(self.stored.is_some()));
-        let counts = connection.execute(&claim, &values).await?.counts().await?;
-        Ok(counts.inserted + counts.updated > 0)
-    }
-}
+use crate::ledger::{LedgerRow, for_ledger};
 
 pub(crate) struct Transaction {
     pub(crate) connection: Arc<Connection>,
@@ -168,33 +105,11 @@ impl Transaction {
             Err(error) => error,
         };
         self.connection.close().await;
-        self.settle(turn, &cause).await
-    }
-
-    /// Finds out from the ledger whether a commit landed. `turn` is the count of commits if it did.
-    async fn settle(&self, turn: Option<i64>, cause: &Error) -> Result<()> {
         let attempts = self.connection.account.settings.options.max_commit_attempts;
-        for attempt in (0..attempts).filter(|_| turn.is_some()) {
-            tokio::time::sleep(Duration::from_millis(500) * attempt.min(10) * attempt.min(10)).await;
-            match self.has_landed(turn).await {
-                Ok(Some(true)) => return Ok(()),
-                Ok(Some(false)) => {
-                    return Err(Error::new(ErrorKind::Destination, format!("the commit did not land ({cause})"))
-                        .with_remedy("run the write again")
-                        .transient());
-                }
-                Ok(None) => break,
-                Err(error) => warn!(%error, "could not find out whether the commit landed"),
-            }
-        }
-        let remedy = match self.claimed.is_empty() {
-            true => "check the table; with --batch-id, repeating a write is always safe",
-            false => "repeat the write with the same batch id, which applies it only if it is missing",
-        };
-        Err(Error::new(ErrorKind::CommitUnknown, format!("the commit went unanswered, and may have landed ({cause})"))
-            .with_remedy(remedy))
+        settle(&cause, !self.claimed.is_empty(), attempts, || self.has_landed(turn)).await
     }
 
+    /// `turn` is the count of commits if it has.
     async fn has_landed(&self, turn: Option<i64>) -> Result<Option<bool>> {
         let Some(schema) = self.locks.first() else { return Ok(None) };
         // The lock is free only once the old transaction has ended.

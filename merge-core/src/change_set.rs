@@ -166,6 +166,17 @@ impl TablePlan {
         self.memory
     }
 
+    /// Checks that no two plans of a write mean the same table, given where a destination has found each.
+    ///
+    /// # Errors
+    /// Two of the `places` are equal.
+    pub fn check_distinct<T: PartialEq>(places: &[T]) -> Result<()> {
+        if places.iter().enumerate().all(|(nth, place)| !places[..nth].contains(place)) {
+            return Ok(());
+        }
+        Err(Error::usage("two entries of the write name the same table", "give it all its input in one entry"))
+    }
+
     /// Checks that the table is still the one that this plan was made for. A session calls it once
     /// nobody else can change the table, with what `describe` would return at that moment.
     ///

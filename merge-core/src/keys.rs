@@ -69,6 +69,13 @@ impl KeyIndex {
         Ok(Self { keys: Keys::Encoded(converter, keys), numbers })
     }
 
+    /// The index of these keys, and every row's number.
+    pub(crate) fn of(columns: &[ArrayRef]) -> Result<(Self, Vec<u32>)> {
+        let capacity = columns.first().map_or(0, |column| column.len());
+        let mut index = Self::new(columns.iter().map(|column| column.data_type().clone()), capacity)?;
+        index.insert(columns).map(|numbers| (index, numbers))
+    }
+
     /// Adds the keys that are new, and returns every row's number.
     ///
     /// # Errors
@@ -236,9 +243,8 @@ fn pack(columns: &[ArrayRef], types: &[DataType]) -> Result<Vec<u128>> {
 
 /// The first of each set of equal rows.
 pub(crate) fn distinct_rows(rows: &RecordBatch) -> Result<RecordBatch> {
-    let mut index = KeyIndex::new(rows.columns().iter().map(|column| column.data_type().clone()), 0)?;
     let mut first_rows = Vec::new();
-    for (row, number) in (0..).zip(index.insert(rows.columns())?) {
+    for (row, number) in (0..).zip(KeyIndex::of(rows.columns())?.1) {
         first_rows.extend((number as usize == first_rows.len()).then_some(row));
     }
     Ok(take_record_batch(rows, &UInt32Array::from(first_rows))?)

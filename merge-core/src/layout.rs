@@ -7,7 +7,7 @@ use crate::destination::Destination;
 use crate::error::{Error, ErrorKind, Result};
 use crate::incoming::{Incoming, find_incoming};
 use crate::names::{Name, suggest};
-use crate::spec::{Mode, SchemaPolicy, Write};
+use crate::spec::{SchemaPolicy, Write};
 use crate::table::{Column, Table};
 
 /// The table for a write, and the positions in it of the columns that options name.
@@ -56,10 +56,10 @@ impl Layout {
         };
         let identity = write.identity.as_deref().map(|name| ensure(name, DataType::Int64)).transpose()?;
         let mut validity = None;
-        if write.mode == Mode::Type2 {
-            let (from, time_type) = ensure(write.valid_from.as_deref().unwrap_or("valid_from"), time_type)?;
-            let (to, _) = ensure(write.valid_to.as_deref().unwrap_or("valid_to"), time_type)?;
-            let (current, _) = ensure(write.is_current.as_deref().unwrap_or("is_current"), DataType::Boolean)?;
+        if let Some([from, to, current]) = write.validity_names() {
+            let (from, time_type) = ensure(from, time_type)?;
+            let (to, _) = ensure(to, time_type)?;
+            let (current, _) = ensure(current, DataType::Boolean)?;
             validity = Some(Validity { from, to, current });
         }
         let watermark = write.watermark_column.as_deref().map(|name| ensure(name, DataType::Utf8)).transpose()?;

@@ -230,8 +230,7 @@ impl Draft {
 
 /// Pairs of a stored row and the row of the distinct `keys` that it matches.
 fn matches(stored: &[ArrayRef], keys: &[ArrayRef]) -> Result<Vec<(usize, usize)>> {
-    let mut index = KeyIndex::new(keys.iter().map(|column| column.data_type().clone()), 0)?;
-    index.insert(keys)?;
+    let (index, _) = KeyIndex::of(keys)?;
     Ok(index.find(stored)?.into_iter().map(|(row, key)| (row, key as usize)).collect())
 }
 

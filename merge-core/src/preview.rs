@@ -88,8 +88,7 @@ impl Session for Preview {
             let found = session.read(0, keys, columns).await;
             return session.abort().await.and(found);
         }
-        let mut index = KeyIndex::new(keys.columns().iter().map(|column| column.data_type().clone()), keys.num_rows())?;
-        index.insert(keys.columns())?;
+        let (index, _) = KeyIndex::of(keys.columns())?;
         let (count, names) = (keys.num_columns(), keys.schema_ref().fields().iter().map(|field| field.name().clone()));
         let matching = move |rows: RecordBatch| {
             let found: UInt32Array = index.find(&rows.columns()[..count])?.iter().map(|(row, _)| *row as u32).collect();

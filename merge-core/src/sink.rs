@@ -12,6 +12,7 @@ use crate::destination::{BatchStream, Destination};
 use crate::driver;
 use crate::error::{Error, ErrorKind, Result};
 use crate::input::Input;
+use crate::names::Name;
 use crate::rejects::Reject;
 use crate::report::Report;
 use crate::spec::Write;
@@ -98,6 +99,17 @@ impl Sink {
         let existing = self.destination.describe(&write.table).await;
         let existing = existing.map_err(|error| error.in_table(&self.destination.display_name(&write.table)))?;
         Ok(Table::new(write.columns_of(existing.as_ref()).to_vec()).schema())
+    }
+
+    /// The names of those [columns](Self::columns) that an input can bring, since the write does not fill them itself.
+    pub async fn input_columns(&self, write: &Write) -> Result<Vec<String>> {
+        let mut names: Vec<String> =
+            self.columns(write).await?.fields().iter().map(|field| field.name().clone()).collect();
+        let named = write.set.keys().chain(&write.watermark_column).chain(&write.soft_delete).map(String::as_str);
+        for name in write.validity_names().into_iter().flatten().chain(named) {
+            Name::parse(name).find(&names)?.map(|position| names.remove(position));
+        }
+        Ok(names)
     }
 
     /// A table's columns and all of its rows, in no particular order.

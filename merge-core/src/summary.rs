@@ -7,7 +7,7 @@ use arrow::compute::{concat_batches, filter_record_batch};
 
 use crate::bind::Binding;
 use crate::error::Result;
-use crate::events::EventChunk;
+use crate::event_chunk::EventChunk;
 use crate::keys::distinct_rows;
 use crate::markers::Event;
 use crate::rejects::Losses;

@@ -46,10 +46,10 @@ pub(super) async fn run(arguments: Arguments, connectors: &Connectors) -> Result
         "types": types.0,
         "missing_types": types.1,
     });
-    let file = sqlite_file(&arguments.url).map(|file| Path::new(file.split('?').next().unwrap_or(file)));
+    let file = sqlite_file(&arguments.url).map(|(file, _)| file);
     let mut text = match file.filter(|file| !file.exists()) {
         None => "The destination answers.\n".to_owned(),
-        Some(file) if Path::new(".").join(file).parent().is_some_and(Path::is_dir) => {
+        Some(file) if Path::new(".").join(&file).parent().is_some_and(Path::is_dir) => {
             format!("There is no file {} yet; a write creates it.\n", file.display())
         }
         Some(file) => {

@@ -83,3 +83,12 @@ pub(super) fn take_text(entry: &mut Entry, key: &str) -> Result<Option<String>> 
         })
         .transpose()
 }
+
+/// It may be text, as a variable's value is.
+pub(super) fn take_flag(entry: &mut Entry, key: &str) -> Result<Option<bool>> {
+    let parse = |value: Value| {
+        let flag = as_text(&value).and_then(|text| text.to_lowercase().parse().ok());
+        flag.ok_or_else(|| Error::usage(format!("`{key}` is not true or false"), "correct it"))
+    };
+    entry.shift_remove(key).map(parse).transpose()
+}

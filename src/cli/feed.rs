@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use indicatif::ProgressBar;
 use merge_core::{Error, Input, Name, Result, Sink, Write};
-use serde_json::Value;
 use tracing::warn;
 
-use super::job::{Job, TableJob, option_of};
+use super::job::{Job, TableJob, WriteOptions};
 use crate::files::debezium::{Route, Routes};
 use crate::files::{self, Format, ReadOptions, Reading};
 
@@ -39,9 +38,9 @@ impl<'a> Feed<'a> {
         Ok(Reading {
             options: self.options.clone(),
             is_stream: self.job.stream.is_some(),
-            keeps_texts: self.writes().iter().any(|write| option_of(write, "on_error") != "abort"),
+            keeps_texts: self.writes().iter().any(|write| WriteOptions::of(write).sets_rows_aside()),
             table_columns: match self.options.needs_table_columns() {
-                true => brought_columns(&first.write, sink).await?,
+                true => sink.input_columns(&first.write).await?,
                 false => Vec::new(),
             },
             blank_rows: Arc::clone(&first.blank_rows),
@@ -64,16 +63,8 @@ impl<'a> Feed<'a> {
                     Error::usage("it shares its input with other tables", "give it a `source`").in_table(write.table())
                 );
             }
-            let names = |option: &str| {
-                option_of(write, option)
-                    .as_array()
-                    .into_iter()
-                    .flatten()
-                    .filter_map(Value::as_str)
-                    .map(Name::parse)
-                    .collect()
-            };
-            let (key, sequence) = (names("key"), names("sequence"));
+            let WriteOptions { key, sequence, .. } = WriteOptions::of(write);
+            let [key, sequence] = [key, sequence].map(|names| names.iter().map(|name| Name::parse(name)).collect());
             tables.push(Route { source: source.clone(), key, sequence, columns: sink.columns(write).await? });
         }
         Ok(Some(Routes { tables, skips_others: self.job.skips_other_sources }))
@@ -102,19 +93,4 @@ impl<'a> Feed<'a> {
         }
         Ok(inputs)
     }
-}
-
-/// The table's columns, without those that the write fills itself.
-async fn brought_columns(write: &Write, sink: &Sink) -> Result<Vec<String>> {
-    let mut names: Vec<String> = sink.columns(write).await?.fields().iter().map(|field| field.name().clone()).collect();
-    let named = |option: &str| option_of(write, option).as_str().map(str::to_owned);
-    let validity =
-        ["valid_from", "valid_to", "is_current"].into_iter().filter(|_| write.mode() == merge_core::Mode::Type2);
-    let constants = option_of(write, "set").as_object().map(|set| set.keys().cloned().collect::<Vec<_>>());
-    let filled =
-        validity.map(|option| named(option).unwrap_or(option.to_owned())).chain(constants.into_iter().flatten());
-    for name in filled.chain(named("watermark_column")).chain(named("soft_delete")) {
-        Name::parse(&name).find(&names)?.map(|position| names.remove(position));
-    }
-    Ok(names)
 }

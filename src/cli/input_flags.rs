@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use merge_core::{DecimalMark, Error, Memory, Result, Sink, Write};
+use merge_core::{DecimalMark, Error, Memory, Mode, Result, Sink, Write};
 use serde::Serialize;
 use serde_json::json;
 use tokio::sync::watch;
@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use super::args::{pairs, split_columns};
 use super::entry::Entry;
 use super::job::{Job, TableJob, write_from_json};
-use super::spellings;
+use crate::files::debezium::{OP_COLUMN, OP_MAP};
 use crate::files::{Format, ReadOptions};
 
 #[derive(Args)]
@@ -62,7 +62,7 @@ impl InputFlags {
     pub(super) fn add_to(&self, entry: &mut Entry) -> Result<()> {
         entry.extend(json!(self.spelling).as_object().cloned().into_iter().flatten());
         entry.insert("column_format".to_owned(), json!(pairs(&self.column_format, "--column-format")?));
-        if self.read.format == Some(Format::Debezium) { spellings::debezium(entry) } else { Ok(()) }
+        if self.read.format == Some(Format::Debezium) { add_debezium_markers(entry) } else { Ok(()) }
     }
 
     pub(super) fn into_table(mut self, write: Write) -> Result<TableJob> {
@@ -94,4 +94,21 @@ impl InputFlags {
         });
         Ok(format!("{{\"type\": \"struct\", \"fields\": [\n{}\n]}}\n", fields.collect::<Vec<_>>().join(",\n")))
     }
+}
+
+/// Debezium's events bring their own markers, and may be sent again.
+pub(super) fn add_debezium_markers(entry: &mut Entry) -> Result<()> {
+    if entry.contains_key("op_column") || entry.contains_key("op_map") {
+        return Err(Error::usage("Debezium's events have markers of their own", "leave out --op-column and --op-map"));
+    }
+    let mode = entry.entry("mode").or_insert(json!("cdc")).as_str().and_then(|mode| mode.parse().ok());
+    if let Some(other) = mode.filter(|mode| !matches!(mode, Mode::Cdc | Mode::Type2)) {
+        return Err(Error::usage(format!("mode {other} cannot follow Debezium's events"), "use cdc or type-2"));
+    }
+    let op_map: Entry = OP_MAP.into_iter().map(|(marker, meaning)| (marker.to_owned(), json!(meaning))).collect();
+    entry.extend(
+        [("op_column", json!(OP_COLUMN)), ("op_map", op_map.into()), ("upsert", json!(true))]
+            .map(|(key, value)| (key.to_owned(), value)),
+    );
+    Ok(())
 }

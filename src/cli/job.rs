@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressState, ProgressStyle};
-use merge_core::{Error, ErrorKind, Result, Sink, TableDef, TableReport, Write};
-use serde_json::{Value, json};
+use merge_core::{Error, ErrorKind, OnError, Result, Sink, TableDef, TableReport, Write};
+use serde_json::json;
 use tokio::task::spawn_blocking;
 
 use super::feed::Feed;
@@ -62,7 +62,7 @@ impl Job {
             if read.limit.is_some() && self.stream.is_some() {
                 return Err(Error::usage("a stream has no row limit", "leave --limit out"));
             }
-            if read.limit.is_some() && option_of(write, "delete_missing") == true {
+            if read.limit.is_some() && WriteOptions::of(write).delete_missing {
                 return Err(Error::usage("a snapshot would delete the rows past the limit", "leave --limit out"));
             }
         }
@@ -78,10 +78,9 @@ impl Job {
 
     pub(super) async fn run(&self, mut sink: Sink, shows_progress: bool, stop: &Stop) -> Result<Vec<Outcome<'_>>> {
         let mut reject_file = None;
-        let has_no_place =
-            |write: &Write| option_of(write, "rejects_table").is_null() && option_of(write, "dry_run") == false;
+        let has_no_place = |write: WriteOptions| write.rejects_table.is_none() && !write.dry_run;
         if self.rejects.is_some() || self.skipping().any(has_no_place) {
-            let is_dry_run = self.skipping().any(|write| option_of(write, "dry_run") == true);
+            let is_dry_run = self.skipping().any(|write| write.dry_run);
             let (named, appends) = (self.rejects.clone(), self.stream.is_some() || is_dry_run);
             let inputs: Vec<PathBuf> = self.tables.iter().flat_map(|table| table.input.clone()).collect();
             let file = spawn_blocking(move || RejectFile::new(named.as_deref(), appends, &inputs)).await??;
@@ -121,14 +120,32 @@ impl Job {
     }
 
     /// The writes that set bad rows aside.
-    fn skipping(&self) -> impl Iterator<Item = &Write> {
-        self.tables.iter().map(|table| &table.write).filter(|write| option_of(write, "on_error") != "abort")
+    fn skipping(&self) -> impl Iterator<Item = WriteOptions> {
+        self.tables.iter().map(|table| WriteOptions::of(&table.write)).filter(WriteOptions::sets_rows_aside)
     }
 }
 
-/// One of the write's options, as a job file would give it.
-pub(super) fn option_of(write: &Write, name: &str) -> Value {
-    json!(write)[name].take()
+/// The options of a write that the command acts on too. A `Write` has only setters under these names.
+#[derive(serde::Deserialize, Default)]
+pub(super) struct WriteOptions {
+    pub(super) key: Vec<String>,
+    pub(super) sequence: Vec<String>,
+    pub(super) batch_id: Option<String>,
+    pub(super) upsert: bool,
+    pub(super) rejects_table: Option<String>,
+    delete_missing: bool,
+    dry_run: bool,
+    on_error: OnError,
+}
+
+impl WriteOptions {
+    pub(super) fn of(write: &Write) -> Self {
+        serde_json::from_value(json!(write)).unwrap_or_default()
+    }
+
+    pub(super) fn sets_rows_aside(&self) -> bool {
+        self.on_error != OnError::Abort
+    }
 }
 
 /// Draws on standard error, and only if that is a terminal.

@@ -3,12 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use merge_core::{Error, ErrorKind, Mode, Result, Write};
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use super::args::{RunArguments, percentage, split_columns};
-use super::entry::{Entry, as_list, as_text, parse, take_text};
+use super::entry::{Entry, as_list, as_text, parse, take_flag, take_text};
+use super::input_flags::add_debezium_markers;
 use super::job::{Job, TableJob, read_table_def, write_from_json};
-use super::{load_spellings, spellings, stream_flags};
+use super::spellings::{self, jdbc_sink, kinetica_load, kinetica_table};
+use super::stream_flags;
 use crate::Options;
 use crate::connectors::scheme;
 use crate::files::{self, ReadOptions};
@@ -39,7 +42,7 @@ pub(super) fn load(arguments: &RunArguments) -> Result<Job> {
     let path = arguments.job.as_path();
     let folder = path.parent().unwrap_or(Path::new(""));
     let mut top = parse(path)?;
-    let mut connection = spellings::take_connection(&mut top);
+    let mut connection = jdbc_sink::take_connection(&mut top);
     let of_reading = defaults_of(&ReadOptions::default());
     check_keys(
         &top,
@@ -51,7 +54,7 @@ pub(super) fn load(arguments: &RunArguments) -> Result<Job> {
             .chain(stream_flags::KEYS),
     )?;
     let stream = arguments.stream.clone().or_from(&mut top)?;
-    let skips_other_sources = stream_flags::take_flag(&mut top, "skip_other_sources")?;
+    let skips_other_sources = take_flag(&mut top, "skip_other_sources")?.unwrap_or_default();
     let mut entries: Vec<Entry> =
         top.remove("tables").and_then(|tables| serde_json::from_value(tables).ok()).unwrap_or_default();
     let loads = top.remove("loads").map(serde_json::from_value::<Vec<Entry>>).transpose();
@@ -79,18 +82,7 @@ pub(super) fn load(arguments: &RunArguments) -> Result<Job> {
             return Err(Error::usage("the job names two reject files", "give `rejects` once, at its top"));
         }
     }
-    let listed = top.remove("options").map(serde_json::from_value::<Entry>).transpose();
-    let listed = listed
-        .map_err(|_| Error::usage("`options` is not a table", "put the options under [options]"))?
-        .unwrap_or_default();
-    for (key, value) in entries.iter_mut().flat_map(spellings::take_connection).chain(listed) {
-        if connection.insert(key.clone(), value.clone()).is_some_and(|other| other != value) {
-            return Err(Error::usage(
-                format!("the job gives `{key}` two values, but a write has one connection"),
-                "make two jobs of it",
-            ));
-        }
-    }
+    join_options(&mut connection, &mut top, &mut entries)?;
     let (url, to) = (take_text(&mut connection, "url")?, take_text(&mut top, "to")?);
     if url.is_some() && to.is_some() {
         return Err(Error::usage("`url` and `to` mean the same, and the job has both", "keep one of them"));
@@ -99,7 +91,7 @@ pub(super) fn load(arguments: &RunArguments) -> Result<Job> {
     let mut options = Options::new();
     flatten_options("", connection.into(), &mut options)?;
     let destination = to.clone().or(url.clone()).unwrap_or_default();
-    top.extend(spellings::take_write_options(&mut options, &destination));
+    top.extend(jdbc_sink::take_write_options(&mut options, &destination));
 
     let (has_url, mut to) = (url.is_some(), to.or(url));
     let mut tables = Vec::new();
@@ -109,12 +101,12 @@ pub(super) fn load(arguments: &RunArguments) -> Result<Job> {
             entry.entry(key).or_insert_with(|| value.clone());
         }
         if entry.get("format").is_some_and(|format| format == "debezium") {
-            spellings::debezium(&mut entry)?;
+            add_debezium_markers(&mut entry)?;
         }
-        spellings::take_table_options(&mut entry, &mut options, &destination)?;
-        let is_load = load_spellings::translate(&mut entry)?;
-        if has_url || spellings::is_jdbc_sink(&entry, &options) {
-            spellings::jdbc_sink(&mut entry, options.contains_key("query"))?;
+        kinetica_table::take_options(&mut entry, &mut options, &destination)?;
+        let is_load = kinetica_load::translate(&mut entry)?;
+        if has_url || jdbc_sink::implies_mode(&entry, &options) {
+            jdbc_sink::translate(&mut entry, options.contains_key("query"))?;
         }
         let given = json!(arguments.batch).as_object().cloned().unwrap_or_default();
         entry.extend(given.into_iter().filter(|(_, value)| !value.is_null() && *value != json!(false)));
@@ -123,19 +115,10 @@ pub(super) fn load(arguments: &RunArguments) -> Result<Job> {
         let mut table = table_job(entry, folder).map_err(|error| error.in_table(&name))?;
         table.read.usual_null_string = is_load.then_some("\\N");
         match own_folder {
-            Some(own) if merge_cloud::split(&own).is_some() => {
-                options.insert(format!("location.{}", table.write.table()), own);
+            Some(own) => {
+                let location = resolve_location(own, folder).map_err(|error| error.in_table(&name))?;
+                options.insert(format!("location.{}", table.write.table()), location);
             }
-            Some(own) if scheme(&own).is_some() => {
-                return Err(Error::usage(
-                    "`delta_file_path` is a URL of no cloud store",
-                    "give a path, or s3://, az:// or gs://",
-                )
-                .in_table(&name));
-            }
-            Some(own) => drop(
-                options.insert(format!("location.{}", table.write.table()), folder.join(own).display().to_string()),
-            ),
             None if to.is_none() => {
                 return Err(Error::usage("the job file does not say where to write", "add `to = \"URL\"` at its top"));
             }
@@ -161,19 +144,49 @@ pub(super) fn load(arguments: &RunArguments) -> Result<Job> {
     })
 }
 
-/// The path in a SQLite URL, with any parameters after it.
-pub(super) fn sqlite_file(url: &str) -> Option<&str> {
-    let file = ["jdbc:sqlite:", "sqlite:"].into_iter().find_map(|prefix| url.strip_prefix(prefix));
-    let file = file.filter(|file| !file.is_empty() && !file.starts_with(':'))?;
-    Some(["file:", "//"].into_iter().fold(file, |file, prefix| file.strip_prefix(prefix).unwrap_or(file)))
+/// Adds those under `[options]` and in the entries to the options of the `connection`.
+fn join_options(connection: &mut Entry, top: &mut Entry, entries: &mut [Entry]) -> Result<()> {
+    let listed = top.remove("options").map(serde_json::from_value::<Entry>).transpose();
+    let listed = listed.map_err(|_| Error::usage("`options` is not a table", "put the options under [options]"))?;
+    for (key, value) in entries.iter_mut().flat_map(jdbc_sink::take_connection).chain(listed.unwrap_or_default()) {
+        if connection.insert(key.clone(), value.clone()).is_some_and(|other| other != value) {
+            return Err(Error::usage(
+                format!("the job gives `{key}` two values, but a write has one connection"),
+                "make two jobs of it",
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// The path in a SQLite URL, and its parameters.
+pub(super) fn sqlite_file(url: &str) -> Option<(PathBuf, &str)> {
+    let has = |prefix: &&str| url.get(..prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(prefix));
+    let rest = &url[["jdbc:sqlite:", "sqlite:"].into_iter().find(has)?.len()..];
+    let (file, parameters) = rest.split_at(rest.find('?').unwrap_or(rest.len()));
+    let file =
+        file.strip_prefix("file:").map_or(file.into(), |encoded| percent_decode_str(encoded).decode_utf8_lossy());
+    let file = file.strip_prefix("//").unwrap_or(&file);
+    (!file.is_empty() && !file.starts_with(':')).then(|| (file.into(), parameters))
 }
 
 /// A destination that is a path counts from the job file's folder, and so does a SQLite file.
 fn resolve(to: &str, folder: &Path) -> String {
-    if let Some(file) = sqlite_file(to) {
-        return format!("sqlite:{}", folder.join(file).display());
+    if let Some((file, parameters)) = sqlite_file(to) {
+        let path = folder.join(file).display().to_string();
+        return format!("sqlite:file:{}{parameters}", utf8_percent_encode(&path, NON_ALPHANUMERIC));
     }
     if scheme(to).is_some() || to.is_empty() { to.to_owned() } else { folder.join(to).display().to_string() }
+}
+
+fn resolve_location(own: String, folder: &Path) -> Result<String> {
+    match (merge_cloud::split(&own), scheme(&own)) {
+        (Some(_), _) => Ok(own),
+        (None, None) => Ok(folder.join(own).display().to_string()),
+        (None, Some(_)) => {
+            Err(Error::usage("`delta_file_path` is a URL of no cloud store", "give a path, or s3://, az:// or gs://"))
+        }
+    }
 }
 
 /// TOML reads `delta.appendOnly = true` as a nested table.
@@ -182,7 +195,7 @@ fn flatten_options(name: &str, value: Value, options: &mut Options) -> Result<()
         options.insert(
             name.to_owned(),
             as_text(&value)
-                .or_else(|| spellings::column_list(name, &value))
+                .or_else(|| kinetica_table::column_list(name, &value))
                 .ok_or_else(|| Error::usage(format!("the option `{name}` is a list"), "give it one value"))?,
         );
         return Ok(());

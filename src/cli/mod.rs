@@ -11,7 +11,6 @@ mod job;
 mod job_file;
 #[cfg(feature = "kinetica")]
 mod kinetica;
-mod load_spellings;
 mod print_rows;
 mod rejects;
 mod resources;

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tracing::warn;
 
 use super::feed::Feed;
-use super::job::{Job, option_of};
+use super::job::{Job, WriteOptions};
 use super::resources::return_freed_memory_soon;
 use super::watched::Watched;
 use crate::files::{self, Found, Portion, Source};
@@ -69,7 +69,7 @@ struct Stream<'a> {
 
 impl Stream<'_> {
     async fn follow_pipe(&mut self, path: &Path) -> Result<()> {
-        if self.feed.writes().iter().any(|write| option_of(write, "batch_id").is_null()) {
+        if self.feed.writes().iter().any(|write| WriteOptions::of(write).batch_id.is_none()) {
             warn!("without --batch-id no position is stored, so a restart applies all of its input");
         }
         for pipe in files::list(path, self.feed.options)? {

@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use clap::Args;
 use merge_core::{Error, Result};
-use serde_json::Value;
 
-use super::entry::{Entry, take_text};
+use super::entry::{Entry, take_flag, take_text};
 use super::stream::Settings;
 use crate::Options;
 
@@ -32,8 +31,8 @@ pub(super) struct StreamFlags {
 impl StreamFlags {
     /// Takes what the flags leave open out of the top of a job file.
     pub(super) fn or_from(mut self, top: &mut Entry) -> Result<Self> {
-        self.stream |= take_flag(top, "stream")?;
-        self.until_idle |= take_flag(top, "until_idle")?;
+        self.stream |= take_flag(top, "stream")?.unwrap_or_default();
+        self.until_idle |= take_flag(top, "until_idle")?.unwrap_or_default();
         self.flush_interval = self.flush_interval.or(take_text(top, "flush_interval")?);
         Ok(self)
     }
@@ -62,11 +61,6 @@ impl StreamFlags {
             until_idle: self.until_idle,
         }))
     }
-}
-
-pub(super) fn take_flag(entry: &mut Entry, key: &str) -> Result<bool> {
-    let value = entry.shift_remove(key).unwrap_or(Value::Bool(false));
-    value.as_bool().ok_or_else(|| Error::usage(format!("`{key}` is not true or false"), "correct it"))
 }
 
 /// A plain number counts seconds.

@@ -3,7 +3,7 @@
 use indicatif::HumanCount;
 use merge_core::{Mode, Status};
 
-use super::job::{Outcome, option_of};
+use super::job::{Outcome, WriteOptions};
 
 pub(super) fn describe(outcomes: &[Outcome], is_stream: bool) -> String {
     outcomes.iter().flat_map(|outcome| table_lines(outcome, is_stream)).map(|line| line + "\n").collect()
@@ -41,13 +41,13 @@ fn table_lines(Outcome { write, report, blank_rows, reject_file }: &Outcome, is_
         lines.push(format!("  {what}: {}", columns.collect::<Vec<_>>().join(", ")));
     }
     if report.unchanged_keys > 0 {
-        let is_strict = write.mode() == Mode::Cdc && option_of(write, "upsert") == false;
+        let is_strict = write.mode() == Mode::Cdc && !WriteOptions::of(write).upsert;
         let hint = if is_strict { "; if the feed replays or starts mid-stream, add --upsert" } else { "" };
         lines.push(format!("  {} changed nothing{hint}", count(report.unchanged_keys, "key")));
     }
     let place = reject_file
         .clone()
-        .or_else(|| Some(format!("the table {}", option_of(write, "rejects_table").as_str().filter(|_| !is_dry_run)?)));
+        .or_else(|| Some(format!("the table {}", WriteOptions::of(write).rejects_table.filter(|_| !is_dry_run)?)));
     let first = report.rejects.first().map(|reject| reject.error_message.as_str()).unwrap_or_default();
     let rejected =
         format!("rejected{}; the first: {first}", place.map(|place| format!(" into {place}")).unwrap_or_default());

@@ -12,7 +12,7 @@ use std::time::{Duration, SystemTime};
 use merge_core::{Error, ErrorKind, Result, Sink, Write};
 use tokio::task::spawn_blocking;
 
-use super::job::option_of;
+use super::job::WriteOptions;
 use crate::files::{self, Found, Place, ReadOptions};
 
 const TAKEN: u64 = 1 << 62;
@@ -49,7 +49,7 @@ impl Watched {
         let folder = Path::new(".").join(folder).canonicalize().unwrap_or_else(|_| folder.to_owned());
         let default = format!("stream:{}", folder.file_name().unwrap_or_default().to_string_lossy());
         let named = |write: Write| {
-            let name = option_of(&write, "batch_id").as_str().unwrap_or(&default).to_owned();
+            let name = WriteOptions::of(&write).batch_id.unwrap_or_else(|| default.clone());
             (write, name)
         };
         Self {

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::args::{BatchFlags, DestinationOptions, pairs, percentage, split_columns};
 use super::input_flags::InputFlags;
 use super::job::{Job, read_table_def, write_from_json};
-use super::spellings;
+use super::spellings::jdbc_sink;
 use super::stream_flags::StreamFlags;
 
 pub(super) const MODE_NAMES: [&str; 8] =
@@ -203,13 +203,13 @@ impl WriteArguments {
         }
         self.input.add_to(&mut entry)?;
         let mut options = self.destination.parse()?;
-        for (key, value) in spellings::take_write_options(&mut options, &self.to) {
+        for (key, value) in jdbc_sink::take_write_options(&mut options, &self.to) {
             if entry.insert(key.clone(), value).is_some() {
                 return Err(Error::usage(format!("`{key}` is given as a flag and as an option"), "keep one of them"));
             }
         }
-        if spellings::is_jdbc_sink(&entry, &options) {
-            spellings::jdbc_sink(&mut entry, options.contains_key("query"))?;
+        if jdbc_sink::implies_mode(&entry, &options) {
+            jdbc_sink::translate(&mut entry, options.contains_key("query"))?;
         }
         if !entry.contains_key("mode") {
             return Err(Error::usage("the mode is missing", "give --mode; --help lists them"));

@@ -62,7 +62,9 @@ impl ClusterWrite {
             .with_remedy("write without the option `engine`"));
         }
         let is_instant = |name: &String| {
-            plan.table().column(name).is_some_and(|column| matches!(column.data_type(), DataType::Timestamp(_, Some(_))))
+            plan.table()
+                .column(name)
+                .is_some_and(|column| matches!(column.data_type(), DataType::Timestamp(_, Some(_))))
         };
         // Its sessions are in UTC, so it would match no stored key of such a column.
         if base.layout.partition_zone.is_some() && plan.table().partition_by().iter().any(is_instant) {

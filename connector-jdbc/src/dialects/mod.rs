@@ -1,5 +1,6 @@
 //! What differs between databases beyond `merge_core::sql`'s dialect: catalogs, locks and stages.
 
+mod driver;
 mod mysql;
 mod portable;
 mod postgres;
@@ -8,23 +9,51 @@ mod sql_server;
 mod sqlite;
 #[cfg(test)]
 mod tests;
+mod types;
 
 use std::borrow::Cow;
 
-use arrow::datatypes::{DataType, Field, TimeUnit};
+use arrow::array::RecordBatch;
+use arrow::datatypes::DataType;
 use merge_core::sql::{Dialect, Statements};
 use merge_core::{Column, Error, ErrorKind, Feature, Name, Result, ValueType};
 
+use self::driver::Driver;
 pub(crate) use self::portable::Portable;
-use crate::Options;
+use self::types::no_type;
 use crate::address::Product;
 use crate::catalog::{Location, StoredColumn};
 use crate::connection::Connection;
 use crate::encode::Packing;
+use crate::{Options, decode};
 
 /// The defaults are those of standard SQL.
 pub(crate) trait Vendor: Dialect {
     fn product(&self) -> Option<Product>;
+
+    fn driver(&self) -> Driver {
+        Driver::STANDARD
+    }
+
+    /// Whether an idle connection still answers.
+    fn is_alive(&self, connection: &Connection) -> bool {
+        let timeout = Some(connection.settings.options.connection_timeout_sec as usize);
+        connection.call(|odbc| odbc.execute("SELECT 1", (), timeout).map(drop)).is_ok()
+    }
+
+    /// Fails if the last statement did, and the driver has reported success.
+    fn check_hidden_error(&self, _connection: &Connection) -> Result<()> {
+        Ok(())
+    }
+
+    fn has_backslash_escapes(&self) -> bool {
+        false
+    }
+
+    /// Whether any column keeps a fraction exactly.
+    fn has_decimals(&self) -> bool {
+        true
+    }
 
     /// The types that a new table can have beyond [`COMMON_TYPES`].
     fn more_types(&self) -> &'static [ValueType];
@@ -64,7 +93,12 @@ pub(crate) trait Vendor: Dialect {
 
     /// Whether writers to a table take turns.
     fn has_lock(&self) -> bool {
-        !matches!(self.product(), None | Some(Product::Snowflake))
+        true
+    }
+
+    /// Whether a write that commits batch by batch has to take its locks again for each.
+    fn commit_frees_locks(&self) -> bool {
+        false
     }
 
     /// Waits until no other writer has the table. It is called inside the transaction if DDL is.
@@ -149,14 +183,20 @@ pub(crate) trait Vendor: Dialect {
         None
     }
 
-    /// Whether an INSERT with an array of parameters is one statement, which fails as a whole.
-    fn stops_array_inserts(&self) -> bool {
-        false
-    }
-
     /// Statements to run before and after inserting staged values into a numbered column.
     fn around_identity_insert(&self, _statements: &Statements, _target: &str, _column: &str) -> [Option<String>; 2] {
         [None, None]
+    }
+
+    /// Reads a result of any size, for as long as `take` returns true. The connection is closed afterwards.
+    fn scan(
+        &self,
+        connection: &Connection,
+        select: &str,
+        columns: &[Column],
+        take: &mut dyn FnMut(RecordBatch) -> bool,
+    ) -> Result<()> {
+        decode::read(connection, select, columns, take)
     }
 
     /// An expression whose text keeps all of the column's value.
@@ -228,77 +268,7 @@ fn lossy(bytes: Option<&[u8]>) -> String {
     String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned()
 }
 
-fn no_type(column: &Column) -> Error {
-    Error::new(ErrorKind::Unsupported, format!("the database has no type for {}", column.data_type()))
-        .with_remedy("create the table first, or make the column a string with --table-def")
-}
-
-fn cannot_widen(type_name: &str) -> Error {
-    Error::new(ErrorKind::Unsupported, format!("the batch needs a wider type, but the column's is {type_name}"))
-        .with_remedy("change the column's type yourself, or correct the value")
-}
-
 fn lock_timed_out() -> Error {
     Error::new(ErrorKind::Destination, "timed out waiting for the lock of another write to the table")
         .with_remedy("wait for that write, or raise -o lock_timeout_sec")
-}
-
-/// SQL has no unsigned or one-byte integers, so those take the next wider type.
-fn signed(data_type: &DataType) -> DataType {
-    match data_type {
-        DataType::Int8 | DataType::UInt8 => DataType::Int16,
-        DataType::UInt16 => DataType::Int32,
-        DataType::UInt32 => DataType::Int64,
-        DataType::UInt64 => DataType::Decimal128(20, 0),
-        DataType::List(item) => DataType::new_list(signed(item.data_type()), true),
-        other => other.clone(),
-    }
-}
-
-fn with_signed_type(column: Column) -> Column {
-    let data_type = signed(column.data_type());
-    column.with_data_type(data_type)
-}
-
-fn timestamp(is_zoned: bool) -> DataType {
-    DataType::Timestamp(TimeUnit::Microsecond, is_zoned.then(|| "UTC".into()))
-}
-
-/// Arrow's widest decimal keeps the scale and gives up leading digits, so that nothing is rounded.
-fn decimal(precision: u32, scale: i32) -> DataType {
-    DataType::Decimal128(precision.max(scale.max(1).unsigned_abs()).min(38) as u8, scale.clamp(-38, 38) as i8)
-}
-
-/// A type's name in lower case without its arguments, and those: `Decimal(10, 2) unsigned` gives `decimal unsigned` and 10, 2.
-fn parse_type(text: &str) -> (String, Vec<i32>) {
-    let text = text.to_lowercase();
-    match text.split_once('(').and_then(|(name, rest)| Some((name, rest.rsplit_once(')')?))) {
-        Some((name, (arguments, rest))) => (
-            format!("{}{rest}", name.trim()),
-            arguments.split(',').filter_map(|number| number.trim().parse().ok()).collect(),
-        ),
-        None => (text, Vec::new()),
-    }
-}
-
-/// `size` is the type's first argument: a length, or the digits after the second.
-fn sized_column(name: &str, data_type: DataType, size: Option<i32>, is_nullable: bool) -> Column {
-    let column = Column::new(Field::new(name, data_type, is_nullable));
-    match (column.data_type(), size.and_then(|size| usize::try_from(size).ok())) {
-        (DataType::Utf8 | DataType::Binary, Some(length @ 1..)) => column.with_max_length(length),
-        (DataType::Timestamp(..) | DataType::Time64(_), Some(digits @ ..6)) => {
-            column.with_fraction_digits(digits as u8)
-        }
-        _ => column,
-    }
-}
-
-fn marked(column: Column, is_numbered: bool, is_computed: bool) -> Column {
-    let column = if is_numbered { column.numbered() } else { column };
-    if is_computed { column.computed() } else { column }
-}
-
-/// For databases whose collations we do not look into: only text can be equal without being the same.
-fn is_exact_type(column: &Column) -> bool {
-    !matches!(column.data_type(), DataType::Utf8 | DataType::Binary | DataType::List(_))
 }

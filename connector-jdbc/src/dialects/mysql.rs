@@ -4,14 +4,13 @@ use arrow::datatypes::{DataType, TimeUnit};
 use merge_core::sql::{Dialect, JoinSyntax};
 use merge_core::{Column, Error, ErrorKind, Feature, Result, ValueType};
 
-use super::{
-    Vendor, cannot_widen, decimal, is_exact_type, locations, lock_timed_out, marked, no_type, parse_type, sized_column,
-    timestamp,
-};
+use super::types::{cannot_widen, decimal, is_exact_type, marked, no_type, parse_type, sized_column, timestamp};
+use super::{Driver, Vendor, locations, lock_timed_out};
 use crate::Options;
 use crate::address::Product;
 use crate::catalog::{Location, StoredColumn};
 use crate::connection::Connection;
+use crate::failure::classify;
 
 pub(super) struct MySql {
     /// The one collation that equates no two texts. `utf8mb4_bin` still ignores trailing spaces.
@@ -102,6 +101,23 @@ impl Dialect for MySql {
 impl Vendor for MySql {
     fn product(&self) -> Option<Product> {
         Some(Product::MySql)
+    }
+
+    /// MariaDB's driver sends an INSERT's array as one statement.
+    fn driver(&self) -> Driver {
+        Driver { stops_array_inserts: self.exact_collation == MARIADB.exact_collation, ..Driver::STANDARD }
+    }
+
+    /// MariaDB's driver reports success where the SQLSTATE is a warning's, as that of a value outside an enum is.
+    fn check_hidden_error(&self, connection: &Connection) -> Result<()> {
+        match connection.texts("SHOW ERRORS", &[])?.pop() {
+            Some([_, code, words]) => Err(classify("01000", code.parse().unwrap_or(0), &words, Product::MySql)),
+            None => Ok(()),
+        }
+    }
+
+    fn has_backslash_escapes(&self) -> bool {
+        true
     }
 
     fn more_types(&self) -> &'static [ValueType] {
@@ -268,11 +284,6 @@ impl Vendor for MySql {
             if is_unbounded || column.max_length() > Some(45) { format!("{staged}(45)") } else { staged.clone() }
         };
         Ok(Some(format!("INDEX ({})", key.iter().take(16).map(part).collect::<Vec<_>>().join(", "))))
-    }
-
-    /// Only MariaDB's protocol has bulk statements.
-    fn stops_array_inserts(&self) -> bool {
-        self.exact_collation == MARIADB.exact_collation
     }
 
     /// A FLOAT prints with six digits only, and the driver converts what is not text.

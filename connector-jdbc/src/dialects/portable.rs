@@ -5,7 +5,8 @@ use merge_core::sql::{Dialect, JoinSyntax};
 use merge_core::{Column, Error, Result, ValueType};
 use odbc_api::sys::SqlDataType;
 
-use super::{Vendor, decimal, is_exact_type, lossy, no_type, sized_column, timestamp, with_signed_type};
+use super::types::{decimal, is_exact_type, no_type, sized_column, timestamp, with_signed_type};
+use super::{Vendor, lossy};
 use crate::address::Product;
 use crate::catalog::{Location, StoredColumn};
 use crate::connection::Connection;
@@ -41,6 +42,15 @@ impl Dialect for Portable {
 impl Vendor for Portable {
     fn product(&self) -> Option<Product> {
         None
+    }
+
+    /// No query is known that every database takes.
+    fn is_alive(&self, connection: &Connection) -> bool {
+        connection.call(|odbc| odbc.is_dead()).is_ok_and(|is_dead| !is_dead)
+    }
+
+    fn has_lock(&self) -> bool {
+        false
     }
 
     fn more_types(&self) -> &'static [ValueType] {

@@ -1,17 +1,17 @@
 //! PostgreSQL.
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, TimeUnit};
 use merge_core::sql::{Dialect, JoinSyntax, Statements};
 use merge_core::{Column, Error, Feature, Result, ValueType};
 
-use super::{
-    Vendor, cannot_widen, decimal, locations, marked, no_type, parse_type, sized_column, timestamp, with_signed_type,
-};
-use crate::Options;
+use super::types::{cannot_widen, decimal, marked, no_type, parse_type, sized_column, timestamp, with_signed_type};
+use super::{Driver, Vendor, locations};
 use crate::address::Product;
 use crate::catalog::{Location, StoredColumn};
 use crate::connection::Connection;
 use crate::encode::Packing;
+use crate::{Options, decode};
 
 pub(super) struct Postgres;
 
@@ -97,6 +97,30 @@ impl Dialect for Postgres {
 impl Vendor for Postgres {
     fn product(&self) -> Option<Product> {
         Some(Product::Postgres)
+    }
+
+    fn driver(&self) -> Driver {
+        Driver { stops_arrays: true, ..Driver::STANDARD }
+    }
+
+    /// The driver would hold the whole result in memory.
+    fn scan(
+        &self,
+        connection: &Connection,
+        select: &str,
+        columns: &[Column],
+        take: &mut dyn FnMut(RecordBatch) -> bool,
+    ) -> Result<()> {
+        connection.begin()?;
+        connection.execute(&format!("DECLARE scan NO SCROLL CURSOR FOR {select}"), &[])?;
+        let mut goes_on = true;
+        while std::mem::take(&mut goes_on) {
+            decode::read(connection, "FETCH 8192 FROM scan", columns, |batch| {
+                goes_on = take(batch);
+                goes_on
+            })?;
+        }
+        Ok(())
     }
 
     fn more_types(&self) -> &'static [ValueType] {

@@ -4,7 +4,8 @@ use arrow::datatypes::{DataType, TimeUnit};
 use merge_core::sql::{Dialect, JoinSyntax};
 use merge_core::{Column, Error, ErrorKind, Name, Result, ValueType};
 
-use super::{Vendor, decimal, is_exact_type, marked, no_type, sized_column, timestamp};
+use super::Vendor;
+use super::types::{decimal, is_exact_type, marked, no_type, sized_column, timestamp};
 use crate::Options;
 use crate::address::Product;
 use crate::catalog::{Location, StoredColumn};
@@ -37,6 +38,10 @@ impl Dialect for Snowflake {
 impl Vendor for Snowflake {
     fn product(&self) -> Option<Product> {
         Some(Product::Snowflake)
+    }
+
+    fn has_lock(&self) -> bool {
+        false
     }
 
     fn more_types(&self) -> &'static [ValueType] {

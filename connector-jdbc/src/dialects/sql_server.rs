@@ -4,9 +4,8 @@ use arrow::datatypes::{DataType, TimeUnit};
 use merge_core::sql::{Dialect, JoinSyntax, Statements};
 use merge_core::{Column, Result, ValueType};
 
-use super::{
-    Vendor, decimal, is_exact_type, lock_timed_out, marked, no_type, sized_column, timestamp, with_signed_type,
-};
+use super::types::{decimal, is_exact_type, marked, no_type, sized_column, timestamp, with_signed_type};
+use super::{Driver, Vendor, lock_timed_out};
 use crate::Options;
 use crate::address::Product;
 use crate::catalog::{Location, StoredColumn};
@@ -56,6 +55,14 @@ impl Dialect for SqlServer {
 impl Vendor for SqlServer {
     fn product(&self) -> Option<Product> {
         Some(Product::SqlServer)
+    }
+
+    fn driver(&self) -> Driver {
+        Driver { needs_wide_text: true, ..Driver::STANDARD }
+    }
+
+    fn commit_frees_locks(&self) -> bool {
+        true
     }
 
     fn more_types(&self) -> &'static [ValueType] {

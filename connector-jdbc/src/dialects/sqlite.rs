@@ -6,7 +6,8 @@ use arrow::datatypes::{DataType, TimeUnit};
 use merge_core::sql::{Dialect, JoinSyntax};
 use merge_core::{Column, Error, ErrorKind, Result, ValueType};
 
-use super::{Vendor, decimal, locations, marked, no_type, parse_type, sized_column, timestamp};
+use super::types::{decimal, marked, no_type, parse_type, sized_column, timestamp};
+use super::{Driver, Vendor, locations};
 use crate::Options;
 use crate::address::Product;
 use crate::catalog::{Location, StoredColumn};
@@ -110,6 +111,18 @@ impl Dialect for Sqlite {
 impl Vendor for Sqlite {
     fn product(&self) -> Option<Product> {
         Some(Product::Sqlite)
+    }
+
+    fn driver(&self) -> Driver {
+        Driver { times_statements: false, binds_blob_arrays: false, stops_arrays: true, ..Driver::STANDARD }
+    }
+
+    fn is_alive(&self, _: &Connection) -> bool {
+        true
+    }
+
+    fn has_decimals(&self) -> bool {
+        false
     }
 
     /// NaN would become NULL.

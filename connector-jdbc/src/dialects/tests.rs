@@ -3,6 +3,9 @@
 use merge_core::sql::{Ledger, Shape};
 use merge_core::{Action, Table};
 
+use arrow::datatypes::Field;
+
+use super::types::{marked, timestamp};
 use super::*;
 
 fn render(vendor: &dyn Vendor) -> String {

@@ -14,7 +14,7 @@ use super::rebuild::{Known, Rebuilder, Span, Time, Version};
 use super::sheet::{self, Cells, Changes, IMPLIED_DELETE, NULL, Sheet, Story, comparator};
 use super::stored::Stored;
 use super::{Carried, Lowered, identity, ready};
-use crate::cast::{cast_exactly, show_value};
+use crate::cast::{cast_exactly, show_value, to_type};
 use crate::change_set::Action;
 use crate::destination::Session;
 use crate::error::{Error, ErrorKind, Result};
@@ -104,8 +104,10 @@ impl<'a> History<'a> {
         if let Some(column) = sequence {
             let own = &sheet.values[column];
             // A start that was a snapshot's time need not fit. The version then keeps the sequence that it has.
-            let at_start = cast_exactly(&starts, own.data_type()).unwrap_or_else(|_| Arc::clone(own));
-            sheet.values[column] = concat(&[own, &at_start])?;
+            let of_row = |row| to_type(&starts.slice(row, 1), own.data_type()).unwrap_or_else(|_| own.slice(row, 1));
+            let at_start: Vec<ArrayRef> = to_type(&starts, own.data_type())
+                .map_or_else(|_| (0..starts.len()).map(of_row).collect(), |all| vec![all]);
+            sheet.values[column] = concat(&[own].into_iter().chain(&at_start).map(AsRef::as_ref).collect::<Vec<_>>())?;
         }
         sheet.values[to] = concat(&[&stamp(&times, &more[1])?, &stamps.open_end])?;
         (sheet.values[from], sheet.values[current]) = (Arc::clone(&times), Arc::clone(&stamps.flags));

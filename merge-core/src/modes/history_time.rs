@@ -13,7 +13,7 @@ use crate::cast::{self, cast_exactly, fraction_digits, from_ticks, show_value, t
 use crate::change_set::BatchId;
 use crate::destination::Session;
 use crate::error::{Error, ErrorKind, Result};
-use crate::events::constant;
+use crate::event_chunk::constant;
 use crate::layout::Validity;
 use crate::table::Column;
 

@@ -8,12 +8,13 @@ use arrow::datatypes::{DataType, Schema};
 use tokio::task::spawn_blocking;
 
 use super::Carried;
-use super::stored::{batch_keys, index_of, other_spelling};
+use super::stored::{batch_keys, other_spelling};
 use crate::bind::Binding;
 use crate::cast::{cast_exactly, show_value};
 use crate::destination::Session;
 use crate::error::{Error, ErrorKind, Result};
-use crate::events::{Pick, slice_row};
+use crate::event_chunk::slice_row;
+use crate::events::Pick;
 use crate::keys::{KeyIndex, distinct_rows};
 use crate::markers::Event;
 use crate::timeline::Timeline;
@@ -79,8 +80,7 @@ struct Comparison {
 fn compare(timeline: &Timeline, listed: &[RecordBatch]) -> Result<Comparison> {
     let (binding, keys) = (&timeline.events.binding, batch_keys(timeline)?);
     let by_meaning = |rows: &RecordBatch| binding.by_meaning(rows.columns());
-    let mut index = KeyIndex::new(keys.columns().iter().map(|column| column.data_type().clone()), keys.num_rows())?;
-    let numbers = index.insert(&by_meaning(&keys))?;
+    let (mut index, numbers) = KeyIndex::of(&by_meaning(&keys))?;
     // A rejected row's key counts as present.
     let rejected: Vec<Pick> =
         timeline.rejected.iter().filter(|_| binding.write.delete_missing).map(|&at| at.into()).collect();
@@ -134,7 +134,7 @@ async fn check_spelling(
     for name in of_slice.iter().flatten() {
         columns.extend((!columns.contains(name)).then(|| name.clone()));
     }
-    let index = slice.map(|values| index_of(values.columns())).transpose()?;
+    let index = slice.map(|values| KeyIndex::of(values.columns()).map(|(index, _)| index)).transpose()?;
     for rows in session.read(table, unlisted, &columns).await? {
         let values: Vec<ArrayRef> =
             of_slice.iter().flatten().filter_map(|name| rows.column_by_name(name).cloned()).collect();

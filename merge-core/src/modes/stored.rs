@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use tokio::task::spawn_blocking;
 
@@ -50,7 +50,7 @@ impl Stored {
         }
         let batches = session.read(table, &keys, &names).await?;
         spawn_blocking(move || {
-            let index = index_of(keys.columns())?;
+            let index = KeyIndex::of(keys.columns())?.0;
             let mut owners = Vec::new();
             for (chunk, rows) in (0..).zip(&batches) {
                 let found = index.find(&rows.columns()[..keys.num_columns()])?;
@@ -77,12 +77,6 @@ impl Stored {
 pub(super) fn batch_keys(timeline: &Timeline) -> Result<RecordBatch> {
     let picks: Vec<Pick> = timeline.keys.iter().filter(|key| !key.is_new).map(|key| key.first.into()).collect();
     timeline.events.gather(&picks, &timeline.events.binding.key)
-}
-
-pub(super) fn index_of(keys: &[ArrayRef]) -> Result<KeyIndex> {
-    let capacity = keys.first().map_or(0, |column| column.len());
-    let mut index = KeyIndex::new(keys.iter().map(|column| column.data_type().clone()), capacity)?;
-    index.insert(keys).map(|_| index)
 }
 
 pub(super) fn other_spelling(what: &str) -> Error {

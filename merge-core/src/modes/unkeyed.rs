@@ -11,7 +11,7 @@ use super::{Lowered, ready};
 use crate::bind::Binding;
 use crate::change_set::{Action, Part};
 use crate::error::Result;
-use crate::events::{EventChunk, slice_row};
+use crate::event_chunk::{EventChunk, slice_row};
 use crate::spool::Spool;
 
 pub(crate) fn lower(spool: &Arc<Spool>, binding: &Arc<Binding>) -> Result<Lowered> {

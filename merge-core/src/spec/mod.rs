@@ -383,6 +383,12 @@ impl Write {
         write
     }
 
+    /// The names of a history's start, end and flag.
+    pub(crate) fn validity_names(&self) -> Option<[&str; 3]> {
+        let named = [(&self.valid_from, "valid_from"), (&self.valid_to, "valid_to"), (&self.is_current, "is_current")];
+        (self.mode == Mode::Type2).then(|| named.map(|(given, usual)| given.as_deref().unwrap_or(usual)))
+    }
+
     /// The columns of the table if it exists, or else of its definition if it has one.
     pub(crate) fn columns_of<'a>(&'a self, existing: Option<&'a Table>) -> &'a [Column] {
         existing.map(Table::columns).or(self.table_def.as_ref().map(TableDef::columns)).unwrap_or_default()

@@ -11,6 +11,7 @@ mod merge;
 mod options;
 mod order;
 mod query;
+mod settle;
 mod shape;
 mod statements;
 
@@ -19,6 +20,7 @@ pub use self::ledger::Ledger;
 pub use self::options::{SinkOptions, after_commits};
 pub use self::order::{Step, order_steps};
 pub use self::query::{Query, fingerprint};
+pub use self::settle::settle;
 pub use self::shape::Shape;
 pub use self::statements::Statements;
 use crate::error::Result;

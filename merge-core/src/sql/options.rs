@@ -4,27 +4,7 @@ use std::num::NonZeroUsize;
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::{Atomicity, Counts, Error, ErrorKind, Name, Result, Table};
-
-const NAMES: [&str; 17] = [
-    "auto_commit",
-    "batch_size",
-    "connection_check_timeout_sec",
-    "database",
-    "dialect",
-    "driver",
-    "lock_timeout_sec",
-    "max_commit_attempts",
-    "max_retries",
-    "parallelism",
-    "partition_column",
-    "password",
-    "password_file",
-    "query",
-    "support_upsert_by_query_primary_key_exist",
-    "transaction_timeout_sec",
-    "user",
-];
+use crate::{Atomicity, Counts, Error, ErrorKind, Name, Result, Table, read_secret};
 
 /// The options that every SQL connector takes, with one meaning. It holds the password, so it has no `Debug`.
 #[non_exhaustive]
@@ -68,12 +48,33 @@ pub struct SinkOptions {
 }
 
 impl SinkOptions {
+    /// Their names. Any that starts with `properties.` is taken too.
+    pub const NAMES: &'static [&'static str] = &[
+        "auto_commit",
+        "batch_size",
+        "connection_check_timeout_sec",
+        "database",
+        "dialect",
+        "driver",
+        "lock_timeout_sec",
+        "max_commit_attempts",
+        "max_retries",
+        "parallelism",
+        "partition_column",
+        "password",
+        "password_file",
+        "query",
+        "support_upsert_by_query_primary_key_exist",
+        "transaction_timeout_sec",
+        "user",
+    ];
+
     /// Reads the options among `given`, and passes over those with one of the connector's `own` names.
     ///
     /// # Errors
     /// An option is unknown, or has a wrong value.
     pub fn parse(given: &[(&str, &str)], own: &[&str]) -> Result<Self> {
-        let known = [&NAMES, own].concat();
+        let known = [Self::NAMES, own].concat();
         let property =
             |(name, value): &(&str, &str)| Some((name.strip_prefix("properties.")?.to_owned(), (*value).to_owned()));
         if let Some((name, _)) = given.iter().find(|option| property(option).is_none() && !known.contains(&option.0)) {
@@ -130,11 +131,7 @@ impl SinkOptions {
     /// # Errors
     /// The file cannot be read.
     pub fn password_from_file(&self) -> Result<Option<String>> {
-        let read = |path: &String| match std::fs::read_to_string(path) {
-            Ok(text) => Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned()),
-            Err(error) => Err(Error::usage(format!("cannot read the password file {path}: {error}"), "check its path")),
-        };
-        self.password_file.as_ref().map(read).transpose()
+        self.password_file.as_ref().map(|path| read_secret("password_file", path)).transpose()
     }
 
     /// What a failed write can leave behind under these options.

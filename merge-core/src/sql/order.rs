@@ -1,8 +1,7 @@
 //! The order of a write's statements, such that foreign keys between its tables hold after each.
 
-/// One step on one table.
+/// One step on one table. The three are closed on purpose: a connector that ignored a fourth would lose rows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Step {
     /// Empty the table, if its plan says so, and delete the keys that are appended again.
     MakeRoom,

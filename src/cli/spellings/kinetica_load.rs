@@ -3,8 +3,8 @@
 use merge_core::{Error, Result};
 use serde_json::{Value, json};
 
-use super::entry::{Entry, as_list, as_text, take_text};
-use super::spellings::rename;
+use super::rename;
+use crate::cli::entry::{Entry, as_list, as_text, take_flag, take_text};
 
 /// Those that are ours under another name.
 const RENAMED: [(&str, &str); 16] = [
@@ -37,12 +37,12 @@ const OTHERS: [&str; 9] = [
     "update_on_existing_pk",
 ];
 
-pub(super) fn keys<'a>() -> impl Iterator<Item = &'a str> {
+pub(in crate::cli) fn keys<'a>() -> impl Iterator<Item = &'a str> {
     RENAMED.iter().map(|(theirs, _)| *theirs).chain(OTHERS)
 }
 
 /// Returns whether the entry was in those spellings.
-pub(super) fn translate(entry: &mut Entry) -> Result<bool> {
+pub(in crate::cli) fn translate(entry: &mut Entry) -> Result<bool> {
     if !keys().any(|key| entry.contains_key(key)) {
         return Ok(false);
     }
@@ -114,14 +114,6 @@ fn key_conflicts(entry: &mut Entry) -> Result<()> {
     }
     entry.insert("mode".to_owned(), json!(mode));
     Ok(())
-}
-
-/// There, every value is text.
-fn take_flag(entry: &mut Entry, key: &str) -> Result<Option<bool>> {
-    let parse = |text: String| {
-        text.to_lowercase().parse().map_err(|_| Error::usage(format!("`{key}` is not true or false"), "correct it"))
-    };
-    take_text(entry, key)?.map(parse).transpose()
 }
 
 /// A TOML table, or JSON in a string.

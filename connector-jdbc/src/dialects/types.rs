@@ -1,0 +1,74 @@
+//! Helps the dialects to turn a catalog's types into columns, and columns into types that SQL has.
+
+use arrow::datatypes::{DataType, Field, TimeUnit};
+use merge_core::{Column, Error, ErrorKind};
+
+pub(super) fn no_type(column: &Column) -> Error {
+    Error::new(ErrorKind::Unsupported, format!("the database has no type for {}", column.data_type()))
+        .with_remedy("create the table first, or make the column a string with --table-def")
+}
+
+pub(super) fn cannot_widen(type_name: &str) -> Error {
+    Error::new(ErrorKind::Unsupported, format!("the batch needs a wider type, but the column's is {type_name}"))
+        .with_remedy("change the column's type yourself, or correct the value")
+}
+
+/// SQL has no unsigned or one-byte integers, so those take the next wider type.
+pub(super) fn signed(data_type: &DataType) -> DataType {
+    match data_type {
+        DataType::Int8 | DataType::UInt8 => DataType::Int16,
+        DataType::UInt16 => DataType::Int32,
+        DataType::UInt32 => DataType::Int64,
+        DataType::UInt64 => DataType::Decimal128(20, 0),
+        DataType::List(item) => DataType::new_list(signed(item.data_type()), true),
+        other => other.clone(),
+    }
+}
+
+pub(super) fn with_signed_type(column: Column) -> Column {
+    let data_type = signed(column.data_type());
+    column.with_data_type(data_type)
+}
+
+pub(super) fn timestamp(is_zoned: bool) -> DataType {
+    DataType::Timestamp(TimeUnit::Microsecond, is_zoned.then(|| "UTC".into()))
+}
+
+/// Arrow's widest decimal keeps the scale and gives up leading digits, so that nothing is rounded.
+pub(super) fn decimal(precision: u32, scale: i32) -> DataType {
+    DataType::Decimal128(precision.max(scale.max(1).unsigned_abs()).min(38) as u8, scale.clamp(-38, 38) as i8)
+}
+
+/// A type's name in lower case without its arguments, and those: `Decimal(10, 2) unsigned` gives `decimal unsigned` and 10, 2.
+pub(super) fn parse_type(text: &str) -> (String, Vec<i32>) {
+    let text = text.to_lowercase();
+    match text.split_once('(').and_then(|(name, rest)| Some((name, rest.rsplit_once(')')?))) {
+        Some((name, (arguments, rest))) => (
+            format!("{}{rest}", name.trim()),
+            arguments.split(',').filter_map(|number| number.trim().parse().ok()).collect(),
+        ),
+        None => (text, Vec::new()),
+    }
+}
+
+/// `size` is the type's first argument: a length, or the digits after the second.
+pub(super) fn sized_column(name: &str, data_type: DataType, size: Option<i32>, is_nullable: bool) -> Column {
+    let column = Column::new(Field::new(name, data_type, is_nullable));
+    match (column.data_type(), size.and_then(|size| usize::try_from(size).ok())) {
+        (DataType::Utf8 | DataType::Binary, Some(length @ 1..)) => column.with_max_length(length),
+        (DataType::Timestamp(..) | DataType::Time64(_), Some(digits @ ..6)) => {
+            column.with_fraction_digits(digits as u8)
+        }
+        _ => column,
+    }
+}
+
+pub(super) fn marked(column: Column, is_numbered: bool, is_computed: bool) -> Column {
+    let column = if is_numbered { column.numbered() } else { column };
+    if is_computed { column.computed() } else { column }
+}
+
+/// For databases whose collations we do not look into: only text can be equal without being the same.
+pub(super) fn is_exact_type(column: &Column) -> bool {
+    !matches!(column.data_type(), DataType::Utf8 | DataType::Binary | DataType::List(_))
+}

@@ -6,12 +6,16 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchReader};
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
+use arrow::error::ArrowError;
 use arrow::ipc::reader::{FileReader, StreamReader};
 use indicatif::ProgressBar;
 use merge_core::{Chunk, Error, Result};
-use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder,
+};
 use parquet::arrow::{ARROW_SCHEMA_META_KEY, ProjectionMask};
 use parquet::basic::{ConvertedType, Type};
+use parquet::file::metadata::RowGroupMetaData;
 use rayon::prelude::*;
 
 use super::source::Source;
@@ -82,34 +86,51 @@ pub(super) fn read_parquet(source: &Source, progress: &ProgressBar, emit: &mut E
     }
     let footer = parquet_footer(source)?;
     let (all, groups) = (Vec::from_iter(0..footer.schema().fields().len()), footer.metadata().row_groups());
-    let open = |columns: &[usize]| {
-        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(source.open()?, footer.clone());
-        let builder = builder.with_projection(ProjectionMask::roots(footer.parquet_schema(), columns.iter().copied()));
-        builder.with_batch_size(CHUNK_ROWS).build().map_err(|error| damaged(source, "Parquet", error))
-    };
-    // Each reader has the file open.
-    let readers = all.chunks(all.len().div_ceil(32).max(1)).map(open);
-    let mut readers: Vec<_> = readers.collect::<Result<_>>()?;
     let (listed, mut rows_before) = (groups.iter().map(|group| group.num_rows().cast_unsigned()).sum::<u64>(), 0);
-    loop {
-        let decoded = readers.par_iter_mut().rev().with_max_len(1).filter_map(Iterator::next);
-        let slices: Vec<RecordBatch> =
-            decoded.collect::<Result<_, _>>().map_err(|error| damaged(source, "Parquet", error))?;
-        if slices.is_empty() {
-            break;
+    for (nth, group) in groups.iter().enumerate() {
+        let open = |columns: &[usize]| {
+            ParquetRecordBatchReaderBuilder::new_with_metadata(source.open()?, footer.clone())
+                .with_projection(ProjectionMask::roots(footer.parquet_schema(), columns.iter().copied()))
+                .with_row_groups(vec![nth])
+                .with_batch_size(chunk_rows(group))
+                .build()
+                .map_err(|error| damaged(source, "Parquet", error))
+        };
+        // Each reader has the file open, which a few rows are not worth.
+        let count = if group.num_rows() < 1024 { 1 } else { 32 };
+        let mut readers: Vec<_> = all.chunks(all.len().div_ceil(count).max(1)).map(open).collect::<Result<_>>()?;
+        while let Some(batch) = next_chunk(&mut readers, &footer).map_err(|error| damaged(source, "Parquet", error))? {
+            let rows = batch.num_rows() as u64;
+            emit(Chunk::of_file(batch, &source.found.name, rows_before))?;
+            rows_before += rows;
+            progress.inc(source.found.size * rows / listed.max(1));
         }
-        let columns = slices.iter().rev().flat_map(|slice| slice.columns().to_vec()).collect();
-        let batch = RecordBatch::try_new(Arc::clone(footer.schema()), columns)
-            .map_err(|error| damaged(source, "Parquet", error))?;
-        let rows = batch.num_rows() as u64;
-        emit(Chunk::of_file(batch, &source.found.name, rows_before))?;
-        rows_before += rows;
-        progress.inc(source.found.size * rows / listed.max(1));
     }
     match rows_before == listed {
         true => Ok(()),
         false => Err(damaged(source, "Parquet", format!("it lists {listed} rows and holds {rows_before}"))),
     }
+}
+
+/// Fewer if the rows are wide, as far as the footer shows that.
+fn chunk_rows(group: &RowGroupMetaData) -> usize {
+    const MOST_BYTES: usize = 32 << 20;
+    let bytes = group.columns().iter().map(|column| {
+        let texts = column.unencoded_byte_array_data_bytes().unwrap_or(0);
+        usize::try_from(column.uncompressed_size().max(texts)).unwrap_or(0)
+    });
+    let row_bytes = bytes.fold(0, usize::saturating_add) / usize::try_from(group.num_rows()).unwrap_or(1).max(1);
+    (MOST_BYTES / row_bytes.max(1)).clamp(1, CHUNK_ROWS)
+}
+
+fn next_chunk(
+    readers: &mut [ParquetRecordBatchReader],
+    footer: &ArrowReaderMetadata,
+) -> Result<Option<RecordBatch>, ArrowError> {
+    let decoded = readers.par_iter_mut().rev().with_max_len(1).filter_map(Iterator::next);
+    let slices: Vec<RecordBatch> = decoded.collect::<Result<_, _>>()?;
+    let columns = slices.iter().rev().flat_map(|slice| slice.columns().to_vec()).collect();
+    (!slices.is_empty()).then(|| RecordBatch::try_new(Arc::clone(footer.schema()), columns)).transpose()
 }
 
 /// Of Arrow or Avro.

@@ -30,7 +30,7 @@ pub(crate) use self::options::{Format, ReadOptions};
 pub(crate) use self::shape::folder_values;
 pub(crate) use self::source::{Reading, Source, read_text};
 
-/// Text is handed on in chunks of about this many bytes, and binary files in chunks of so many rows.
+/// Text is handed on in chunks of about this many bytes, and binary files in chunks of at most so many rows.
 const CHUNK_BYTES: usize = 8 << 20;
 const CHUNK_ROWS: usize = 65_536;
 

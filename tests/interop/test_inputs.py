@@ -69,9 +69,10 @@ def test_a_large_load_fills_few_files_with_every_row(tmp_path):
     assert len(files) == 2 and max(pq.read_metadata(file).num_row_groups for file in files) > 1
 
 
-def test_a_full_file_is_closed_and_the_next_one_begun(tmp_path):
-    rows = pl.DataFrame({"id": range(1100), "v": [random.Random(id).randbytes(100_000) for id in range(1100)]})
-    rows.write_parquet(tmp_path / "feed.parquet", row_group_size=50, compression="uncompressed")
+@pytest.mark.parametrize("row_group_size", [50, 1500])
+def test_a_full_file_is_closed_and_the_next_one_begun(tmp_path, row_group_size):
+    rows = pl.DataFrame({"id": range(1500), "v": [random.Random(id).randbytes(100_000) for id in range(1500)]})
+    rows.write_parquet(tmp_path / "feed.parquet", row_group_size=row_group_size, compression="uncompressed")
     write(tmp_path / "feed.parquet", tmp_path / "t")
     assert pl.read_delta(str(tmp_path / "t")).sort("id").equals(rows)
     assert len(DeltaTable(tmp_path / "t").file_uris()) == 2

@@ -6,7 +6,21 @@ import time
 
 import pyarrow as pa
 import pytest
-from delta_tables import CDC, UPSERT, VECTORS, actions, both_kinds, commit, files, options, own_reading, query, read, run, write
+from delta_tables import (
+    CDC,
+    UPSERT,
+    VECTORS,
+    actions,
+    both_kinds,
+    commit,
+    files,
+    options,
+    own_reading,
+    query,
+    read,
+    run,
+    write,
+)
 from deltalake import DeltaTable, write_deltalake
 
 

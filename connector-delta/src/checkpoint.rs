@@ -11,12 +11,13 @@ use parquet::file::properties::WriterProperties;
 use serde_json::json;
 
 use crate::log::{Version, log_error, record_batch};
+use crate::old_checkpoint::InMicroseconds;
 use crate::retention;
 use crate::storage::LOG_FOLDER;
 
 pub(crate) fn write(version: &Version) -> Result<()> {
     retention::check_checkpoints(version)?;
-    let engine = version.engine.as_ref();
+    let engine = &InMicroseconds(version.engine.clone());
     let actions = version.snapshot.clone().create_checkpoint_writer(engine).and_then(|all| all.checkpoint_data(engine));
     let mut batches = actions
         .map_err(log_error)?

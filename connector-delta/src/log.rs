@@ -18,6 +18,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::actions::{Constants, DataFile, Metadata};
+use crate::damage;
 use crate::layout::Layout;
 use crate::partition::Zone;
 use crate::protocol::{self, Protocol};
@@ -104,6 +105,7 @@ impl Version {
             true => protocol::unsupported("catalogManaged"),
             false => log_error(error),
         })?;
+        damage::check_sizes(&snapshot)?;
         let configuration = snapshot.table_configuration();
         let (metadata, protocol) = (convert(configuration.metadata())?, convert(configuration.protocol())?);
         let layout = Arc::new(Layout { partition_zone, ..Layout::new(&protocol, &metadata)? });
@@ -215,7 +217,7 @@ fn convert<T: DeserializeOwned>(action: &impl Serialize) -> Result<T> {
 }
 
 pub(crate) fn log_error(error: impl Display) -> Error {
-    let cause = merge_cloud::without_secrets(&error.to_string());
+    let cause = merge_core::redact_reply(&error.to_string(), []);
     Error::new(ErrorKind::Destination, format!("the table's log cannot be used: {cause}"))
         .with_remedy("check that _delta_log and the files it names are complete and readable")
 }

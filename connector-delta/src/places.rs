@@ -39,7 +39,8 @@ impl Place {
         // One letter is a drive on Windows.
         let is_url = |url: &Url| url.scheme().len() > 1 && !url.cannot_be_a_base();
         let Some(url) = Url::parse(text).ok().filter(is_url) else { return Self::local(Path::new(text)) };
-        let folder = url.to_file_path().ok().filter(|_| url.scheme() == "file");
+        let folder =
+            url.to_file_path().ok().filter(|_| url.scheme() == "file" && url.query().or(url.fragment()).is_none());
         Self::local(&folder.ok_or_else(|| {
             let cause = format!("a table cannot be at that {}: URL", url.scheme());
             Error::usage(cause, "give a path, or file:///, s3://, az:// or gs://")

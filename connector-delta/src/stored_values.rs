@@ -83,6 +83,18 @@ impl Conversion {
         })
     }
 
+    /// Checks the calendar of the dates and times in a checkpoint's statistics, which are structs at every level.
+    pub(crate) fn check_bounds(self, values: &ArrayRef) -> Result<()> {
+        match values.data_type() {
+            DataType::Struct(_) => values.as_struct().columns().iter().try_for_each(|member| self.check_bounds(member)),
+            DataType::Timestamp(TimeUnit::Microsecond, None) => {
+                let instants = values.as_primitive::<TimestampMicrosecondType>().clone().with_timezone_utc();
+                self.check_calendar(Arc::new(instants)).map(drop)
+            }
+            _ => self.check_calendar(Arc::clone(values)).map(drop),
+        }
+    }
+
     fn check_calendar(self, values: ArrayRef) -> Result<ArrayRef> {
         let is_unsure = || {
             let day = values.as_primitive_opt::<Date32Type>().and_then(min);

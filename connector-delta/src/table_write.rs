@@ -17,6 +17,7 @@ use crate::identity::Identities;
 use crate::log::{Log, Version};
 use crate::merge::{Effect, Merge};
 use crate::new_rows::{NewRows, Outputs, Written};
+use crate::new_table;
 use crate::output::Output;
 use crate::properties::{APPEND_ONLY, DELETION_VECTORS, Properties};
 use crate::reader::OpenFile;
@@ -56,12 +57,8 @@ impl TableWrite {
     pub(crate) fn begin(log: Arc<Log>, plan: TablePlan, properties: &Properties) -> Result<Self> {
         let base = log.latest()?;
         plan.check_against(base.as_ref().map(|base| &base.layout.table))?;
-        // A vacuum of the outer table could delete the inner one's files.
-        if let Some(other) = base.is_none().then(|| log.storage.overlapping_table()).flatten() {
-            return Err(Error::usage(
-                format!("a new table there would overlap the table at {other}"),
-                "point --to at a table's own folder, or at the folder above it and name the table with --table",
-            ));
+        if base.is_none() {
+            new_table::check_place(log.storage.as_ref())?;
         }
         let definition = Definition::new(base.as_deref(), &plan, properties)?;
         let mut columns = base.iter().flat_map(|base| base.layout.table.columns()).zip(plan.table().columns());

@@ -3,15 +3,16 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use chrono::Utc;
+use chrono::{TimeDelta, Utc};
 use merge_core::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::actions;
 use crate::deletion_vector::DeletionVector;
 use crate::log::{Log, log_error};
-use crate::storage::{LOG_FOLDER, Listed, STAGE_PREFIX};
-use crate::{protocol, retention};
+use crate::parquet_file::is_ours;
+use crate::storage::{LOG_FOLDER, Listed, STAGE_PREFIX, commit_number};
+use crate::{damage, protocol, retention};
 
 /// How to vacuum a table.
 #[derive(Debug, Clone, Default)]
@@ -55,9 +56,10 @@ pub(crate) fn vacuum(log: &Log, how: &Vacuum) -> Result<Option<Vacuumed>> {
         return Ok(None);
     }
     // The listing comes first, so that whatever is committed while it runs is known to be needed.
-    let (now, listed) = (Utc::now().timestamp_millis(), log.storage.list()?);
+    let (now, listed) = (Utc::now().timestamp_millis(), log.storage.list(|_| true, usize::MAX)?);
     let Some(version) = log.latest()? else { return Ok(None) };
     protocol::check_known(&version.protocol, &version.metadata)?;
+    damage::check_commits(&version, &listed)?;
     let own_retention = retention::of_table(&version.metadata)?;
     let retention = how.retention.unwrap_or(own_retention);
     if retention < own_retention && !how.force && !how.dry_run {
@@ -73,11 +75,7 @@ pub(crate) fn vacuum(log: &Log, how: &Vacuum) -> Result<Option<Vacuumed>> {
     let mut actions: Vec<Action> = version.removes()?;
     if retention > retention::of_checkpoints(&version) {
         // Checkpoints have forgotten what was removed before that.
-        for commit in listed.iter().filter(|file| is_commit(&file.name) && !is_old(file)) {
-            let entry = log.storage.read_all(&commit.name)?.unwrap_or_default();
-            let own: Result<Vec<Action>, _> = serde_json::Deserializer::from_slice(&entry).into_iter().collect();
-            actions.extend(own.map_err(log_error)?);
-        }
+        actions.extend(actions_of(log, listed.iter().filter(|file| !is_old(file)))?);
     }
     let removes = actions.iter().filter_map(|action| action.remove.as_ref());
     let recent = removes.filter(|remove| remove.deletion_timestamp.is_none_or(|time| time >= cutoff));
@@ -95,12 +93,13 @@ pub(crate) fn vacuum(log: &Log, how: &Vacuum) -> Result<Option<Vacuumed>> {
             && !needed_names.contains(file_name(&file.name))
             && !inner_tables.iter().any(|folder| file.name.starts_with(folder))
     };
-    let mut files: Vec<String> = listed.iter().filter(is_unneeded).map(|file| file.name.clone()).collect();
+    let unneeded = without_older_files(log, listed.iter().filter(is_unneeded).collect(), &listed)?;
+    let mut files: Vec<String> = unneeded.iter().map(|file| file.name.clone()).collect();
     files.sort_unstable();
     if !how.dry_run && !files.is_empty() {
         log.storage.remove(&files)?;
     }
-    let bytes = listed.iter().filter(is_unneeded).map(|file| file.size).sum();
+    let bytes = unneeded.iter().map(|file| file.size).sum();
     Ok(Some(Vacuumed { files, bytes, retention_seconds: retention.as_secs() }))
 }
 
@@ -108,9 +107,35 @@ fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
-fn is_commit(name: &str) -> bool {
-    let number = name.strip_prefix(LOG_FOLDER).and_then(|name| name.strip_prefix('/')?.strip_suffix(".json"));
-    number.is_some_and(|number| number.parse::<u64>().is_ok())
+/// The actions of the commits among the `files`.
+fn actions_of<'a>(log: &Log, files: impl Iterator<Item = &'a Listed>) -> Result<Vec<Action>> {
+    let mut actions = Vec::new();
+    for commit in files.filter(|file| commit_number(&file.name).is_some()) {
+        let entry = log.storage.read_all(&commit.name)?.unwrap_or_default();
+        let own: Result<Vec<Action>, _> = serde_json::Deserializer::from_slice(&entry).into_iter().collect();
+        actions.extend(own.map_err(log_error)?);
+    }
+    Ok(actions)
+}
+
+/// A Parquet file that is older than the table, and that no commit has removed from it, is no write's leftover. It is
+/// somebody's data, among which the table was created.
+fn without_older_files<'a>(log: &Log, mut unneeded: Vec<&'a Listed>, listed: &[Listed]) -> Result<Vec<&'a Listed>> {
+    let Some(first_commit) = listed.iter().find(|file| commit_number(&file.name) == Some(0)) else {
+        return Ok(unneeded);
+    };
+    let created = first_commit.modified - TimeDelta::seconds(1);
+    let is_older = |file: &Listed| {
+        let is_written_by_delta = is_ours(&file.name) || file.name.starts_with("_change_data/");
+        file.modified < created && file.name.ends_with(".parquet") && !is_written_by_delta
+    };
+    if unneeded.iter().any(|file| is_older(file)) {
+        let removes = actions_of(log, listed.iter())?.into_iter().filter_map(|action| action.remove);
+        let paths = removes.flat_map(|remove| actions::names(&remove.path, None));
+        let removed: HashSet<String> = paths.map(|path| file_name(&path).to_owned()).collect();
+        unneeded.retain(|file| !is_older(file) || removed.contains(file_name(&file.name)));
+    }
+    Ok(unneeded)
 }
 
 /// Data files, change files, deletion vectors, and our drafts and stages. Whatever else people keep in the folder stays.

@@ -122,13 +122,10 @@ impl Client {
     }
 
     fn without_secret(&self, message: &str) -> String {
-        match &self.settings.credential {
-            Credential::Basic { password: secret, .. } | Credential::Bearer(secret)
-                if !secret.expose_secret().is_empty() =>
-            {
-                message.trim().replace(secret.expose_secret(), "***")
-            }
-            _ => message.trim().to_owned(),
-        }
+        let secret = match &self.settings.credential {
+            Credential::Basic { password: secret, .. } | Credential::Bearer(secret) => Some(secret.expose_secret()),
+            Credential::None => None,
+        };
+        merge_core::redact_reply(message, secret)
     }
 }

@@ -140,7 +140,7 @@ impl Connection {
                 .transient()
         })??;
         let Some(token) = reply.data["token"].as_str().filter(|_| reply.success) else {
-            let cause = failure::quote(&reply).replace(secret.expose_secret(), "***");
+            let cause = merge_core::redact_reply(&failure::quote(&reply), [secret.expose_secret()]);
             return Err(Error::new(ErrorKind::Connection, format!("Snowflake refused the login: {cause}"))
                 .with_remedy("check the account, the user, the role and the credential"));
         };

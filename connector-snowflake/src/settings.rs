@@ -173,8 +173,9 @@ fn parse_url(url: &str) -> Result<(Layer, Vec<(String, String)>)> {
         || url.cannot_be_a_base()
         || merge_core::has_stray_password(url.as_str())
         || path.len() > 2
+        || url.path().trim_end_matches('/').contains("//")
     {
-        return Err(malformed("it has a part too many, or a special character out of place".to_owned()));
+        return Err(malformed("it has an empty part, a part too many, or a special character out of place".to_owned()));
     }
     let host = url.host_str().unwrap_or_default();
     let is_host = url.port().is_some() || host.to_lowercase().contains(".snowflakecomputing.");
@@ -188,6 +189,10 @@ fn parse_url(url: &str) -> Result<(Layer, Vec<(String, String)>)> {
     let mut layer = Layer::default();
     for (name, value) in parts.into_iter().chain(["database", "schema"].into_iter().zip(path)) {
         layer.set(name, &percent_decode_str(value).decode_utf8_lossy());
+    }
+    // That is what an unset variable leaves, and a default schema or role would be used in its place.
+    if let Some((name, _)) = url.query_pairs().find(|(name, value)| value.is_empty() && !name.contains("pass")) {
+        return Err(Error::usage(format!("the URL parameter `{name}` is empty"), "give it a value, or remove it"));
     }
     Ok((layer, url.query_pairs().into_owned().collect()))
 }

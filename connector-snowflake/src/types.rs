@@ -185,7 +185,11 @@ fn check_json(column: &Column, text: &str) -> Result<()> {
         _ => ("{", "a JSON object"),
     };
     if text.trim_start().starts_with(start) && serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok() {
-        return Ok(());
+        return rounded_number(text).map_or(Ok(()), |number| {
+            Err(Error::new(ErrorKind::BadRow, format!("Snowflake would round the number {number:.80} inside JSON"))
+                .in_column(column.name())
+                .with_remedy("put it in quotes, or give it at most 38 digits and no exponent"))
+        });
     }
     Err(Error::new(
         ErrorKind::BadRow,
@@ -193,6 +197,24 @@ fn check_json(column: &Column, text: &str) -> Result<()> {
     )
     .in_column(column.name())
     .with_remedy("correct the value; plain text needs its JSON quotes"))
+}
+
+/// The first number in valid JSON that Snowflake keeps as a double, and that a double does not hold. It keeps one exactly
+/// if it has at most 38 digits and no exponent.
+fn rounded_number(json: &str) -> Option<&str> {
+    let (mut is_in_text, mut is_escaped) = (false, false);
+    let mut numbers = json.split(|character: char| {
+        let was_escaped = std::mem::replace(&mut is_escaped, false);
+        is_escaped = character == '\\' && !was_escaped;
+        is_in_text ^= character == '"' && !was_escaped;
+        is_in_text || !matches!(character, '0'..='9' | '.' | 'e' | 'E' | '+' | '-')
+    });
+    numbers.find(|number| {
+        let digits = number.trim_start_matches(['-', '0']).bytes().filter(u8::is_ascii_digit).count();
+        let is_double = digits > 38 || digits > 15 && number.contains(['e', 'E']);
+        is_double
+            && cast_exactly(&(Arc::new(StringArray::from(vec![*number])) as ArrayRef), &DataType::Float64).is_err()
+    })
 }
 
 /// What COPY selects for a staged file's `field`.
@@ -316,5 +338,13 @@ mod tests {
         let shapes: ArrayRef = Arc::new(BinaryArray::from_iter_values([&b"\x01\x02"[..], b"POINT(1 2)"]));
         let staged = to_staged(&column("v", "GEOGRAPHY", true, None), &shapes).unwrap();
         assert_eq!(staged.as_string::<i32>(), &StringArray::from(vec!["0102", "POINT(1 2)"]));
+    }
+
+    #[test]
+    fn a_number_that_json_would_round_is_found() {
+        let long = "1234567890".repeat(4);
+        assert_eq!(rounded_number(&format!(r#"{{"a\\": [true, -{long}]}}"#)), Some(format!("-{long}").as_str()));
+        assert_eq!(rounded_number("[1.2345678901234567891e5]"), Some("1.2345678901234567891e5"));
+        assert_eq!(rounded_number(&format!(r#"["\"{long}", {}, 1.7976931348623157e308]"#, &long[..38])), None);
     }
 }

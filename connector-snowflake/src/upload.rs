@@ -266,12 +266,7 @@ impl StageInfo {
 
     /// A store's message may quote a signed URL, and its server's may quote the token.
     fn without_secrets(&self, fault: &str) -> String {
-        let code = fault.split_once("<Code>").and_then(|(_, rest)| rest.split_once('<')).map(|(code, _)| code);
-        let words = fault.split('<').next().unwrap_or_default().split_whitespace();
-        let text =
-            words.map(|word| word.split('?').next().unwrap_or_default()).chain(code).collect::<Vec<_>>().join(" ");
-        let secrets = self.creds.iter().flatten().filter_map(|(name, _)| self.credential(name));
-        secrets.fold(text, |text, secret| text.replace(secret, "***"))
+        merge_core::redact_reply(fault, self.creds.iter().flatten().filter_map(|(name, _)| self.credential(name)))
     }
 }
 

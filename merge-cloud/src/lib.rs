@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use merge_core::{Error, ErrorKind, Result};
+use merge_core::{Error, ErrorKind, Result, redact_reply};
 pub use object_store;
 use object_store::ObjectStore;
 
@@ -84,19 +84,8 @@ pub fn failed(verb: &str, place: &str, error: &object_store::Error) -> Error {
         PermissionDenied { .. } | Unauthenticated { .. } => "check the credentials and what they permit",
         _ => "check the endpoint, the bucket, the region and the credentials",
     };
-    Error::new(ErrorKind::Destination, format!("cannot {verb} {place}: {}", without_secrets(&error.to_string())))
+    Error::new(ErrorKind::Destination, format!("cannot {verb} {place}: {}", redact_reply(&error.to_string(), [])))
         .with_remedy(remedy)
-}
-
-/// A message without the queries of its URLs, which may be signatures, and with only the code of a reply in XML.
-pub fn without_secrets(message: &str) -> String {
-    let (text, reply) =
-        message.split_at(["<?xml", "<Error>"].iter().find_map(|start| message.find(start)).unwrap_or(message.len()));
-    let code = reply.split_once("<Code>").and_then(|(_, rest)| rest.split('<').next());
-    let words = text
-        .split_whitespace()
-        .map(|word| word.split_once('?').filter(|_| word.contains("://")).map_or(word, |(url, _)| url));
-    words.chain(code).collect::<Vec<_>>().join(" ")
 }
 
 #[cfg(test)]
@@ -110,12 +99,5 @@ mod tests {
             Some(("abfss://c@a.dfs.core.windows.net", "x y/*?.csv"))
         );
         assert_eq!((split("s3://data"), split("https://host/x")), (Some(("s3://data", "")), None));
-    }
-
-    #[test]
-    fn messages_lose_their_signatures() {
-        let message =
-            "GET https://a/b?sig=secret failed: <?xml?><Error><Code>Denied</Code><Signature>secret</Signature>";
-        assert_eq!(without_secrets(message), "GET https://a/b failed: Denied");
     }
 }

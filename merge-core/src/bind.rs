@@ -109,11 +109,10 @@ impl Binding {
         let brought = |name: &String, flag: &str| {
             position(find_column(table, name, flag)?).ok_or_else(|| not_in_input(name, flag, &incoming))
         };
-        let named = |names: &[String], flag: &str| -> Result<Vec<usize>> {
-            let kept = names.iter().filter(|name| !matches!(Name::parse(name).find(&dropped), Ok(Some(_))));
-            kept.map(|name| find_column(table, name, flag)).collect()
-        };
-        let (excluded, tracked) = (named(&write.exclude, "--exclude")?, named(&write.track, "--track")?);
+        let excluded = write.exclude.iter().filter(|name| !matches!(Name::parse(name).find(&dropped), Ok(Some(_))));
+        let excluded: Vec<usize> = excluded.map(|name| find_column(table, name, "--exclude")).collect::<Result<_>>()?;
+        let tracked: Vec<usize> =
+            write.track.iter().map(|name| find_column(table, name, "--track")).collect::<Result<_>>()?;
         let is_value =
             |column: &usize| !key.contains(column) && ![layout.identity, layout.soft_delete].contains(&Some(*column));
         let values = || columns.iter().copied().filter(is_value);
@@ -159,7 +158,7 @@ impl Binding {
         let slice = write.slice.iter().map(|(name, value)| Ok((brought(name, "--where")?, value.clone())));
         let slice: Vec<(usize, String)> = slice.collect::<Result<_>>()?;
         // Overwriting a slice deletes by the slice's columns.
-        let replaced = slice.iter().filter(|_| !write.is_keyed()).map(|(position, _)| &columns[*position]);
+        let replaced = slice.iter().filter(|_| write.replaces_slice()).map(|(position, _)| &columns[*position]);
         let plan_key = key.iter().chain(layout.validity.as_ref().map(|validity| &validity.from)).chain(replaced);
         let mut binding = Self {
             write: write.clone(),

@@ -82,7 +82,7 @@ impl Buckets {
                 let key: Vec<ArrayRef> = binding.key.iter().map(|&column| chunk.rows.column(column).clone()).collect();
                 for (row, bucket) in buckets_of(&binding, &key, count)?.into_iter().enumerate() {
                     match chunk.events[row] {
-                        Event::UnknownMarker => {}
+                        Event::PassedOver => {}
                         // One reaches every key, and the other may be any key's missing image.
                         Event::Truncate | Event::Rejected if binding.marker.is_some() => {
                             picks.iter_mut().for_each(|own| own.push((nth, row)));
@@ -159,7 +159,7 @@ struct Counter {
 /// An event's code is its position.
 const EVENTS: [Event; 9] = {
     use Event::*;
-    [Insert, Update, Upsert, Delete, Before, After, Truncate, UnknownMarker, Rejected]
+    [Insert, Update, Upsert, Delete, Before, After, Truncate, PassedOver, Rejected]
 };
 
 /// A chunk in the form of a piece. All of a `window` have the same types.
@@ -173,7 +173,7 @@ fn to_columns(chunk: &EventChunk, window: &[EventChunk], next: &mut Counter) -> 
     });
     let code = |event: &Event| EVENTS.iter().position(|known| known == event).unwrap_or_default() as u8;
     let rank = |event: &Event| {
-        next.rank += u64::from(*event != Event::UnknownMarker);
+        next.rank += u64::from(*event != Event::PassedOver);
         next.rank
     };
     let own: [ArrayRef; 3] = [

@@ -25,8 +25,9 @@ pub(crate) async fn run(sink: &Sink, writes: Vec<(Write, Input)>) -> Result<Repo
     let (mut tables, budget) = (Vec::new(), Budget::new(sink.memory_limit, writes.len()));
     for (write, input) in writes {
         let name = destination.display_name(&write.table);
-        let table =
-            TableWrite::read(destination, write, input, budget).instrument(debug_span!("read", table = name)).await;
+        let table = TableWrite::read(destination, write.effective(), input, budget)
+            .instrument(debug_span!("read", table = name))
+            .await;
         tables.push(table.map_err(|error| error.in_table(&name))?);
     }
     // Where tables commit one by one, the rejects are safe before their batch counts as done.
@@ -108,7 +109,7 @@ async fn rejects_tables(
             .collect();
         let append = Write {
             // Tables that share a batch id may be written one at a time.
-            batch_id: first.batch_id.as_ref().map(|id| format!("{id} {}", first.table)),
+            batch_id: first.batch_name().map(|id| format!("{id} {}", first.table)),
             batch_number: first.batch_number,
             reapply: first.reapply,
             ..Write::append(name).schema(SchemaPolicy::Ignore)

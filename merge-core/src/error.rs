@@ -6,6 +6,7 @@ use arrow::error::ArrowError;
 use serde::{Deserialize, Serialize};
 
 use crate::report::Counts;
+use crate::secrets::redact;
 
 /// A result whose error is an [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -39,7 +40,8 @@ pub enum ErrorKind {
     Destination,
 }
 
-/// A failure, with its cause and, where there is one, its remedy. It never holds a secret.
+/// A failure, with its cause and, where there is one, its remedy. It never holds a secret: its texts are
+/// [redacted](crate::redact) as it is made.
 #[derive(Debug)]
 pub struct Error(Box<Details>);
 
@@ -59,7 +61,7 @@ impl Error {
     pub fn new(kind: ErrorKind, cause: impl Into<String>) -> Self {
         Self(Box::new(Details {
             kind,
-            cause: cause.into(),
+            cause: redact(&cause.into()).into_owned(),
             remedy: None,
             table: None,
             column: None,
@@ -82,7 +84,7 @@ impl Error {
     /// Says what the user can do about it.
     #[must_use]
     pub fn with_remedy(mut self, remedy: impl Into<String>) -> Self {
-        self.0.remedy = Some(remedy.into());
+        self.0.remedy = Some(redact(&remedy.into()).into_owned());
         self
     }
 
@@ -90,7 +92,7 @@ impl Error {
     #[must_use]
     pub fn in_table(mut self, table: &str) -> Self {
         if !table.is_empty() {
-            self.0.table.get_or_insert_with(|| table.to_owned());
+            self.0.table.get_or_insert_with(|| redact(table).into_owned());
         }
         self
     }

@@ -16,7 +16,7 @@ use crate::cast::{self, show_value};
 use crate::cells::Caster;
 use crate::error::{Error, ErrorKind, Result};
 use crate::input::{Chunk, Origin};
-use crate::markers::Event;
+use crate::markers::{Event, unknown_marker};
 use crate::rejects::{Faults, Losses};
 use crate::spec::{Mode, NullKeys};
 use crate::spool::Spool;
@@ -45,6 +45,11 @@ impl EventChunk {
             faults.add(*row, Error::new(ErrorKind::Input, cause))?;
             events[*row] = Event::Rejected;
         }
+        if let Some(position) = binding.marker {
+            for row in (0..events.len()).filter(|&row| events[row] == Event::Rejected) {
+                faults.add(row, unknown_marker(&chunk, position, row))?;
+            }
+        }
         let unchanged = binding.bound.iter().enumerate().map(|(position, (source, _))| match source {
             Source::Input(index) if binding.may_be_left_out(position) => {
                 let cells = chunk.unchanged.get(chunk.rows.schema_ref().field(*index).name())?;
@@ -70,7 +75,7 @@ impl EventChunk {
                 return Err(Error::new(ErrorKind::BadRow, cause).with_remedy("correct the row"));
             }
         }
-        this.losses = faults.into_losses(&chunk, |row| this.events[row].brings_values())?;
+        this.losses = faults.into_losses(&chunk, &binding.dropped, |row| this.events[row].brings_values())?;
         Ok(this)
     }
 
@@ -103,7 +108,7 @@ impl EventChunk {
         }
         if binding.orders_by(position) {
             let remedy = "fill it in, in deletes too, or order the rows by another column";
-            return refuse(&|event| event != Event::UnknownMarker, "the sequence is NULL", remedy);
+            return refuse(&|event| event != Event::PassedOver, "the sequence is NULL", remedy);
         }
         if binding.bound[position].1.field().is_nullable() {
             return Ok(());

@@ -22,6 +22,15 @@ const LITERAL: &str = "literal";
 pub struct Input {
     pub(crate) schema: SchemaRef,
     pub(crate) chunks: BoxStream<'static, Result<Chunk>>,
+    pub(crate) provenance: Provenance,
+}
+
+/// What is known of how an input was made, by which the [guards](crate::guards) tell an accident from intent.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Provenance {
+    pub(crate) is_from_files: bool,
+    /// Whether a column may be missing only because none of these rows happens to bring it.
+    pub(crate) has_partial_rows: bool,
 }
 
 impl Input {
@@ -32,7 +41,15 @@ impl Input {
         S: Stream<Item = Result<C>> + Send + 'static,
         C: Into<Chunk>,
     {
-        Self { schema, chunks: batches.map(|batch| batch.map(Into::into)).boxed() }
+        Self { schema, chunks: batches.map(|batch| batch.map(Into::into)).boxed(), provenance: Provenance::default() }
+    }
+
+    /// Marks rows that were read from files or a pipe. A producer that fails leaves those empty, so an overwrite
+    /// with no rows then needs [`allow_empty`](crate::Write::allow_empty).
+    #[must_use]
+    pub fn of_files(mut self) -> Self {
+        self.provenance.is_from_files = true;
+        self
     }
 
     /// Chunks whose columns may differ, matched by name. A chunk leaves the columns that it lacks
@@ -51,7 +68,11 @@ impl Input {
             }
         }
         let schema = Arc::new(Schema::new(fields));
-        Self::stream(Arc::clone(&schema), stream::iter(chunks).map(move |chunk| chunk.with_columns_of(&schema)))
+        let has_partial_rows = chunks.iter().any(|chunk| !chunk.has_fixed_columns);
+        let mut input =
+            Self::stream(Arc::clone(&schema), stream::iter(chunks).map(move |chunk| chunk.with_columns_of(&schema)));
+        input.provenance.has_partial_rows = has_partial_rows;
+        input
     }
 
     /// Rows of any type that serializes as a struct or a map.
@@ -136,6 +157,9 @@ pub struct Chunk {
     pub(crate) texts: Option<StringArray>,
     /// The rows that could not be read, each with the cause.
     pub(crate) faults: Vec<(usize, String)>,
+    /// Whether the texts may hold columns that were left out of the rows.
+    pub(crate) has_skipped_columns: bool,
+    pub(crate) has_fixed_columns: bool,
 }
 
 impl Chunk {
@@ -187,6 +211,20 @@ impl Chunk {
         Ok(self)
     }
 
+    /// Says that columns were left out of the rows on purpose. A rejects table then gets none of their values,
+    /// although the [texts](Self::with_texts) hold them.
+    #[must_use]
+    pub fn with_skipped_columns(self) -> Self {
+        Self { has_skipped_columns: true, ..self }
+    }
+
+    /// Says that the rows have all columns of their source, as under a header, and not only the members that some
+    /// records happen to have. A stream then refuses them if they lack a tracked column.
+    #[must_use]
+    pub fn with_fixed_columns(self) -> Self {
+        Self { has_fixed_columns: true, ..self }
+    }
+
     /// The rows.
     pub fn rows(&self) -> &RecordBatch {
         &self.rows
@@ -219,6 +257,7 @@ impl Chunk {
                 .filter_map(|(row, cause)| Some((row.checked_sub(start).filter(|row| *row < length)?, cause.clone())))
                 .collect(),
             unchanged: self.unchanged.iter().map(|(name, cells)| (name.clone(), cells.slice(start, length))).collect(),
+            ..*self
         };
         (slice(0, count), slice(count, self.rows.num_rows() - count))
     }
@@ -244,7 +283,15 @@ impl Chunk {
 
 impl From<RecordBatch> for Chunk {
     fn from(rows: RecordBatch) -> Self {
-        Self { rows, origin: Origin::default(), unchanged: HashMap::new(), texts: None, faults: Vec::new() }
+        Self {
+            rows,
+            origin: Origin::default(),
+            unchanged: HashMap::new(),
+            texts: None,
+            faults: Vec::new(),
+            has_skipped_columns: false,
+            has_fixed_columns: false,
+        }
     }
 }
 

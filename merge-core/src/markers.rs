@@ -9,8 +9,8 @@ use arrow::datatypes::{DataType, Schema};
 use futures::{StreamExt, TryStreamExt};
 use tokio::task::spawn_blocking;
 
-use crate::cast::{self, plain_type};
-use crate::error::{Error, Result};
+use crate::cast::{self, plain_type, show_value};
+use crate::error::{Error, ErrorKind, Result};
 use crate::input::{Chunk, Input};
 use crate::names::{Name, positions};
 use crate::spec::{Mode, Write};
@@ -32,8 +32,9 @@ pub(crate) enum Event {
     /// A row after an update, which is an upsert since its key may have changed.
     After,
     Truncate,
-    UnknownMarker,
-    /// A bad row that is set aside.
+    /// A row whose marker is mapped to `skip`, or fits no clause of a merge.
+    PassedOver,
+    /// A bad row, which fails the write or is set aside.
     Rejected,
 }
 
@@ -44,18 +45,29 @@ impl Event {
     }
 
     pub(crate) fn has_key(self) -> bool {
-        !matches!(self, Self::Truncate | Self::UnknownMarker | Self::Rejected)
+        !matches!(self, Self::Truncate | Self::PassedOver | Self::Rejected)
     }
 }
 
-/// The markers of one write, in lower case. The first of a spelling counts.
-pub(crate) struct Markers(Vec<(String, Event)>);
+/// What each marker means in one write.
+pub(crate) struct Markers {
+    /// The markers in lower case. The first of a spelling counts.
+    known: Vec<(String, Event)>,
+    /// The event of any other marker.
+    other: Event,
+}
 
 impl Markers {
     pub(crate) fn new(write: &Write) -> Result<Self> {
-        let upserts = write.upsert || write.mode == Mode::Type2;
+        let upserts = write.upsert || write.mode != Mode::Merge;
         let (insert, update) = if upserts { (Event::Upsert, Event::Upsert) } else { (Event::Insert, Event::Update) };
-        let meanings = [("i", insert), ("u", update), ("d", Event::Delete), ("truncate", Event::Truncate)];
+        let meanings = [
+            ("i", insert),
+            ("u", update),
+            ("d", Event::Delete),
+            ("truncate", Event::Truncate),
+            ("skip", Event::PassedOver),
+        ];
         let mut markers: Vec<(String, Event)> = Vec::new();
         for (marker, meaning) in &write.op_map {
             let known = meanings.iter().find(|(name, _)| name.eq_ignore_ascii_case(meaning));
@@ -74,10 +86,10 @@ impl Markers {
         let change_types = ["insert", "update_preimage", "update_postimage", "delete"].into_iter().zip(images);
         let usual = meanings.into_iter().take(3).chain(row_kinds).chain(change_types.filter(|_| is_delta_feed(write)));
         markers.extend(usual.map(|(marker, event)| (marker.to_owned(), event)));
-        Ok(Self(markers))
+        Ok(Self { known: markers, other: if write.mode == Mode::Merge { Event::PassedOver } else { Event::Rejected } })
     }
 
-    /// The event of each row, by the chunk's column at `position`.
+    /// The event of each row, by the chunk's column at `position`. NULL is the empty marker.
     pub(crate) fn read(&self, chunk: &Chunk, position: usize) -> Result<Vec<Event>> {
         let markers = chunk.rows.column(position);
         let markers = cast::to_type(markers, &DataType::Utf8)
@@ -85,14 +97,27 @@ impl Markers {
         let event = |marker: &str| {
             let lowered = (!marker.is_ascii()).then(|| marker.to_lowercase());
             let marker = lowered.as_deref().unwrap_or(marker);
-            Some(self.0.iter().find(|(known, _)| known.eq_ignore_ascii_case(marker))?.1)
+            self.known.iter().find(|(known, _)| known.eq_ignore_ascii_case(marker)).map_or(self.other, |known| known.1)
         };
-        Ok(markers
-            .as_string::<i32>()
-            .iter()
-            .map(|marker| marker.and_then(event).unwrap_or(Event::UnknownMarker))
-            .collect())
+        Ok(markers.as_string::<i32>().iter().map(|marker| event(marker.unwrap_or_default())).collect())
     }
+}
+
+/// The error for a row whose marker, in the chunk's column at `position`, has no meaning.
+pub(crate) fn unknown_marker(chunk: &Chunk, position: usize, row: usize) -> Error {
+    let texts = cast::to_type(&chunk.rows.column(position).slice(row, 1), &DataType::Utf8).ok();
+    let marker = texts.as_ref().and_then(|texts| texts.as_string::<i32>().iter().next()?).unwrap_or_default();
+    let (what, entry) = match marker {
+        "" => ("the marker is empty or NULL".to_owned(), String::new()),
+        _ if marker.len() > 40 || marker.contains([',', '=', '\'']) => (
+            format!("the marker {} is not i, u or d", show_value(chunk.rows.column(position), row)),
+            "MARKER".to_owned(),
+        ),
+        _ => (format!("the marker {marker:?} is not i, u or d"), marker.to_owned()),
+    };
+    Error::new(ErrorKind::BadRow, format!("{}: {what}", chunk.origin.locate(row)))
+        .in_column(chunk.rows.schema_ref().field(position).name())
+        .with_remedy(format!("say what it means with --op-map '{entry}=u' (or i, d or truncate), or pass such rows over with --op-map '{entry}=skip'"))
 }
 
 pub(crate) fn is_delta_feed(write: &Write) -> bool {
@@ -107,7 +132,7 @@ pub(crate) fn without_placeholders(input: Input, write: &Write) -> Input {
         let shared = Arc::clone(&shared);
         async move { spawn_blocking(move || mark_placeholders(chunk, &shared.0, &shared.1)).await? }
     });
-    Input { chunks: chunks.boxed(), schema: input.schema }
+    Input { chunks: chunks.boxed(), ..input }
 }
 
 fn mark_placeholders(mut chunk: Chunk, placeholder: &str, literal: &[usize]) -> Result<Chunk> {

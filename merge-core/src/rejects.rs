@@ -29,6 +29,33 @@ pub struct Reject {
     pub error_message: String,
     /// The header of its file, if that has one.
     pub header: Option<Arc<str>>,
+    in_table: InTable,
+}
+
+/// What a rejects table gets of a row. It holds no column that the write leaves out.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+enum InTable {
+    WholeLine,
+    /// The columns that are loaded, as a JSON object.
+    Loaded(String),
+    /// The line could not be split into columns.
+    Nothing,
+}
+
+impl Reject {
+    /// Whether a rejects table gets only this row's place and error. That is so if the write leaves columns out, and
+    /// the line cannot be split to take them out of it. The line then needs saving elsewhere.
+    pub fn is_withheld_from_table(&self) -> bool {
+        self.in_table == InTable::Nothing
+    }
+
+    fn line_for_table(&self) -> &str {
+        match &self.in_table {
+            InTable::WholeLine => &self.line_rejected,
+            InTable::Loaded(object) => object,
+            InTable::Nothing => "",
+        }
+    }
 }
 
 /// What was set aside or changed.
@@ -88,19 +115,35 @@ impl<'a> Faults<'a> {
         Ok(())
     }
 
-    /// Changes count in the rows that are `written`.
-    pub(crate) fn into_losses(self, chunk: &Chunk, is_written: impl Fn(usize) -> bool) -> Result<Losses> {
+    /// Changes count in the rows that are `written`. `dropped` are the incoming columns that the table does not take.
+    pub(crate) fn into_losses(
+        self,
+        chunk: &Chunk,
+        dropped: &[String],
+        is_written: impl Fn(usize) -> bool,
+    ) -> Result<Losses> {
         let count =
             |kind| self.changes.iter().filter(|(row, change)| *change == kind && is_written(*row)).count() as u64;
+        let fields = chunk.rows.schema_ref().fields();
+        let loaded: Vec<usize> = (0..fields.len()).filter(|&column| !dropped.contains(fields[column].name())).collect();
+        let leaves_columns_out = chunk.has_skipped_columns || loaded.len() < fields.len();
         let rejects = self.of_rows.iter().map(|(&row, error)| {
-            let texts = match &chunk.texts {
-                Some(texts) => Arc::new(texts.slice(row, 1)),
+            let line_rejected = match &chunk.texts {
+                Some(texts) => texts.value(row).to_owned(),
                 None => as_json(&chunk.rows.slice(row, 1))?,
+            };
+            let in_table = if self.write.rejects_table.is_none() || !leaves_columns_out {
+                InTable::WholeLine
+            } else if loaded.is_empty() || chunk.faults.iter().any(|(unread, _)| *unread == row) {
+                InTable::Nothing
+            } else {
+                InTable::Loaded(as_json(&chunk.rows.slice(row, 1).project(&loaded)?)?)
             };
             Ok(Reject {
                 file_name: chunk.origin.file.as_deref().map(str::to_owned),
                 line_number: chunk.origin.number(row),
-                line_rejected: texts.as_string::<i32>().value(0).to_owned(),
+                line_rejected,
+                in_table,
                 error_message: error.to_string(),
                 header: chunk.origin.header.clone(),
             })
@@ -115,14 +158,14 @@ impl<'a> Faults<'a> {
 }
 
 /// An instant beyond the calendar, such as DuckDB's infinity, has only its ticks.
-fn as_json(row: &RecordBatch) -> Result<ArrayRef> {
+fn as_json(row: &RecordBatch) -> Result<String> {
     let members = row.schema_ref().fields().iter().zip(row.columns()).map(|(field, value)| {
         let has_no_spelling = value.data_type().is_temporal() && cast_exactly(value, &DataType::Utf8).is_err();
         let value = if has_no_spelling { arrow::compute::cast(value, &DataType::Int64)? } else { Arc::clone(value) };
         Ok((field.name().as_str(), value))
     });
     let object: ArrayRef = Arc::new(StructArray::try_from(members.collect::<Result<Vec<_>>>()?)?);
-    cast_exactly(&object, &DataType::Utf8)
+    Ok(cast_exactly(&object, &DataType::Utf8)?.as_string::<i32>().value(0).to_owned())
 }
 
 /// The rows of a rejects table, of pairs of a table's name and its reject. Databases hold no NUL in text.
@@ -138,7 +181,7 @@ pub(crate) fn as_rows(rejects: &[(&str, &Reject)]) -> Result<RecordBatch> {
     let numbers = Int64Array::from_iter_values(rejects.iter().map(|(_, reject)| reject.line_number.cast_signed()));
     Ok(RecordBatch::try_from_iter([
         ("line_number", Arc::new(numbers) as ArrayRef),
-        ("line_rejected", texts(|_, reject| Some(&reject.line_rejected))),
+        ("line_rejected", texts(|_, reject| Some(reject.line_for_table()))),
         ("error_message", texts(|_, reject| Some(&reject.error_message))),
         ("file_name", texts(|_, reject| reject.file_name.as_deref())),
         ("table_name", texts(|table, _| Some(table))),

@@ -62,7 +62,7 @@ pub struct TableReport {
     pub updated: u64,
     /// Table rows removed, net of the batch.
     pub deleted: u64,
-    /// Input rows passed over because their marker was not `i`, `u` or `d`.
+    /// Input rows passed over for their marker: one that is mapped to `skip`, or in a merge an unknown one.
     pub unknown_marker: u64,
     /// Input rows passed over as older than the stored row.
     pub stale: u64,

@@ -1,14 +1,97 @@
-//! Keeps a connector's passwords and tokens out of its messages.
+//! Keeps passwords and tokens out of messages, reports and traces.
+//!
+//! [`redact`] finds a secret by where it stands, and every [`Error`] passes through it. A server may also repeat a
+//! secret on its own, so connectors pass its words through [`redact_reply`].
 
+use std::borrow::Cow;
 use std::path::Path;
+use std::sync::LazyLock;
+
+use regex::{Captures, Regex};
 
 use crate::error::{Error, Result};
 
-/// Whether a URL looks as if a `#`, `?` or `/` in its password were not percent-encoded. The rest of the password is
-/// then in a part that errors and logs quote, so such a URL must be refused.
+const MASK: &str = "***";
+
+/// How the name of a parameter ends whose value is a secret.
+const SECRET_NAME: &str = r"(?i-u:password\d?|passwd|pwd|passphrase|secret|token|signature|credentials?|authorization|\b(?:pass|pw|sig)|(?:access|account|api|master|private|secret|sas)[-_ ]?key(?:_raw|_base64)?)";
+
+/// Each pattern has what comes `before` a secret, the `secret`, and perhaps what comes `after` it. Where a secret's
+/// end is in doubt, it is taken to be the later one.
+static PLACES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
+    let quoted = r#"\{(?:[^}]|\}\})*\}|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*""#;
+    compile(&[
+        // scheme://user:PASSWORD@host, where the password may hold any character. Digits alone are a port.
+        r"(?<before>://[^\s:/@]*:)(?<secret>\S*|[0-9]*[^0-9\s/;,:?][^@\n]*@?\S*?)(?<after>@)",
+        // user:PASSWORD@host with no scheme or a mangled one, and Oracle's thin:user/PASSWORD@host.
+        r#"(?<before>(?:^|[\s`'"=(])[^\s`'":=]+:)(?<secret>(?:[^\s`'"/]|/[^\s`'"/])[^\s`'"]*)(?<after>@)"#,
+        // ;Pwd=PASSWORD in an ODBC string, where spaces need no quotes.
+        &format!(r"(?<before>;\s*[a-zA-Z0-9_.-]*?{SECRET_NAME}\s*=\s*)(?<secret>{quoted}|[^;`\n]+?)(?<after>;|`|: |$)"),
+        // password=PASSWORD in a URL's query, a libpq string or an option.
+        &format!(
+            r"(?<before>{SECRET_NAME}\s*(?:=|%3[dD])\s*)(?<secret>{quoted}|\S+?)(?<after>[`'\x22)]?[:;,]?(?:\s|$))"
+        ),
+    ])
+});
+
+/// The query of a signed URL, and an error document, which may quote the request that it answers.
+static IN_REPLIES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
+    compile(&[
+        r"(?<kept>://[^\s?]*)\?\S*",
+        r"(?s)(?:<\?xml|<Error>).*?<Code>(?<kept>[^<]*).*",
+        r"(?s)(?:<\?xml|<Error>).*",
+    ])
+});
+
+/// A secret's name and `=` where no parameter of a URL starts.
+static STRAY_PARAMETER: LazyLock<Vec<Regex>> =
+    LazyLock::new(|| compile(&[&format!(r"(?:[;,\s]|%20|%3[bB]|^[^?]*&|\?.*\?)[a-zA-Z0-9_.-]*?{SECRET_NAME}=")]));
+
+#[expect(clippy::expect_used, reason = "the patterns are constants, and the tests compile them")]
+fn compile(patterns: &[&str]) -> Vec<Regex> {
+    patterns.iter().map(|pattern| Regex::new(pattern).expect("a valid pattern")).collect()
+}
+
+/// The text with `***` for each password or token in a URL, a connection string or a `name=value` pair.
+///
+/// ```
+/// assert_eq!(merge_core::redact("cannot read postgres://app:hunter2@db/shop"), "cannot read postgres://app:***@db/shop");
+/// assert_eq!(merge_core::redact("Server=db;Pwd={a;b};Uid=app"), "Server=db;Pwd=***;Uid=app");
+/// ```
+pub fn redact(text: &str) -> Cow<'_, str> {
+    let mut text = Cow::Borrowed(text);
+    if !text.contains(['@', '=', '%']) {
+        return text;
+    }
+    let mask = |found: &Captures| match &found["secret"] {
+        // The placeholders of a remedy.
+        "TOKEN" | "PASSWORD" => found[0].to_owned(),
+        secret if secret.starts_with(MASK) => found[0].to_owned(),
+        _ => format!("{}{MASK}{}", &found["before"], &found["after"]),
+    };
+    for place in PLACES.iter() {
+        if let Cow::Owned(masked) = place.replace_all(&text, mask) {
+            text = masked.into();
+        }
+    }
+    text
+}
+
+/// What a server or a driver said, without the `secrets` that it was sent, the queries of its URLs, or more of an
+/// error in XML than its code.
+pub fn redact_reply<'a>(reply: &str, secrets: impl IntoIterator<Item = &'a str>) -> String {
+    let known = secrets.into_iter().filter(|secret| !secret.is_empty());
+    let reply = known.fold(reply.to_owned(), |reply, secret| reply.replace(secret, MASK));
+    let reply = IN_REPLIES.iter().fold(reply, |reply, place| place.replace_all(&reply, "$kept").into_owned());
+    redact(reply.trim()).into_owned()
+}
+
+/// Whether a URL has a password, or part of one, where it would be sent and logged as a name. That happens if a
+/// `#`, `?` or `/` in it is not percent-encoded, or if `;` stands for `&`. Such a URL must be refused.
 ///
 /// ```
 /// assert!(merge_core::has_stray_password("postgres://app:12?tail@db/shop"));
+/// assert!(merge_core::has_stray_password("postgres://db/shop?user=app;password=hunter2"));
 /// assert!(!merge_core::has_stray_password("postgres://app:12%3Ftail@db/shop?user=app@example.com"));
 /// ```
 pub fn has_stray_password(url: &str) -> bool {
@@ -16,7 +99,10 @@ pub fn has_stray_password(url: &str) -> bool {
     let rest = server.trim_start_matches(|character| !"/?".contains(character));
     let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
     let names = query.split('&').filter_map(|pair| pair.split('=').next());
-    url.contains('#') || names.chain([path]).any(|part| part.contains('@'))
+    let after_login = &server[server[..server.len() - rest.len()].rfind('@').unwrap_or(0)..];
+    url.contains('#')
+        || names.chain([path]).any(|part| part.contains('@'))
+        || STRAY_PARAMETER.iter().any(|pattern| pattern.is_match(after_login))
 }
 
 /// The text of the file that an `option` names, without what editors put around it. It blocks.
@@ -31,4 +117,75 @@ pub fn read_secret(option: &str, path: impl AsRef<Path>) -> Result<String> {
         )
     })?;
     Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_password_is_masked_wherever_it_stands() {
+        let texts = [
+            "postgres://app:S3cret@db/shop",
+            "redis://:S3cret@db",
+            "postgres://app:a@b/S3cret?c#d@db/shop",
+            "postgres://app:12/S3cret@db/shop",
+            "postgres://app:my S3cret@db/shop",
+            "postgres://app:my S3cret@S3cret@db/shop",
+            "jobs/postgres:/app:S3cret@db/shop",
+            "my_user:S3cret@db/shop",
+            "jdbc:oracle:thin:app/S3cret@db",
+            "jdbc:postgresql://db/shop?user=app&password=S3cret",
+            "jdbc:postgresql://db/shop?password=a&S3cret&user=app",
+            "jdbc:postgresql://db/shop?user=app;PASSWORD=S3cret",
+            "jdbc:postgresql://db/shop?options=sslpassword%3DS3cret",
+            "jdbc:sqlserver://db;password={a;S3cret}}S3cret};user=app",
+            "Driver={My Driver};Uid=app;Pwd=my S3cret;Server=db",
+            "Driver={My Driver};Pwd=my S3cret",
+            "host=db password = 'my S3cret' dbname=shop",
+            "host=db password=S3cret dbname=shop",
+            "sc://spark/;x-api-key=S3cret",
+            "az://c/x.csv?sv=1&sig=S3cret",
+            "s3://b/x.csv?X-Amz-Signature=S3cret",
+            "AccountName=a;AccountKey=S3cret==;",
+            "aws_secret_access_key=S3cret",
+        ];
+        for text in texts {
+            for message in [text.to_owned(), format!("cannot read {text}: no such file"), format!("unknown `{text}`")] {
+                let masked = redact(&message);
+                assert!(!masked.contains("S3cret") && masked.contains(MASK), "{masked}");
+                assert!(masked.ends_with("no such file") || !message.ends_with("file"), "{masked}");
+                assert_eq!(redact(&masked), masked);
+                assert!(!format!("{:?}", Error::usage(&message, &message).in_table(text)).contains("S3cret"), "{text}");
+            }
+        }
+    }
+
+    #[test]
+    fn ordinary_text_stays_as_it_is() {
+        let texts = [
+            "abfss://container@account.dfs.core.windows.net/day=1/key=2/a.csv",
+            "http://127.0.0.1:9191/ is not available: ask admin@example.com",
+            r#"the value "{\"email\":\"a@example.com\"}" is no number"#,
+            "line 7: the key id = \"a@example.com\" is in the batch twice",
+            "give -o password_file=PATH, or sc://HOST:PORT/;token=TOKEN",
+            "compass=north",
+        ];
+        assert_eq!(texts.map(redact), texts);
+    }
+
+    #[test]
+    fn a_reply_loses_what_was_sent_and_its_signatures() {
+        let reply = "GET https://a/b?x=secret failed: <?xml?><Error><Code>Denied</Code><Signature>secret</Signature>";
+        assert_eq!(redact_reply(reply, []), "GET https://a/b failed: Denied");
+        assert_eq!(redact_reply("no login for hunter2", ["", "hunter2"]), "no login for ***");
+    }
+
+    #[test]
+    fn only_a_password_outside_its_own_parameter_is_stray() {
+        let stray = ["//db/shop;password=x", "//db/shop&password=x", "//db;pwd=x", "//db/s?user=a?password=x"];
+        assert_eq!(stray.map(has_stray_password), [true; 4]);
+        let in_place = ["//db/shop?user=a&password=x;y", "//db?password=x", "//app:a;pwd=b@db/shop"];
+        assert_eq!(in_place.map(has_stray_password), [false; 3]);
+    }
 }

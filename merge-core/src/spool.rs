@@ -10,12 +10,13 @@ use tokio::task::spawn_blocking;
 
 use crate::cast::TypeGuess;
 use crate::error::{Error, Result};
-use crate::input::{Chunk, Input, Origin, is_untyped};
+use crate::input::{Chunk, Input, Origin, Provenance, is_untyped};
 use crate::spill::{SpillFile, Spilled};
 
 /// The input as it arrived: in memory up to a limit, and past that in a temporary file.
 pub(crate) struct Spool {
     pub(crate) schema: SchemaRef,
+    pub(crate) provenance: Provenance,
     pub(crate) rows: u64,
     /// What each column's values look like, if it is untyped text throughout. They are looked at as they come,
     /// beside the reader and before any are spilled.
@@ -32,8 +33,16 @@ impl Spool {
     pub(crate) async fn fill(mut input: Input, memory_limit: usize) -> Result<Self> {
         let guesses = input.schema.fields().iter().map(|field| is_untyped(field).then_some(TypeGuess::NoValue));
         let (guesses, file) = (guesses.collect(), SpillFile::default());
-        let mut spool =
-            Self { schema: input.schema, rows: 0, guesses, chunks: Vec::new(), bytes: 0, sizes: Vec::new(), file };
+        let mut spool = Self {
+            schema: input.schema,
+            provenance: input.provenance,
+            rows: 0,
+            guesses,
+            chunks: Vec::new(),
+            bytes: 0,
+            sizes: Vec::new(),
+            file,
+        };
         while let Some(chunk) = input.chunks.try_next().await? {
             spool = spawn_blocking(move || spool.add(chunk, memory_limit).map(|()| spool)).await??;
         }

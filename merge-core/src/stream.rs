@@ -60,8 +60,8 @@ impl StreamWriter {
         let tables = writes.into_iter().map(|mut write| {
             let name = destination.display_name(&write.table);
             check_streamable(&write).map_err(|error| error.in_table(&name))?;
-            // Where a batch is cut is chance, so a key that comes twice in one cannot be a fault.
-            if write.is_keyed() {
+            // Where a batch is cut is chance, so a key that may come in two batches may come twice in one.
+            if write.is_keyed() && write.mode != Mode::Insert {
                 write.duplicates = Duplicates::Allow;
             }
             Ok(Buffer {
@@ -217,6 +217,7 @@ fn check_streamable(write: &Write) -> Result<()> {
         (write.delete_missing, format!("--delete-missing {whole}")),
         (write.dry_run, "--dry-run stores no position, and each batch depends on the last".to_owned()),
         (write.truncate, format!("--truncate {whole}")),
+        (write.mended, "--mended loads one batch, which has no place in a stream's input".to_owned()),
         (is_delta_feed(write), "the rows of one commit of a change data feed have no order to cut them by".to_owned()),
         (
             write.batch_number.is_some() || write.reapply,

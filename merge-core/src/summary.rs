@@ -18,7 +18,9 @@ pub(crate) struct Summary {
     /// The columns that some rows leave unchanged.
     pub(crate) partial: BTreeSet<usize>,
     pub(crate) truncates: bool,
-    pub(crate) unknown_markers: u64,
+    /// Whether any row is more than a delete.
+    pub(crate) brings_values: bool,
+    pub(crate) passed_over: u64,
     pub(crate) losses: Losses,
     /// The distinct values of the columns that limit a snapshot with `--scope`.
     pub(crate) scopes: Option<RecordBatch>,
@@ -33,8 +35,9 @@ impl Summary {
                     || binding.ignores_nulls(*column) && chunk.rows.column(*column).null_count() > 0
             };
             self.partial.extend(binding.stored_columns().filter(is_partial));
+            self.brings_values |= chunk.events.iter().any(|event| event.brings_values());
             self.truncates |= chunk.events.contains(&Event::Truncate);
-            self.unknown_markers += chunk.events.iter().filter(|event| **event == Event::UnknownMarker).count() as u64;
+            self.passed_over += chunk.events.iter().filter(|event| **event == Event::PassedOver).count() as u64;
             self.losses += std::mem::take(&mut chunk.losses);
         }
         if binding.scope.is_empty() {

@@ -13,16 +13,16 @@ use crate::cast::survey;
 use crate::change_set::BatchId;
 use crate::destination::{Destination, Session};
 use crate::error::{Error, ErrorKind, Result};
-use crate::evolve;
 use crate::input::Input;
 use crate::layout::require;
 use crate::markers::without_placeholders;
 use crate::rejects::Reject;
 use crate::report::{Counts, Status, TableReport};
-use crate::spec::{SchemaPolicy, Write};
+use crate::spec::{Mode, SchemaPolicy, Write};
 use crate::spool::Spool;
 use crate::table::{Column, Table};
 use crate::table_def::TableDef;
+use crate::{evolve, guards};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Outcome {
@@ -62,12 +62,8 @@ impl TableWrite {
         if spool.rows > 0 && spool.schema.fields().is_empty() {
             return Err(Error::schema("the input has rows but no columns", "check that it is the right input"));
         }
-        if spool.rows == 0 && write.delete_missing && !write.allow_empty {
-            return Err(Error::new(ErrorKind::Input, "the snapshot has no rows, and so would delete every key")
-                .with_remedy("check the input, or give --allow-empty"));
-        }
         let name = destination.display_name(&write.table);
-        let is_resolved = (write.is_keyed() || !write.slice.is_empty())
+        let is_resolved = (write.is_keyed() || write.replaces_slice())
             && destination.capabilities().atomicity() == Atomicity::Convergent
             && !write.dry_run;
         Ok(Self {
@@ -98,12 +94,7 @@ impl TableWrite {
         let truncates = prepared.binding.weighs_deletes() && prepared.summary.truncates;
         let needs = [(Feature::StoredRows, prepared.binding.plan.reads), (Feature::Snapshots, truncates)];
         needs.into_iter().filter(|need| need.1).try_for_each(|need| require(destination, need.0))?;
-        let (rejects, empties) =
-            (&prepared.summary.losses.rejects, prepared.binding.plan.clears || !self.write.slice.is_empty());
-        if let Some(first) = rejects.first().filter(|_| empties && rejects.len() as u64 == self.spool.rows) {
-            let cause = format!("every row is bad, so the write would only delete; the first: {}", first.error_message);
-            return Err(Error::new(ErrorKind::BadRow, cause));
-        }
+        guards::check_batch(&self.spool, &prepared.binding, &prepared.summary)?;
         if (self.has_kept_rejects || self.prepared.is_some() && self.write.rejects_table.is_some())
             && self.rejects() != prepared.summary.losses.rejects
         {
@@ -137,15 +128,24 @@ impl TableWrite {
     pub(crate) async fn apply(&mut self, session: &mut dyn Session, table: usize) -> Result<bool> {
         let Some(prepared) = &self.prepared else { return Ok(false) };
         let mut batch = None;
-        if let Some(name) = &self.write.batch_id {
+        if let Some(name) = self.write.batch_name() {
             let number = self.write.batch_number.unwrap_or(0).cast_signed();
-            let stored = session.position(table, name).await?;
+            let stored = session.position(table, &name).await?;
             let is_overtaken = self.write.follows.is_some_and(|follows| follows.map(u64::cast_signed) != stored);
-            if stored >= Some(number) && !self.write.reapply || is_overtaken {
+            let is_applied = stored >= Some(number) && !self.write.reapply;
+            // Rejects may be mended a few at a time, so a second batch of them need not be a repeat of the first.
+            if is_applied && self.write.mended {
+                return Err(Error::new(
+                    ErrorKind::Input,
+                    "the table has taken mended rejects under this batch id already",
+                )
+                .with_remedy("if these are other rows, add --reapply"));
+            }
+            if is_applied || is_overtaken {
                 return Ok(false);
             }
             // Reapplying an old batch must not make the later ones look new.
-            batch = Some(BatchId { name: name.clone(), number: stored.map_or(number, |stored| stored.max(number)) });
+            batch = Some(BatchId { name, number: stored.map_or(number, |stored| stored.max(number)) });
         }
         self.staged = prepared.stage(session, table, self.is_resolved).await?;
         session.apply(table, batch.as_ref()).await?;
@@ -160,8 +160,8 @@ impl TableWrite {
             ..TableReport::untouched(self.name.clone())
         };
         let Outcome::Applied(counts) = self.outcome? else { return Some(untouched) };
-        let (losses, unknown_marker) = (&summary.losses, summary.unknown_markers);
-        if unknown_marker > 0 {
+        let (losses, unknown_marker) = (&summary.losses, summary.passed_over);
+        if unknown_marker > 0 && self.write.mode == Mode::Merge {
             warn!(table = self.name, rows = unknown_marker, "passed over rows whose marker is not i, u or d");
         }
         let name = |column: &Column| column.name().to_owned();

@@ -73,7 +73,7 @@ fn in_input_order(events: &Events) -> Result<(Vec<Step>, usize)> {
         let key_columns: Vec<_> = binding.key.iter().map(|&column| chunk.rows.column(column).clone()).collect();
         let rows = (0..).zip(&chunk.events).zip(index.insert(&key_columns)?);
         let all = rows.map(|((row, &event), key)| Step { at: RowRef { chunk: number, row }, event, key });
-        steps.extend(all.filter(|step| step.event != Event::UnknownMarker));
+        steps.extend(all.filter(|step| step.event != Event::PassedOver));
     }
     Ok((steps, index.len()))
 }
@@ -151,6 +151,10 @@ fn number_keys(steps: &mut [Step], distinct_keys: usize, events: &Events) -> Res
 
 fn repeated_key(events: &Events, first: RowRef, second: RowRef) -> Error {
     let (key, first, second) = (events.show_key(first), events.locate(first), events.locate(second));
+    let remedy = match events.binding.write.mode {
+        Mode::Insert => "check that --key names the whole key, or remove one of the rows",
+        _ => "check that --key names the whole key, or apply the rows in order with --duplicates allow",
+    };
     Error::new(ErrorKind::DuplicateKey, format!("the key {key} is in the batch twice, at {first} and {second}"))
-        .with_remedy("check that --key names the whole key, or apply the rows in order with --duplicates allow")
+        .with_remedy(remedy)
 }

@@ -76,14 +76,14 @@ impl Address {
     pub(super) fn without_secrets(&self, message: &str) -> String {
         let values = self.headers.iter().filter_map(|(_, value)| value.to_str().ok());
         let secrets = values.filter_map(|value| value.strip_prefix("Bearer ").or((value.len() > 7).then_some(value)));
-        secrets.fold(merge_cloud::without_secrets(message), |message, secret| message.replace(secret, "***"))
+        merge_core::redact_reply(message, secrets)
     }
 }
 
 fn wrong(what: &str) -> Error {
     Error::usage(
         format!("the option `engine` {what}"),
-        "give sc://HOST:PORT, or sc://HOST:PORT/;token=TOKEN;NAME=VALUE",
+        "give sc://HOST:PORT, or sc://HOST:PORT/;NAME=VALUE;token=TOKEN",
     )
 }
 

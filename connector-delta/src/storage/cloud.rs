@@ -125,7 +125,7 @@ impl Prefix {
                 // The put may still be on its way, so its absence proves nothing.
                 Err(_) if failures < 3 => tokio::time::sleep(Duration::from_millis(200 << failures)).await,
                 Err(_) => {
-                    let reason = merge_cloud::without_secrets(&error.to_string());
+                    let reason = merge_core::redact_reply(&error.to_string(), []);
                     return Err(Error::new(
                         ErrorKind::CommitUnknown,
                         format!("the commit {self} got no clear reply: {reason}"),
@@ -234,7 +234,7 @@ impl Storage for Prefix {
         Ok(())
     }
 
-    fn list(&self) -> Result<Vec<Listed>> {
+    fn list(&self, wanted: fn(&Listed) -> bool, most: usize) -> Result<Vec<Listed>> {
         let own = self.clone();
         wait(async move {
             let listed = own.store().list(Some(&own.path)).map_ok(|object| Listed {
@@ -248,6 +248,7 @@ impl Storage for Prefix {
                 size: object.size,
                 modified: object.last_modified,
             });
+            let listed = listed.try_filter(|file| future::ready(wanted(file))).take(most);
             listed.try_collect().await.map_err(|error| own.failed("list", &error))
         })
     }

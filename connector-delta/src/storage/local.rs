@@ -181,7 +181,7 @@ impl Storage for Folder {
         sync(&self.path.join(LOG_FOLDER))
     }
 
-    fn list(&self) -> Result<Vec<Listed>> {
+    fn list(&self, wanted: fn(&Listed) -> bool, most: usize) -> Result<Vec<Listed>> {
         let (mut folders, mut files) = (vec![String::new()], Vec::new());
         while let Some(folder) = folders.pop() {
             let path = self.path.join(&folder);
@@ -196,13 +196,14 @@ impl Storage for Folder {
                 match (entry.to_str(), facts.modified()) {
                     (Some(name), _) if facts.is_dir() => folders.push(format!("{folder}{name}/")),
                     (Some(name), Ok(modified)) if facts.is_file() => {
-                        files.push(Listed {
-                            name: format!("{folder}{name}"),
-                            size: facts.len(),
-                            modified: modified.into(),
-                        });
+                        let file =
+                            Listed { name: format!("{folder}{name}"), size: facts.len(), modified: modified.into() };
+                        files.extend(Some(file).filter(wanted));
                     }
                     _ => {}
+                }
+                if files.len() == most {
+                    return Ok(files);
                 }
             }
         }

@@ -68,8 +68,8 @@ pub(crate) trait Storage: Display + Send + Sync {
     /// Makes the log durable, which a writer that was killed may not have done.
     fn sync_log(&self) -> Result<()>;
 
-    /// Every file, in no particular order.
-    fn list(&self) -> Result<Vec<Listed>>;
+    /// The files that are `wanted`, in no particular order. The listing stops once it has the `most`.
+    fn list(&self, wanted: fn(&Listed) -> bool, most: usize) -> Result<Vec<Listed>>;
 
     /// Removes as many as it can. One that does not exist counts as removed.
     fn remove(&self, names: &[String]) -> Result<()>;
@@ -129,6 +129,11 @@ impl ChunkReader for Source {
 
 pub(crate) fn commit_name(version: u64) -> String {
     format!("{LOG_FOLDER}/{version:020}.json")
+}
+
+/// The version of a commit's name.
+pub(crate) fn commit_number(name: &str) -> Option<u64> {
+    name.strip_prefix(LOG_FOLDER)?.strip_prefix('/')?.strip_suffix(".json")?.parse().ok()
 }
 
 /// The runtime of all requests. The caller's may have no network driver, and may end before a cleanup does.

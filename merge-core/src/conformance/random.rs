@@ -55,19 +55,20 @@ impl Feed {
             is_set
         };
         let is_keyed = !matches!(mode, Mode::Append | Mode::Overwrite);
-        let updates = matches!(mode, Mode::Type1 | Mode::Type1Identity | Mode::Type2 | Mode::Cdc);
+        let needs_markers = matches!(mode, Mode::Cdc | Mode::Merge);
+        let updates = needs_markers || matches!(mode, Mode::Type1 | Mode::Type1Identity | Mode::Type2);
         let has_identity = maybe("identity", "n".into(), 1.0, mode == Mode::Type1Identity);
         let has_key = maybe("key", vec!["a", "b"].into(), if has_identity { 0.5 } else { 1.0 }, is_keyed);
         let has_markers = maybe(
             "op_column",
             "op".into(),
-            if mode == Mode::Cdc { 1.0 } else { 0.7 },
-            matches!(mode, Mode::Cdc | Mode::Type2),
+            if needs_markers { 1.0 } else { 0.7 },
+            needs_markers || mode == Mode::Type2,
         );
         let has_null_keys = maybe("null_keys", "match".into(), 0.3, has_key && capabilities.has(Feature::NullKeys));
         let has_batch_ids = maybe("batch_id", "feed".into(), 0.5, capabilities.has(Feature::BatchIds));
         maybe("duplicates", "allow".into(), 1.0, is_keyed && !has_markers);
-        maybe("upsert", true.into(), 0.3, mode == Mode::Cdc);
+        maybe("upsert", true.into(), 0.3, needs_markers);
         maybe("exclude", vec!["w"].into(), 0.4, updates);
         maybe("track", vec!["v"].into(), 0.4, mode == Mode::Type2);
         let has_sequence = maybe("sequence", vec!["s"].into(), 0.6, is_rough);
@@ -77,9 +78,15 @@ impl Feed {
         let has_soft_deletes = maybe("soft_delete", "gone".into(), 0.5, is_rough && mode != Mode::Type2);
         let has_placeholders = maybe("unchanged_value", PLACEHOLDER.into(), 0.5, is_rough);
         maybe("ignore_null_updates", true.into(), 0.3, is_rough);
-        maybe("op_map", toml::toml! { t = "truncate" }.into(), 0.5, is_rough && has_markers);
+        // Only a merge passes over the markers that it does not know.
+        let mut op_map = toml::toml! { t = "truncate" };
+        if mode != Mode::Merge {
+            op_map.extend(["i ", ""].map(|marker| (marker.to_owned(), "skip".into())));
+        }
+        maybe("op_map", op_map.into(), if mode == Mode::Merge { 0.5 } else { 1.0 }, has_markers);
         let is_snapshot = maybe("delete_missing", true.into(), 0.6, is_rough && !has_markers && !has_event_times);
         maybe("allow_empty", true.into(), 1.0, is_snapshot);
+        maybe("max_delete_percent", 100.0.into(), 1.0, is_snapshot);
         let has_scope = maybe("scope", vec!["a"].into(), 0.4, is_snapshot);
 
         let mut brought = vec!["a", "b", "v", "w"];

@@ -31,6 +31,7 @@ pub(super) const CASE_FILES: &[(&str, &str)] = case_files!(
     "snapshots",
     "drift",
     "bad_rows",
+    "guards",
     "spellings"
 );
 const TYPES: &str = include_str!("../../cases/types.toml");
@@ -90,20 +91,24 @@ pub(super) fn tests(seed: u64) -> HarnessResult<Vec<Test>> {
     }));
     tests.extend(Test::of_cases("names", generated::name_cases(NAMES)?, &DefaultTypes::new())?);
 
-    use Mode::{Append, Cdc, InsertMissing, Overwrite, OverwriteByKey, Type1, Type1Identity, Type2};
-    let plain =
-        [Append, Overwrite, OverwriteByKey, InsertMissing, Type1, Type1Identity, Type2, Cdc].map(|mode| (mode, false));
-    tests.extend(plain.into_iter().chain([Type1, Type2, Cdc].map(|mode| (mode, true))).map(|(mode, is_rough)| {
-        let needs =
-            [(Feature::StoredRows, is_rough || matches!(mode, Type1Identity | Type2)), (Feature::Snapshots, is_rough)];
-        Test {
-            name: format!("random::{}{}", if is_rough { "rough_" } else { "" }, mode.to_string().replace('-', "_")),
-            needs: needs.into_iter().filter(|need| need.1).map(|need| Need::Feature(need.0)).collect(),
-            body: Box::new(move |place, capabilities| {
-                async move { random::check(&place.harness, &capabilities, mode, is_rough, seed).await }.boxed()
-            }),
-        }
-    }));
+    use Mode::{Append, Cdc, InsertMissing, Merge, Overwrite, OverwriteByKey, Type1, Type1Identity, Type2};
+    let plain = [Append, Overwrite, OverwriteByKey, InsertMissing, Type1, Type1Identity, Type2, Cdc, Merge]
+        .map(|mode| (mode, false));
+    tests.extend(plain.into_iter().chain([Type1, Type2, Cdc, Merge].map(|mode| (mode, true))).map(
+        |(mode, is_rough)| {
+            let needs = [
+                (Feature::StoredRows, is_rough || matches!(mode, Type1Identity | Type2)),
+                (Feature::Snapshots, is_rough),
+            ];
+            Test {
+                name: format!("random::{}{}", if is_rough { "rough_" } else { "" }, mode.to_string().replace('-', "_")),
+                needs: needs.into_iter().filter(|need| need.1).map(|need| Need::Feature(need.0)).collect(),
+                body: Box::new(move |place, capabilities| {
+                    async move { random::check(&place.harness, &capabilities, mode, is_rough, seed).await }.boxed()
+                }),
+            }
+        },
+    ));
     tests.extend(faults::SCENARIOS.iter().map(|(name, needs, scenario)| Test {
         name: format!("faults::{name}"),
         needs: needs.iter().copied().map(Need::Feature).collect(),

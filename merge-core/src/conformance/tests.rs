@@ -206,7 +206,7 @@ async fn assert_caught(flaw: Flaw, cases: &[&str]) {
 
 #[tokio::test]
 async fn catches_an_update_of_an_absent_key() {
-    assert_caught(Flaw::UpdatesAbsentKeys, &["markers::markers_that_find_the_wrong_state_do_nothing", "random::cdc"])
+    assert_caught(Flaw::UpdatesAbsentKeys, &["markers::markers_that_find_the_wrong_state_do_nothing", "random::merge"])
         .await;
 }
 
@@ -244,7 +244,7 @@ async fn catches_wrong_counts() {
 #[tokio::test]
 async fn a_random_failure_shrinks_to_a_case_file_that_fails_alike() {
     let broken = BrokenHarness::shared(Flaw::UpdatesAbsentKeys, &[]);
-    let failure = outcome(&broken, "random::cdc").await;
+    let failure = outcome(&broken, "random::merge").await;
     let (_, text) = failure.reason().split_once("seed 0. As a case file:").unwrap();
     let file: CaseFile = toml::from_str(text).unwrap();
     let rows: Vec<usize> = file.case[0].write.iter().map(|step| step.rows.lines().count() - 1).collect();

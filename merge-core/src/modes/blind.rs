@@ -39,7 +39,7 @@ impl Fate {
     }
 }
 
-/// Lowers insert-missing, type 1 and cdc. `is_stored` may know whether the key of a number is in the table.
+/// Lowers insert, insert-missing, type 1, cdc and merge. `is_stored` may know whether the key of a number is in the table.
 pub(super) fn lower(timeline: &Arc<Timeline>, is_stored: impl Fn(usize) -> Option<bool>) -> Lowered {
     let mut fates = vec![Fate::default(); timeline.keys.len()];
     timeline.steps.iter().for_each(|step| fates[step.key as usize].then(step.event, step.at));

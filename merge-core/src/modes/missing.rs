@@ -12,9 +12,10 @@ use super::stored::{batch_keys, other_spelling};
 use crate::bind::Binding;
 use crate::cast::{cast_exactly, show_value};
 use crate::destination::Session;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
 use crate::event_chunk::slice_row;
 use crate::events::Pick;
+use crate::guards;
 use crate::keys::{KeyIndex, distinct_rows};
 use crate::markers::Event;
 use crate::timeline::Timeline;
@@ -51,14 +52,9 @@ pub(super) async fn find(
     let Comparison { missing, unlisted, live_rows, missing_rows } = compared.await??;
     carried.live_rows += live_rows;
     carried.missing_rows += missing_rows;
-    if let Some(limit) = binding.write.max_delete_percent.filter(|_| carried.is_last())
-        && carried.missing_rows as f64 * 100.0 > limit * carried.live_rows as f64
-    {
-        let Carried { missing_rows, live_rows, .. } = carried;
-        let cause = format!("the snapshot lacks {missing_rows} of {live_rows} stored rows, which is over {limit}%");
-        return Err(
-            Error::new(ErrorKind::Input, cause).with_remedy("check that it is whole, or raise --max-delete-percent")
-        );
+    if binding.write.delete_missing && carried.is_last() {
+        let is_empty = carried.buckets.is_none() && timeline.events.chunks.is_empty();
+        guards::check_missing_share(&binding.write, is_empty, carried.missing_rows, carried.live_rows)?;
     }
     let has_text = unlisted.columns().iter().any(|column| column.data_type() == &DataType::Utf8);
     // Another spelling of a key may be missing from another bucket.

@@ -5,6 +5,7 @@ mod current;
 mod history;
 mod history_time;
 mod identity;
+mod insert;
 mod missing;
 mod rebuild;
 mod sheet;
@@ -109,11 +110,15 @@ pub(crate) async fn lower(
     let weighs_rows = binding.weighs_deletes() && write.mode != Mode::InsertMissing
         || write.delete_missing
         || !timeline.events.summary.partial.is_empty();
+    if write.mode == Mode::Insert {
+        insert::check_keys_are_new(Arc::clone(&timeline), session, table).await?;
+    }
     match write.mode {
         _ if timeline.steps.is_empty() && !write.delete_missing => Ok(Lowered::default()),
         Mode::OverwriteByKey => Ok(spawn_blocking(move || blind::replace_keys(&timeline)).await?),
         Mode::Type2 => history::lower(timeline, carried, session, table).await,
         _ if weighs_rows => current::lower(timeline, carried, session, table).await,
+        Mode::Insert => Ok(spawn_blocking(move || blind::lower(&timeline, |_| Some(false))).await?),
         Mode::Type1Identity => identity::lower(timeline, carried, session, table).await,
         _ => Ok(spawn_blocking(move || blind::lower(&timeline, |_| None)).await?),
     }

@@ -15,7 +15,7 @@ use crate::event_chunk::{EventChunk, slice_row};
 use crate::spool::Spool;
 
 pub(crate) fn lower(spool: &Arc<Spool>, binding: &Arc<Binding>) -> Result<Lowered> {
-    let slice = slice_row(binding)?.filter(|_| !binding.starts_empty());
+    let slice = slice_row(binding)?.filter(|_| binding.write.replaces_slice() && !binding.starts_empty());
     let mut parts = ready(slice.map(|row| Part::new(Action::Delete, row, &[])).into_iter().collect());
     for index in 0..spool.len() {
         let (spool, binding) = (Arc::clone(spool), Arc::clone(binding));

@@ -56,6 +56,8 @@ choice! {
         Overwrite = "overwrite" | "replace",
         /// The rows of each incoming key are replaced by the batch's. Keys may repeat.
         OverwriteByKey = "overwrite-by-key",
+        /// Every row is added, and a key that the table has already fails the write.
+        Insert = "insert",
         /// Rows of new keys are added, and the others left alone.
         InsertMissing = "insert-missing",
         /// Rows of known keys are updated, and the others added.
@@ -64,8 +66,11 @@ choice! {
         Type1Identity = "type-1-identity",
         /// A change closes the key's current version and opens a new one.
         Type2 = "type-2" | "scd2",
-        /// Each row's marker says whether it inserts, updates or deletes.
-        Cdc = "cdc" | "merge",
+        /// A change feed. The markers `i` and `u` both add or update, `d` deletes, and any other makes a bad row.
+        Cdc = "cdc",
+        /// The clauses of a SQL MERGE: `i` only adds, `u` only updates and `d` deletes. A row that fits none of them
+        /// is passed over and counted.
+        Merge = "merge",
     }
 }
 

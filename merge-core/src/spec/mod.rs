@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 pub use self::choices::{DecimalMark, Duplicates, Mode, NullKeys, OnError, Prefer, SchemaPolicy};
-pub(crate) use self::rules::marker_is_key;
+pub(crate) use self::rules::{MEND_THE_INPUT, marker_is_key};
 use crate::capabilities::Feature;
 use crate::error::Result;
 use crate::names::Name;
@@ -88,6 +88,8 @@ pub struct Write {
     pub(crate) on_error: OnError,
     pub(crate) max_rejects: Option<u64>,
     pub(crate) rejects_table: Option<String>,
+    #[serde(default)]
+    pub(crate) mended: bool,
     #[serde(default)]
     pub(crate) round: bool,
     #[serde(default)]
@@ -180,6 +182,7 @@ impl Write {
             on_error: OnError::default(),
             max_rejects: None,
             rejects_table: None,
+            mended: false,
             round: false,
             truncate_strings: false,
             decimal_mark: None,
@@ -196,10 +199,12 @@ impl Write {
         append => Append,
         overwrite => Overwrite,
         overwrite_by_key => OverwriteByKey,
+        insert => Insert,
         insert_missing => InsertMissing,
         upsert => Type1,
         history => Type2,
         cdc => Cdc,
+        merge => Merge,
     }
 
     setters! { columns:
@@ -271,14 +276,18 @@ impl Write {
         ignore_null_updates: bool,
         /// Takes the batch for a full snapshot: keys that it lacks are deleted, or their versions closed.
         delete_missing: bool,
-        /// Accepts a snapshot with no rows.
+        /// Accepts a snapshot with no rows, or [files](crate::Input::of_files) with none for an overwrite.
         allow_empty: bool,
-        /// Fails a snapshot that lacks more than this share of the stored rows.
+        /// Fails a snapshot that lacks more than this share of the stored rows. Without it, a snapshot may lack half
+        /// of them, or any five.
         max_delete_percent: f64,
         /// What happens to a bad row.
         on_error: OnError,
         /// Fails a write with more rejects than this, instead of 10,000.
         max_rejects: u64,
+        /// Takes the batch for the mended rejects of a write with these same options. Its rows join those that the
+        /// first write stored: nothing is cleared, and no key counts as missing.
+        mended: bool,
         /// Rounds a number, and cuts a time, that has more digits after the point than its column keeps.
         round: bool,
         /// Cuts text that is longer than its column allows.
@@ -295,7 +304,8 @@ impl Write {
         self
     }
 
-    /// Translates a marker of the feed's own into `i`, `u`, `d` or `truncate`.
+    /// Translates a marker of the feed's own into `i`, `u`, `d`, `truncate` or `skip`. The empty marker stands for
+    /// NULL too.
     pub fn op_map(mut self, marker: impl Into<String>, meaning: impl Into<String>) -> Self {
         self.op_map.insert(marker.into(), meaning.into());
         self
@@ -307,7 +317,7 @@ impl Write {
         self
     }
 
-    /// Makes the markers `i` and `u` both add or update. This is the `upsert` option of job files.
+    /// In [`Mode::Merge`], makes the markers `i` and `u` both add or update. This is the `upsert` option of job files.
     pub fn markers_upsert(mut self, upsert: bool) -> Self {
         self.upsert = upsert;
         self
@@ -343,7 +353,7 @@ impl Write {
     }
 
     pub(crate) fn reads_stored_rows(&self) -> bool {
-        matches!(self.mode, Mode::Type1Identity | Mode::Type2)
+        matches!(self.mode, Mode::Insert | Mode::Type1Identity | Mode::Type2)
             || self.soft_delete.is_some()
             || self.unchanged_value.is_some()
             || self.ignore_null_updates
@@ -401,5 +411,31 @@ impl Write {
 
     pub(crate) fn clears_table(&self) -> bool {
         self.truncate || self.mode == Mode::Overwrite && self.slice.is_empty()
+    }
+
+    /// Whether it is an overwrite of the rows that `--where` selects.
+    pub(crate) fn replaces_slice(&self) -> bool {
+        self.mode == Mode::Overwrite && !self.slice.is_empty()
+    }
+
+    /// Whether the write takes its batch for the whole of something, and deletes stored rows that the batch lacks.
+    pub fn replaces_stored_rows(&self) -> bool {
+        let takes_whole_batch = matches!(self.mode, Mode::Overwrite | Mode::OverwriteByKey);
+        !self.mended && (takes_whole_batch || self.truncate || self.delete_missing)
+    }
+
+    /// The write that is carried out. For mended rejects, that is this one without what deletes other rows.
+    pub(crate) fn effective(self) -> Self {
+        if !self.mended {
+            return self;
+        }
+        let mode = if self.mode == Mode::Overwrite { Mode::Append } else { self.mode };
+        Self { mode, truncate: false, delete_missing: false, scope: Vec::new(), ..self }
+    }
+
+    /// The name that the batch is stored under. The first write has used the id that its mended rejects come with.
+    pub(crate) fn batch_name(&self) -> Option<String> {
+        let id = self.batch_id.as_ref()?;
+        Some(if self.mended { format!("{id} (mended)") } else { id.clone() })
     }
 }

@@ -6,12 +6,16 @@ use crate::error::{Error, Result};
 use crate::markers::Markers;
 use crate::names::Name;
 
+/// The way back for rejects that `--mended` cannot place.
+pub(crate) const MEND_THE_INPUT: &str = "mend the lines in the first input, and write all of it again without --mended, with --reapply if it has a batch id";
+
 impl Write {
     pub(super) fn check_options(&self) -> Result<()> {
         self.check_required()?;
         self.check_honoured()?;
         self.check_companions()?;
         self.check_sequence()?;
+        self.check_mended()?;
         let defaults = [&self.date_format, &self.time_format, &self.timestamp_format].into_iter().flatten();
         defaults.chain(self.column_format.values()).try_for_each(|format| check_format(format))?;
         Markers::new(self).map(drop)
@@ -27,7 +31,7 @@ impl Write {
         if self.is_keyed() && mode != Mode::Type1Identity && self.key.is_empty() {
             return needs("a key", "--key COLUMNS");
         }
-        if mode == Mode::Cdc && self.op_column.is_none() {
+        if matches!(mode, Mode::Cdc | Mode::Merge) && self.op_column.is_none() {
             return needs("the column that holds each row's i, u or d", "--op-column COLUMN");
         }
         // An empty id is what an unset shell variable leaves, and every later batch would be skipped.
@@ -46,15 +50,16 @@ impl Write {
     }
 
     fn check_honoured(&self) -> Result<()> {
-        use Mode::{Cdc, InsertMissing, OverwriteByKey, Type1, Type1Identity, Type2};
-        const KEYED: &[Mode] = &[OverwriteByKey, InsertMissing, Type1, Type1Identity, Type2, Cdc];
-        const UPDATING: &[Mode] = &[Type1, Type1Identity, Type2, Cdc];
+        use Mode::{Cdc, Insert, InsertMissing, Merge, OverwriteByKey, Type1, Type1Identity, Type2};
+        const KEYED: &[Mode] = &[OverwriteByKey, Insert, InsertMissing, Type1, Type1Identity, Type2, Cdc, Merge];
+        const REPEATING: &[Mode] = &[OverwriteByKey, InsertMissing, Type1, Type1Identity, Type2, Cdc, Merge];
+        const UPDATING: &[Mode] = &[Type1, Type1Identity, Type2, Cdc, Merge];
         let options: [(&str, bool, &[Mode]); _] = [
             ("--key", !self.key.is_empty(), KEYED),
             ("--null-keys", self.null_keys == NullKeys::Match, KEYED),
-            ("--duplicates", self.duplicates == Duplicates::Allow, KEYED),
-            ("--op-column", self.op_column.is_some(), &[Cdc, Type2]),
-            ("--upsert", self.upsert, &[Cdc, Type2]),
+            ("--duplicates", self.duplicates == Duplicates::Allow, REPEATING),
+            ("--op-column", self.op_column.is_some(), &[Cdc, Merge, Type2]),
+            ("--upsert", self.upsert, &[Cdc, Merge, Type2]),
             ("--exclude", !self.exclude.is_empty(), UPDATING),
             ("--identity", self.identity.is_some(), &[Type1Identity, Type2]),
             ("--track", !self.track.is_empty(), &[Type2]),
@@ -63,9 +68,9 @@ impl Write {
             ("--valid-from", self.valid_from.is_some(), &[Type2]),
             ("--valid-to", self.valid_to.is_some(), &[Type2]),
             ("--is-current", self.is_current.is_some(), &[Type2]),
-            ("--sequence", !self.sequence.is_empty(), &[InsertMissing, Type1, Type1Identity, Type2, Cdc]),
-            ("--prefer", self.prefer == Prefer::Lower, &[InsertMissing, Type1, Type1Identity, Cdc]),
-            ("--soft-delete", self.soft_delete.is_some(), &[Type1, Cdc]),
+            ("--sequence", !self.sequence.is_empty(), &[InsertMissing, Type1, Type1Identity, Type2, Cdc, Merge]),
+            ("--prefer", self.prefer == Prefer::Lower, &[InsertMissing, Type1, Type1Identity, Cdc, Merge]),
+            ("--soft-delete", self.soft_delete.is_some(), &[Type1, Cdc, Merge]),
             ("--unchanged-value", self.unchanged_value.is_some(), UPDATING),
             ("--ignore-null-updates", self.ignore_null_updates, UPDATING),
             ("--delete-missing", self.delete_missing, &[Type1, Type2]),
@@ -86,6 +91,7 @@ impl Write {
         let batch_id = (self.batch_id.is_some(), "a batch id", "--batch-id NAME");
         let snapshot = (self.delete_missing, "a snapshot", "--delete-missing");
         let whole_batch = self.delete_missing || self.mode == Mode::Overwrite;
+        let replacing = "--mode overwrite or --delete-missing";
         let skips = (self.on_error != OnError::Abort, "rows to set aside", "--on-error skip");
         let options = [
             ("--max-rejects", self.max_rejects.is_some(), skips),
@@ -96,13 +102,9 @@ impl Write {
             ("--op-map", !self.op_map.is_empty(), (self.op_column.is_some(), "markers", "--op-column COLUMN")),
             ("--prefer", self.prefer == Prefer::Lower, (!self.sequence.is_empty(), "a sequence", "--sequence COLUMNS")),
             ("--scope", !self.scope.is_empty(), snapshot),
-            ("--allow-empty", self.allow_empty, snapshot),
+            ("--allow-empty", self.allow_empty, (whole_batch || self.truncate, "rows to replace", replacing)),
             ("--max-delete-percent", self.max_delete_percent.is_some(), snapshot),
-            (
-                "--where",
-                !self.slice.is_empty(),
-                (whole_batch, "rows to replace", "--mode overwrite or --delete-missing"),
-            ),
+            ("--where", !self.slice.is_empty(), (whole_batch, "rows to replace", replacing)),
         ];
         if let Some((flag, _, (_, what, companion))) = options.iter().find(|(_, given, (has, ..))| *given && !has) {
             return Err(Error::usage(format!("{flag} needs {what}"), format!("give {companion}")));
@@ -117,6 +119,16 @@ impl Write {
         }
         if self.max_delete_percent.is_some_and(|percent| !(0.0..=100.0).contains(&percent)) {
             return Err(Error::usage("--max-delete-percent is no percentage", "give a number from 0 to 100"));
+        }
+        Ok(())
+    }
+
+    fn check_mended(&self) -> Result<()> {
+        if self.mended && self.mode == Mode::OverwriteByKey {
+            return Err(Error::usage(
+                "mode overwrite-by-key needs all rows of a key, and mended rejects are only some of them",
+                MEND_THE_INPUT,
+            ));
         }
         Ok(())
     }

@@ -80,6 +80,12 @@ impl SinkOptions {
         if let Some((name, _)) = given.iter().find(|option| property(option).is_none() && !known.contains(&option.0)) {
             return Err(Error::unknown_name("database option", name, known));
         }
+        // That is what an unset variable leaves, and a default database or role would be used in its place.
+        let may_be_empty =
+            |name: &str| name.contains("pass") || name.contains("pwd") || name.starts_with("properties.");
+        if let Some((name, _)) = given.iter().find(|(name, value)| value.is_empty() && !may_be_empty(name)) {
+            return Err(Error::usage(format!("the option `{name}` is empty"), "give it a value, or leave it out"));
+        }
         let text = |name: &str| given.iter().rev().find(|option| option.0 == name).map(|option| option.1.to_owned());
         let flag = |name| value::<bool>(name, text(name), "true or false").map(Option::unwrap_or_default);
         let count =

@@ -63,7 +63,10 @@ impl Model {
             write,
             brought: brought.iter().copied().filter(|column| *column != "s" || self.stores_sequence).collect(),
         };
-        let is_known = |marker: &str| ["i", "u", "d"].contains(&marker) || write.op_map.contains_key(marker);
+        let is_known = |marker: &str| match write.op_map.get(marker) {
+            Some(meaning) => meaning != "skip",
+            None => ["i", "u", "d"].contains(&marker),
+        };
         let mut known: Vec<Row> =
             rows.iter().filter(|row| write.op_column.is_none() || is_known(&marker(row))).cloned().collect();
         let passed_over = rows.len() - known.len();
@@ -144,8 +147,8 @@ impl Model {
                 (false, false)
             }
             (Mode::InsertMissing, _) => (false, !is_present),
-            (Mode::Cdc, "i") if !write.upsert => (false, !is_present),
-            (Mode::Cdc, "u") if !write.upsert => (is_present, false),
+            (Mode::Merge, "i") if !write.upsert => (false, !is_present),
+            (Mode::Merge, "u") if !write.upsert => (is_present, false),
             _ => (is_present, !is_present),
         };
         if updates {

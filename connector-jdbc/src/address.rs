@@ -17,6 +17,14 @@ pub(crate) enum Product {
     Other,
 }
 
+/// What a SQLite URL's `mode` allows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    Read,
+    Write,
+    Create,
+}
+
 /// It holds the password, so it has no `Debug`.
 #[derive(Clone)]
 pub(crate) struct Address {
@@ -29,6 +37,7 @@ pub(crate) struct Address {
     pub(crate) database: String,
     pub(crate) user: Option<String>,
     pub(crate) password: Option<String>,
+    pub(crate) access: Access,
     pub(crate) parameters: Vec<(String, String)>,
 }
 
@@ -72,6 +81,7 @@ impl Address {
             address.take(name);
             address.parameters.push((name.clone(), value.clone()));
         }
+        address.take_place()?;
         address.user = options.user.clone().or(address.take("user")).or(address.user);
         address.password = options.password.clone().or(address.take("password")).or(address.password);
         // SQLite's database is its file, and a job written for servers names one all the same.
@@ -83,6 +93,38 @@ impl Address {
         Ok(address)
     }
 
+    /// Takes the parameters that say which database is meant, and what may be done to it.
+    fn take_place(&mut self) -> Result<()> {
+        const OF_PLACE: [&str; 7] = ["host", "port", "dbname", "db", "database", "schema", "currentSchema"];
+        let is_of_place = |name: &str| OF_PLACE.iter().any(|known| known.eq_ignore_ascii_case(name));
+        // The driver would take a default in its place.
+        if let Some((name, _)) = self.parameters.iter().find(|(name, value)| value.is_empty() && is_of_place(name)) {
+            return Err(Error::usage(format!("the URL parameter `{name}` is empty"), "give it a value, or remove it"));
+        }
+        match self.product {
+            Product::Postgres => self.database = self.take("dbname").unwrap_or(self.database.clone()),
+            Product::Snowflake => {
+                self.database = self.take("db").or(self.take("database")).unwrap_or(self.database.clone());
+            }
+            Product::SqlServer => {
+                self.database = self.take("databaseName").or(self.take("database")).unwrap_or_default();
+                self.host = self.take("serverName").unwrap_or(self.host.clone());
+                let port = self.take("portNumber").or(self.take("port")).map(|port| port.parse()).transpose();
+                self.port = port.map_err(|_| malformed("its port is no number"))?.or(self.port);
+            }
+            Product::Sqlite => {
+                self.access = match self.take("mode").as_deref() {
+                    Some("ro") => Access::Read,
+                    Some("rw") => Access::Write,
+                    Some("rwc") | None => Access::Create,
+                    Some(other) => return Err(Error::unknown_name("SQLite mode", other, ["ro", "rw", "rwc"])),
+                }
+            }
+            Product::MySql | Product::Other => {}
+        }
+        Ok(())
+    }
+
     fn at(product: Product, database: &str) -> Self {
         Self {
             product,
@@ -92,6 +134,7 @@ impl Address {
             database: database.to_owned(),
             user: None,
             password: None,
+            access: Access::Create,
             parameters: Vec::new(),
         }
     }
@@ -99,20 +142,16 @@ impl Address {
     fn of_server(product: Product, rest: &str) -> Result<Self> {
         let url = Url::parse(&format!("database:{rest}")).map_err(malformed)?;
         if !rest.starts_with("//") || has_stray_password(rest) {
-            return Err(malformed("it has no host, or a special character out of place"));
+            return Err(malformed("it has no host, or a special character out of place, such as `;` for `&`"));
         }
-        let mut address = Self {
+        Ok(Self {
             host: decode(url.host_str().unwrap_or_default().trim_matches(['[', ']'])),
             port: url.port(),
             user: Some(decode(url.username())).filter(|user| !user.is_empty()),
             password: url.password().map(decode),
             parameters: url.query_pairs().into_owned().collect(),
             ..Self::at(product, &decode(url.path().trim_matches('/')))
-        };
-        if product == Product::Snowflake {
-            address.database = address.take("db").or(address.take("database")).unwrap_or(address.database);
-        }
-        Ok(address)
+        })
     }
 
     /// `//HOST[\INSTANCE][:PORT];name=value;name={va;ue}`
@@ -126,7 +165,6 @@ impl Address {
             parameters: attributes(parameters)?,
             ..Self::at(Product::SqlServer, "")
         };
-        address.database = address.take("databaseName").or(address.take("database")).unwrap_or_default();
         address.user = address.take("userName");
         Ok(address)
     }
@@ -136,9 +174,9 @@ impl Address {
         let (file, query) = rest.split_once('?').unwrap_or((rest, ""));
         let file = file.strip_prefix("file:").map_or(file.to_owned(), decode);
         let file = file.strip_prefix("//").unwrap_or(&file);
-        if file.is_empty() || file == ":memory:" || file.contains(';') {
+        if file.is_empty() || file == ":memory:" || file.contains(';') || file.contains(char::is_control) {
             return Err(Error::usage(
-                "SQLite needs a file, and its ODBC driver one without `;` in its path",
+                "SQLite needs a file, and its ODBC driver one without `;` or a line break in its path",
                 "write the URL as sqlite:FILE",
             ));
         }

@@ -42,10 +42,31 @@ impl Connection {
             .options
             .password_from_file()?
             .or(address.password)
-            .or_else(|| std::env::var("MERGESINK_PASSWORD").ok());
-        let (text, secrets) = (ConnectionString::new(&address, &settings.options)?, address.secrets());
-        let failed = |error| translate(&error, address.product, &secrets);
+            .or_else(|| std::env::var("MERGESINK_PASSWORD").ok().filter(|password| !password.is_empty()));
+        let mut text = ConnectionString::new(&address, &settings.options)?;
+        let mut connection = Self::connect(&settings, &address, &text)?;
+        // Behind `odbc:`, only a connection shows which database it is.
+        if address.product == Product::Other
+            && connection.vendor.product() == Some(Product::MySql)
+            && text.complete_for_mysql(connection.is_encrypted_mysql()?)
+        {
+            connection = Self::connect(&settings, &address, &text)?;
+        }
+        if text.must_check_tls && !connection.is_encrypted_mysql()? {
+            return Err(Error::new(ErrorKind::Connection, "the URL requires TLS, and the server does not offer it")
+                .with_remedy("enable it on the server"));
+        }
+        connection
+            .vendor
+            .session_settings(&connection.settings.options)
+            .iter()
+            .try_for_each(|setting| connection.execute(setting, &[]).map(drop))?;
+        Ok(connection)
+    }
 
+    fn connect(settings: &Arc<Settings>, address: &Address, text: &ConnectionString) -> Result<Self> {
+        let secrets = address.secrets();
+        let failed = |error| translate(&error, address.product, &secrets);
         let environment = odbc_api::environment().map_err(failed)?;
         // SQLite has no login to time, and PostgreSQL's limit is in its connection string.
         let is_timed = !matches!(address.product, Product::Sqlite | Product::Postgres);
@@ -57,22 +78,15 @@ impl Connection {
                 odbc = environment.connect_with_connection_string(&candidate, options).map_err(failed);
             }
         }
-        let mut connection =
-            Self { odbc: Some(odbc?), secrets, vendor: &dialects::Portable, settings, deadline: Cell::new(None) };
+        let (settings, deadline) = (Arc::clone(settings), Cell::new(None));
+        let mut connection = Self { odbc: Some(odbc?), secrets, vendor: &dialects::Portable, settings, deadline };
         connection.vendor = dialects::choose(&connection)?;
-        if text.must_check_tls
-            && connection.rows("SHOW SESSION STATUS LIKE 'Ssl_cipher'", &[])?.concat().last()
-                == Some(&Some(String::new()))
-        {
-            return Err(Error::new(ErrorKind::Connection, "the URL requires TLS, and the server does not offer it")
-                .with_remedy("enable it on the server"));
-        }
-        connection
-            .vendor
-            .session_settings(&connection.settings.options)
-            .iter()
-            .try_for_each(|setting| connection.execute(setting, &[]).map(drop))?;
         Ok(connection)
+    }
+
+    fn is_encrypted_mysql(&self) -> Result<bool> {
+        let status = self.texts::<2>("SHOW SESSION STATUS LIKE 'Ssl_cipher'", &[])?;
+        Ok(status.iter().any(|[_, cipher]| !cipher.is_empty()))
     }
 
     /// Calls the driver, and translates its error.

@@ -1,10 +1,10 @@
 //! Translates a JDBC URL's parts and parameters into an ODBC connection string.
 
 use merge_core::{Error, Result};
-use tracing::warn;
 
 use crate::Options;
 use crate::address::{Address, Product};
+use crate::tuning::{pass_over, untranslatable};
 
 /// It holds the password, so it has no `Debug`.
 pub(crate) struct ConnectionString {
@@ -17,6 +17,11 @@ pub(crate) struct ConnectionString {
 
 type Attributes = Vec<(String, String)>;
 
+/// MariaDB's driver encrypts where the server offers it only if it is given some setting of TLS.
+const PREFER_TLS: (&str, &str) = ("SSLCIPHER", "DEFAULT");
+/// It makes an UPDATE in MariaDB count the rows that it found, not those that it changed.
+const COUNT_FOUND_ROWS: (&str, &str) = ("OPTION", "2");
+
 impl ConnectionString {
     pub(crate) fn new(address: &Address, options: &Options) -> Result<Self> {
         let mut address = address.clone();
@@ -28,7 +33,7 @@ impl ConnectionString {
             Product::Snowflake => snowflake(&mut address),
             Product::Other => other(&mut address)?,
         };
-        address.parameters.iter().try_for_each(|(name, _)| pass_over(name))?;
+        address.parameters.iter().try_for_each(|(name, _)| pass_over(address.product, name))?;
         let must_check_tls = attributes.iter().any(|(name, _)| name == "FORCETLS");
         let mut text: String = attributes.iter().map(|(name, value)| format!("{name}={value};")).collect();
         if address.product == Product::Other {
@@ -39,6 +44,18 @@ impl ConnectionString {
             return Err(Error::usage("the URL or an option holds a NUL", "remove it"));
         }
         Ok(Self { drivers: drivers(address.product, options.driver.as_deref())?, attributes: text, must_check_tls })
+    }
+
+    /// Adds what a `mariadb:` URL would have brought to an `odbc:` one that has led to MariaDB or MySQL. What the
+    /// string sets itself stays. Returns whether anything was added.
+    pub(crate) fn complete_for_mysql(&mut self, is_encrypted: bool) -> bool {
+        let (given, length) = (format!(";{}", self.attributes.to_uppercase().replace(' ', "")), self.attributes.len());
+        let wanted =
+            [(COUNT_FOUND_ROWS, !given.contains(";OPTION")), (PREFER_TLS, !is_encrypted && !given.contains(";SSL"))];
+        for ((name, value), _) in wanted.into_iter().filter(|(_, is_wanted)| *is_wanted) {
+            self.attributes += &format!("{name}={value};");
+        }
+        self.attributes.len() > length
     }
 
     /// The whole strings, one per driver.
@@ -110,43 +127,6 @@ fn flag(address: &mut Address, name: &str) -> Result<Option<bool>> {
     address.take(name).map(parse).transpose()
 }
 
-fn untranslatable(name: &str) -> Error {
-    Error::usage(
-        format!("the URL parameter `{name}` concerns security, and has no translation to ODBC"),
-        "remove it, or give the ODBC driver's own settings in an odbc: URL",
-    )
-}
-
-/// Ignoring a security setting would connect less safely than the user asked. The rest tune a JDBC driver.
-fn pass_over(name: &str) -> Result<()> {
-    const SECURITY: [&str; 18] = [
-        "ssl",
-        "tls",
-        "trust",
-        "cert",
-        "crypt",
-        "auth",
-        "kerberos",
-        "gss",
-        "jaas",
-        "sasl",
-        "keystore",
-        "privatekey",
-        "secur",
-        "token",
-        "cipher",
-        "credential",
-        "password",
-        "readonly",
-    ];
-    let plain = name.to_lowercase().replace(['_', '-'], "");
-    if SECURITY.iter().any(|word| plain.contains(word)) {
-        return Err(untranslatable(name));
-    }
-    warn!(parameter = name, "ignored a URL parameter that has no meaning to the ODBC driver");
-    Ok(())
-}
-
 /// Free text other than the password goes to libpq as it is, since psqlODBC cannot quote its own attributes.
 fn postgres(address: &mut Address, options: &Options) -> Result<Attributes> {
     let mut libpq =
@@ -167,7 +147,8 @@ fn postgres(address: &mut Address, options: &Options) -> Result<Attributes> {
     };
     let implied =
         flag(address, "ssl")?.filter(|ssl| *ssl).map(|_| if validates { "verify-full" } else { "require" }.to_owned());
-    let ssl_mode = address.take("sslmode").or(implied).or_else(|| std::env::var("PGSSLMODE").ok());
+    let ssl_mode =
+        address.take("sslmode").or(implied).or_else(|| std::env::var("PGSSLMODE").ok().filter(|mode| !mode.is_empty()));
     let ssl_mode = ssl_mode.unwrap_or_else(|| "prefer".to_owned()).to_lowercase();
     if !["disable", "allow", "prefer", "require", "verify-ca", "verify-full"].contains(&ssl_mode.as_str()) {
         return Err(untranslatable("sslmode"));
@@ -176,7 +157,7 @@ fn postgres(address: &mut Address, options: &Options) -> Result<Attributes> {
         ["host", "port", "sslrootcert", "sslcert", "sslkey", "sslpassword", "sslcrl", "gssencmode", "channel_binding"];
     let same = same
         .into_iter()
-        .chain(["application_name", "connect_timeout", "target_session_attrs"])
+        .chain(["hostaddr", "application_name", "connect_timeout", "target_session_attrs"])
         .map(|name| (name, name));
     let other = [
         ("ApplicationName", "application_name"),
@@ -184,6 +165,11 @@ fn postgres(address: &mut Address, options: &Options) -> Result<Attributes> {
         ("channelBinding", "channel_binding"),
     ];
     libpq.extend(renamed(address, &same.chain(other).collect::<Vec<_>>()));
+    match address.take("targetServerType").as_deref() {
+        None | Some("any") => {}
+        Some("primary" | "master") => libpq.push(pair("target_session_attrs", "read-write")),
+        Some(_) => return Err(untranslatable("targetServerType")),
+    }
     let search_path = address
         .take("currentSchema")
         .map(|path| format!("-c search_path={}", path.replace('\\', "\\\\").replace(' ', "\\ ")));
@@ -211,10 +197,17 @@ fn mysql(address: &mut Address) -> Result<Attributes> {
     let files = [("serverSslCert", "SSLCA"), ("ssl-ca", "SSLCA"), ("ssl-cert", "SSLCERT"), ("ssl-key", "SSLKEY")];
     attributes.extend(renamed(address, &[&files[..], &[("localSocket", "SOCKET"), ("socket", "SOCKET")]].concat()));
     let mut attributes = all_braced(attributes);
-    // Option 2 makes an UPDATE count the rows that it found, not those that it changed.
-    attributes.extend([pair("PORT", address.port.unwrap_or(3306)), pair("CHARSET", "utf8mb4"), pair("OPTION", 2)]);
+    attributes.extend([pair("PORT", address.port.unwrap_or(3306)), pair("CHARSET", "utf8mb4")]);
+    attributes.push(pair(COUNT_FOUND_ROWS.0, COUNT_FOUND_ROWS.1));
+    // Our sessions are in UTC.
+    for name in ["serverTimezone", "connectionTimeZone"] {
+        if address.take(name).is_some_and(|zone| !["UTC", "GMT", "ETC/UTC"].contains(&zone.to_uppercase().as_str())) {
+            return Err(untranslatable(name).with_remedy("remove it; times with a zone are written in UTC"));
+        }
+    }
 
-    let wants_tls = [flag(address, "useSSL")?, flag(address, "requireSSL")?].contains(&Some(true));
+    let uses_tls = flag(address, "useSSL")?;
+    let wants_tls = [uses_tls, flag(address, "requireSSL")?].contains(&Some(true));
     let verifies =
         flag(address, "verifyServerCertificate")?.or(flag(address, "trustServerCertificate")?.map(|trusts| !trusts));
     let has_authority = attributes.iter().any(|(name, _)| name == "SSLCA");
@@ -225,25 +218,33 @@ fn mysql(address: &mut Address) -> Result<Attributes> {
             wants_tls || has_authority || verifies == Some(true),
             verifies.unwrap_or(has_authority || wants_tls && address.says_mariadb),
         ),
-        Some("disabled" | "disable") => (false, false),
-        Some("preferred") => return Ok([attributes, vec![pair("SSLCIPHER", "DEFAULT")]].concat()),
+        Some("disabled" | "disable") => return Ok(attributes),
+        Some("preferred") => (false, false),
         Some("required" | "trust") => (true, false),
         Some("verify-ca" | "verify-identity" | "verify-full") => (true, true),
         Some(_) => return Err(untranslatable("sslMode")),
     };
+    if !requires && (mode.is_some() || uses_tls != Some(false)) {
+        attributes.push(pair(PREFER_TLS.0, PREFER_TLS.1));
+    }
     attributes.extend(requires.then(|| pair("FORCETLS", 1)).into_iter().chain(verifies.then(|| pair("SSLVERIFY", 1))));
     Ok(attributes)
 }
 
 fn sqlite(address: &mut Address, options: &Options) -> Result<Attributes> {
-    let wait = address
-        .take("busy_timeout")
-        .and_then(|milliseconds| milliseconds.parse().ok())
-        .unwrap_or(options.lock_timeout_sec * 1000);
+    let wait = address.take("busy_timeout").map_or(Ok(options.lock_timeout_sec * 1000), |text| text.parse());
+    let wait = wait.map_err(|_| Error::usage("the URL parameter busy_timeout is no number", "give milliseconds"))?;
     let foreign_keys = u8::from(flag(address, "foreign_keys")? == Some(true));
     let fixed = [pair("BigInt", 1), pair("NoWCHAR", 1), pair("SyncPragma", "FULL")];
-    Ok([&[pair("Database", &address.database), pair("Timeout", wait), pair("FKSupport", foreign_keys)], &fixed[..]]
-        .concat())
+    let given = [pair("Database", &address.database), pair("Timeout", wait), pair("FKSupport", foreign_keys)];
+    // Without a journal on disk, a kill could damage the file.
+    let journal = match address.take("journal_mode").map(|mode| mode.to_uppercase()) {
+        Some(mode) if !["DELETE", "TRUNCATE", "PERSIST", "WAL"].contains(&mode.as_str()) => {
+            return Err(untranslatable("journal_mode").with_remedy("give DELETE, TRUNCATE, PERSIST or WAL"));
+        }
+        mode => mode.map(|mode| pair("JournalMode", mode)),
+    };
+    Ok(given.into_iter().chain(fixed).chain(journal).collect())
 }
 
 fn sql_server(address: &mut Address) -> Result<Attributes> {
@@ -328,6 +329,17 @@ mod tests {
             ("odbc:shop", &password),
             ("odbc:Server=db", &[("driver", "/opt/lib/driver.so")]),
             ("jdbc:oracle:thin:app/secret@db", &[]),
+            ("postgres://db/shop?dbname=staging&targetServerType=primary", &[]),
+            ("postgres://db/shop?service=staging", &[]),
+            ("postgres://db/shop?dbname=", &[]),
+            ("jdbc:postgresql://db/shop?user=app;password=secret", &[]),
+            ("mariadb://db/shop?serverTimezone=UTC&rewriteBatchedStatements=true", &[]),
+            ("mariadb://db/shop?useSSL=false", &[]),
+            ("jdbc:mysql://db/shop?serverTimezone=Asia/Tokyo", &[]),
+            ("jdbc:mysql://db/shop?sessionVariables=foreign_key_checks=0", &[]),
+            ("jdbc:sqlserver://;serverName=db;portNumber=1500;databaseName=shop", &[]),
+            ("sqlite:shop.db?journal_mode=wal", &[]),
+            ("sqlite:shop.db?mode=memory", &[]),
         ];
         let lines: Vec<String> =
             cases.iter().map(|(url, options)| format!("{url} {options:?}\n  {}", translate(url, options))).collect();

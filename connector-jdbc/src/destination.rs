@@ -13,7 +13,7 @@ use merge_core::{
 use tokio::sync::mpsc;
 
 use crate::Options;
-use crate::address::{Address, Product};
+use crate::address::{Access, Address, Product};
 use crate::catalog::Location;
 use crate::connection::{Connection, Settings};
 use crate::dialects::{self, COMMON_TYPES, Portable, Vendor};
@@ -72,6 +72,17 @@ impl Database {
         self.vendor().type_name(&column).map(|_| encode::with_rule(column))
     }
 
+    async fn check_access(&self) -> Result<()> {
+        match self.pool.settings.address.access {
+            Access::Read => Err(Error::usage("the URL says mode=ro, so the file can only be read", "leave that out")),
+            Access::Write if self.is_missing_file().await? => {
+                Err(Error::new(ErrorKind::Connection, "the file does not exist, and mode=rw does not create it")
+                    .with_remedy("check its path, or leave that out"))
+            }
+            Access::Write | Access::Create => Ok(()),
+        }
+    }
+
     /// Connecting would create the file, which a read or a refused write must not do.
     async fn is_missing_file(&self) -> Result<bool> {
         let Address { product: Product::Sqlite, database, .. } = self.pool.settings.address.clone() else {
@@ -113,6 +124,7 @@ impl Destination for Database {
     }
 
     async fn begin(&self, plans: &[TablePlan]) -> Result<Box<dyn Session>> {
+        self.check_access().await?;
         Ok(match &self.options().query {
             Some(query) => Box::new(QuerySession::begin(Arc::clone(&self.pool), query, plans).await?),
             None => Box::new(TableSession::begin(Arc::clone(&self.pool), plans).await?),

@@ -1,6 +1,6 @@
 //! Turns a driver's error into ours: the database's own words, a kind, a remedy, and no secret.
 
-use merge_core::{Error, ErrorKind};
+use merge_core::{Error, ErrorKind, redact_reply};
 
 use crate::address::Product;
 
@@ -14,7 +14,7 @@ pub(crate) fn translate(error: &odbc_api::Error, product: Product, secrets: &[St
         ),
         other => (String::new(), 0, other.to_string()),
     };
-    let text = secrets.iter().fold(text, |text, secret| text.replace(secret, "***"));
+    let text = redact_reply(&text, secrets.iter().map(String::as_str));
     // Drivers put their names in brackets first.
     let mut words = text.trim_end_matches('\0').trim();
     while let Some((_, rest)) = words.strip_prefix('[').and_then(|rest| rest.split_once(']')) {

@@ -29,6 +29,7 @@ mod session;
 mod setup;
 mod stage;
 mod transaction;
+mod tuning;
 mod worker;
 
 use merge_core::sql::SinkOptions as Options;

@@ -26,7 +26,7 @@ def test_a_jdbc_sink_entry_gets_its_defaults(db):
     )
     (db.folder / "a.csv").write_text("id,v\n1,b\n2,x\n2,c\n")
     assert "tables" in run_job(db, entry + "primary_keys = ['id']\nbatch_size = 1")
-    assert run_job(db, entry + "primary_keys = ['id']\nenable_upsert = false")["error"]["kind"] == "bad_row"
+    assert run_job(db, entry + "primary_keys = ['id']\nenable_upsert = false")["error"]["kind"] == "duplicate_key"
     (db.folder / "a.csv").write_text("op,id,v\nu,3,d\nd,1,\n")
     assert "tables" in run_job(db, entry + "primary_keys = ['id']\nop_column = 'op'")
     (db.folder / "a.csv").write_text("id,v\n4,e\n")
@@ -46,7 +46,7 @@ def test_portable_statements_give_the_same_table(db, option):
     db.sql(TABLE + ", (2, 'b')")
     feed = "op,id,v\nu,1,x\nd,2,\ni,3,c\ni,1,no\n"
     report = db.write(
-        feed, "--mode", "cdc", "--key", "id", "--op-column", "op", "--batch-id", "b", "-o", option, *login
+        feed, "--mode", "merge", "--key", "id", "--op-column", "op", "--batch-id", "b", "-o", option, *login
     )
     assert (report["inserted"], report["updated"], report["deleted"]) == (1, 1, 1)
     assert db.sql("SELECT * FROM t ORDER BY id") == ["1|x", "3|c"]
@@ -88,9 +88,42 @@ def test_usual_url_parameters_connect(server):
         mariadb=["", "useSSL=true&verifyServerCertificate=false", "sslMode=PREFERRED&characterEncoding=utf8"],
     )
     server.own_file("_CERTIFICATE")
-    plain = server.url.replace("sslmode=disable&", "") + server.pick(postgres="", mariadb="?")
+    plain = server.url.replace("sslmode=disable&", "").replace("sslMode=disabled", "")
     for number, parameters in enumerate(usual):
         assert server.write(f"id\n{number}\n", *UPSERT, url=f"jdbc:{plain}{parameters}")["inserted"] == 1
+
+
+def test_mariadb_is_reached_over_tls_unless_the_url_says_otherwise(mariadb):
+    mariadb.own_file("_CERTIFICATE")
+    cipher = "SELECT variable_value FROM information_schema.session_status WHERE variable_name = 'Ssl_cipher'"
+    mariadb.sql(f"""CREATE TABLE t (id int PRIMARY KEY, v int, cipher text);
+        CREATE TRIGGER note BEFORE INSERT ON t FOR EACH ROW SET new.cipher = ({cipher})""")
+    plain, parts = mariadb.url.partition("?")[0], mariadb.parts
+    odbc = f"odbc:Driver=libmaodbc.so;SERVER={parts.hostname};PORT={parts.port};DATABASE={mariadb.name}"
+    flags = [*UPSERT, *options(user=parts.username, password=mariadb.password)]
+    for number, url in enumerate([plain, plain.replace("mariadb:", "mysql:"), odbc, f"{plain}?useSSL=false"]):
+        mariadb.write(f"id,v\n{number},1\n", *flags, url=url)
+    assert mariadb.sql("SELECT id FROM t WHERE cipher = ''") == ["3"]
+    # Behind odbc: too, an update to equal values counts.
+    assert mariadb.write("id,v\n2,1\n", *flags, url=odbc)["updated"] == 1
+
+
+def test_a_url_parameter_that_names_a_place_is_obeyed(postgres):
+    postgres.sql(TABLE)
+    assert "absent" in postgres.refusal("id\n2\n", "--mode", "overwrite", url=f"{postgres.url}&dbname=absent")
+    for parameters in ["&service=staging", "&dbname=", "&user=test;password=hunter2"]:
+        message = postgres.refusal("id\n2\n", "--mode", "overwrite", url=postgres.url + parameters)
+        assert message.startswith("usage") and "hunter2" not in message
+    assert postgres.refusal("id\n2\n", "--mode", "overwrite", "-o", "database=").startswith("usage")
+    assert postgres.sql("SELECT id FROM t") == ["1"]
+
+
+def test_sqlite_keeps_to_the_mode_of_its_url(sqlite):
+    assert "does not exist" in sqlite.refusal("id\n1\n", *UPSERT, url=f"{sqlite.url}&mode=rw")
+    sqlite.write("id\n1\n", *UPSERT, url=f"{sqlite.url}&journal_mode=wal")
+    assert "mode=ro" in sqlite.refusal("id\n2\n", *UPSERT, url=f"{sqlite.url}&mode=ro")
+    read = sqlite.command("read", "--from", f"{sqlite.url}&mode=ro", "--table", "t", "--format", "csv")
+    assert read.communicate()[0] == "id\n1\n" and sqlite.sql("PRAGMA journal_mode") == ["wal"]
 
 
 def test_auto_commit_says_how_far_it_got(db):

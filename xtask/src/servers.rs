@@ -141,7 +141,7 @@ impl Servers {
         is_ready
             .args(["--no-defaults", "-h", "127.0.0.1", "-P", &port, "-u", "test", "-e", "DO 1"])
             .env("MYSQL_PWD", PASSWORD);
-        let url = format!("mariadb://test:{PASSWORD_IN_URL}@127.0.0.1:{port}/mysql");
+        let url = format!("mariadb://test:{PASSWORD_IN_URL}@127.0.0.1:{port}/mysql?sslMode=disabled");
         self.supervise("MARIADB", url, "mariadb.pid", server, "-KILL", &mut is_ready)
     }
 

@@ -133,8 +133,11 @@ pub(crate) fn delta_lake(url: &str, options: &Options) -> Result<connector_delta
     use connector_delta::DeltaLake;
     let lake =
         if merge_cloud::split(url).is_some() { DeltaLake::in_cloud(url) } else { DeltaLake::new(local_path(url)?) };
+    let is_url = |location: &str| scheme(location).is_some() && location.contains("://");
     // A table's own location can be the first that is in a cloud, and so needs the others.
     let (locations, others): (Vec<_>, Vec<_>) = options.iter().partition(|(name, _)| name.starts_with("location."));
+    let mut paths = locations.iter().map(|(_, location)| location).filter(|location| !is_url(location));
+    paths.try_for_each(|path| crate::paths::check_is_path(path))?;
     locations.into_iter().chain(others).try_fold(lake?, |lake, (name, value)| lake.option(name, value))
 }
 
@@ -145,9 +148,11 @@ pub(crate) fn is_delta(url: &str) -> bool {
 
 #[cfg(feature = "delta")]
 fn local_path(url: &str) -> Result<std::path::PathBuf> {
+    let is_plain = |url: &url::Url| url.query().or(url.fragment()).is_none();
     let path = match scheme(url) {
-        None => Some(url.into()).filter(|_| !url.is_empty()),
-        Some(_) => url::Url::parse(url).ok().and_then(|url| url.to_file_path().ok()),
+        None => crate::paths::check_is_path(url).map(|()| Some(url.into()).filter(|_| !url.is_empty()))?,
+        Some(_) => url::Url::parse(url).ok().filter(is_plain).and_then(|url| url.to_file_path().ok()),
     };
-    path.ok_or_else(|| Error::usage(format!("`{url}` is no folder on this machine"), "give a path, or file:///PATH"))
+    let remedy = "give a path, or file:///PATH with no parameters";
+    path.ok_or_else(|| Error::usage(format!("`{url}` is no folder on this machine"), remedy))
 }

@@ -25,6 +25,8 @@ pub mod cli;
 mod connectors;
 #[cfg(feature = "cli")]
 mod files;
+#[cfg(any(feature = "cli", feature = "delta"))]
+mod paths;
 
 #[cfg(feature = "delta")]
 pub use connector_delta as delta;

@@ -66,13 +66,7 @@ pub(super) enum Command {
     /// Print the table that a write of these files would create, as a file for --table-def
     Infer(Box<InputFlags>),
     /// Print the lines of a reject file as they came, to mend and load them
-    Rejects {
-        /// The reject file
-        path: PathBuf,
-        /// Only those of this input file
-        #[arg(long, value_name = "NAME")]
-        file: Option<String>,
-    },
+    Rejects(super::rejects::Arguments),
     /// Print a table's rows
     Read(ReadArguments),
     /// Test the connection to a destination, and print what it supports
@@ -98,7 +92,7 @@ impl Command {
             Self::Write(arguments) => arguments.json,
             Self::Run(arguments) => arguments.json,
             Self::Check(arguments) => arguments.json,
-            Self::Infer(_) | Self::Rejects { .. } | Self::Read(_) | Self::Completions { .. } => false,
+            Self::Infer(_) | Self::Rejects(_) | Self::Read(_) | Self::Completions { .. } => false,
             #[cfg(feature = "delta")]
             Self::Compact(arguments) => arguments.json,
             #[cfg(feature = "kinetica")]

@@ -54,13 +54,23 @@ fn expand(mut text: &str) -> Result<String> {
         let (name, after) = rest
             .split_once('}')
             .ok_or_else(|| Error::usage("a `${` in the job file is not closed", "write `$${` for a plain `${`"))?;
-        let value = std::env::var(name).map_err(|_| {
-            Error::usage(format!("the job file needs the variable {name}"), "set it in the environment")
-        })?;
-        expanded.extend([before, &value]);
+        expanded.extend([before, &variable(name)?]);
         text = after;
     }
     Ok(expanded + text)
+}
+
+/// The value of `NAME` or `NAME:-default`. A variable that is set to nothing would turn `feeds/${DAY}` into every day.
+fn variable(reference: &str) -> Result<String> {
+    let (name, default) = reference.split_once(":-").map_or((reference, None), |(name, default)| (name, Some(default)));
+    let value = std::env::var(name).ok();
+    let state = if value.is_some() { "empty" } else { "not set" };
+    value.filter(|value| !value.trim().is_empty()).or(default.map(str::to_owned)).ok_or_else(|| {
+        Error::usage(
+            format!("the job file needs the variable {name}, which is {state}"),
+            format!("give it a value in the environment, or write ${{{name}:-}} if it may be empty"),
+        )
+    })
 }
 
 pub(super) fn as_list(value: Value) -> Value {

@@ -3,11 +3,13 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use arrow::datatypes::Field;
 use indicatif::ProgressBar;
 use merge_core::{Error, Input, Name, Result, Sink, Write};
 use tracing::warn;
 
 use super::job::{Job, TableJob, WriteOptions};
+use super::rejects::check_not_mended;
 use crate::files::debezium::{Route, Routes};
 use crate::files::{self, Format, ReadOptions, Reading};
 
@@ -44,6 +46,7 @@ impl<'a> Feed<'a> {
                 false => Vec::new(),
             },
             blank_rows: Arc::clone(&first.blank_rows),
+            ..Reading::default()
         })
     }
 
@@ -73,10 +76,14 @@ impl<'a> Feed<'a> {
     /// Each table's position and its rows.
     pub(super) async fn open(&self, sink: &Sink, progress: &ProgressBar) -> Result<Vec<(usize, Input)>> {
         let Some(routes) = self.routes(sink).await? else {
-            return Ok(vec![(
-                self.positions[0],
-                files::open(self.input.to_vec(), self.reading(sink).await?, progress.clone()).await?,
-            )]);
+            let (write, reject_file) = (&self.job.tables[self.positions[0]].write, self.job.rejects.clone());
+            let may_undo_first_write = write.replaces_stored_rows() && WriteOptions::of(write).sets_rows_aside();
+            let check = move |rows, columns: &[Field]| match may_undo_first_write {
+                true => check_not_mended(reject_file.as_deref(), rows, columns),
+                false => Ok(()),
+            };
+            let input = files::open(self.input.to_vec(), self.reading(sink).await?, progress.clone(), check).await?;
+            return Ok(vec![(self.positions[0], input)]);
         };
         let can_wait: Vec<bool> =
             routes.tables.iter().map(|route| route.source.is_some() && route.columns.fields().is_empty()).collect();
@@ -88,7 +95,7 @@ impl<'a> Feed<'a> {
                 true => {
                     warn!(table = self.job.tables[position].write.table(), "not created, since its source has no event")
                 }
-                false => inputs.push((position, Input::from_chunks(chunks))),
+                false => inputs.push((position, Input::from_chunks(chunks).of_files())),
             }
         }
         Ok(inputs)

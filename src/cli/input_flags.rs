@@ -102,7 +102,7 @@ pub(super) fn add_debezium_markers(entry: &mut Entry) -> Result<()> {
         return Err(Error::usage("Debezium's events have markers of their own", "leave out --op-column and --op-map"));
     }
     let mode = entry.entry("mode").or_insert(json!("cdc")).as_str().and_then(|mode| mode.parse().ok());
-    if let Some(other) = mode.filter(|mode| !matches!(mode, Mode::Cdc | Mode::Type2)) {
+    if let Some(other) = mode.filter(|mode| !matches!(mode, Mode::Cdc | Mode::Merge | Mode::Type2)) {
         return Err(Error::usage(format!("mode {other} cannot follow Debezium's events"), "use cdc or type-2"));
     }
     let op_map: Entry = OP_MAP.into_iter().map(|(marker, meaning)| (marker.to_owned(), json!(meaning))).collect();

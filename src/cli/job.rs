@@ -78,13 +78,13 @@ impl Job {
 
     pub(super) async fn run(&self, mut sink: Sink, shows_progress: bool, stop: &Stop) -> Result<Vec<Outcome<'_>>> {
         let mut reject_file = None;
-        let has_no_place = |write: WriteOptions| write.rejects_table.is_none() && !write.dry_run;
-        if self.rejects.is_some() || self.skipping().any(has_no_place) {
-            let is_dry_run = self.skipping().any(|write| write.dry_run);
-            let (named, appends) = (self.rejects.clone(), self.stream.is_some() || is_dry_run);
+        // A dry run writes one only if it is named.
+        if self.rejects.is_some() || self.skipping().any(|write| !write.dry_run) {
+            let named = self.rejects.clone();
+            let is_beside_table = named.is_none() && self.skipping().all(|write| write.rejects_table.is_some());
             let inputs: Vec<PathBuf> = self.tables.iter().flat_map(|table| table.input.clone()).collect();
-            let file = spawn_blocking(move || RejectFile::new(named.as_deref(), appends, &inputs)).await??;
-            reject_file = Some(file.path.display().to_string());
+            let file = spawn_blocking(move || RejectFile::new(named.as_deref(), is_beside_table, &inputs)).await??;
+            let file = Arc::clone(reject_file.insert(Arc::new(file)));
             sink = sink.keeping_rejects(move |rejects| file.keep(rejects));
         }
         let reports = match self.stream {
@@ -96,6 +96,7 @@ impl Job {
                 reports?
             }
         };
+        let reject_file = reject_file.filter(|file| file.is_used()).map(|file| file.path.display().to_string());
         let outcome = |(position, report): (usize, TableReport)| Outcome {
             write: &self.tables[position].write,
             blank_rows: self.tables[position].blank_rows.load(Ordering::Relaxed),

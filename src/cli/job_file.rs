@@ -15,6 +15,7 @@ use super::stream_flags;
 use crate::Options;
 use crate::connectors::scheme;
 use crate::files::{self, ReadOptions};
+use crate::paths::check_is_path;
 
 /// At the top of the file, these and the options of reading hold for every table.
 const SHARED_KEYS: [&str; 13] = [
@@ -133,7 +134,7 @@ pub(super) fn load(arguments: &RunArguments) -> Result<Job> {
         *path = folder.join(&path).display().to_string();
     }
     Ok(Job {
-        to: resolve(to.get_or_insert_with(|| ".".to_owned()), folder),
+        to: resolve(to.get_or_insert_with(|| ".".to_owned()), folder)?,
         stream: stream.settings(&mut options)?,
         skips_other_sources,
         rejects: rejects.map(|path| folder.join(path)),
@@ -171,18 +172,23 @@ pub(super) fn sqlite_file(url: &str) -> Option<(PathBuf, &str)> {
 }
 
 /// A destination that is a path counts from the job file's folder, and so does a SQLite file.
-fn resolve(to: &str, folder: &Path) -> String {
+fn resolve(to: &str, folder: &Path) -> Result<String> {
     if let Some((file, parameters)) = sqlite_file(to) {
         let path = folder.join(file).display().to_string();
-        return format!("sqlite:file:{}{parameters}", utf8_percent_encode(&path, NON_ALPHANUMERIC));
+        return Ok(format!("sqlite:file:{}{parameters}", utf8_percent_encode(&path, NON_ALPHANUMERIC)));
     }
-    if scheme(to).is_some() || to.is_empty() { to.to_owned() } else { folder.join(to).display().to_string() }
+    if scheme(to).is_some() || to.is_empty() { Ok(to.to_owned()) } else { resolve_path(to, folder) }
+}
+
+/// With `./` before it, the job's own folder is taken for a path whatever its name.
+fn resolve_path(path: &str, folder: &Path) -> Result<String> {
+    check_is_path(path).map(|()| Path::new(".").join(folder).join(path).display().to_string())
 }
 
 fn resolve_location(own: String, folder: &Path) -> Result<String> {
     match (merge_cloud::split(&own), scheme(&own)) {
         (Some(_), _) => Ok(own),
-        (None, None) => Ok(folder.join(own).display().to_string()),
+        (None, None) => resolve_path(&own, folder),
         (None, Some(_)) => {
             Err(Error::usage("`delta_file_path` is a URL of no cloud store", "give a path, or s3://, az:// or gs://"))
         }

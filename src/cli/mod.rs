@@ -11,9 +11,12 @@ mod job;
 mod job_file;
 #[cfg(feature = "kinetica")]
 mod kinetica;
+mod output;
 mod print_rows;
 mod rejects;
 mod resources;
+mod settling;
+mod signals;
 mod spellings;
 mod stream;
 mod stream_flags;
@@ -21,12 +24,13 @@ mod summary;
 mod watched;
 mod write_flags;
 
-use std::io::{self, IsTerminal, Write as _};
+use std::io::{self, Write as _};
 use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::{CommandFactory, Parser};
-use merge_core::{Error, ErrorKind, Result};
+use futures::FutureExt;
+use merge_core::{Counts, Error, ErrorKind, Result, Status};
 use serde_json::{Value, json};
 use tokio::sync::{Notify, watch};
 use tokio::task::spawn_blocking;
@@ -35,12 +39,15 @@ use tracing_subscriber::fmt::format::FmtSpan;
 use tracing_subscriber::prelude::*;
 
 use self::args::{Cli, Command};
+use self::output::print;
+use self::signals::Signals;
 use self::stream::Stop;
 use crate::Connectors;
 
 /// Runs the command on the process's arguments. It starts its own runtime, so call it from a plain `main`.
 ///
-/// The exit code is 0 for success, 1 for a failed write or read, 2 for wrong usage and 130 after Ctrl-C.
+/// The exit code is 0 for success, 1 for a failed write or read, 2 for wrong usage, 130 after Ctrl-C and
+/// 143 after SIGTERM.
 ///
 /// ```no_run
 /// fn main() -> std::process::ExitCode {
@@ -48,7 +55,17 @@ use crate::Connectors;
 /// }
 /// ```
 pub fn main(connectors: Connectors) -> ExitCode {
-    let cli = Cli::parse();
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        // The message quotes the argument.
+        Err(wrong) if wrong.use_stderr() => {
+            let _ = io::stderr().write_all(output::lines(&wrong.to_string()).as_bytes());
+            return ExitCode::from(2);
+        }
+        Err(help) => {
+            return output::printed(help.print()).map_or_else(|error| fail(&error, false), |()| ExitCode::SUCCESS);
+        }
+    };
     trace(cli.verbose);
     if cli.verbose == 0 {
         quieten_caught_panics();
@@ -59,15 +76,15 @@ pub fn main(connectors: Connectors) -> ExitCode {
         Err(error) => return fail(&error, wants_json),
     };
     let finished = runtime.block_on(run_until_interrupted(cli, &connectors));
-    if !matches!(finished, Some(Ok(()))) {
+    if !matches!(finished, Ok(Ok(()))) {
         runtime.block_on(let_cleanup_finish());
     }
     let code = match finished {
-        Some(Ok(())) => ExitCode::SUCCESS,
-        Some(Err(error)) => fail(&error, wants_json),
-        None => {
+        Ok(Ok(())) => ExitCode::SUCCESS,
+        Ok(Err(error)) => fail(&error, wants_json),
+        Err(code) => {
             let _ = writeln!(io::stderr(), "interrupted: each table is as it was, unless its commit had begun");
-            ExitCode::from(130)
+            code
         }
     };
     // Lets work under way remove its files, without waiting for ever on a pipe.
@@ -75,35 +92,25 @@ pub fn main(connectors: Connectors) -> ExitCode {
     code
 }
 
-/// A stream ends by itself after the first Ctrl-C or SIGTERM. Only a second one interrupts it.
-async fn run_until_interrupted(cli: Cli, connectors: &Connectors) -> Option<Result<()>> {
+/// The command's result, or the exit code of the signal that interrupted it. A stream ends by itself after the first
+/// signal, and only a second one interrupts it.
+async fn run_until_interrupted(cli: Cli, connectors: &Connectors) -> Result<Result<()>, ExitCode> {
     let (ask_to_stop, stop) = watch::channel(false);
     let is_stream = Notify::new();
     let interrupted = async {
-        tokio::select! {
-            () = is_stream.notified() => {}
-            Ok(()) = tokio::signal::ctrl_c() => return,
+        let Ok(mut signals) = Signals::catch() else { return std::future::pending().await };
+        let code = signals.next().await;
+        if is_stream.notified().now_or_never().is_none() {
+            return code;
         }
-        end_signal().await;
         ask_to_stop.send_replace(true);
-        end_signal().await;
+        signals.next().await
     };
+    // A signal that has ended the producer too goes before the end of its pipe.
     tokio::select! {
-        result = run(cli, connectors, &is_stream, &stop) => Some(result),
-        () = interrupted => None,
-    }
-}
-
-async fn end_signal() {
-    #[cfg(unix)]
-    let terminated =
-        async { tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate()).ok()?.recv().await };
-    #[cfg(not(unix))]
-    let terminated = async { None };
-    tokio::select! {
-        Ok(()) = tokio::signal::ctrl_c() => {}
-        Some(()) = terminated => {}
-        else => std::future::pending().await,
+        biased;
+        code = interrupted => Err(code),
+        result = run(cli, connectors, &is_stream, &stop) => Ok(result),
     }
 }
 
@@ -117,16 +124,18 @@ async fn let_cleanup_finish() {
 
 async fn run(cli: Cli, connectors: &Connectors, is_stream: &Notify, stop: &Stop) -> Result<()> {
     let wants_json = cli.command.wants_json();
-    let answer = |(outcome, text): (Value, String)| print(&if wants_json { format!("{outcome}\n") } else { text });
+    let answer =
+        |(outcome, text): (Value, String)| print(if wants_json { output::json(outcome) } else { output::lines(&text) });
     let job = match cli.command {
         Command::Write(arguments) => arguments.into_job()?,
         Command::Run(arguments) => job_file::load(&arguments)?,
-        Command::Infer(input) => return input.infer(cli.verbose == 0).await.map(|definition| print(&definition)),
-        Command::Rejects { path, file } => {
-            return spawn_blocking(move || rejects::recover(&path, file.as_deref())).await?.map(|lines| print(&lines));
+        Command::Infer(input) => return print(output::escaped_json(&input.infer(cli.verbose == 0).await?)).await,
+        Command::Rejects(arguments) => {
+            let lines = spawn_blocking(move || rejects::run(&arguments)).await??;
+            return print(output::data(&lines).into_owned()).await;
         }
         Command::Read(arguments) => return print_rows::run(arguments, connectors).await,
-        Command::Check(arguments) => return check::run(arguments, connectors).await.map(answer),
+        Command::Check(arguments) => return answer(check::run(arguments, connectors).await?).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             // The flag itself also takes their other names, and suggests the nearest.
@@ -138,13 +147,12 @@ async fn run(cli: Cli, connectors: &Connectors, is_stream: &Notify, stop: &Stop)
                 "mergesink",
                 &mut script,
             );
-            print(&String::from_utf8_lossy(&script));
-            return Ok(());
+            return print(String::from_utf8_lossy(&script).into_owned()).await;
         }
         #[cfg(feature = "delta")]
-        Command::Compact(arguments) => return compact::run(arguments).await.map(answer),
+        Command::Compact(arguments) => return answer(compact::run(arguments).await?).await,
         #[cfg(feature = "kinetica")]
-        Command::Kinetica(arguments) => return kinetica::run(*arguments).await.map(answer),
+        Command::Kinetica(arguments) => return answer(kinetica::run(*arguments).await?).await,
     };
     job.validate()?;
     let mut outcome = json!({});
@@ -153,7 +161,9 @@ async fn run(cli: Cli, connectors: &Connectors, is_stream: &Notify, stop: &Stop)
         let (server, mut loads) = (kinetica::open(&job.to, &job.options).await?, Vec::new());
         for task in &job.loads {
             let (load, text) = task.run(&server).await?;
-            print(if wants_json { "" } else { &text });
+            if !wants_json {
+                print(output::lines(&text)).await?;
+            }
             loads.push(load);
         }
         outcome["loads"] = loads.into();
@@ -174,21 +184,22 @@ async fn run(cli: Cli, connectors: &Connectors, is_stream: &Notify, stop: &Stop)
         _ => error,
     })?;
     outcome["tables"] = json!(tables);
-    answer((outcome, summary::describe(&tables, job.stream.is_some())));
-    Ok(())
-}
-
-/// The work is done, and a closed pipe must not make it look failed.
-fn print(text: &str) {
-    let _ = io::stdout().write_all(text.as_bytes());
+    answer((outcome, summary::describe(&tables, job.stream.is_some()))).await.map_err(|error| {
+        let applied = tables.iter().map(|table| &table.report).filter(|report| report.status == Status::Applied);
+        applied.fold(error, |error, report| {
+            error
+                .with_remedy("only the report is lost, so do not repeat the write without a batch id")
+                .with_committed(&report.table, Counts::new(report.inserted, report.updated, report.deleted))
+        })
+    })
 }
 
 fn fail(error: &Error, wants_json: bool) -> ExitCode {
-    let _ = writeln!(io::stderr(), "error: {error}");
+    let _ = io::stderr().write_all(output::line(&format!("error: {error}")).as_bytes());
     if wants_json {
         let committed: Vec<&str> = error.committed_tables().collect();
         let details = json!({"kind": error.kind(), "message": error.to_string(), "table": error.table(), "column": error.column(), "committed": committed});
-        let _ = writeln!(io::stdout(), "{}", json!({"error": details}));
+        let _ = io::stdout().write_all(output::json(json!({"error": details})).as_bytes());
     }
     ExitCode::from(if error.kind() == ErrorKind::Usage { 2 } else { 1 })
 }
@@ -209,10 +220,7 @@ fn trace(verbosity: u8) {
     let others = if verbosity > 1 { LevelFilter::INFO } else { LevelFilter::OFF };
     let targets =
         Targets::new().with_default(others).with_targets(["merge", "connector_"].map(|prefix| (prefix, ours)));
-    let lines = tracing_subscriber::fmt::layer()
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        .with_target(false);
+    let lines = tracing_subscriber::fmt::layer().with_writer(|| output::Trace).with_ansi(false).with_target(false);
     let lines = match verbosity {
         0 => lines.without_time().boxed(),
         _ => lines.with_timer(tracing_subscriber::fmt::time::uptime()).with_span_events(FmtSpan::CLOSE).boxed(),

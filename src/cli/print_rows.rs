@@ -6,8 +6,8 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray, StructArray};
 use arrow::datatypes::{DataType, SchemaRef};
 use arrow::ipc::writer::StreamWriter;
-use arrow::util::display::FormatOptions;
-use arrow::util::pretty::pretty_format_batches_with_options;
+use arrow::util::display::{ArrayFormatter, FormatOptions};
+use arrow::util::pretty::pretty_format_batches;
 use futures::StreamExt;
 use merge_core::{Error, ErrorKind, Result, cast_exactly};
 use parquet::arrow::ArrowWriter;
@@ -17,6 +17,7 @@ use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 
 use super::args::{OutputFormat, ReadArguments};
+use super::output::escaped;
 use crate::Connectors;
 use crate::connectors::is_delta;
 
@@ -44,7 +45,7 @@ pub(super) async fn run(arguments: ReadArguments, connectors: &Connectors) -> Re
         )
     });
     spawn_blocking(move || {
-        let mut out = BufWriter::new(Stdout { is_closed: false });
+        let mut out = BufWriter::new(Stdout { is_closed: false, is_terminal: io::stdout().is_terminal() });
         match print(arguments.format, arguments.null_string.as_deref().unwrap_or_default(), schema, batches, &mut out)
             .and_then(|()| Ok(out.flush()?))
         {
@@ -68,10 +69,9 @@ fn print(
 ) -> Printed {
     match format {
         OutputFormat::Table => {
-            let batches: Vec<_> =
-                [Ok(RecordBatch::new_empty(schema))].into_iter().chain(batches).collect::<Result<_>>()?;
-            let options = FormatOptions::new().with_null("NULL");
-            writeln!(out, "{}", pretty_format_batches_with_options(&batches, &options)?)?;
+            let batches = [Ok(RecordBatch::new_empty(schema))].into_iter().chain(batches);
+            let shown: Vec<_> = batches.map(|batch| as_shown(&batch?)).collect::<Result<_>>()?;
+            writeln!(out, "{}", pretty_format_batches(&shown)?)?;
         }
         OutputFormat::Csv => {
             print_csv_row(schema.fields().iter().map(|field| Some(field.name().as_str())), "", out)?;
@@ -111,6 +111,17 @@ fn print(
     Ok(())
 }
 
+/// The names and the cells as text for a terminal.
+fn as_shown(rows: &RecordBatch) -> Result<RecordBatch> {
+    let options = FormatOptions::new().with_null("NULL").with_display_error(true);
+    let columns = rows.schema_ref().fields().iter().zip(rows.columns()).map(|(field, values)| {
+        let formatter = ArrayFormatter::try_new(values, &options)?;
+        let cells = (0..values.len()).map(|row| escaped(&formatter.value(row).to_string(), &[]).into_owned());
+        Ok((escaped(field.name(), &[]), Arc::new(StringArray::from_iter_values(cells)) as ArrayRef))
+    });
+    Ok(RecordBatch::try_from_iter(columns.collect::<Result<Vec<_>>>()?)?)
+}
+
 fn as_text(values: &ArrayRef) -> Result<StringArray> {
     match values.as_binary_opt::<i32>() {
         Some(bytes) => Ok(bytes.iter().map(|bytes| Some(format!("\\x{}", hex::encode(bytes?)))).collect()),
@@ -140,6 +151,8 @@ fn print_csv_row<'a>(cells: impl Iterator<Item = Option<&'a str>>, null: &str, o
 /// Standard output that remembers a closed pipe, however a format's writer wraps the error.
 struct Stdout {
     is_closed: bool,
+    /// A terminal gets only text, in whole characters.
+    is_terminal: bool,
 }
 
 impl Stdout {
@@ -150,6 +163,10 @@ impl Stdout {
 
 impl Write for Stdout {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.is_terminal {
+            let text = String::from_utf8_lossy(bytes);
+            return self.watch(io::stdout().write_all(escaped(&text, &['\n']).as_bytes())).map(|()| bytes.len());
+        }
         self.watch(io::stdout().write(bytes))
     }
 

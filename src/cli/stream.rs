@@ -7,14 +7,16 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use merge_core::{Error, ErrorKind, Report, Result, Sink, StreamWriter, Write, own_bytes};
 use tokio::sync::{mpsc, watch};
+use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::warn;
 
 use super::feed::Feed;
 use super::job::{Job, WriteOptions};
 use super::resources::return_freed_memory_soon;
-use super::watched::Watched;
-use crate::files::{self, Found, Portion, Source};
+use super::settling::Readiness;
+use super::watched::{Look, Watched};
+use crate::files::{self, Found, Listing, Portion, Source};
 
 /// A batch of wide rows is committed at this size, however few they are.
 const MOST_BATCH_BYTES: usize = 256 << 20;
@@ -72,7 +74,7 @@ impl Stream<'_> {
         if self.feed.writes().iter().any(|write| WriteOptions::of(write).batch_id.is_none()) {
             warn!("without --batch-id no position is stored, so a restart applies all of its input");
         }
-        for pipe in files::list(path, self.feed.options)? {
+        for pipe in files::list(path, self.feed.options, Listing::SoFar)? {
             self.take(pipe, self.feed.writes(), None).await?;
         }
         Ok(())
@@ -80,13 +82,31 @@ impl Stream<'_> {
 
     async fn follow_files(&mut self, path: &Path) -> Result<()> {
         let mut watched = Watched::new(path, self.feed.options, self.feed.writes());
+        let mut open_file = None;
         while !*self.stop.borrow() {
-            let (files, is_idle) = watched.new_files(self.sink).await?;
+            let Look { files, mut waiting } = watched.look(self.sink).await?;
             for file in files.into_iter().take_while(|_| !*self.stop.borrow()) {
+                let found = file.found.clone();
+                // Its turn may come long after the look.
+                if spawn_blocking(move || found.has_changed()).await? {
+                    waiting = Some((file.found.name, Readiness::Settling));
+                    break;
+                }
+                watched.took(&file.found);
                 self.take(file.found, file.writes, Some(file.end)).await?;
             }
-            if is_idle && (self.settings.until_idle || !watched.is_folder) {
-                break;
+            match waiting {
+                None if self.settings.until_idle || !watched.is_folder => break,
+                Some((name, Readiness::Open)) => {
+                    if open_file.as_ref() != Some(&name) {
+                        warn!("{name} and the files after it wait, since another process has it open for writing");
+                    }
+                    if self.settings.until_idle {
+                        break;
+                    }
+                    open_file = Some(name);
+                }
+                _ => {}
             }
             tokio::select! {
                 () = sleep(watched.pause) => {}

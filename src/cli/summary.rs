@@ -4,9 +4,10 @@ use indicatif::HumanCount;
 use merge_core::{Mode, Status};
 
 use super::job::{Outcome, WriteOptions};
+use super::output;
 
 pub(super) fn describe(outcomes: &[Outcome], is_stream: bool) -> String {
-    outcomes.iter().flat_map(|outcome| table_lines(outcome, is_stream)).map(|line| line + "\n").collect()
+    outcomes.iter().flat_map(|outcome| table_lines(outcome, is_stream)).map(|line| output::line(&line)).collect()
 }
 
 fn table_lines(Outcome { write, report, blank_rows, reject_file }: &Outcome, is_stream: bool) -> Vec<String> {
@@ -41,18 +42,21 @@ fn table_lines(Outcome { write, report, blank_rows, reject_file }: &Outcome, is_
         lines.push(format!("  {what}: {}", columns.collect::<Vec<_>>().join(", ")));
     }
     if report.unchanged_keys > 0 {
-        let is_strict = write.mode() == Mode::Cdc && !WriteOptions::of(write).upsert;
+        let is_strict = write.mode() == Mode::Merge && !WriteOptions::of(write).upsert;
         let hint = if is_strict { "; if the feed replays or starts mid-stream, add --upsert" } else { "" };
         lines.push(format!("  {} changed nothing{hint}", count(report.unchanged_keys, "key")));
     }
-    let place = reject_file
-        .clone()
-        .or_else(|| Some(format!("the table {}", WriteOptions::of(write).rejects_table.filter(|_| !is_dry_run)?)));
+    let table = WriteOptions::of(write).rejects_table.filter(|_| !is_dry_run).map(|name| format!("the table {name}"));
+    let place = table.into_iter().chain(reject_file.clone()).reduce(|table, file| format!("{table} and {file}"));
     let first = report.rejects.first().map(|reject| reject.error_message.as_str()).unwrap_or_default();
     let rejected =
         format!("rejected{}; the first: {first}", place.map(|place| format!(" into {place}")).unwrap_or_default());
+    let for_marker = match write.mode() {
+        Mode::Merge => "passed over: the marker is not i, u or d",
+        _ => "passed over: --op-map skips the marker",
+    };
     let counted = [
-        (report.unknown_marker, "row", "passed over: the marker is not i, u or d"),
+        (report.unknown_marker, "row", for_marker),
         (report.stale, "row", "passed over: older than the stored row"),
         (report.replayed, "row", "passed over: the table has had this part of the stream"),
         (*blank_rows, "blank row", "passed over"),

@@ -7,22 +7,16 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use merge_core::{Error, ErrorKind, Result, Sink, Write};
 use tokio::task::spawn_blocking;
 
 use super::job::WriteOptions;
-use crate::files::{self, Found, Place, ReadOptions};
+use super::settling::{Readiness, Settling};
+use crate::files::{self, Found, Listing, Place, ReadOptions, Stamp};
 
 const TAKEN: u64 = 1 << 62;
-/// A file that was written to within this time may not be whole.
-const SETTLING: Duration = Duration::from_secs(1);
-/// The extensions of files that are still being copied.
-const UNFINISHED: [&str; 5] = [".tmp", ".part", ".partial", ".crdownload", ".filepart"];
-
-/// A file's size, and when it was last written.
-type State = (u64, SystemTime);
 
 pub(super) struct Watched {
     pub(super) is_folder: bool,
@@ -32,7 +26,17 @@ pub(super) struct Watched {
     options: ReadOptions,
     /// Each with the name that its files' batch ids start with.
     writes: Vec<(Write, String)>,
-    seen: HashMap<String, State>,
+    /// The files that need no more looking at for as long as they stay as they are.
+    done: HashMap<String, Stamp>,
+    settling: Settling,
+}
+
+/// What one look at the folder has found.
+pub(super) struct Look {
+    /// The files to take, in name order.
+    pub(super) files: Vec<NewFile>,
+    /// The first file that has to wait, and why. Those after it wait too, to keep the order.
+    pub(super) waiting: Option<(String, Readiness)>,
 }
 
 pub(super) struct NewFile {
@@ -59,57 +63,111 @@ impl Watched {
             path: path.to_owned(),
             options: options.clone(),
             writes: writes.into_iter().map(named).collect(),
-            seen: HashMap::new(),
+            done: HashMap::new(),
+            settling: Settling::default(),
         }
     }
 
-    /// The files to take, in name order, and whether no other is waiting to settle.
-    pub(super) async fn new_files(&mut self, sink: &Sink) -> Result<(Vec<NewFile>, bool)> {
-        let (path, options, mut seen) = (self.path.clone(), self.options.clone(), std::mem::take(&mut self.seen));
-        let (found, seen) =
-            spawn_blocking(move || (files::list(&path, &options).and_then(|all| look(all, &mut seen)), seen)).await?;
-        let (mut files, is_idle) = found?;
-        self.seen = seen;
-        let mut is_new = vec![false; files.len()];
-        for (write, name) in self.writes.iter().take(if files.is_empty() { 0 } else { usize::MAX }) {
-            let ids: Vec<String> = files.iter().map(|file| format!("{name}/{}", file.found.relative)).collect();
-            for (position, stored) in sink.positions(write.table(), &ids).await?.into_iter().enumerate() {
-                let file = &mut files[position];
-                if stored >= Some(TAKEN) && stored != Some(file.end) {
-                    return Err(Error::new(
-                        ErrorKind::Input,
-                        format!("{} has changed since the stream took it", file.found.name),
-                    )
-                    .with_remedy("bring new rows in a file of a new name; if two folders of one name feed the table, give each its own --batch-id"));
+    pub(super) async fn look(&mut self, sink: &Sink) -> Result<Look> {
+        let (path, options) = (self.path.clone(), self.options.clone());
+        let (mut done, mut settling) = (std::mem::take(&mut self.done), std::mem::take(&mut self.settling));
+        let looked = spawn_blocking(move || {
+            let candidates = candidates(&path, &options, &mut done, &mut settling);
+            (candidates, done, settling)
+        });
+        let candidates;
+        (candidates, self.done, self.settling) = looked.await?;
+        let candidates = candidates?;
+
+        // A file that was taken in an earlier run is known by its mark at once, and is not waited for.
+        let marked: Vec<&Found> = candidates.iter().filter(|file| file.end.is_some()).map(|file| &file.found).collect();
+        let mut stored = self.positions(sink, &marked).await?.into_iter();
+        let mut look = Look { files: Vec::new(), waiting: None };
+        for Candidate { found, readiness, end } in candidates {
+            let stored = end.and_then(|_| stored.next()).unwrap_or_default();
+            match end {
+                Some(end) if stored.iter().all(|position| *position == Some(end)) => {
+                    self.done.insert(found.relative, found.stamp);
                 }
-                is_new[position] |= stored < Some(TAKEN);
-                file.writes.push(write.clone().batch_id(&ids[position]));
+                Some(end) if readiness == Readiness::Ready && look.waiting.is_none() => {
+                    if stored.iter().flatten().any(|position| *position >= TAKEN && *position != end) {
+                        return Err(has_changed(&found));
+                    }
+                    let writes = self.writes.iter().map(|(write, name)| write.clone().batch_id(batch_id(name, &found)));
+                    look.files.push(NewFile { writes: writes.collect(), found, end });
+                }
+                _ => drop(look.waiting.get_or_insert((found.name, readiness))),
             }
         }
-        Ok((files.into_iter().zip(is_new).filter_map(|(file, is_new)| is_new.then_some(file)).collect(), is_idle))
+        Ok(look)
+    }
+
+    /// Notes that a file has been taken.
+    pub(super) fn took(&mut self, found: &Found) {
+        self.done.insert(found.relative.clone(), found.stamp);
+    }
+
+    /// For each file, the number that each table has stored for it.
+    async fn positions(&self, sink: &Sink, files: &[&Found]) -> Result<Vec<Vec<Option<u64>>>> {
+        let mut by_file = vec![Vec::new(); files.len()];
+        if files.is_empty() {
+            return Ok(by_file);
+        }
+        for (write, name) in &self.writes {
+            let ids: Vec<String> = files.iter().map(|found| batch_id(name, found)).collect();
+            let stored = sink.positions(write.table(), &ids).await?;
+            by_file.iter_mut().zip(stored).for_each(|(own, position)| own.push(position));
+        }
+        Ok(by_file)
     }
 }
 
-/// The files that differ from what was `seen`. It stops at one that has not settled, to keep the order.
-fn look(all: Vec<Found>, seen: &mut HashMap<String, State>) -> Result<(Vec<NewFile>, bool)> {
-    let (before, mut files, mut is_idle) = (std::mem::take(seen), Vec::new(), true);
-    for found in
-        all.into_iter().filter(|found| found.size > 0 && !UNFINISHED.iter().any(|end| found.name.ends_with(end)))
-    {
-        let (name, state) = (found.relative.clone(), (found.size, found.modified));
-        if before.get(&name) != Some(&state) {
-            // An object appears only when it is whole.
-            is_idle &=
-                matches!(found.place, Place::Object(..)) || !found.modified.elapsed().is_ok_and(|age| age < SETTLING);
-            if !is_idle {
-                continue;
-            }
-            let end = mark(&found).map_err(|error| files::unreadable(&found.name, &error))?;
-            files.push(NewFile { found, writes: Vec::new(), end });
+fn batch_id(name: &str, file: &Found) -> String {
+    format!("{name}/{}", file.relative)
+}
+
+fn has_changed(file: &Found) -> Error {
+    Error::new(ErrorKind::Input, format!("{} has changed since the stream took it", file.name)).with_remedy(
+        "bring new rows in a file of a new name; if two folders of one name feed the table, give each its own --batch-id",
+    )
+}
+
+/// A file that is not known to be done.
+struct Candidate {
+    found: Found,
+    readiness: Readiness,
+    /// Its mark, if the tables are to be asked about it: when it is first seen, and when its turn has come.
+    end: Option<u64>,
+}
+
+/// In name order. It blocks.
+fn candidates(
+    path: &Path,
+    options: &ReadOptions,
+    done: &mut HashMap<String, Stamp>,
+    settling: &mut Settling,
+) -> Result<Vec<Candidate>> {
+    let mut listed = files::list(path, options, Listing::SoFar)?;
+    let before = std::mem::take(done);
+    listed.retain(|found| {
+        let is_done = before.get(&found.relative) == Some(&found.stamp);
+        if is_done {
+            done.insert(found.relative.clone(), found.stamp);
         }
-        seen.insert(name, state);
+        !is_done && found.stamp.size > 0 && !files::has_unfinished_name(&found.name)
+    });
+    let (mut candidates, mut has_turn) = (Vec::new(), true);
+    for (readiness, found) in settling.observe(&listed, options).into_iter().zip(listed) {
+        has_turn &= readiness == Readiness::Ready;
+        let is_asked = has_turn || readiness == Readiness::FirstSeen;
+        let end = match is_asked.then(|| mark(&found)).transpose() {
+            // A stream's files may be removed at any time.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+            end => end.map_err(|error| files::unreadable(&found.name, &error))?,
+        };
+        candidates.push(Candidate { found, readiness, end });
     }
-    Ok((files, is_idle))
+    Ok(candidates)
 }
 
 /// Tables store it, so it must stay the same in every version. The two ends suffice to notice a new or grown file.
@@ -120,11 +178,11 @@ fn mark(found: &Found) -> io::Result<u64> {
         Place::Object(_, object, _) => sample.extend(object.e_tag.iter().flat_map(|tag| tag.trim_matches('"').bytes())),
         Place::File(path) | Place::Pipe(path) => {
             let mut file = File::open(path)?;
-            for start in [0, found.size.saturating_sub(END)] {
+            for start in [0, found.stamp.size.saturating_sub(END)] {
                 file.seek(SeekFrom::Start(start))?;
                 file.by_ref().take(END).read_to_end(&mut sample)?;
             }
         }
     }
-    Ok(TAKEN | (found.size << 32 | u64::from(crc32fast::hash(&sample))) & (TAKEN - 1))
+    Ok(TAKEN | (found.stamp.size << 32 | u64::from(crc32fast::hash(&sample))) & (TAKEN - 1))
 }

@@ -13,18 +13,30 @@ use super::job::{Job, read_table_def, write_from_json};
 use super::spellings::jdbc_sink;
 use super::stream_flags::StreamFlags;
 
-pub(super) const MODE_NAMES: [&str; 8] =
-    ["append", "overwrite", "overwrite-by-key", "insert-missing", "type-1", "type-1-identity", "type-2", "cdc"];
+pub(super) const MODE_NAMES: [&str; 10] = [
+    "append",
+    "overwrite",
+    "overwrite-by-key",
+    "insert",
+    "insert-missing",
+    "type-1",
+    "type-1-identity",
+    "type-2",
+    "cdc",
+    "merge",
+];
 const MODES: &str = "\
 How incoming rows meet the table's:
   append            add every row
   overwrite         make the table the batch (also: replace)
   overwrite-by-key  replace all rows of each incoming key
+  insert            add every row, and fail on a known key
   insert-missing    add rows of new keys only
   type-1            update known keys and add new ones (also: upsert)
   type-1-identity   the same, numbering new rows in --identity
   type-2            keep a history of versions (also: scd2)
-  cdc               follow each row's --op-column (also: merge)";
+  cdc               follow --op-column: i and u both add or update
+  merge             the same, but i only adds and u only updates";
 
 #[derive(Args)]
 pub(super) struct WriteArguments {
@@ -39,7 +51,7 @@ pub(super) struct WriteArguments {
     /// Add a constant column to the batch; repeatable
     #[arg(long, value_name = "COLUMN=VALUE", help_heading = "Columns")]
     set: Vec<String>,
-    /// Translate the feed's own markers into i, u, d or truncate, as in c=i,r=i,t=truncate
+    /// Translate the feed's own markers into i, u, d, truncate or skip, as in c=i,t=truncate; =u maps an empty one
     #[arg(
         long,
         value_name = "MARKER=MEANING",
@@ -53,7 +65,7 @@ pub(super) struct WriteArguments {
     slice: Vec<String>,
     #[command(flatten)]
     write: WriteFlags,
-    /// The file that rejected rows go to [default: rejects-TIME.csv]
+    /// The file that rejected rows are added to [default: rejects-TIME.csv]
     #[arg(long, value_name = "FILE", help_heading = "Bad rows")]
     rejects: Option<PathBuf>,
     #[command(flatten)]
@@ -83,7 +95,7 @@ struct WriteFlags {
     /// The column of i, u and d markers
     #[arg(long, value_name = "COLUMN", help_heading = "Keys and markers")]
     op_column: Option<String>,
-    /// Let both i and u add or update, for a feed that replays or starts mid-stream
+    /// In mode merge, let both i and u add or update, as they do in cdc
     #[arg(long, help_heading = "Keys and markers")]
     upsert: bool,
     /// What a NULL in a key means: refuse, or match another NULL
@@ -129,10 +141,10 @@ struct WriteFlags {
     /// Limit that to the values that the batch has in these columns
     #[arg(long, value_name = "COLUMNS", help_heading = "Snapshots and slices")]
     scope: Vec<String>,
-    /// Accept a snapshot with no rows
+    /// Accept a snapshot or an overwrite with no rows
     #[arg(long, help_heading = "Snapshots and slices")]
     allow_empty: bool,
-    /// Fail if the snapshot lacks more than this share of the stored rows
+    /// Fail if the snapshot lacks more than this share of the stored rows [default: 50, or any five rows]
     #[arg(long, value_name = "N", value_parser = percentage, help_heading = "Snapshots and slices")]
     max_delete_percent: Option<f64>,
 
@@ -145,6 +157,9 @@ struct WriteFlags {
     /// Fail if more rows than this are rejected [default: 10000]
     #[arg(long, value_name = "N", help_heading = "Bad rows")]
     max_rejects: Option<u64>,
+    /// The input is the mended rejects of a write with these same flags: add its rows, and delete no others
+    #[arg(long, help_heading = "Bad rows")]
+    mended: bool,
     /// Round numbers and cut times that have more digits than their column
     #[arg(long, help_heading = "Bad rows")]
     round: bool,

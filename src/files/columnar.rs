@@ -1,13 +1,11 @@
-//! Reads Parquet, Arrow IPC and Avro files.
+//! Reads Parquet files, and holds what the other binary formats share with them.
 
 use std::fmt::Display;
-use std::io::{BufReader, Read, Seek, SeekFrom};
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchReader};
+use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use arrow::error::ArrowError;
-use arrow::ipc::reader::{FileReader, StreamReader};
 use indicatif::ProgressBar;
 use merge_core::{Chunk, Error, Result};
 use parquet::arrow::arrow_reader::{
@@ -15,21 +13,56 @@ use parquet::arrow::arrow_reader::{
 };
 use parquet::arrow::{ARROW_SCHEMA_META_KEY, ProjectionMask};
 use parquet::basic::{ConvertedType, Type};
-use parquet::file::metadata::RowGroupMetaData;
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData};
 use rayon::prelude::*;
 
 use super::source::Source;
-use super::{CHUNK_ROWS, Emit, Format};
+use super::{CHUNK_ROWS, Emit};
 
-fn damaged(source: &Source, format: &str, error: impl Display) -> Error {
+pub(super) fn damaged(source: &Source, format: &str, error: impl Display) -> Error {
     source.error(
         format!("it is cut off, damaged or not {format} ({error})"),
         "export or copy it again, or give its real --format",
     )
 }
 
-fn fields(schema: &Schema) -> Vec<Field> {
+pub(super) fn fields(schema: &Schema) -> Vec<Field> {
     schema.fields().iter().map(|field| field.as_ref().clone()).collect()
+}
+
+/// Refuses files that were joined end to end, as a loop into one pipe joins them. A reader would take the last one's
+/// footer for that of the first one's bytes. `accounted` is the size that this footer accounts for.
+pub(super) fn check_not_joined(source: &Source, magic: &[u8], accounted: u64) -> Result<()> {
+    /// Writers put things between the data and the footer that the footer does not mention.
+    const MOST_UNACCOUNTED: u64 = 1 << 20;
+    let (contents, joint) = (source.open()?, magic.repeat(2));
+    let end = contents.size().saturating_sub(accounted) + magic.len() as u64;
+    let before = contents.before(end, MOST_UNACCOUNTED).map_err(|error| source.unreadable(&error))?;
+    if before.windows(joint.len()).any(|bytes| bytes == joint) {
+        return Err(source
+            .error("it is several files joined end to end", "give them as files of their own, or join Arrow streams"));
+    }
+    Ok(())
+}
+
+fn check_single(source: &Source, footer: &ParquetMetaData) -> Result<()> {
+    let end_of = |chunk: &ColumnChunkMetaData| {
+        let extras = [
+            chunk.column_index_offset().zip(chunk.column_index_length()),
+            chunk.offset_index_offset().zip(chunk.offset_index_length()),
+            chunk.bloom_filter_offset().zip(chunk.bloom_filter_length()),
+        ];
+        let extras =
+            extras.into_iter().flatten().map(|(start, length)| start.saturating_add(length.into()).cast_unsigned());
+        let (start, length) = chunk.byte_range();
+        extras.fold(start.saturating_add(length), u64::max)
+    };
+    let data_end = footer.row_groups().iter().flat_map(RowGroupMetaData::columns).map(end_of).max().unwrap_or(4);
+    // The file ends with the footer's length, and the magic bytes.
+    let contents = source.open()?;
+    let tail = contents.before(contents.size(), 8).map_err(|error| source.unreadable(&error))?;
+    let footer_length = tail.first_chunk().map_or(0, |length| u32::from_le_bytes(*length));
+    check_not_joined(source, b"PAR1", data_end.saturating_add(u64::from(footer_length) + 8))
 }
 
 pub(super) fn parquet_columns(source: &Source) -> Result<Vec<Field>> {
@@ -39,6 +72,7 @@ pub(super) fn parquet_columns(source: &Source) -> Result<Vec<Field>> {
 fn parquet_footer(source: &Source) -> Result<ArrowReaderMetadata> {
     let failed = |error| damaged(source, "Parquet", error);
     let footer = ArrowReaderMetadata::load(&source.open()?, ArrowReaderOptions::new()).map_err(failed)?;
+    check_single(source, footer.metadata())?;
     // Spark's INT96 instants read as nanoseconds by default, which wrap outside the years 1677 to 2262.
     let mut columns = fields(footer.schema());
     let leaves = footer.parquet_schema();
@@ -103,7 +137,7 @@ pub(super) fn read_parquet(source: &Source, progress: &ProgressBar, emit: &mut E
             let rows = batch.num_rows() as u64;
             emit(Chunk::of_file(batch, &source.found.name, rows_before))?;
             rows_before += rows;
-            progress.inc(source.found.size * rows / listed.max(1));
+            progress.inc(source.size() * rows / listed.max(1));
         }
     }
     match rows_before == listed {
@@ -131,66 +165,4 @@ fn next_chunk(
     let slices: Vec<RecordBatch> = decoded.collect::<Result<_, _>>()?;
     let columns = slices.iter().rev().flat_map(|slice| slice.columns().to_vec()).collect();
     (!slices.is_empty()).then(|| RecordBatch::try_new(Arc::clone(footer.schema()), columns)).transpose()
-}
-
-/// Of Arrow or Avro.
-pub(super) fn batch_columns(source: &Source) -> Result<Vec<Field>> {
-    Ok(fields(&open_batches(source, &ProgressBar::hidden())?.schema()))
-}
-
-pub(super) fn read_batches(source: &Source, progress: &ProgressBar, emit: &mut Emit) -> Result<()> {
-    let mut rows_before = 0;
-    for batch in open_batches(source, progress)? {
-        let batch = batch.map_err(|error| damaged(source, &format!("{:?}", source.format), error))?;
-        for start in (0..batch.num_rows()).step_by(CHUNK_ROWS) {
-            let rows = batch.slice(start, CHUNK_ROWS.min(batch.num_rows() - start));
-            emit(Chunk::of_file(rows, &source.found.name, rows_before + start as u64))?;
-        }
-        rows_before += batch.num_rows() as u64;
-    }
-    Ok(())
-}
-
-fn open_batches(source: &Source, progress: &ProgressBar) -> Result<Box<dyn RecordBatchReader>> {
-    if source.format != Format::Avro {
-        return open_arrow(source, progress);
-    }
-    let builder =
-        arrow_avro::reader::ReaderBuilder::new().with_batch_size(if source.is_live() { 1024 } else { CHUNK_ROWS });
-    let reader =
-        builder.build(BufReader::new(source.open_bytes(progress)?)).map_err(|error| damaged(source, "Avro", error))?;
-    // The reader takes a file that breaks off inside a block for a whole one.
-    if !source.is_live() {
-        let (mut file, mut last) = (source.open()?, [0; 16]);
-        if file.seek(SeekFrom::End(-16)).and_then(|_| file.read_exact(&mut last)).is_err()
-            || last != reader.avro_header().sync()
-        {
-            return Err(damaged(source, "Avro", "its last block has no end"));
-        }
-    }
-    Ok(Box::new(reader))
-}
-
-fn open_arrow(source: &Source, progress: &ProgressBar) -> Result<Box<dyn RecordBatchReader>> {
-    const END_OF_STREAM: [u8; 8] = [0xff, 0xff, 0xff, 0xff, 0, 0, 0, 0];
-    let failed = |error| damaged(source, "Arrow", error);
-    if source.is_live() {
-        return Ok(Box::new(StreamReader::try_new_buffered(source.open_bytes(progress)?, None).map_err(failed)?));
-    }
-    let mut file = source.open()?;
-    let mut eight_bytes_at = |place| {
-        let mut bytes = [0; 8];
-        let read = file.seek(place).and_then(|_| file.read_exact(&mut bytes)).and_then(|()| file.rewind());
-        read.map(|()| bytes).map_err(|_| damaged(source, "Arrow", "it is too short"))
-    };
-    let (first, last) = (eight_bytes_at(SeekFrom::Start(0))?, eight_bytes_at(SeekFrom::End(-8))?);
-    let bytes = BufReader::new(progress.wrap_read(file));
-    if first.starts_with(b"ARROW1") {
-        return Ok(Box::new(FileReader::try_new(bytes, None).map_err(failed)?));
-    }
-    // Arrow's reader takes a stream that breaks off between two batches for a whole one.
-    if last != END_OF_STREAM {
-        return Err(damaged(source, "Arrow", "it lacks the end-of-stream marker"));
-    }
-    Ok(Box::new(StreamReader::try_new(bytes, None).map_err(failed)?))
 }

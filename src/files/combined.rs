@@ -21,7 +21,13 @@ struct Opened {
 }
 
 /// Opens files, folders, patterns, cloud URLs, or `-` for standard input. Rows are read as the write asks for them.
-pub(crate) async fn open(paths: Vec<PathBuf>, reading: Reading, progress: ProgressBar) -> Result<Input> {
+/// Once all have been read, `check` gets their number and the first file's own columns, and may fail the write.
+pub(crate) async fn open(
+    paths: Vec<PathBuf>,
+    reading: Reading,
+    progress: ProgressBar,
+    check: impl FnOnce(usize, &[Field]) -> Result<()> + Send + 'static,
+) -> Result<Input> {
     let (mut wanted_rows, bar) = (reading.options.limit.map_or(usize::MAX, |limit| limit as usize), progress.clone());
     let (files, schema) = spawn_blocking(move || {
         let files = sources(&paths, reading, &bar)?.into_iter().map(|source| {
@@ -38,7 +44,8 @@ pub(crate) async fn open(paths: Vec<PathBuf>, reading: Reading, progress: Progre
     let chunks = futures::stream::once(async move {
         let (sender, mut receiver) = mpsc::channel(2);
         let reader = spawn_blocking(move || {
-            let read = files.iter().try_for_each(|file| {
+            let limit = wanted_rows;
+            for file in &files {
                 let mut send = |chunk: Chunk| {
                     let chunk =
                         if chunk.rows().num_rows() > wanted_rows { chunk.split_at(wanted_rows).0 } else { chunk };
@@ -49,16 +56,20 @@ pub(crate) async fn open(paths: Vec<PathBuf>, reading: Reading, progress: Progre
                         .filter(|()| wanted_rows > 0)
                         .ok_or_else(|| Error::new(ErrorKind::Input, "no more rows are wanted"))
                 };
-                decoding(&file.source, || read(&file.source, &file.own, &progress, &mut send))
-            });
-            read.or_else(|error| if wanted_rows == 0 { Ok(()) } else { Err(error) })
+                let read = decoding(&file.source, || read(&file.source, &file.own, &progress, &mut send));
+                if wanted_rows == 0 {
+                    return file.source.check_unchanged();
+                }
+                read?;
+            }
+            check(limit - wanted_rows, files.first().map_or(&[], |file| &file.own))
         });
         // The reader's own result comes last, so that a failure can never pass for the end of the input.
         let end =
             futures::stream::once(reader).filter_map(|end| async { end.map_err(Error::from).flatten().err().map(Err) });
         futures::stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok).chain(end)
     });
-    Ok(Input::stream(schema, chunks.flatten()))
+    Ok(Input::stream(schema, chunks.flatten()).of_files())
 }
 
 /// The position in `schema` of a column of another file, which may spell it in another case.
@@ -109,7 +120,7 @@ fn in_order_of(wanted: &Schema, chunk: Chunk, file: &Opened) -> Result<Chunk> {
         return Err(file.source.error("it has rows but no columns", "check that it is the right file"));
     }
     if rows.num_columns() != file.shaped.fields().len() {
-        return Err(file.source.error("it changed while it was read", "wait until it is complete"));
+        return Err(file.source.changed());
     }
     let in_order = wanted.fields().iter().enumerate().map(|(position, field)| {
         let is_in_place = rows.schema_ref().fields().get(position).is_some_and(|own| own.name() == field.name());

@@ -11,17 +11,17 @@ pub(super) const EXTENSIONS: [&str; 6] = ["gz", "gzip", "bz2", "zst", "zstd", "b
 const SUSPECT_BYTES: u64 = 128 << 20;
 const LARGEST_RATIO: u64 = 1000;
 
-/// Why an input could not be unpacked, and the remedy.
+/// Why a reader of bytes stopped, and the remedy. It travels inside an `io::Error`.
 #[derive(Debug)]
-pub(super) struct Unpacking(pub(super) String, pub(super) &'static str);
+pub(super) struct Refusal(pub(super) String, pub(super) &'static str);
 
-impl fmt::Display for Unpacking {
+impl fmt::Display for Refusal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.0)
     }
 }
 
-impl std::error::Error for Unpacking {}
+impl std::error::Error for Refusal {}
 
 /// The bytes, unpacked if need be, and whether they were.
 pub(super) fn unpack(mut bytes: impl Read + 'static) -> io::Result<(Box<dyn Read>, bool)> {
@@ -35,7 +35,7 @@ pub(super) fn unpack(mut bytes: impl Read + 'static) -> io::Result<(Box<dyn Read
         [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => Box::new(zstd::Decoder::new(packed)?),
         [b'P', b'K', 3, 4] | [0xfd, b'7', b'z', b'X'] => {
             let remedy = "unpack it, or from a spreadsheet save it as CSV";
-            return Err(io::Error::other(Unpacking("it is a workbook, or a zip or xz archive".to_owned(), remedy)));
+            return Err(io::Error::other(Refusal("it is a workbook, or a zip or xz archive".to_owned(), remedy)));
         }
         _ => return Ok((Box::new(packed.bytes), false)),
     };
@@ -61,7 +61,7 @@ struct Guarded {
 
 impl Read for Guarded {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let refuse = |cause, remedy| io::Error::other(Unpacking(cause, remedy));
+        let refuse = |cause, remedy| io::Error::other(Refusal(cause, remedy));
         let count = self
             .decoder
             .read(buffer)

@@ -49,6 +49,15 @@ impl<'a> Values<'a> {
         let text = text.ok_or_else(|| source.error_at(line, NOT_UTF8.0, NOT_UTF8.1))?;
         let (mut values, mut start) = (serde_json::Deserializer::from_str(text).into_iter(), 0);
         while let Some(value) = values.next() {
+            // The rest of the input is missing too, so this is no bad row to set aside.
+            if let Err(error) = &value
+                && error.is_eof()
+                && !text.ends_with(['\n', '\r'])
+            {
+                return Err(
+                    not_json(source, line, error).with_remedy("the input ends there, so export or copy it again")
+                );
+            }
             let end = if value.is_ok() { values.byte_offset() } else { text.len() };
             take(
                 line,

@@ -1,32 +1,35 @@
 //! Finds the files that an input names: itself, those below a folder or a cloud prefix, or those that match a pattern.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
 
-use futures::TryStreamExt;
 use glob::{MatchOptions, Pattern};
-use merge_cloud::object_store::{self, ObjectMeta, ObjectStore, ObjectStoreExt};
+use merge_cloud::object_store::{ObjectMeta, ObjectStore};
 use merge_core::{Error, ErrorKind, Result};
 use tokio::runtime::Handle;
 
-use super::ReadOptions;
+use super::surroundings::{
+    check_export_finished, check_no_table, check_outside_tables, has_unfinished_name, unfinished_file,
+};
+use super::whole::Stamp;
+use super::{ReadOptions, objects};
 
-const WILDCARDS: [char; 3] = ['*', '?', '['];
-const WITHIN_FOLDERS: MatchOptions =
+pub(super) const WILDCARDS: [char; 3] = ['*', '?', '['];
+pub(super) const WITHIN_FOLDERS: MatchOptions =
     MatchOptions { case_sensitive: true, require_literal_separator: true, require_literal_leading_dot: true };
 /// Deeper folders are a loop of links.
 const DEEPEST: usize = 32;
+const STANDARD_INPUT: &str = "/dev/stdin";
 
 #[derive(Clone)]
 pub(crate) struct Found {
     pub(crate) name: String,
     /// Its path below the folder that was named, or else its own name.
     pub(crate) relative: String,
-    pub(crate) size: u64,
-    pub(crate) modified: SystemTime,
+    /// How it was when it was listed.
+    pub(crate) stamp: Stamp,
     pub(crate) place: Place,
 }
 
@@ -38,6 +41,33 @@ pub(crate) enum Place {
     Object(Arc<dyn ObjectStore>, ObjectMeta, Handle),
 }
 
+/// What a listing stands for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Listing {
+    /// The input of one write, of which no part may be still to come.
+    Whole,
+    /// What a stream has been sent so far.
+    SoFar,
+}
+
+impl Found {
+    /// The file on disk that it is read from, also where the shell has put that on standard input.
+    pub(crate) fn saved_file(&self) -> Option<&Path> {
+        match &self.place {
+            Place::File(path) => Some(path),
+            Place::Pipe(path) if path == Path::new("-") => {
+                Some(Path::new(STANDARD_INPUT)).filter(|path| path.is_file())
+            }
+            Place::Pipe(_) | Place::Object(..) => None,
+        }
+    }
+
+    /// Whether it has been written to or replaced since it was listed. One that has been removed has not. It blocks.
+    pub(crate) fn has_changed(&self) -> bool {
+        self.saved_file().and_then(|path| path.metadata().ok()).is_some_and(|now| Stamp::of_file(&now) != self.stamp)
+    }
+}
+
 pub(crate) fn is_pipe(path: &Path) -> bool {
     path == Path::new("-") || fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir())
 }
@@ -47,40 +77,62 @@ pub(crate) fn is_in_cloud(path: &Path) -> bool {
 }
 
 /// In name order. It blocks, on a thread of the runtime's.
-pub(crate) fn list(input: &Path, options: &ReadOptions) -> Result<Vec<Found>> {
+pub(crate) fn list(input: &Path, options: &ReadOptions, listing: Listing) -> Result<Vec<Found>> {
     let text = input.to_string_lossy();
     if is_pipe(input) {
         let name = if text == "-" { "standard input".to_owned() } else { text.into_owned() };
-        return Ok(vec![Found {
-            relative: name.clone(),
-            name,
-            size: 0,
-            modified: SystemTime::now(),
-            place: Place::Pipe(input.to_owned()),
-        }]);
+        let redirected = fs::metadata(STANDARD_INPUT).ok().filter(|found| found.is_file() && input == Path::new("-"));
+        let stamp = redirected.as_ref().map(Stamp::of_file).unwrap_or_default();
+        return Ok(vec![Found { relative: name.clone(), name, stamp, place: Place::Pipe(input.to_owned()) }]);
     }
     let mut found = Vec::new();
     if let Some((bucket, path)) = merge_cloud::split(&text) {
-        found = Handle::current().block_on(objects(bucket, path, options))?;
+        found = Handle::current().block_on(objects::list(bucket, path, options, listing))?;
+    } else if text.contains("://") && !input.exists() {
+        return Err(Error::usage(
+            format!("the input {text} is a URL of no cloud store"),
+            "save its rows to a file, or pipe them in, as `mergesink read --format arrow` can",
+        ));
     } else if text.contains(WILDCARDS) && !input.exists() {
-        let base = input.ancestors().find(|base| base.exists()).unwrap_or(Path::new(""));
-        let pattern =
-            Path::new(&Pattern::escape(&base.to_string_lossy())).join(input.strip_prefix(base).unwrap_or(input));
-        for path in
-            glob::glob_with(&pattern.to_string_lossy(), WITHIN_FOLDERS).map_err(|error| no_pattern(&text, &error))?
-        {
-            let path = path.map_err(|error| unreadable(&text, error.error()))?;
-            if !is_hidden(&path.strip_prefix(base).unwrap_or(&path).to_string_lossy()) {
-                walk(&path, base, &mut found)?;
-            }
-        }
+        expand(input, listing, &mut found)?;
+    } else if fs::metadata(input).map_err(|error| unreadable(&text, &error))?.is_dir() {
+        walk(input, input, listing, &mut found)?;
     } else {
-        fs::metadata(input).map_err(|error| unreadable(&text, &error))?;
-        walk(input, if input.is_dir() { input } else { input.parent().unwrap_or(input) }, &mut found)?;
+        let folder = input.parent().unwrap_or(input);
+        // The shell may have matched the finished parts of an export.
+        if listing == Listing::Whole
+            && input.file_name().is_some_and(|name| name.to_string_lossy().starts_with("part-"))
+        {
+            check_export_finished(folder)?;
+        }
+        walk(input, folder, listing, &mut found)?;
     }
+    check_outside_tables(found.iter().filter_map(Found::saved_file))?;
     found.sort_by(|left, right| left.relative.split('/').cmp(right.relative.split('/')));
     found.dedup_by(|left, right| left.relative == right.relative);
     Ok(found)
+}
+
+fn expand(pattern: &Path, listing: Listing, found: &mut Vec<Found>) -> Result<()> {
+    let (text, base) =
+        (pattern.to_string_lossy(), pattern.ancestors().find(|base| base.exists()).unwrap_or(Path::new("")));
+    let below_base = pattern.strip_prefix(base).unwrap_or(pattern);
+    let matches = |levels: &Path| {
+        let whole = Path::new(&Pattern::escape(&base.to_string_lossy())).join(levels);
+        let paths =
+            glob::glob_with(&whole.to_string_lossy(), WITHIN_FOLDERS).map_err(|error| no_pattern(&text, &error))?;
+        let mut paths = paths.collect::<Result<Vec<_>, _>>().map_err(|error| unreadable(&text, error.error()))?;
+        paths.retain(|path| !is_hidden(&path.strip_prefix(base).unwrap_or(path).to_string_lossy()));
+        Ok::<_, Error>(paths)
+    };
+    if listing == Listing::Whole {
+        // A folder on the way may hold nothing but its unfinished parts yet.
+        check_export_finished(base)?;
+        for levels in below_base.ancestors().skip(1).filter(|levels| !levels.as_os_str().is_empty()) {
+            matches(levels)?.iter().try_for_each(|folder| check_export_finished(folder))?;
+        }
+    }
+    matches(below_base)?.iter().try_for_each(|path| walk(path, base, listing, found))
 }
 
 /// Whether a folder or a pattern would bring the file, once that exists. It blocks.
@@ -100,13 +152,13 @@ pub(crate) fn would_list(input: &Path, file: &Path) -> bool {
 }
 
 /// Spark and Hadoop leave markers and checksums under such names, and Excel its locks.
-fn is_hidden(relative: &str) -> bool {
+pub(super) fn is_hidden(relative: &str) -> bool {
     relative
         .split('/')
         .any(|name| name.starts_with('.') || name.starts_with("~$") || name.starts_with('_') && !name.contains('='))
 }
 
-fn walk(path: &Path, base: &Path, found: &mut Vec<Found>) -> Result<()> {
+fn walk(path: &Path, base: &Path, listing: Listing, found: &mut Vec<Found>) -> Result<()> {
     let (name, relative) = (path.display().to_string(), path.strip_prefix(base).unwrap_or(path));
     let metadata = match fs::metadata(path) {
         // A stream's files may be removed at any time.
@@ -115,12 +167,12 @@ fn walk(path: &Path, base: &Path, found: &mut Vec<Found>) -> Result<()> {
     };
     if !metadata.is_dir() {
         let relative = relative.iter().map(|part| part.to_string_lossy()).collect::<Vec<_>>().join("/");
-        let modified = metadata.modified().unwrap_or(SystemTime::UNIX_EPOCH);
-        found.push(Found { name, relative, size: metadata.len(), modified, place: Place::File(path.to_owned()) });
+        found.push(Found { name, relative, stamp: Stamp::of_file(&metadata), place: Place::File(path.to_owned()) });
         return Ok(());
     }
-    if path.join("_delta_log").exists() {
-        return Err(is_delta_table(&name));
+    check_no_table(path)?;
+    if listing == Listing::Whole {
+        check_export_finished(path)?;
     }
     if relative.iter().count() > DEEPEST {
         return Err(Error::new(ErrorKind::Input, format!("{name} is over {DEEPEST} folders deep"))
@@ -128,79 +180,19 @@ fn walk(path: &Path, base: &Path, found: &mut Vec<Found>) -> Result<()> {
     }
     for entry in fs::read_dir(path).map_err(|error| unreadable(&name, &error))? {
         let entry = entry.map_err(|error| unreadable(&name, &error))?;
-        if !is_hidden(&entry.file_name().to_string_lossy()) {
-            walk(&entry.path(), base, found)?;
+        let (own_name, path) = (entry.file_name().to_string_lossy().into_owned(), entry.path());
+        if is_hidden(&own_name) {
+            continue;
         }
+        if listing == Listing::Whole && has_unfinished_name(&own_name) && path.is_file() {
+            return Err(unfinished_file(&path.display().to_string()));
+        }
+        walk(&path, base, listing, found)?;
     }
     Ok(())
 }
 
-async fn objects(bucket: &str, path: &str, options: &ReadOptions) -> Result<Vec<Found>> {
-    let (store, url) = (merge_cloud::open(bucket, &options.input_options)?, format!("{bucket}/{path}"));
-    let failed = |error| as_input(&merge_cloud::failed("read", &url, &error));
-    let literal = path
-        .find(WILDCARDS)
-        .map_or(path, |wildcard| path[..wildcard].rsplit_once('/').map_or("", |(folder, _)| folder));
-    let pattern = (literal != path).then(|| Pattern::new(path[literal.len()..].trim_start_matches('/'))).transpose();
-    let pattern = pattern.map_err(|error| no_pattern(&url, &error))?;
-    let prefix = object_store::path::Path::parse(literal).map_err(|error| failed(error.into()))?;
-    let found = |relative: &str, object: &ObjectMeta| Found {
-        name: format!("{bucket}/{}", object.location),
-        relative: relative.to_owned(),
-        size: object.size,
-        modified: object.last_modified.into(),
-        place: Place::Object(Arc::clone(&store), object.clone(), Handle::current()),
-    };
-    let listed: Vec<ObjectMeta> = store.list(Some(&prefix)).try_collect().await.map_err(failed)?;
-    if listed.is_empty() && pattern.is_none() && !literal.is_empty() {
-        return match store.head(&prefix).await {
-            Err(object_store::Error::NotFound { .. }) => Ok(Vec::new()),
-            object => Ok(vec![found(prefix.filename().unwrap_or_default(), &object.map_err(failed)?)]),
-        };
-    }
-    let mut files = Vec::new();
-    for object in &listed {
-        let relative = object.location.as_ref()[literal.len()..].trim_start_matches('/');
-        let ends = relative.match_indices('/').map(|(end, _)| end).chain([relative.len()]);
-        if pattern
-            .as_ref()
-            .is_some_and(|pattern| !ends.into_iter().any(|end| pattern.matches_with(&relative[..end], WITHIN_FOLDERS)))
-        {
-            continue;
-        }
-        if relative.split('/').any(|name| name == "_delta_log") {
-            return Err(is_delta_table(&url));
-        }
-        // An empty object mostly stands for a folder.
-        files.extend((object.size > 0 && !is_hidden(relative)).then(|| found(relative, object)));
-    }
-    Ok(files)
-}
-
-impl Found {
-    /// Copies an object, as it was when it was listed, into the file. It blocks.
-    pub(super) fn download(&self, file: &mut File) -> Result<()> {
-        let Place::Object(store, object, runtime) = &self.place else { return Ok(()) };
-        let failed = |error| as_input(&merge_cloud::failed("read", &self.name, &error));
-        let options = object_store::GetOptions { if_match: object.e_tag.clone(), ..Default::default() };
-        let mut pieces = runtime.block_on(store.get_opts(&object.location, options)).map_err(failed)?.into_stream();
-        while let Some(piece) = runtime.block_on(pieces.try_next()).map_err(failed)? {
-            file.write_all(&piece).map_err(|error| unreadable(&self.name, &error))?;
-        }
-        Ok(())
-    }
-}
-
-fn as_input(error: &Error) -> Error {
-    Error::new(ErrorKind::Input, error.to_string())
-}
-
-fn is_delta_table(name: &str) -> Error {
-    Error::new(ErrorKind::Input, format!("{name}: it is a Delta table, whose files hold old rows too"))
-        .with_remedy("pipe in `mergesink read --format arrow` instead")
-}
-
-fn no_pattern(text: &str, error: &glob::PatternError) -> Error {
+pub(super) fn no_pattern(text: &str, error: &glob::PatternError) -> Error {
     Error::usage(format!("{text} is no file and no pattern ({})", error.msg), "check it")
 }
 

@@ -1,17 +1,22 @@
 //! Turns the command's input files into one [`Input`](merge_core::Input), or into the portions of a stream.
 
+mod batches;
 mod columnar;
 mod combined;
 mod compression;
+mod contents;
 mod csv;
 pub(crate) mod debezium;
 mod json;
 mod json_lines;
 mod listing;
+mod objects;
 mod options;
 mod records;
 mod shape;
 mod source;
+mod surroundings;
+mod whole;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
@@ -25,10 +30,11 @@ use tokio::task::spawn_blocking;
 
 pub(crate) use self::combined::open;
 use self::debezium::Routes;
-pub(crate) use self::listing::{Found, Place, is_in_cloud, is_pipe, list, unreadable, would_list};
+pub(crate) use self::listing::{Found, Listing, Place, is_in_cloud, is_pipe, list, unreadable, would_list};
 pub(crate) use self::options::{Format, ReadOptions};
-pub(crate) use self::shape::folder_values;
 pub(crate) use self::source::{Reading, Source, read_text};
+pub(crate) use self::surroundings::has_unfinished_name;
+pub(crate) use self::whole::{Stamp, Writers};
 
 /// Text is handed on in chunks of about this many bytes, and binary files in chunks of at most so many rows.
 const CHUNK_BYTES: usize = 8 << 20;
@@ -59,9 +65,12 @@ pub(crate) fn read_portions(
     mut take: impl FnMut(Portion) -> Result<()>,
 ) -> Result<()> {
     let (progress, mut last_record) = (ProgressBar::hidden(), 0);
+    // Each portion may be committed before the next is read.
+    let mut take = |portion| source.check_unchanged().and_then(|()| take(portion));
     decoding(source, || match routes {
         Some(routes) => debezium::read(source, routes, &progress, &mut take),
         None => read(source, &[], &progress, &mut |chunk| {
+            let chunk = if source.format == Format::Jsonl { chunk } else { chunk.with_fixed_columns() };
             let records: Vec<u64> = (last_record + 1..).take(chunk.rows().num_rows()).collect();
             last_record += records.len() as u64;
             take(Portion {
@@ -82,10 +91,11 @@ pub(crate) async fn read_events(
     spawn_blocking(move || {
         let mut tables = vec![Vec::new(); routes.tables.len()];
         for source in sources(&paths, reading, &progress)? {
-            debezium::read(&source, &routes, &progress, &mut |portion| {
+            let mut take = |portion: Portion| {
                 portion.rows.into_iter().for_each(|(table, chunk, _)| tables[table].push(chunk));
                 Ok(())
-            })?;
+            };
+            decoding(&source, || debezium::read(&source, &routes, &progress, &mut take))?;
         }
         Ok(tables)
     })
@@ -95,7 +105,7 @@ pub(crate) async fn read_events(
 fn sources(paths: &[PathBuf], reading: Reading, progress: &ProgressBar) -> Result<Vec<Source>> {
     let (reading, mut sources) = (Arc::new(reading), Vec::new());
     for path in paths {
-        let found = list(path, &reading.options)?;
+        let found = list(path, &reading.options, Listing::Whole)?;
         if found.is_empty() {
             return Err(Error::new(ErrorKind::Input, format!("{} names no files", path.display()))
                 .with_remedy("check its path"));
@@ -104,13 +114,16 @@ fn sources(paths: &[PathBuf], reading: Reading, progress: &ProgressBar) -> Resul
             sources.push(Source::new(found, Arc::clone(&reading))?);
         }
     }
-    progress.inc_length(sources.iter().map(|source| source.found.size).sum());
+    progress.inc_length(sources.iter().map(Source::size).sum());
     Ok(sources)
 }
 
-/// Arrow's decoders panic on some damage, and on types that they do not know.
+/// Runs a reader over the source. Whatever it made of a file that has changed meanwhile does not count. Arrow's
+/// decoders panic on some damage, and on types that they do not know.
 fn decoding<T>(source: &Source, decode: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(decode)).unwrap_or_else(|panic| {
+    let decoded = catch_unwind(AssertUnwindSafe(decode));
+    source.check_unchanged()?;
+    decoded.unwrap_or_else(|panic| {
         let why = panic
             .downcast_ref::<String>()
             .map(String::as_str)
@@ -126,7 +139,7 @@ fn decoding<T>(source: &Source, decode: impl FnOnce() -> Result<T>) -> Result<T>
 fn columns_of(source: &Source) -> Result<Vec<Field>> {
     let columns = match source.format {
         Format::Parquet => columnar::parquet_columns(source)?,
-        Format::Arrow | Format::Avro => columnar::batch_columns(source)?,
+        Format::Arrow | Format::Avro => batches::columns(source)?,
         Format::Csv => csv::columns(source)?,
         Format::Jsonl | Format::Debezium => json_lines::columns(source)?,
     };
@@ -156,11 +169,12 @@ fn is_within_depth(data_type: &DataType, levels: usize) -> bool {
 fn read(source: &Source, known: &[Field], progress: &ProgressBar, emit: &mut Emit) -> Result<()> {
     let emit = &mut |chunk: Chunk| {
         let rows = shape::shape(source, chunk.rows())?;
+        let chunk = if source.reading.options.leaves_columns_out() { chunk.with_skipped_columns() } else { chunk };
         emit(chunk.with_rows(rows)?)
     };
     match source.format {
         Format::Parquet => columnar::read_parquet(source, progress, emit),
-        Format::Arrow | Format::Avro => columnar::read_batches(source, progress, emit),
+        Format::Arrow | Format::Avro => batches::read(source, progress, emit),
         Format::Csv => csv::read(source, progress, emit),
         Format::Jsonl | Format::Debezium => json_lines::read(source, known, progress, emit),
     }

@@ -171,6 +171,10 @@ impl ReadOptions {
         !self.no_header
     }
 
+    pub(crate) fn leaves_columns_out(&self) -> bool {
+        !self.columns.is_empty() || !self.skip_columns.is_empty()
+    }
+
     pub(crate) fn needs_table_columns(&self) -> bool {
         self.flatten || self.matches_by_position()
     }

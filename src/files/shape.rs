@@ -68,7 +68,7 @@ fn add(field: Field, values: ArrayRef, flattens: bool, columns: &mut Columns) ->
 }
 
 /// The `key=value` folders of a path, as Hive and Spark write them.
-pub(crate) fn folder_values(relative: &str) -> Vec<(String, Option<String>)> {
+fn folder_values(relative: &str) -> Vec<(String, Option<String>)> {
     let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
     let pairs = relative
         .rsplit_once('/')

@@ -4,18 +4,19 @@ use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
 
 use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use indicatif::ProgressBar;
 use merge_core::{Error, ErrorKind, Result};
-use tempfile::{NamedTempFile, TempPath};
 
-use super::compression::{self, Unpacking, unpack};
+use super::compression::{self, Refusal, unpack};
+use super::contents::{Contents, Copies};
 use super::listing::{Found, Place, unreadable};
-use super::{Format, ReadOptions};
+use super::whole::{Lines, Writers};
+use super::{Format, ReadOptions, objects};
 
 pub(super) const NOT_UTF8: (&str, &str) =
     ("the text is not UTF-8", "name its encoding, as in --encoding windows-1252, or save it as UTF-8");
@@ -31,6 +32,9 @@ pub(crate) struct Reading {
     pub(crate) table_columns: Vec<String>,
     /// Counts the blank rows that were passed over.
     pub(crate) blank_rows: Arc<AtomicU64>,
+    pub(crate) copies: Copies,
+    /// Looked up for the first file that ends inside a line.
+    pub(crate) writers: OnceLock<Writers>,
 }
 
 /// It can be opened any number of times, unless it is live.
@@ -38,8 +42,8 @@ pub(crate) struct Source {
     pub(super) found: Found,
     pub(super) format: Format,
     pub(super) reading: Arc<Reading>,
-    /// Keeps a copy for as long as it is needed.
-    _copy: Option<TempPath>,
+    /// What is read in its place.
+    copy: Option<Contents>,
 }
 
 impl Source {
@@ -52,9 +56,9 @@ impl Source {
             )
         })?;
         reading.options.check_for(format, &found.name)?;
-        let mut source = Self { found, format, reading, _copy: None };
+        let mut source = Self { found, format, reading, copy: None };
         match &source.found.place {
-            Place::Object(..) => source.copy(|source, copy| source.found.download(copy))?,
+            Place::Object(..) => source.copy(|source, copy| objects::download(&source.found, copy))?,
             Place::Pipe(_) if !source.reading.is_stream => {
                 source.copy(|source, copy| source.pour(source.open_raw()?, copy))?
             }
@@ -69,16 +73,20 @@ impl Source {
         Ok(source)
     }
 
-    fn copy(&mut self, fill: impl FnOnce(&Self, &mut File) -> Result<()>) -> Result<()> {
-        let mut copy = NamedTempFile::new().map_err(|error| self.unreadable(&error))?;
-        fill(self, copy.as_file_mut())?;
-        self.found.size = copy.as_file().metadata().map_err(|error| self.unreadable(&error))?.len();
-        (self.found.place, self._copy) = (Place::File(copy.path().to_owned()), Some(copy.into_temp_path()));
+    fn copy(&mut self, fill: impl FnOnce(&Self, &File) -> Result<()>) -> Result<()> {
+        let copy = self.reading.copies.add(|file| fill(self, file)).map_err(|error| self.unreadable(&error))?;
+        self.check_unchanged()?;
+        self.copy = Some(copy?);
         Ok(())
     }
 
-    fn pour(&self, mut bytes: impl Read, copy: &mut File) -> Result<()> {
-        io::copy(&mut bytes, copy).map(drop).map_err(|error| self.unreadable(&error))
+    /// The bytes that reading it goes through.
+    pub(super) fn size(&self) -> u64 {
+        self.copy.as_ref().map_or(self.found.stamp.size, Contents::size)
+    }
+
+    fn pour(&self, mut bytes: impl Read, mut copy: &File) -> Result<()> {
+        io::copy(&mut bytes, &mut copy).map(drop).map_err(|error| self.unreadable(&error))
     }
 
     pub(super) fn promised_separator(&self) -> Option<u8> {
@@ -91,19 +99,26 @@ impl Source {
 
     /// Whether it is a pipe that is read as it comes.
     pub(super) fn is_live(&self) -> bool {
-        matches!(self.found.place, Place::Pipe(_))
+        matches!(self.found.place, Place::Pipe(_)) && self.copy.is_none()
     }
 
-    pub(super) fn open(&self) -> Result<File> {
-        let (Place::File(path) | Place::Pipe(path)) = &self.found.place else {
-            return Err(self.error("it has no copy", "read it again"));
-        };
-        File::open(path).map_err(|error| self.unreadable(&error))
+    /// For random access, which a live pipe does not have.
+    pub(super) fn open(&self) -> Result<Contents> {
+        match (&self.copy, &self.found.place) {
+            (Some(copy), _) => Ok(copy.clone()),
+            (None, Place::File(path)) => {
+                File::open(path).and_then(Contents::of).map_err(|error| self.unreadable(&error))
+            }
+            (None, _) => Err(self.error("it has no copy", "read it again")),
+        }
     }
 
     fn open_raw(&self) -> Result<Box<dyn Read>> {
-        Ok(match &self.found.place {
-            Place::Pipe(path) if path == Path::new("-") => Box::new(io::stdin()),
+        Ok(match (&self.copy, &self.found.place) {
+            (None, Place::Pipe(path)) if path == Path::new("-") => Box::new(io::stdin()),
+            (None, Place::Pipe(path) | Place::File(path)) => {
+                Box::new(File::open(path).map_err(|error| self.unreadable(&error))?)
+            }
             _ => Box::new(self.open()?),
         })
     }
@@ -116,9 +131,38 @@ impl Source {
         Ok(Box::new(decode(self.open_bytes(progress)?, self.reading.options.encoding()?)))
     }
 
+    /// The same for text whose last row looks alike whether it is whole or not. Without a last line break it is taken
+    /// only from a file that has been saved and closed.
+    pub(super) fn open_lines(&self, progress: &ProgressBar) -> Result<Box<dyn Read>> {
+        let (found, reading) = (self.found.clone(), Arc::clone(&self.reading));
+        let verdict = move || {
+            let (cause, remedy) = match (found.saved_file(), &found.place) {
+                (Some(file), _) if reading.writers.get_or_init(Writers::now).have(file) => {
+                    ("it ends inside a line, and another process is writing it", "wait until it is closed")
+                }
+                (None, Place::Pipe(_)) => (
+                    "the pipe ends inside a line, as when its producer dies",
+                    "run the producer again; if the text is whole, end it with a line break, or name its file",
+                ),
+                _ => return Ok(()),
+            };
+            Err(io::Error::other(Refusal(cause.to_owned(), remedy)))
+        };
+        Ok(Box::new(Lines::new(self.open_text(progress)?, verdict)))
+    }
+
+    /// Fails if what has been read may be a mixture of two files. A copy was checked when it was made.
+    pub(super) fn check_unchanged(&self) -> Result<()> {
+        if self.copy.is_none() && self.found.has_changed() { Err(self.changed()) } else { Ok(()) }
+    }
+
+    pub(super) fn changed(&self) -> Error {
+        self.error("it changed while it was read", "wait until it is complete, and run the write again")
+    }
+
     pub(super) fn unreadable(&self, error: &io::Error) -> Error {
         match error.get_ref().and_then(|cause| cause.downcast_ref()) {
-            Some(Unpacking(cause, remedy)) => self.error(cause, remedy),
+            Some(Refusal(cause, remedy)) => self.error(cause, remedy),
             None => unreadable(&self.found.name, error),
         }
     }
@@ -129,6 +173,18 @@ impl Source {
 
     pub(super) fn error_at(&self, line: u64, cause: impl Display, remedy: &str) -> Error {
         Error::new(ErrorKind::Input, format!("{} line {line}: {cause}", self.found.name)).with_remedy(remedy)
+    }
+}
+
+impl Found {
+    /// Whether it is plain CSV that lacks a last line break, as a file does whose writer has paused. It blocks.
+    pub(crate) fn ends_inside_row(&self, options: &ReadOptions) -> bool {
+        let is_packed = compression::EXTENSIONS.iter().any(|extension| self.name.ends_with(&format!(".{extension}")));
+        let is_csv = options.format.or_else(|| format_of(&self.name)) == Some(Format::Csv);
+        let Some(path) = self.saved_file().filter(|_| is_csv && !is_packed) else { return false };
+        let end = File::open(path).and_then(Contents::of).and_then(|contents| contents.before(contents.size(), 2));
+        // In UTF-16, a zero follows the line break.
+        end.is_ok_and(|end| !matches!(end[..], [.., b'\n' | b'\r'] | [b'\n' | b'\r', 0]))
     }
 }
 

@@ -39,11 +39,12 @@ fn a_job_writes_all_of_its_tables_or_none() {
 }
 
 #[test]
-fn the_delta_merge_spelling_defaults_to_overwrite() {
+fn the_delta_merge_spelling_overwrites_only_when_told_to() {
     let folder = Folder::new();
     let entry =
         "[[tables]]\ninput = 'a.csv'\ndelta_file_path = 'own/folder'\ndelta_db = 'sales'\ndest_table = 'orders'\n";
-    folder.save("job.toml", entry).save("a.csv", "id,v,w\n1,a,a\n").run("run job.toml");
+    folder.save("job.toml", entry).save("a.csv", "id,v,w\n1,a,a\n").fails("run job.toml", 2, &["merge_type"]);
+    folder.save("job.toml", format!("{entry}merge_type = 'overwrite'\n")).run("run job.toml");
     assert!(folder.save("a.csv", "id,v,w\n2,b,b\n").run("run job.toml").starts_with("sales.orders: "));
     let type_1 = format!(
         "{entry}merge_type = 'type-1'\nmerge_predicate = ['id']\ntype_2_keys = []\ntype_1_column_exclusions = ['w']\n"
@@ -62,7 +63,12 @@ fn the_merge_config_spelling_drops_unknown_columns() {
         "job.toml",
         "to = 't'\n[[tables]]\ninput = 'a.csv'\nif_table_exists = 'merge'\non = ['id']\nop_column = 'op'\n",
     );
-    assert!(folder.save("a.csv", "op,id,v,extra\nU,1,b,x\n").run("run job.toml").contains("lacks them: extra"));
+    assert!(
+        folder
+            .save("a.csv", "op,id,v,extra\nU,1,b,x\nu,2,c,x\nx,1,d,x\n")
+            .run("run job.toml")
+            .contains("lacks them: extra")
+    );
     assert_eq!(folder.rows("t"), ["ID,V", "1,b"]);
 }
 
@@ -74,7 +80,33 @@ fn mistakes_in_a_job_are_named() {
     job("mode = 'append'\ntruncate = 'yes'").fails("run job.toml", 2, &["`truncate`", "boolean"]);
     job("").fails("run job.toml", 2, &["`mode` is missing"]);
     job("mode = 'append'\ntable = '${NOT_SET}'").fails("run job.toml", 2, &["NOT_SET"]);
+    job("mode = 'append'\ntable = 'a${NOTHING}'").fails("run job.toml", 2, &["NOTHING, which is empty"]);
     job("mode = 'append'\nmerge_type = 'append'").fails("run job.toml", 2, &["mean the same"]);
     let message = job("password = \"hunter2").fails("run job.toml", 2, &["line 4"]);
     assert!(!message.contains("hunter2"));
+}
+
+#[test]
+fn a_variable_may_have_a_default() {
+    let folder = Folder::new();
+    let job =
+        "to = 't${NOTHING:-}'\n[[tables]]\ninput = '${NOT_SET:-a}.csv'\nmode = 'append'\nset = { day = '${DAY:-x}' }\n";
+    folder.save("job.toml", job).save("a.csv", "id\n1\n").run("run job.toml");
+    assert_eq!(folder.rows("t"), ["id,day", "1,monday"]);
+}
+
+#[test]
+fn another_tools_spelling_brings_none_of_its_lossy_defaults() {
+    let folder = Folder::new();
+    folder.save("a.csv", "id,price\n1,5\n").run("write a.csv --to t --mode append");
+    let job = |top: &str, rest: &str, rows: &str| {
+        folder.save("a.csv", rows).save("job.toml", format!("{top} = 't'\n[[tables]]\ninput = 'a.csv'\n{rest}\n"))
+    };
+    job("to", "text_delimiter = ';'", "id;prise\n2;7\n").fails("run job.toml", 1, &["`prise`"]);
+    job("url", "key = 'id'", "id,price\n2,6\n2,7\n").fails("run job.toml", 1, &["twice"]);
+    for keyed in ["primary_keys = ['id']\nenable_upsert = false", "primary_keys = ['id']\ntext_delimiter = ','"] {
+        job("to", keyed, "id,price\n1,6\n").fails("run job.toml", 1, &["has the key"]);
+    }
+    job("to", "primary_keys = ['id']\nenable_upsert = false", "id,price\n2,6\n").run("run job.toml");
+    assert_eq!(folder.rows("t"), ["id,price", "1,5", "2,6"]);
 }

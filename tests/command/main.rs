@@ -6,11 +6,14 @@ mod bad_input;
 mod check;
 mod debezium;
 mod formats;
+mod guards;
 mod jobs;
 mod loading;
 mod memory;
 mod rejects;
+mod secrets;
 mod streams;
+mod whole_input;
 
 use std::fs;
 use std::io::Write as _;
@@ -38,10 +41,15 @@ impl Folder {
     }
 
     /// `arguments` are separated by spaces.
-    fn pipe(&self, arguments: &str, input: &[u8]) -> Output {
+    fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_mergesink"));
-        command.args(arguments.split(' ')).current_dir(self.0.path()).env("DAY", "monday");
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        command.args(arguments.split(' ')).current_dir(self.0.path()).env("DAY", "monday").env("NOTHING", "");
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    fn pipe(&self, arguments: &str, input: &[u8]) -> Output {
+        let mut child = self.command(arguments).spawn().unwrap();
         child.stdin.take().unwrap().write_all(input).unwrap();
         child.wait_with_output().unwrap()
     }
@@ -58,7 +66,11 @@ impl Folder {
 
     /// Expects this exit code, and a message with all of these texts.
     fn fails(&self, arguments: &str, code: i32, texts: &[&str]) -> String {
-        let output = self.pipe(arguments, b"");
+        self.fails_on(arguments, b"", code, texts)
+    }
+
+    fn fails_on(&self, arguments: &str, input: &[u8], code: i32, texts: &[&str]) -> String {
+        let output = self.pipe(arguments, input);
         let message = String::from_utf8_lossy(&output.stderr).into_owned();
         assert_eq!(output.status.code(), Some(code), "{arguments}: {message}");
         assert!(
@@ -91,7 +103,7 @@ fn the_readme_example_merges_its_feed() {
 fn the_summary_explains_rows_that_changed_nothing() {
     let folder = Folder::new();
     folder.save("a.csv", "op,id\nu,1\nx,2\n");
-    let summary = folder.run("write a.csv --to t --mode cdc --key id --op-column op");
+    let summary = folder.run("write a.csv --to t --mode merge --key id --op-column op");
     assert!(
         summary.contains("1 key changed nothing; if the feed replays or starts mid-stream, add --upsert")
             && summary.contains("1 row passed over"),

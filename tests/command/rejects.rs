@@ -43,7 +43,7 @@ fn bad_lines_of_json_and_rows_of_binary_files_are_kept_as_json() {
     folder
         .save("b.parquet", folder.bytes("read --from u --format parquet"))
         .run(&format!("write b.parquet {SKIP} --rejects bad.csv"));
-    assert_eq!(folder.run("rejects bad.csv"), "{\"n\":1.5}\n");
+    assert_eq!(folder.run("rejects bad.csv --file b.parquet"), "{\"n\":1.5}\n");
 }
 
 #[test]
@@ -89,5 +89,68 @@ fn a_reject_file_never_becomes_input_and_survives_a_dry_run() {
     folder.run(&format!("write a.txt --format csv {SKIP} --dry-run --rejects in/_bad.csv"));
     folder.fails("rejects in/_bad.csv", 2, &["different values", "--file"]);
     assert_eq!(folder.run("rejects in/_bad.csv --file day=2/a.csv"), "name,n\nb,x\n");
+    assert_eq!(folder.run("rejects in/_bad.csv --into mended"), "mended/day=1/1.csv\nmended/day=2/2.csv\n");
     assert!(folder.save("b.csv", "name,n\nd,x\n").run(&format!("write *.csv {SKIP}")).contains("into _rejects-"));
+}
+
+#[test]
+fn a_later_write_adds_to_the_file_under_its_own_header() {
+    let (folder, write) = (with_table(), format!("write - {SKIP} --rejects bad.csv --format"));
+    let inputs =
+        [("csv", "name,n\na,x\n"), ("csv", "name,n\nb,1\n"), ("jsonl", "{\"n\":\"y\"}\n"), ("csv", "name,n\nc,z\n")];
+    for (format, input) in inputs {
+        assert!(folder.pipe(&format!("{write} {format}"), input.as_bytes()).status.success());
+    }
+    folder.fails("rejects bad.csv", 2, &["different headers", "--into"]);
+    let saved = folder.run("rejects bad.csv --into mended");
+    let texts: Vec<_> = saved.lines().map(|path| std::fs::read_to_string(folder.path(path)).unwrap()).collect();
+    assert_eq!(texts, ["name,n\na,x\nc,z\n", "{\"n\":\"y\"}\n"]);
+    #[cfg(unix)]
+    for path in ["bad.csv", "mended/2.jsonl"] {
+        assert_eq!(std::os::unix::fs::MetadataExt::mode(&folder.path(path).metadata().unwrap()) & 0o777, 0o600);
+    }
+}
+
+#[test]
+fn a_row_that_a_kill_has_torn_is_taken_off() {
+    let (folder, write) = (with_table(), format!("write a.csv {SKIP} --rejects bad.csv"));
+    folder.save("a.csv", "name,n\n\"a\n\"\"\",x\n").run(&write);
+    let (whole, first) = (std::fs::read(folder.path("bad.csv")).unwrap(), folder.run("rejects bad.csv"));
+    folder.save("a.csv", "name,n\nb,y\n");
+    for torn in ["3", "3,\"c\n", "3,\"c\",", "3,\"c\",\"why\",\"a.csv\",\"nam"] {
+        assert_eq!(folder.save("bad.csv", [&whole, torn.as_bytes()].concat()).run("rejects bad.csv"), first);
+        folder.save("bad.csv", [&whole, torn.as_bytes()].concat()).run(&write);
+        assert_eq!(folder.run("rejects bad.csv"), format!("{first}b,y\n"));
+    }
+    // An editor may only have dropped the last line break.
+    folder.save("bad.csv", whole.trim_ascii_end()).run(&write);
+    assert_eq!(folder.run("rejects bad.csv"), format!("{first}b,y\n"));
+}
+
+#[test]
+fn mended_rejects_cannot_replace_the_good_rows() {
+    for flags in ["--mode overwrite --rejects bad.csv", "--mode upsert --key name --delete-missing"] {
+        let (folder, flags) = (with_table(), format!("--to lake --table t --on-error skip {flags}"));
+        folder.save("a.csv", "name,n\na,10\nb,2O\n").save("mended.csv", "name,n\nb,20\n");
+        folder.run(&format!("write a.csv {flags}"));
+        folder.run(&format!("write a.csv {flags}"));
+        folder.fails(&format!("write mended.csv {flags}"), 1, &["--mended"]);
+        folder.run(&format!("write mended.csv {flags} --mended"));
+        assert_eq!(folder.rows("lake/t"), ["name,n", "a,10", "b,20"]);
+    }
+}
+
+#[test]
+fn a_rejects_table_holds_no_column_that_is_left_out() {
+    for flags in ["--skip-columns ssn", "--columns name,n", "--schema ignore"] {
+        let folder = with_table();
+        folder.save("a.csv", "name,ssn,n\na,111-11,x\nb,222-22\n");
+        let summary = folder.run(&format!("write a.csv {SKIP} --rejects-table bad {flags}"));
+        let table = folder.run("read --from lake/bad --format jsonl");
+        assert!(table.contains(r#"{\"name\":\"a\",\"n\":\"x\"}"#) && table.lines().count() == 2, "{table}");
+        assert!(!table.contains("111") && !table.contains("222"), "{table}");
+        // The line that cannot be split is kept all the same.
+        let file = summary.split([' ', ';']).find(|word| word.starts_with("rejects-")).unwrap();
+        assert_eq!(folder.run(&format!("rejects {file}")), "name,ssn,n\nb,222-22\n");
+    }
 }

@@ -12,17 +12,10 @@ const FROM_FOLDER: &str = "write in --until-idle --to t --mode append --batch-si
 
 impl Folder {
     fn start(&self, arguments: &str) -> Child {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_mergesink"));
-        command
-            .args(arguments.split(' '))
-            .current_dir(self.0.path())
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap()
+        self.command(arguments).stderr(Stdio::inherit()).spawn().unwrap()
     }
 
-    /// Saves a file that has settled.
+    /// Saves a file as a server does whose clock is a minute behind.
     fn drop_in(&self, name: &str, contents: &str) -> &Self {
         let file = File::options().write(true).open(self.save(name, contents).path(name)).unwrap();
         file.set_modified(SystemTime::now() - Duration::from_secs(60)).unwrap();
@@ -115,4 +108,43 @@ fn a_job_watches_its_folder_and_a_missing_member_is_unchanged() {
     folder.save("in/2.jsonl", "{\"id\":1}\n{\"id\":2,\"v\":\"b\"}\n").wait_for_commit(1);
     end_with("TERM", child);
     assert_eq!(folder.rows("t"), ["id,v", "1,a", "2,b"]);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_file_that_is_open_for_writing_waits_with_those_after_it() {
+    let folder = Folder::new();
+    folder.drop_in("in/a.csv", "id\n1\n").drop_in("in/b.csv", "id\n2\n").drop_in("in/c.csv", "id\n4\n");
+    let mut producer = File::options().append(true).open(folder.path("in/b.csv")).unwrap();
+    let output = folder.pipe(FROM_FOLDER, b"");
+    assert!(output.status.success() && String::from_utf8_lossy(&output.stderr).contains("b.csv and the files after"));
+    assert_eq!(folder.rows("t"), ["id", "1"]);
+    producer.write_all(b"3\n").unwrap();
+    drop(producer);
+    folder.run(FROM_FOLDER);
+    assert_eq!(folder.rows("t"), ["id", "1", "2", "3", "4"]);
+}
+
+#[test]
+fn a_growing_file_waits_whatever_its_time_says() {
+    let folder = Folder::new();
+    let child = folder.drop_in("in/a.csv", "id\n1").start(FROM_FOLDER);
+    for _ in 0..10 {
+        std::thread::sleep(Duration::from_millis(100));
+        let mut file = File::options().append(true).open(folder.path("in/a.csv")).unwrap();
+        file.write_all(b"0").and_then(|()| file.set_modified(SystemTime::UNIX_EPOCH)).unwrap();
+    }
+    // It never gets a last line break, and is taken all the same.
+    assert!(child.wait_with_output().unwrap().status.success());
+    assert_eq!(folder.rows("t"), ["id", "10000000000"]);
+}
+
+#[test]
+fn a_streamed_header_must_have_the_tracked_column_and_json_need_not() {
+    let (folder, write) = (Folder::new(), "write - --stream --to t --mode type-2 --key id --track city --format");
+    assert!(folder.pipe(&format!("{write} csv"), b"id,city,n\n1,Oslo,1\n").status.success());
+    folder.fails_on(&format!("{write} csv"), b"id,n\n1,2\n", 1, &["`city`"]);
+    folder.fails_on(&format!("{write} jsonl --schema evolve"), b"{\"id\":1,\"town\":\"Lima\"}\n", 1, &["`city`"]);
+    assert!(folder.pipe(&format!("{write} jsonl"), b"{\"id\":1,\"n\":3}\n").status.success());
+    assert!(folder.rows("t")[1].starts_with("1,Oslo,3,"));
 }

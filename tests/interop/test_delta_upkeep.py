@@ -3,8 +3,10 @@
 import json
 import os
 import time
+from datetime import datetime
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from delta_tables import (
     CDC,
@@ -127,3 +129,39 @@ def test_a_merge_joins_the_many_small_files_that_it_rewrites(tmp_path):
     write(table, [{"id": id, "op": "d"} for id in range(0, 60, 5)], *CDC)
     assert sorted(add["partitionValues"]["part"] for add in actions(table, "add")) == ["few", "few", "many"]
     assert [row["id"] for row in read(table)] == [id for id in range(60) if id % 5]
+
+
+def with_int96_checkpoint(table, years, **footer):
+    """As Databricks leaves it: bounds only as structs, in INT96."""
+    configuration = {
+        "delta.checkpoint.writeStatsAsStruct": "true",
+        "delta.checkpoint.writeStatsAsJson": "false",
+        "delta.checkpointInterval": str(len(years)),
+    }
+    for id, year in enumerate(years):
+        own = pa.table({"id": [id], "at": pa.array([datetime(year, 12, 31)], pa.timestamp("us", "UTC"))})
+        write_deltalake(table, own, mode="append", configuration=configuration if id == 0 else None)
+    DeltaTable(table).create_checkpoint()
+    [checkpoint] = table.glob("_delta_log/*.parquet")
+    actions = pq.read_table(checkpoint)
+    with pq.ParquetWriter(checkpoint, actions.schema, use_deprecated_int96_timestamps=True, store_schema=False) as file:
+        file.write_table(actions)
+        file.add_key_value_metadata(footer)
+    (table / "_delta_log/_last_checkpoint").unlink()
+
+
+def test_our_checkpoint_keeps_another_writers_far_bounds(tmp_path):
+    table = tmp_path / "t"
+    with_int96_checkpoint(table, [1, 2024, 9999])
+    write(table, [{"id": 3}], "--mode", "append")
+    adds = filter(None, pq.read_table(table / f"_delta_log/{3:020}.checkpoint.parquet")["add"].to_pylist())
+    bounds = [add["stats_parsed"]["maxValues"]["at"] for add in adds]
+    assert sorted(bound.year for bound in bounds if bound) == [1, 2024, 9999]
+    assert [row["id"] for row in query(table, "\"at\" > '2030-01-01'")] == [2]
+
+
+def test_no_checkpoint_is_made_from_bounds_in_spark_s_old_calendar(tmp_path):
+    table = tmp_path / "t"
+    with_int96_checkpoint(table, [1, 2024], **{"org.apache.spark.legacyINT96": ""})
+    assert "could not write a checkpoint" in write(table, [{"id": 3}], "--mode", "append").stderr
+    assert len(list(table.glob("_delta_log/*.parquet"))) == 1

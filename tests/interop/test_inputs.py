@@ -10,6 +10,7 @@ import subprocess
 
 import polars as pl
 import pyarrow as pa
+import pyarrow.feather as feather
 import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable
@@ -93,6 +94,40 @@ def test_s3_objects_prefixes_and_patterns(tmp_path, bucket):
     assert loaded(f"{url}/in/*/*.gz", tmp_path / "pattern", *options(bucket)) == both[1:]
     variables = {name.upper(): value for name, value in bucket.keys.items()} | {"AWS_ENDPOINT_URL": bucket.server}
     assert loaded(f"{url}/in/day=1/a b.csv", tmp_path / "object", environment=variables) == [{"id": 1, "v": "a"}]
+
+
+def test_s3_inputs_that_are_not_whole_or_are_a_table_are_refused(tmp_path, bucket):
+    def refusal(path):
+        return write(f"s3://{bucket.name}/{path}", tmp_path / "t", *options(bucket))["error"]["message"]
+
+    for folder in ["cut", "running/day=1", "whole"]:
+        bucket.put(f"{folder}/part-0.csv", b"id\n1\n")
+    for empty in ["cut/part-1.csv", "running/_temporary/0/part-1.csv", "whole/", "whole/empty/", "whole/old_$folder$"]:
+        bucket.put(empty, b"")
+    assert "part-1.csv: the file is empty" in refusal("cut")
+    assert all("has not finished" in refusal(path) for path in ["running", "running/day=1", "run*/*/*.csv"])
+    for name in ["table/_delta_log/00000000000000000000.json", "table/day=1/part-0.parquet"]:
+        bucket.put(name, b"-")
+    paths = ["table", "table/*/*.parquet", "table/day=1", "table/day=1/part-0.parquet"]
+    assert all("it is a Delta table" in refusal(path) for path in paths)
+    assert loaded(f"s3://{bucket.name}/whole", tmp_path / "t", *options(bucket)) == [{"id": 1}]
+
+
+def test_no_table_is_created_among_other_objects(tmp_path, bucket):
+    bucket.put("data/2025.parquet", b"-")
+    (tmp_path / "a.csv").write_text("id\n1\n")
+    flags = [option.replace("--input-option", "--option") for option in options(bucket)]
+    assert "2025.parquet" in write(tmp_path / "a.csv", f"s3://{bucket.name}/data", *flags)["error"]["message"]
+
+
+def test_files_that_pyarrow_wrote_are_refused_when_joined_end_to_end(tmp_path):
+    for name, save in [("a.parquet", pq.write_table), ("a.feather", feather.write_feather)]:
+        files = []
+        for id in [1, 2]:
+            save(pa.table({"id": [id]}), tmp_path / name)
+            files.append((tmp_path / name).read_bytes())
+        (tmp_path / name).write_bytes(b"".join(files))
+        assert "joined end to end" in write(tmp_path / name, tmp_path / "t")["error"]["message"]
 
 
 def test_s3_failures_name_their_cause_and_no_secret(tmp_path, bucket):

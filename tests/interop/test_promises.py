@@ -92,7 +92,9 @@ def help_pages(*command):
 
 def flags(pages):
     each = (page.partition(" --help\n") for page in pages.split("$ ")[1:])
-    return {(command, flag) for command, _, page in each for flag in re.findall(r"^ {2,6}(-[-\w, ]*\w)", page, re.M)}
+    return {
+        (command, flag) for command, _, page in each for flag in re.findall(r"^ {2,6}((?:-\w, )?--[-\w]+)", page, re.M)
+    }
 
 
 def test_the_help_is_as_promised(monkeypatch):

@@ -13,7 +13,7 @@ KILLS = 50
 
 
 def feed(path):
-    """Strict markers, so that an event that is applied twice or skipped changes the result."""
+    """For a merge's strict markers, so that an event that is applied twice or skipped changes the result."""
     chance, table, lines = random.Random(7), {}, ["op,id,n"]
     for n in range(EVENTS):
         op, key = chance.choice("iiud"), chance.randrange(EVENTS // 4)
@@ -27,7 +27,7 @@ def feed(path):
 
 
 def job(folder, url, source):
-    cdc = "table = 'state'\nmode = 'cdc'\nkey = 'id'\nop_column = 'op'"
+    cdc = "table = 'state'\nmode = 'merge'\nkey = 'id'\nop_column = 'op'"
     log = "table = 'log'\nmode = 'append'"
     top = f"to = '{url}'\ninput = '{source}'\nformat = 'csv'\nbatch_id = 'feed'\nuntil_idle = true"
     (folder / "job.toml").write_text(f"{top}\n[[tables]]\n{cdc}\n[[tables]]\n{log}\n")

@@ -27,7 +27,10 @@ pub(super) fn translate(entry: &mut Entry) -> Result<Option<String>> {
         return Ok(None);
     }
     RENAMED.iter().try_for_each(|(theirs, ours)| rename(entry, theirs, ours))?;
-    entry.entry("mode").or_insert(json!("overwrite"));
+    if !entry.contains_key("mode") {
+        let remedy = "add one; where `delta_merge` is called without, that is `merge_type = \"overwrite\"`";
+        return Err(Error::usage("a table's entry has no `merge_type` or `mode`", remedy));
+    }
     let database = take_text(entry, "delta_db")?;
     rename(entry, "dest_table", "table")?;
     let folder = take_text(entry, "delta_file_path")?;

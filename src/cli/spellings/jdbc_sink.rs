@@ -44,7 +44,7 @@ pub(in crate::cli) fn implies_mode(entry: &Entry, options: &Options) -> bool {
     options.contains_key("query") || OF_WRITE.iter().any(|key| entry.contains_key(*key))
 }
 
-/// Keys mean an upsert, or with markers a change feed. `enable_upsert = false` promises that inserts are new.
+/// Keys mean an upsert, or with markers a change feed. `enable_upsert = false` promises that every key is new.
 pub(in crate::cli) fn translate(entry: &mut Entry, has_query: bool) -> Result<()> {
     let (generates, upserts) = (take_flag(entry, "generate_sink_sql")?, take_flag(entry, "enable_upsert")?);
     match generates {
@@ -65,6 +65,7 @@ pub(in crate::cli) fn translate(entry: &mut Entry, has_query: bool) -> Result<()
     if let Some(Value::String(list)) = entry.get("primary_keys") {
         entry.insert("primary_keys".to_owned(), json!(split_columns(list)));
     }
+    let keys_may_repeat = entry.contains_key("primary_keys");
     rename(entry, "primary_keys", "key")?;
     if entry.contains_key("mode") {
         return upserts.map_or(Ok(()), |_| {
@@ -73,12 +74,11 @@ pub(in crate::cli) fn translate(entry: &mut Entry, has_query: bool) -> Result<()
     }
     let has_key = entry.get("key").is_some_and(|key| *key != json!([]));
     let implied = match (has_key, entry.contains_key("op_column"), upserts.unwrap_or(true)) {
-        (true, true, upserts) => json!({"mode": "cdc", "upsert": upserts}),
-        (true, false, true) => json!({"mode": "type-1", "duplicates": "allow"}),
-        _ => {
-            entry.shift_remove("key");
-            json!({"mode": "append"})
-        }
+        (true, true, _) => json!({"mode": "cdc"}),
+        (true, false, true) if keys_may_repeat => json!({"mode": "type-1", "duplicates": "allow"}),
+        (true, false, true) => json!({"mode": "type-1"}),
+        (true, false, false) => json!({"mode": "insert"}),
+        (false, ..) => json!({"mode": "append"}),
     };
     for (key, value) in implied.as_object().into_iter().flatten() {
         entry.entry(key).or_insert_with(|| value.clone());

@@ -1,4 +1,4 @@
-//! Translates a job's table entry from the spellings of Kinetica's load options, and gives it their defaults.
+//! Translates a job's table entry from the spellings of Kinetica's load options.
 
 use merge_core::{Error, Result};
 use serde_json::{Value, json};
@@ -75,7 +75,6 @@ pub(in crate::cli) fn translate(entry: &mut Entry) -> Result<bool> {
         .collect();
     entry.extend((!by_column.is_empty()).then(|| ("column_format".to_owned(), by_column.into())));
     key_conflicts(entry)?;
-    entry.entry("schema").or_insert(json!("ignore"));
     Ok(true)
 }
 
@@ -90,7 +89,7 @@ fn key_conflicts(entry: &mut Entry) -> Result<()> {
         }
         entry.shift_remove(&key);
     }
-    let mode = if updates == Some(true) {
+    let mut mode = if updates == Some(true) {
         "type-1"
     } else if ignores == Some(true) {
         "insert-missing"
@@ -108,9 +107,7 @@ fn key_conflicts(entry: &mut Entry) -> Result<()> {
     } else if entry.contains_key("mode") {
         return Ok(());
     } else if entry.get("primary_keys").is_some_and(|key| as_list(key.clone()) != json!([])) {
-        let remedy =
-            "give `update_on_existing_pk = true` or `ignore_existing_pk = true`, or take `primary_keys` out to append";
-        return Err(Error::usage("no mode fails on a known key", remedy));
+        mode = "insert";
     }
     entry.insert("mode".to_owned(), json!(mode));
     Ok(())

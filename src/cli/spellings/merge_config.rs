@@ -19,7 +19,7 @@ pub(super) fn translate(entry: &mut Entry) -> Result<()> {
         Some(_) if entry.contains_key("mode") => return Err(both("if_table_exists", "mode")),
         None | Some("merge") => {
             entry.entry("schema").or_insert(json!("ignore"));
-            entry.insert("mode".to_owned(), json!("cdc"))
+            entry.insert("mode".to_owned(), json!("merge"))
         }
         Some(mode @ ("append" | "replace")) => entry.insert("mode".to_owned(), json!(mode)),
         Some(other) => {

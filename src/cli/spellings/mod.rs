@@ -1,4 +1,6 @@
-//! Translates a job's table entry from the spellings of other merge tools, and gives it their defaults.
+//! Translates a job's table entry from the spellings of other merge tools.
+//!
+//! An option keeps its meaning there, but brings no default that deletes or drops anything for the other options.
 
 mod delta_merge;
 pub(super) mod jdbc_sink;

@@ -77,7 +77,7 @@ impl<'a> File<'a> {
             is_padded: false,
             trims: options.trim,
         };
-        let mut rows = Rows::new(source.open_text(progress)?, dialect.clone());
+        let mut rows = Rows::new(source.open_lines(progress)?, dialect.clone());
         let mut skipped = 0;
         while skipped < options.skip_lines.unwrap_or(0) && rows.skip_line().map_err(failed)? {
             skipped += 1;

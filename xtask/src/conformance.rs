@@ -16,7 +16,7 @@ pub(crate) const EXAMPLE: &str = "examples/file-connector/Cargo.toml";
 pub(crate) const REPORT_VARIABLE: &str = "MERGESINK_REPORT";
 
 pub(crate) struct Connector {
-    name: &'static str,
+    pub(crate) name: &'static str,
     manifest: &'static str,
     /// The names that its harnesses report under.
     backends: &'static [&'static str],

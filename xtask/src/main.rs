@@ -26,8 +26,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
-    /// Run every check and test, installing and starting what they need
-    Test,
+    /// Run the checks and tests, installing and starting what they need
+    Test(test::Arguments),
     /// Run the conformance suite, and print a matrix of case groups by backend
     Conformance(conformance::Arguments),
     /// Check the architecture's invariants, the dependencies' licences and the manual's links
@@ -62,7 +62,7 @@ impl std::error::Error for Reported {}
 fn main() -> ExitCode {
     let task = Task::parse();
     let result = process::catch_interrupts().and_then(|()| match task {
-        Task::Test => test::run(),
+        Task::Test(arguments) => test::run(&arguments),
         Task::Conformance(arguments) => conformance::run(&arguments),
         Task::Tidy => tidy::run(),
         Task::Api(arguments) => api::run(&arguments),

@@ -1,6 +1,7 @@
-//! Everything that CI checks.
+//! The checks and tests: those that CI runs, and with `--full` the slow ones too.
 
 use std::ffi::OsString;
+use std::time::Instant;
 
 use anyhow::{Result, ensure};
 
@@ -11,6 +12,16 @@ use crate::python::Python;
 use crate::servers::Servers;
 use crate::stand_ins::{KINETICA, Running, SNOWFLAKE};
 use crate::{api, object_storage, sail, stress, support_table, tidy};
+
+/// The connectors whose conformance is checked without `--full`: they need no server but the databases.
+const QUICK_CONNECTORS: [&str; 3] = ["memory", "delta", "jdbc"];
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// Also run the slow ones: conformance on every backend, the example connector, kills and large inputs
+    #[arg(long)]
+    full: bool,
+}
 
 /// Dropping it stops them.
 pub(crate) struct AllServers(Servers, Vec<Running>);
@@ -27,9 +38,46 @@ impl AllServers {
     }
 }
 
-pub(crate) fn run() -> Result<()> {
-    let python = Python::install()?;
-    let servers = AllServers::start(&python)?;
+pub(crate) fn run(&Arguments { full }: &Arguments) -> Result<()> {
+    let python = timed("Python's packages", Python::install)?;
+    let servers = timed("the servers", || AllServers::start(&python))?;
+    timed("the lints", || lint(&python))?;
+
+    // The conformance suites are test targets, so one run gives both the tests and the matrix. A suite that is not told
+    // of its server reports "not run".
+    let report = tempfile::NamedTempFile::new()?;
+    let (manifests, known_servers) = match full {
+        true => (&["Cargo.toml", EXAMPLE][..], servers.environment()),
+        false => (&["Cargo.toml"][..], servers.0.environment.clone()),
+    };
+    let mut all_passed = true;
+    for manifest in manifests {
+        let mut tests =
+            cargo(&format!("test --locked --workspace --all-features --no-fail-fast --manifest-path {manifest}"));
+        tests.envs(known_servers.clone()).env(conformance::REPORT_VARIABLE, report.path());
+        all_passed &= timed(&format!("the tests of {manifest}"), || succeeds(&mut tests))?;
+    }
+    let mut pytest = python.module("pytest -v --durations=25");
+    pytest.envs(servers.environment()).env("MERGESINK", target_folder().join("debug/mergesink"));
+    if !full {
+        pytest.args(["-m", "not slow"]);
+    }
+    all_passed &= timed("pytest", || succeeds(&mut pytest))?;
+    if full {
+        all_passed &= succeeds(stress::command(&python, &stress::SHORT).envs(servers.environment()))?;
+        all_passed &= succeeds(conformance::probes(&python).envs(servers.environment()))?;
+    }
+
+    let results = Results::read(report.path())?;
+    println!("{results}");
+    ensure!(all_passed, "some tests failed");
+    let required =
+        conformance::CONNECTORS.iter().filter(|connector| full || QUICK_CONNECTORS.contains(&connector.name));
+    conformance::check(&results, required)?;
+    if full { support_table::check(&results) } else { Ok(()) }
+}
+
+fn lint(python: &Python) -> Result<()> {
     for lint in ["ruff check", "ruff format --check", "mypy"] {
         check(&mut python.module(lint))?;
     }
@@ -40,28 +88,13 @@ pub(crate) fn run() -> Result<()> {
         )))?;
     }
     tidy::run()?;
-    api::run(&api::Arguments::default())?;
+    api::run(&api::Arguments::default())
+}
 
-    // The conformance suites are test targets, so one run gives both the tests and the matrix.
-    let report = tempfile::NamedTempFile::new()?;
-    let mut all_passed = true;
-    for manifest in ["Cargo.toml", EXAMPLE] {
-        let mut tests =
-            cargo(&format!("test --locked --workspace --all-features --no-fail-fast --manifest-path {manifest}"));
-        all_passed &= succeeds(tests.envs(servers.environment()).env(conformance::REPORT_VARIABLE, report.path()))?;
-    }
-    all_passed &= succeeds(
-        python
-            .module("pytest -v")
-            .envs(servers.environment())
-            .env("MERGESINK", target_folder().join("debug/mergesink")),
-    )?;
-    all_passed &= succeeds(stress::command(&python, &stress::SHORT).envs(servers.environment()))?;
-    all_passed &= succeeds(conformance::probes(&python).envs(servers.environment()))?;
-
-    let results = Results::read(report.path())?;
-    println!("{results}");
-    ensure!(all_passed, "some tests failed");
-    conformance::check(&results, conformance::CONNECTORS.iter())?;
-    support_table::check(&results)
+/// Says how long a step took, which shows what to move behind `--full` when CI grows slow.
+fn timed<T>(step: &str, run: impl FnOnce() -> Result<T>) -> Result<T> {
+    let started = Instant::now();
+    let result = run();
+    eprintln!("xtask: {step} took {} s", started.elapsed().as_secs());
+    result
 }

@@ -7,8 +7,7 @@ use delta_kernel::Snapshot;
 use merge_core::{Error, ErrorKind, Result};
 use serde_json::Value;
 
-use crate::log::Version;
-use crate::storage::{Listed, commit_name, commit_number};
+use crate::storage::{Listed, Storage, commit_name, commit_number};
 
 /// The check of every read and write. It costs no request, since the kernel has listed the sizes.
 pub(crate) fn check_sizes(snapshot: &Snapshot) -> Result<()> {
@@ -17,14 +16,11 @@ pub(crate) fn check_sizes(snapshot: &Snapshot) -> Result<()> {
 }
 
 /// The check before a vacuum. A checkpoint may have been made from a damaged commit, so the earlier ones count too.
-pub(crate) fn check_commits(version: &Version, listed: &[Listed]) -> Result<()> {
-    if let Some(number) = listed.iter().filter(|file| file.size == 0).find_map(|file| commit_number(&file.name)) {
-        return Err(damaged(number, "is empty"));
-    }
-    for commit in &version.snapshot.log_segment().listed.ascending_commit_files {
-        let entry = version.storage.read_all(&commit_name(commit.version))?.unwrap_or_default();
-        if !is_whole(&entry) {
-            return Err(damaged(commit.version, "is cut off"));
+pub(crate) fn check_commits(storage: &dyn Storage, listed: &[Listed]) -> Result<()> {
+    for (number, file) in listed.iter().filter_map(|file| Some((commit_number(&file.name)?, file))) {
+        // A commit may have expired since the listing.
+        if storage.read_all(&file.name)?.is_some_and(|entry| !is_whole(&entry)) {
+            return Err(damaged(number, if file.size == 0 { "is empty" } else { "is cut off" }));
         }
     }
     Ok(())

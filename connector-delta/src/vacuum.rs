@@ -59,7 +59,7 @@ pub(crate) fn vacuum(log: &Log, how: &Vacuum) -> Result<Option<Vacuumed>> {
     let (now, listed) = (Utc::now().timestamp_millis(), log.storage.list(|_| true, usize::MAX)?);
     let Some(version) = log.latest()? else { return Ok(None) };
     protocol::check_known(&version.protocol, &version.metadata)?;
-    damage::check_commits(&version, &listed)?;
+    damage::check_commits(log.storage.as_ref(), &listed)?;
     let own_retention = retention::of_table(&version.metadata)?;
     let retention = how.retention.unwrap_or(own_retention);
     if retention < own_retention && !how.force && !how.dry_run {

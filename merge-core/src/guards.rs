@@ -67,10 +67,14 @@ fn check_mended_order(binding: &Binding) -> Result<()> {
     let write = &binding.write;
     let keys_may_repeat =
         write.op_column.is_some() || write.duplicates == Duplicates::Allow || !write.sequence.is_empty();
-    let has_order = binding.stores_sequence() || write.mode == Mode::Type2 && !write.sequence.is_empty();
+    let forgets_deletes = write.op_column.is_some() && write.soft_delete.is_none();
+    let has_order = match write.mode {
+        Mode::Type2 => !write.sequence.is_empty(),
+        _ => binding.stores_sequence() && !forgets_deletes,
+    };
     if write.mended && keys_may_repeat && !has_order && write.mode != Mode::InsertMissing {
         return Err(Error::usage(
-            "without a --sequence that the table stores, a mended row could undo later rows of its key",
+            "without a --sequence that the table stores, for deleted keys too, a mended row could undo later rows of its key",
             format!("{MEND_THE_INPUT}; or, if no later row has these keys, load them as a new batch"),
         ));
     }

@@ -4,10 +4,11 @@
 //! secret on its own, so connectors pass its words through [`redact_reply`].
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use regex::{Captures, Regex};
+use regex::Regex;
 
 use crate::error::{Error, Result};
 
@@ -21,12 +22,14 @@ const SECRET_NAME: &str = r"(?i-u:password\d?|passwd|pwd|passphrase|secret|token
 static PLACES: LazyLock<Vec<Regex>> = LazyLock::new(|| {
     let quoted = r#"\{(?:[^}]|\}\})*\}|'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*""#;
     compile(&[
-        // scheme://user:PASSWORD@host, where the password may hold any character. Digits alone are a port.
-        r"(?<before>://[^\s:/@]*:)(?<secret>\S*|[0-9]*[^0-9\s/;,:?][^@\n]*@?\S*?)(?<after>@)",
+        // scheme://user:PASSWORD@host, where both may hold an `@`. Digits alone are a port.
+        r"(?<before>://[^\s:/]*:)(?<secret>\S*|[0-9]*[^0-9\s/;,:?][^@\n]*@?\S*?)(?<after>@)",
         // user:PASSWORD@host with no scheme or a mangled one, and Oracle's thin:user/PASSWORD@host.
         r#"(?<before>(?:^|[\s`'"=(])[^\s`'":=]+:)(?<secret>(?:[^\s`'"/]|/[^\s`'"/])[^\s`'"]*)(?<after>@)"#,
         // ;Pwd=PASSWORD in an ODBC string, where spaces need no quotes.
-        &format!(r"(?<before>;\s*[a-zA-Z0-9_.-]*?{SECRET_NAME}\s*=\s*)(?<secret>{quoted}|[^;`\n]+?)(?<after>;|`|: |$)"),
+        &format!(
+            r"(?<before>(?:;|odbc:)\s*[a-zA-Z0-9_.-]*?{SECRET_NAME}\s*=\s*)(?<secret>{quoted}|[^;`\n]+?)(?<after>;|`|: |$)"
+        ),
         // password=PASSWORD in a URL's query, a libpq string or an option.
         &format!(
             r"(?<before>{SECRET_NAME}\s*(?:=|%3[dD])\s*)(?<secret>{quoted}|\S+?)(?<after>[`'\x22)]?[:;,]?(?:\s|$))"
@@ -59,22 +62,25 @@ fn compile(patterns: &[&str]) -> Vec<Regex> {
 /// assert_eq!(merge_core::redact("Server=db;Pwd={a;b};Uid=app"), "Server=db;Pwd=***;Uid=app");
 /// ```
 pub fn redact(text: &str) -> Cow<'_, str> {
-    let mut text = Cow::Borrowed(text);
     if !text.contains(['@', '=', '%']) {
-        return text;
+        return text.into();
     }
-    let mask = |found: &Captures| match &found["secret"] {
-        // The placeholders of a remedy.
-        "TOKEN" | "PASSWORD" => found[0].to_owned(),
-        secret if secret.starts_with(MASK) => found[0].to_owned(),
-        _ => format!("{}{MASK}{}", &found["before"], &found["after"]),
-    };
-    for place in PLACES.iter() {
-        if let Cow::Owned(masked) = place.replace_all(&text, mask) {
-            text = masked.into();
+    // Every pattern sees the whole text, since one may take the name that another goes by for part of a secret.
+    let mut ends_by_start = BTreeMap::new();
+    for secret in PLACES.iter().flat_map(|place| place.captures_iter(text)).filter_map(|found| found.name("secret")) {
+        // A remedy has such placeholders.
+        if !["TOKEN", "PASSWORD"].contains(&secret.as_str()) && !secret.as_str().starts_with(MASK) {
+            ends_by_start.entry(secret.start()).or_insert(secret.end());
         }
     }
-    text
+    let (mut masked, mut done) = (String::new(), 0);
+    for (start, end) in ends_by_start {
+        if start > done {
+            masked.extend([&text[done..start], MASK]);
+        }
+        done = done.max(end);
+    }
+    (masked + &text[done..]).into()
 }
 
 /// What a server or a driver said, without the `secrets` that it was sent, the queries of its URLs, or more of an
@@ -130,6 +136,12 @@ mod tests {
             "redis://:S3cret@db",
             "postgres://app:a@b/S3cret?c#d@db/shop",
             "postgres://app:12/S3cret@db/shop",
+            "snowflake://app@example.com:S3cret@account/shop",
+            "postgres://app:S3cretpwd=@db/shop",
+            "jdbc:postgresql://db:5432/shop?user=app&password=P@S3cret",
+            "jdbc:sqlserver://db;user=sa;password=P@S3cret",
+            "odbc:Server=db;Pwd=P@S3cret",
+            "odbc:Pwd=my S3cret;Server=db",
             "postgres://app:my S3cret@db/shop",
             "postgres://app:my S3cret@S3cret@db/shop",
             "jobs/postgres:/app:S3cret@db/shop",

@@ -78,8 +78,9 @@ impl<'a> Feed<'a> {
         let Some(routes) = self.routes(sink).await? else {
             let (write, reject_file) = (&self.job.tables[self.positions[0]].write, self.job.rejects.clone());
             let may_undo_first_write = write.replaces_stored_rows() && WriteOptions::of(write).sets_rows_aside();
+            let has_own_names = self.options.column_names.is_empty();
             let check = move |rows, columns: &[Field]| match may_undo_first_write {
-                true => check_not_mended(reject_file.as_deref(), rows, columns),
+                true => check_not_mended(reject_file.as_deref(), rows, if has_own_names { columns } else { &[] }),
                 false => Ok(()),
             };
             let input = files::open(self.input.to_vec(), self.reading(sink).await?, progress.clone(), check).await?;

@@ -147,7 +147,7 @@ fn candidates(
     done: &mut HashMap<String, Stamp>,
     settling: &mut Settling,
 ) -> Result<Vec<Candidate>> {
-    let mut listed = files::list(path, options, Listing::SoFar)?;
+    let mut listed = files::list(path, options, if done.is_empty() { Listing::SoFar } else { Listing::Again })?;
     let before = std::mem::take(done);
     listed.retain(|found| {
         let is_done = before.get(&found.relative) == Some(&found.stamp);

@@ -51,8 +51,8 @@ impl<'a> Values<'a> {
         while let Some(value) = values.next() {
             // The rest of the input is missing too, so this is no bad row to set aside.
             if let Err(error) = &value
-                && error.is_eof()
                 && !text.ends_with(['\n', '\r'])
+                && (error.is_eof() || ends_inside_number(&text[start..]))
             {
                 return Err(
                     not_json(source, line, error).with_remedy("the input ends there, so export or copy it again")
@@ -120,6 +120,11 @@ impl<'a> Values<'a> {
         }
         Ok(first_line)
     }
+}
+
+/// Whether the text is JSON up to a number such as `12.`, which the parser calls invalid rather than cut off.
+fn ends_inside_number(text: &str) -> bool {
+    serde_json::from_str::<&RawValue>(&format!("{text}0")).is_err_and(|error| error.is_eof())
 }
 
 pub(super) fn not_json(source: &Source, line: u64, error: &serde_json::Error) -> Error {

@@ -48,6 +48,8 @@ pub(crate) enum Listing {
     Whole,
     /// What a stream has been sent so far.
     SoFar,
+    /// The same, once the stream has taken files from there.
+    Again,
 }
 
 impl Found {

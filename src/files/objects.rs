@@ -75,8 +75,8 @@ pub(super) async fn list(bucket: &str, path: &str, options: &ReadOptions, listin
     match files.iter().filter(is_taken_with_folder).find(|file| has_unfinished_name(&file.name)) {
         Some(file) if listing == Listing::Whole => Err(unfinished_file(&file.name)),
         // A stream lists again and again, and each request costs money.
-        _ if listing == Listing::SoFar => Ok(files),
-        _ => check_above(store.as_ref(), bucket, &prefix, &files, true).await.map(|()| files),
+        _ if listing == Listing::Again => Ok(files),
+        _ => check_above(store.as_ref(), bucket, &prefix, &files, listing == Listing::Whole).await.map(|()| files),
     }
 }
 
@@ -119,10 +119,10 @@ async fn check_above(
     bucket: &str,
     prefix: &Path,
     files: &[Found],
-    is_folder: bool,
+    may_be_partition: bool,
 ) -> Result<()> {
     let exists = async |folder: &Path| matches!(store.list(Some(folder)).next().await, Some(Ok(_)));
-    let (has_table_files, mut is_partition) = (files.iter().any(|file| may_be_of_table(&file.name)), is_folder);
+    let (has_table_files, mut is_partition) = (files.iter().any(|file| may_be_of_table(&file.name)), may_be_partition);
     let parts: Vec<_> = prefix.parts().collect();
     for depth in (0..parts.len()).rev().take_while(|depth| !is_hidden(parts[*depth].as_ref())) {
         let above: Path = parts[..depth].iter().cloned().collect();

@@ -57,6 +57,9 @@ impl Source {
         })?;
         reading.options.check_for(format, &found.name)?;
         let mut source = Self { found, format, reading, copy: None };
+        if source.found.has_packed_name() && source.size() == 0 && !matches!(source.found.place, Place::Pipe(_)) {
+            return Err(source.error("the file is empty, as no packed one is", "export or copy it again"));
+        }
         match &source.found.place {
             Place::Object(..) => source.copy(|source, copy| objects::download(&source.found, copy))?,
             Place::Pipe(_) if !source.reading.is_stream => {
@@ -177,11 +180,14 @@ impl Source {
 }
 
 impl Found {
+    fn has_packed_name(&self) -> bool {
+        compression::EXTENSIONS.iter().any(|extension| self.name.ends_with(&format!(".{extension}")))
+    }
+
     /// Whether it is plain CSV that lacks a last line break, as a file does whose writer has paused. It blocks.
     pub(crate) fn ends_inside_row(&self, options: &ReadOptions) -> bool {
-        let is_packed = compression::EXTENSIONS.iter().any(|extension| self.name.ends_with(&format!(".{extension}")));
         let is_csv = options.format.or_else(|| format_of(&self.name)) == Some(Format::Csv);
-        let Some(path) = self.saved_file().filter(|_| is_csv && !is_packed) else { return false };
+        let Some(path) = self.saved_file().filter(|_| is_csv && !self.has_packed_name()) else { return false };
         let end = File::open(path).and_then(Contents::of).and_then(|contents| contents.before(contents.size(), 2));
         // In UTF-16, a zero follows the line break.
         end.is_ok_and(|end| !matches!(end[..], [.., b'\n' | b'\r'] | [b'\n' | b'\r', 0]))

@@ -77,6 +77,11 @@ fn a_damaged_log_is_not_vacuumed() {
     folder.fails(VACUUM, 1, &["log"]);
     assert_eq!(folder.save(COMMIT, r#"{"commitInfo":{}}"#).rows("t"), ["id", "1", "3"]);
     assert_eq!(folder.save(COMMIT, &whole).rows("t"), ["id", "1", "2", "3"]);
+
+    // A checkpoint has now passed the damage.
+    folder.save(COMMIT, whole.lines().next().unwrap());
+    (3..=10).for_each(|_| drop(folder.run("write a.csv --to t --mode append")));
+    folder.fails(VACUUM, 1, &["00001.json is cut off"]);
 }
 
 #[test]

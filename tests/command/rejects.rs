@@ -117,7 +117,7 @@ fn a_row_that_a_kill_has_torn_is_taken_off() {
     folder.save("a.csv", "name,n\n\"a\n\"\"\",x\n").run(&write);
     let (whole, first) = (std::fs::read(folder.path("bad.csv")).unwrap(), folder.run("rejects bad.csv"));
     folder.save("a.csv", "name,n\nb,y\n");
-    for torn in ["3", "3,\"c\n", "3,\"c\",", "3,\"c\",\"why\",\"a.csv\",\"nam"] {
+    for torn in ["3", "3,\"c", "3,\"c\",", "3,\"c\",\"why\",\"a.csv\",\"nam"] {
         assert_eq!(folder.save("bad.csv", [&whole, torn.as_bytes()].concat()).run("rejects bad.csv"), first);
         folder.save("bad.csv", [&whole, torn.as_bytes()].concat()).run(&write);
         assert_eq!(folder.run("rejects bad.csv"), format!("{first}b,y\n"));
@@ -128,15 +128,46 @@ fn a_row_that_a_kill_has_torn_is_taken_off() {
 }
 
 #[test]
+fn a_file_that_an_editor_has_damaged_loses_nothing() {
+    let (folder, write) = (with_table(), format!("write a.csv {SKIP} --rejects bad.csv"));
+    folder.save("a.csv", "name,n\npipe,x\nb,y\n").run(&write);
+    let whole = std::fs::read_to_string(folder.path("bad.csv")).unwrap();
+    for edited in [whole.replacen("pipe", "5\" pipe", 1), whole.replace('\n', "\r")] {
+        folder.save("bad.csv", &edited).pipe("rejects bad.csv", b"");
+        folder.fails(&write, 1, &["bad.csv", "not closed"]);
+        assert_eq!(std::fs::read_to_string(folder.path("bad.csv")).unwrap(), edited);
+    }
+}
+
+#[test]
+fn only_the_folders_below_the_input_count_as_columns() {
+    let folder = with_table();
+    folder.save("day=1/a.csv", "name,n\na,x\n").save("day=2/shop=7/a.csv", "name,n\nb,x\n");
+    folder.run(&format!("write day=1/a.csv {SKIP} --rejects bad.csv"));
+    assert_eq!(folder.run("rejects bad.csv"), "name,n\na,x\n");
+    folder.run(&format!("write day=2/*/*.csv {SKIP} --schema ignore --rejects bad.csv"));
+    assert_eq!(folder.run("rejects bad.csv --into mended"), "mended/1.csv\nmended/shop=7/2.csv\n");
+}
+
+#[test]
+fn rejects_of_another_table_do_not_hold_an_overwrite_up() {
+    let folder = with_table();
+    folder.save("a.csv", "name,n\na,x\nb,y\n").run(&format!("write a.csv {SKIP} --rejects bad.csv"));
+    folder
+        .save("b.csv", "region\nnorth\n")
+        .run("write b.csv --to u --mode overwrite --on-error skip --rejects bad.csv");
+}
+
+#[test]
 fn mended_rejects_cannot_replace_the_good_rows() {
     for flags in ["--mode overwrite --rejects bad.csv", "--mode upsert --key name --delete-missing"] {
         let (folder, flags) = (with_table(), format!("--to lake --table t --on-error skip {flags}"));
-        folder.save("a.csv", "name,n\na,10\nb,2O\n").save("mended.csv", "name,n\nb,20\n");
+        folder.save("a.csv", "name,n\na,10\nb,2O\nb,2O\n").save("mended.csv", "name,n\nb,20\nc,20\n");
         folder.run(&format!("write a.csv {flags}"));
         folder.run(&format!("write a.csv {flags}"));
         folder.fails(&format!("write mended.csv {flags}"), 1, &["--mended"]);
         folder.run(&format!("write mended.csv {flags} --mended"));
-        assert_eq!(folder.rows("lake/t"), ["name,n", "a,10", "b,20"]);
+        assert_eq!(folder.rows("lake/t"), ["name,n", "a,10", "b,20", "c,20"]);
     }
 }
 

@@ -22,11 +22,22 @@ fn a_pipe_that_ends_inside_a_line_is_refused_even_if_bad_rows_are_skipped() {
     for rule in ["abort", "skip"] {
         let write = format!("write - {OVERWRITE} --on-error {rule} --format");
         folder.fails_on(&format!("{write} csv"), b"id,n\n2,20\n3,3", 1, &["ends inside a line"]);
-        folder.fails_on(&format!("{write} jsonl"), b"{\"id\":2}\n{\"id\":3", 1, &["line 2", "cut off"]);
+        for end in ["3", "3.", "-", "3e", "tr", "\"a"] {
+            let input = format!("{{\"id\":2}}\n{{\"id\":{end}");
+            folder.fails_on(&format!("{write} jsonl"), input.as_bytes(), 1, &["line 2", "cut off"]);
+        }
     }
     assert_untouched(&folder);
     assert!(folder.pipe(&format!("write - {OVERWRITE} --format jsonl"), b"{\"id\":2,\"n\":20}").status.success());
     assert_eq!(folder.rows("t"), ["id,n", "2,20"]);
+}
+
+#[test]
+fn an_empty_packed_file_is_refused() {
+    let folder = with_table();
+    folder.save("in/a.jsonl", "{\"id\":2}\n").save("in/b.jsonl.gz", "");
+    folder.fails(&format!("write in {OVERWRITE}"), 1, &["b.jsonl.gz", "empty"]);
+    assert_untouched(&folder);
 }
 
 #[test]

@@ -97,8 +97,8 @@ def test_s3_objects_prefixes_and_patterns(tmp_path, bucket):
 
 
 def test_s3_inputs_that_are_not_whole_or_are_a_table_are_refused(tmp_path, bucket):
-    def refusal(path):
-        return write(f"s3://{bucket.name}/{path}", tmp_path / "t", *options(bucket))["error"]["message"]
+    def refusal(path, *flags):
+        return write(f"s3://{bucket.name}/{path}", tmp_path / "t", *flags, *options(bucket))["error"]["message"]
 
     for folder in ["cut", "running/day=1", "whole"]:
         bucket.put(f"{folder}/part-0.csv", b"id\n1\n")
@@ -110,6 +110,7 @@ def test_s3_inputs_that_are_not_whole_or_are_a_table_are_refused(tmp_path, bucke
         bucket.put(name, b"-")
     paths = ["table", "table/*/*.parquet", "table/day=1", "table/day=1/part-0.parquet"]
     assert all("it is a Delta table" in refusal(path) for path in paths)
+    assert "it is a Delta table" in refusal("table/day=1/*.parquet", "--until-idle")
     assert loaded(f"s3://{bucket.name}/whole", tmp_path / "t", *options(bucket)) == [{"id": 1}]
 
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use merge_core::{Error, ErrorKind, Reject, Result};
 
-use super::{COLUMNS, DEFAULT_PREFIX, GUARDED, private};
+use super::{COLUMNS, DEFAULT_PREFIX, GUARDED, INPUT_END, private};
 use crate::files;
 
 pub(in crate::cli) struct RejectFile {
@@ -16,6 +16,7 @@ pub(in crate::cli) struct RejectFile {
     is_named: bool,
     /// Whether a rejects table takes the rows, so that only those come here which it cannot hold.
     is_beside_table: bool,
+    inputs: Vec<PathBuf>,
     open: Mutex<Option<Open>>,
 }
 
@@ -50,14 +51,17 @@ impl RejectFile {
                 "give --rejects another name",
             ));
         }
-        Ok(Self { path, is_named: named.is_some(), is_beside_table, open: Mutex::default() })
+        Ok(Self { path, is_named: named.is_some(), is_beside_table, inputs: inputs.to_vec(), open: Mutex::default() })
     }
 
     /// Adds the rejects, durably.
     pub(in crate::cli) fn keep(&self, rejects: &[Reject]) -> Result<()> {
         let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
-        let rejects: Vec<&Reject> =
-            rejects.iter().filter(|reject| !self.is_beside_table || reject.is_withheld_from_table()).collect();
+        let rejects = rejects.iter().filter(|reject| !self.is_beside_table || reject.is_withheld_from_table());
+        let mut rejects: Vec<Reject> = rejects.cloned().collect();
+        for name in rejects.iter_mut().filter_map(|reject| reject.file_name.as_mut()) {
+            self.mark_input_end(name);
+        }
         if rejects.is_empty() && (!self.is_named || open.is_some()) {
             return Ok(());
         }
@@ -67,8 +71,17 @@ impl RejectFile {
         };
         kept.map_err(|error| {
             Error::new(ErrorKind::Destination, format!("cannot write {}: {error}", self.path.display()))
-                .with_remedy("give --rejects a path that can be written")
+                .with_remedy("mend that, or give --rejects another path")
         })
+    }
+
+    fn mark_input_end(&self, name: &mut String) {
+        let holds_file = |folder: &&Path| Path::new(name).parent().is_some_and(|own| own.starts_with(folder));
+        let folders = self.inputs.iter().filter_map(|input| input.ancestors().find(holds_file)?.to_str());
+        let folder = folders.max_by_key(|folder| folder.len()).unwrap_or_default().trim_end_matches('/');
+        if folder.contains('=') && name.starts_with(folder) {
+            name.replace_range(folder.len()..=folder.len(), INPUT_END);
+        }
     }
 
     /// Whether this process has opened it.
@@ -89,7 +102,7 @@ impl Open {
         Ok(Self { file, length: 0, last_input: None })
     }
 
-    fn add(&mut self, rejects: &[&Reject]) -> io::Result<()> {
+    fn add(&mut self, rejects: &[Reject]) -> io::Result<()> {
         if !self.file.metadata()?.is_file() {
             let text = self.rows(rejects);
             self.length += text.len() as u64;
@@ -102,7 +115,7 @@ impl Open {
         added
     }
 
-    fn add_whole(&mut self, rejects: &[&Reject]) -> io::Result<()> {
+    fn add_whole(&mut self, rejects: &[Reject]) -> io::Result<()> {
         let length = self.file.metadata()?.len();
         if length != self.length {
             let known = if length > self.length { self.length } else { 0 };
@@ -117,7 +130,7 @@ impl Open {
         written
     }
 
-    fn rows(&mut self, rejects: &[&Reject]) -> String {
+    fn rows(&mut self, rejects: &[Reject]) -> String {
         let mut text = if self.length == 0 { COLUMNS.join(",") + "\n" } else { String::new() };
         for Reject { line_number, line_rejected, error_message, file_name, header, .. } in rejects {
             // A header may be long, and so stands only in an input's first row. Without one, that cell is `""`.
@@ -161,13 +174,18 @@ pub(super) fn mend_end(path: &Path) {
 /// Makes the file end with a line break after a whole row, and returns its length. A row starts at `known`.
 ///
 /// A row that is torn belongs to a batch that never committed, since rejects are synced first. A whole one may lack its
-/// line break if an editor has saved the file.
+/// line break if an editor has saved the file. What spans lines may be many rows behind an editor's stray quote, and stays.
 fn end_with_whole_row(mut file: &File, known: u64) -> io::Result<u64> {
     file.seek(SeekFrom::Start(known))?;
     let (mut row_start, mut length, mut commas, mut is_in_quotes) = (known, known, 0, false);
+    let mut last_break = known;
     for byte in BufReader::new(file).bytes() {
+        let byte = byte?;
         length += 1;
-        match byte? {
+        if matches!(byte, b'\n' | b'\r') {
+            last_break = length;
+        }
+        match byte {
             b'"' => is_in_quotes = !is_in_quotes,
             b',' if !is_in_quotes => commas += 1,
             b'\n' if !is_in_quotes => (row_start, commas) = (length, 0),
@@ -176,6 +194,8 @@ fn end_with_whole_row(mut file: &File, known: u64) -> io::Result<u64> {
     }
     if row_start == length {
         Ok(length)
+    } else if last_break > row_start && (is_in_quotes || row_start == 0 || commas + 1 < COLUMNS.len()) {
+        Err(io::Error::other("it has a quote that is not closed, or lines that end in a bare carriage return"))
     } else if is_in_quotes || commas + 1 < COLUMNS.len() || row_start == 0 {
         file.set_len(row_start).map(|()| row_start)
     } else {

@@ -14,6 +14,10 @@ const GUARDED: [char; 8] = ['=', '+', '-', '@', '\t', '\r', ' ', '\''];
 /// How the name starts of a reject file that the user has not named.
 const DEFAULT_PREFIX: &str = "rejects-";
 
+/// In a file's name, it follows the folder that was given as input, if that has a `key=value` in it. Only the folders
+/// below bring columns.
+const INPUT_END: &str = "/./";
+
 /// The options to create a file that only its owner can read. Rejects are whole lines of the input.
 fn private() -> std::fs::OpenOptions {
     let mut options = std::fs::File::options();

@@ -12,7 +12,7 @@ use merge_core::{Error, ErrorKind, Result};
 use tracing::warn;
 
 use super::file::mend_end;
-use super::{COLUMNS, DEFAULT_PREFIX, private};
+use super::{COLUMNS, DEFAULT_PREFIX, INPUT_END, private};
 use crate::files;
 
 #[derive(Args)]
@@ -117,7 +117,8 @@ fn read(path: &Path, only_file: Option<&str>) -> Result<Vec<Group>> {
             if only_file.is_some_and(|only| !Path::new(file).ends_with(only)) {
                 continue;
             }
-            let folders = Path::new(file).parent().into_iter().flatten();
+            let below_input = file.rsplit_once(INPUT_END).map_or(file, |(_, below)| below);
+            let folders = Path::new(below_input).parent().into_iter().flatten();
             let folders: PathBuf = folders.filter(|folder| folder.to_string_lossy().contains('=')).collect();
             let position = *positions.entry((header.clone(), folders.clone())).or_insert(groups.len());
             if position == groups.len() {
@@ -141,22 +142,22 @@ pub(in crate::cli) fn check_not_mended(named: Option<&Path>, rows: usize, column
         let names = fs::read_dir(".").into_iter().flatten().flatten().map(|entry| PathBuf::from(entry.file_name()));
         names.filter(|name| name.to_string_lossy().trim_start_matches('_').starts_with(DEFAULT_PREFIX)).collect()
     };
-    // A file of the default name may be another table's.
+    // Rejects under another header are another table's. A name with these characters is spelt otherwise there.
     let is_of_input = |group: &&Group| {
         let names = if group.is_json() { group.lines.concat() } else { group.header.clone() };
-        named.is_some() || names.is_empty() || columns.iter().all(|column| names.contains(column.name()))
+        names.is_empty()
+            || columns.iter().map(Field::name).all(|name| name.contains(['"', '\\']) || names.contains(name))
     };
     let has_room = |path: &PathBuf| path.metadata().is_ok_and(|found| found.is_file() && found.len() > rows as u64);
     for path in named.map_or_else(unnamed, |named| vec![named.to_owned()]).into_iter().filter(has_room) {
         let groups = read(&path, None).unwrap_or_default();
-        let lines: HashSet<&String> = groups.iter().filter(is_of_input).flat_map(|group| &group.lines).collect();
-        if (1..=lines.len()).contains(&rows) {
+        if (1..=groups.iter().filter(is_of_input).map(|group| group.lines.len()).sum()).contains(&rows) {
             let path = path.display();
             let cause = format!(
                 "the input has no more rows than {path} has rejects; if it is those, this write would delete the rows that were good"
             );
             return Err(Error::new(ErrorKind::Input, cause)
-                .with_remedy(format!("add --mended for mended rejects, or move {path} away if the input is whole")));
+                .with_remedy(format!("for mended rejects add --mended, or `mended = true` to the job's table; if the input is whole, move {path} away")));
         }
     }
     Ok(())

@@ -12,24 +12,22 @@ use crate::servers::Servers;
 use crate::stand_ins::{KINETICA, SNOWFLAKE};
 use crate::{object_storage, packages, sail, support_table};
 
-pub(crate) const EXAMPLE: &str = "examples/file-connector/Cargo.toml";
 pub(crate) const REPORT_VARIABLE: &str = "MERGESINK_REPORT";
 
 pub(crate) struct Connector {
     pub(crate) name: &'static str,
-    manifest: &'static str,
     /// The names that its harnesses report under.
     backends: &'static [&'static str],
 }
 
 pub(crate) const CONNECTORS: &[Connector] = &[
-    Connector { name: "memory", manifest: "Cargo.toml", backends: &["memory"] },
-    Connector { name: "delta", manifest: "Cargo.toml", backends: &["delta", "delta_vectors", "delta_s3"] },
-    Connector { name: "spark", manifest: "Cargo.toml", backends: &["sail", "sail_workers", "spark"] },
-    Connector { name: "jdbc", manifest: "Cargo.toml", backends: &["postgresql", "mariadb", "sqlite"] },
-    Connector { name: "kinetica", manifest: "Cargo.toml", backends: &["kinetica"] },
-    Connector { name: "snowflake", manifest: "Cargo.toml", backends: &["snowflake"] },
-    Connector { name: "example", manifest: EXAMPLE, backends: &["example"] },
+    Connector { name: "memory", backends: &["memory"] },
+    Connector { name: "delta", backends: &["delta", "delta_vectors", "delta_s3"] },
+    Connector { name: "spark", backends: &["sail", "sail_workers", "spark"] },
+    Connector { name: "jdbc", backends: &["postgresql", "mariadb", "sqlite"] },
+    Connector { name: "kinetica", backends: &["kinetica"] },
+    Connector { name: "snowflake", backends: &["snowflake"] },
+    Connector { name: "example", backends: &["example"] },
 ];
 
 #[derive(clap::Args)]
@@ -58,11 +56,9 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     let report = tempfile::NamedTempFile::new()?;
     let mut all_succeeded = true;
     for connector in CONNECTORS.iter().filter(|connector| arguments.connector.is_empty() || is_named(connector)) {
-        let Connector { name, manifest, .. } = connector;
+        let Connector { name, .. } = connector;
         // With the whole workspace's features, this shares its build with `cargo xtask test`.
-        let mut suite = cargo(&format!(
-            "test --workspace --all-features --manifest-path {manifest} --test {name}_conformance -- --quiet"
-        ));
+        let mut suite = cargo(&format!("test --workspace --all-features --test {name}_conformance -- --quiet"));
         suite
             .args(&arguments.case)
             .env(REPORT_VARIABLE, report.path())

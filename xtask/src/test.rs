@@ -5,20 +5,19 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 
-use crate::conformance::{self, EXAMPLE};
 use crate::matrix::Results;
 use crate::process::{cargo, run as check, succeeds, target_folder};
 use crate::python::Python;
 use crate::servers::Servers;
 use crate::stand_ins::{KINETICA, Running, SNOWFLAKE};
-use crate::{api, object_storage, sail, stress, support_table, tidy};
+use crate::{api, conformance, object_storage, sail, stress, support_table, tidy};
 
 /// The connectors whose conformance is checked without `--full`: they need no server but the databases.
-const QUICK_CONNECTORS: [&str; 3] = ["memory", "delta", "jdbc"];
+const QUICK_CONNECTORS: [&str; 4] = ["memory", "delta", "jdbc", "example"];
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
-    /// Also run the slow ones: conformance on every backend, the example connector, kills and large inputs
+    /// Also run the slow ones: conformance on every backend, kills and large inputs
     #[arg(long)]
     full: bool,
 }
@@ -46,17 +45,9 @@ pub(crate) fn run(&Arguments { full }: &Arguments) -> Result<()> {
     // The conformance suites are test targets, so one run gives both the tests and the matrix. A suite that is not told
     // of its server reports "not run".
     let report = tempfile::NamedTempFile::new()?;
-    let (manifests, known_servers) = match full {
-        true => (&["Cargo.toml", EXAMPLE][..], servers.environment()),
-        false => (&["Cargo.toml"][..], servers.0.environment.clone()),
-    };
-    let mut all_passed = true;
-    for manifest in manifests {
-        let mut tests =
-            cargo(&format!("test --locked --workspace --all-features --no-fail-fast --manifest-path {manifest}"));
-        tests.envs(known_servers.clone()).env(conformance::REPORT_VARIABLE, report.path());
-        all_passed &= timed(&format!("the tests of {manifest}"), || succeeds(&mut tests))?;
-    }
+    let mut tests = cargo("test --locked --workspace --all-features --no-fail-fast");
+    tests.envs(if full { servers.environment() } else { servers.0.environment.clone() });
+    let mut all_passed = timed("cargo test", || succeeds(tests.env(conformance::REPORT_VARIABLE, report.path())))?;
     let mut pytest = python.module("pytest -v --durations=25");
     pytest.envs(servers.environment()).env("MERGESINK", target_folder().join("debug/mergesink"));
     if !full {
@@ -81,12 +72,8 @@ fn lint(python: &Python) -> Result<()> {
     for lint in ["ruff check", "ruff format --check", "mypy"] {
         check(&mut python.module(lint))?;
     }
-    for manifest in ["Cargo.toml", EXAMPLE] {
-        check(&mut cargo(&format!("fmt --all --check --manifest-path {manifest}")))?;
-        check(&mut cargo(&format!(
-            "clippy --locked --workspace --all-features --all-targets --manifest-path {manifest} -- -D warnings"
-        )))?;
-    }
+    check(&mut cargo("fmt --all --check"))?;
+    check(&mut cargo("clippy --locked --workspace --all-features --all-targets -- -D warnings"))?;
     tidy::run()?;
     api::run(&api::Arguments::default())
 }

@@ -16,5 +16,5 @@ fn the_command_writes_and_reads_through_the_connector() {
     };
     assert!(run("write feed.csv --to arrow:db --table t --mode cdc --key id --op-column op").contains("1 inserted"));
     assert_eq!(run("read --from arrow:db --table t --format csv"), "id,v\n1,b\n");
-    assert!(run("read --from some/folder").contains("the feature `delta`"));
+    assert!(run("read --from arow:db").contains("\"arrow\""));
 }

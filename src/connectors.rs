@@ -133,7 +133,7 @@ pub(crate) fn delta_lake(url: &str, options: &Options) -> Result<connector_delta
     use connector_delta::DeltaLake;
     let lake =
         if merge_cloud::split(url).is_some() { DeltaLake::in_cloud(url) } else { DeltaLake::new(local_path(url)?) };
-    let is_url = |location: &str| scheme(location).is_some() && location.contains("://");
+    let is_url = |location: &str| scheme(location).is_some_and(|own| location[own.len()..].starts_with(":/"));
     // A table's own location can be the first that is in a cloud, and so needs the others.
     let (locations, others): (Vec<_>, Vec<_>) = options.iter().partition(|(name, _)| name.starts_with("location."));
     let mut paths = locations.iter().map(|(_, location)| location).filter(|location| !is_url(location));

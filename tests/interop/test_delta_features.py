@@ -165,7 +165,7 @@ def test_an_inline_vector_is_read_and_added_to(tmp_path):
     inline = {"storageType": "i", "pathOrInlineDv": z85, "sizeInBytes": len(vector), "cardinality": 2}
     add = actions(table, "add")[0]
     commit(table, {"remove": {"path": add["path"], "dataChange": True}}, {"add": add | {"deletionVector": inline}})
-    write(table, [*FEED[:2], {"op": "u", "id": 3, "v": "gone"}], *CDC)
+    write(table, [*FEED[:2], {"op": "u", "id": 3, "v": "gone"}], "--mode", "merge", *CDC[2:])
     assert [row["id"] for row in query(table)] == [0, 1, *range(5, 20)]
 
 

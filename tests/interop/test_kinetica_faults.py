@@ -57,6 +57,7 @@ def restore(kinetica):
     ],
     ids=["cdc", "cdc_without_key", "overwrite", "append", "append_without_key", "new_table", "history"],
 )
+@pytest.mark.slow
 def test_a_write_cut_off_at_any_request_ends_right_when_run_again(kinetica, columns, csv, flags, after, takes_effect):
     def seed(table):
         if columns:
@@ -177,6 +178,7 @@ def test_a_writer_that_was_taken_for_dead_stops(kinetica):
     assert slow.wait(60) == 0 and kinetica.rows() == [*AFTER_FEED[:2], (4, "x", "newer")]
 
 
+@pytest.mark.slow
 def test_the_journal_is_pruned(kinetica):
     for number in range(140):
         kinetica.write("a\n1\n", "--mode", "append", "--batch-id", "b", "--batch-number", str(number))

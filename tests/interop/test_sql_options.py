@@ -177,7 +177,7 @@ def test_tls_is_verified_when_asked(server):
     verify = [*UPSERT, "-o", f"properties.{mode}=verify-full"]
     assert server.refusal("id\n1\n", *verify).startswith("connection")
     assert server.write("id\n1\n", *verify, "-o", f"properties.{authority}={certificate}")["inserted"] == 1
-    assert "security" in server.refusal("id\n1\n", *UPSERT, "-o", "properties.trustStore=a.jks")
+    assert "cannot be obeyed" in server.refusal("id\n1\n", *UPSERT, "-o", "properties.trustStore=a.jks")
 
 
 def test_a_missing_driver_names_its_package(db):

@@ -54,7 +54,7 @@ def kill_and_finish(folder, url, source):
     return expected
 
 
-@pytest.mark.parametrize("source", ["-", "in"])
+@pytest.mark.parametrize("source", ["-", pytest.param("in", marks=pytest.mark.slow)])
 def test_a_killed_stream_on_delta_loses_and_repeats_nothing(tmp_path, source):
     expected = kill_and_finish(tmp_path, "lake", source)
     state = DeltaTable(tmp_path / "lake/state").to_pyarrow_table(engine="datafusion").to_pylist()

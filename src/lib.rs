@@ -17,16 +17,19 @@
 //! # Ok(()) }
 //! ```
 //!
-//! Each connector is a Cargo feature, and so is the command, `cli`. To write a connector, depend on
-//! `merge-core` and [register](Connectors::register) it here.
+//! Each connector is a Cargo feature. So are the readers of [`files`], whole jobs in [`job`], and the command, [`cli`].
+//! To write a connector, depend on `merge-core` and [register](Connectors::register) it here.
 
+#![cfg_attr(not(all(feature = "cli", feature = "delta", feature = "kinetica")), allow(dead_code, unused_imports))]
+
+mod builtin;
 #[cfg(feature = "cli")]
 pub mod cli;
 mod connectors;
-#[cfg(feature = "cli")]
-mod files;
-#[cfg(any(feature = "cli", feature = "delta"))]
-mod paths;
+#[cfg(feature = "files")]
+pub mod files;
+#[cfg(feature = "job")]
+pub mod job;
 
 #[cfg(feature = "delta")]
 pub use connector_delta as delta;
@@ -38,7 +41,7 @@ pub use merge_core::{
     TableDef, TableReport, ValueType, Write, arrow,
 };
 
-pub use crate::connectors::{Connectors, Options};
+pub use crate::connectors::{Answer, Connectors, Options};
 
 /// Opens the destination at `url` with the connectors that are compiled in. A path means Delta tables.
 ///

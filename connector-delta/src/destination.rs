@@ -1,30 +1,20 @@
 //! A folder or a cloud prefix of Delta tables, or one table, as a destination.
 
 use std::path::Path;
-use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use async_trait::async_trait;
-use futures::StreamExt;
+use merge_core::kit::blocking;
 use merge_core::{
-    Atomicity, BatchStream, Capabilities, Column, Destination, Error, ErrorKind, Feature, Result, Session, Table,
-    TablePlan, ValueType,
+    Atomicity, Batches, Capabilities, Column, Error, ErrorKind, Feature, Result, Table, TablePlan, TableStore,
+    Transaction, ValueType,
 };
-use tokio::sync::mpsc;
-use tokio::task::spawn_blocking;
-use tracing::Span;
 
 #[cfg(feature = "spark")]
 use crate::cluster::{Cluster, ClusterWrite};
-use crate::compact::{self, Compaction};
-use crate::log::{Log, Version};
-use crate::places::{Place, Places};
-use crate::properties::Properties;
-use crate::reader::OpenFile;
-use crate::schema;
-use crate::session::{DeltaSession, TableWork, Wanted};
-use crate::table_write::TableWrite;
-use crate::vacuum::{self, Vacuum, Vacuumed};
+use crate::data::scan;
+use crate::format::{Properties, schema};
+use crate::log::{Log, Place, Places};
+use crate::upkeep::{Compaction, Vacuum, Vacuumed, compact, vacuum};
+use crate::write::TableTransaction;
 
 /// Delta tables below one folder. The table `db.name` is the folder `db/name`, and the table with
 /// the empty name is the folder itself.
@@ -105,7 +95,7 @@ impl DeltaLake {
     #[cfg(feature = "spark")]
     pub async fn on_cluster(self, address: &str) -> Result<Self> {
         let address = address.to_owned();
-        Ok(Self { cluster: Some(spawn_blocking(move || Cluster::connect(&address)).await??), ..self })
+        Ok(Self { cluster: Some(blocking(move || Cluster::connect(&address)).await?), ..self })
     }
 
     /// Joins a table's small files and folds its deletion vectors in. No row changes, and other writers may be at work.
@@ -132,30 +122,9 @@ impl DeltaLake {
         work: impl FnOnce(&Log) -> Result<Option<T>> + Send + 'static,
     ) -> Result<T> {
         self.check_writable()?;
-        let done = self.on(table, move |log| work(&log)?.ok_or_else(no_such_table)).await;
+        let (places, name) = (self.places.clone(), table.to_owned());
+        let done = blocking(move || work(places.log(&name)?.as_ref())?.ok_or_else(no_such_table)).await;
         done.map_err(|error| error.in_table(&self.display_name(table)))
-    }
-
-    /// Runs blocking work on a table's log.
-    async fn on<T: Send + 'static>(
-        &self,
-        table: &str,
-        work: impl FnOnce(Arc<Log>) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let (places, table, span) = (self.places.clone(), table.to_owned(), Span::current());
-        spawn_blocking(move || span.in_scope(|| work(places.log(&table)?))).await?
-    }
-
-    #[cfg_attr(not(feature = "spark"), expect(unused_variables))]
-    fn begin_table(&self, log: Arc<Log>, plan: TablePlan, wanted: Wanted) -> Result<Box<dyn TableWork>> {
-        #[cfg(feature = "spark")]
-        if let Some(cluster) = &self.cluster {
-            cluster.check_location(&log.storage.to_string())?;
-            if ClusterWrite::is_for(&plan) {
-                return Ok(Box::new(ClusterWrite::begin(cluster, log, plan, &self.properties, wanted)?));
-            }
-        }
-        Ok(Box::new(TableWrite::begin(log, plan, &self.properties)?))
     }
 
     fn check_writable(&self) -> Result<()> {
@@ -170,83 +139,50 @@ fn no_such_table() -> Error {
     Error::new(ErrorKind::NotFound, "there is no such table").with_remedy("check the URL and the table's name")
 }
 
-#[async_trait]
-impl Destination for DeltaLake {
+impl TableStore for DeltaLake {
     fn capabilities(&self) -> Capabilities {
-        let features = [
-            Feature::BatchIds,
-            Feature::StoredRows,
-            Feature::AddColumns,
-            Feature::Partitions,
-            Feature::NullKeys,
-            Feature::Snapshots,
-            Feature::WidenColumns,
-            Feature::RetypeColumns,
-        ];
-        let types = [
-            ValueType::Boolean,
-            ValueType::Integer,
-            ValueType::UnsignedLong,
-            ValueType::Float,
-            ValueType::NonFiniteFloat,
-            ValueType::Decimal,
-            ValueType::Text,
-            ValueType::Binary,
-            ValueType::Date,
-            ValueType::Timestamp,
-            ValueType::NaiveTimestamp,
-            ValueType::List,
-            ValueType::Struct,
-            ValueType::Map,
-        ];
+        let features = Feature::ALL.iter().copied();
+        let types = ValueType::ALL.iter().copied().filter(|value_type| *value_type != ValueType::Time);
         let capabilities = Capabilities::new(Atomicity::PerTable);
         #[cfg(feature = "spark")]
         if let Some(cluster) = &self.cluster {
             return capabilities
-                .with_features(features.into_iter().filter(|feature| cluster.has(*feature)))
-                .with_types(types.into_iter().filter(|value_type| cluster.stores(*value_type)));
+                .with_features(features.filter(|feature| cluster.has(*feature)))
+                .with_types(types.filter(|value_type| cluster.stores(*value_type)));
         }
         capabilities.with_features(features).with_types(types)
     }
 
-    async fn describe(&self, table: &str) -> Result<Option<Table>> {
-        let number = self.version;
-        self.on(table, move |log| Ok(log.at(number)?.map(|version| version.layout.table.clone()))).await
+    fn describe(&self, table: &str) -> Result<Option<Table>> {
+        Ok(self.places.log(table)?.at(self.version)?.map(|version| version.layout.table.clone()))
     }
 
-    async fn begin(&self, plans: &[TablePlan]) -> Result<Box<dyn Session>> {
+    fn scan(&self, table: &str) -> Result<Batches> {
+        scan(self.places.log(table)?.at(self.version)?.ok_or_else(no_such_table)?)
+    }
+
+    fn check_together(&self, plans: &[TablePlan]) -> Result<()> {
         self.check_writable()?;
         let places: Vec<Place> = plans.iter().map(|plan| self.places.of(plan.name())).collect::<Result<_>>()?;
-        if let Some((_, place)) =
-            places.iter().enumerate().find(|(nth, place)| places[..*nth].iter().any(|other| other.overlaps(place)))
-        {
-            return Err(Error::usage(
+        match places.iter().enumerate().find(|(nth, place)| places[..*nth].iter().any(|other| other.overlaps(place))) {
+            None => Ok(()),
+            Some((_, place)) => Err(Error::usage(
                 format!("two tables of the write share the folder {place}"),
                 "give --to the folder above them, and each table a name of its own",
-            ));
+            )),
         }
-        let mut session = DeltaSession::default();
-        for plan in plans {
-            let (name, lake, own, wanted) =
-                (self.display_name(plan.name()), self.clone(), plan.clone(), session.wanted());
-            let begun = self.on(plan.name(), move |log| lake.begin_table(log, own, wanted)).await;
-            let table = begun.map_err(|error| error.in_table(&name))?;
-            session.add(plan.name(), name, table);
-        }
-        Ok(Box::new(session))
     }
 
-    async fn scan(&self, table: &str) -> Result<BatchStream> {
-        let number = self.version;
-        let version = self.on(table, move |log| log.at(number)?.ok_or_else(no_such_table)).await?;
-        let (sender, mut receiver) = mpsc::channel(2);
-        spawn_blocking(move || {
-            // A closed channel means that the reader has seen enough.
-            if let Err(error) = scan(&version, |batch| sender.blocking_send(Ok(batch)).is_ok()) {
-                let _ = sender.blocking_send(Err(error));
+    fn begin(&self, plan: &TablePlan) -> Result<Box<dyn Transaction>> {
+        let log = self.places.log(plan.name())?;
+        #[cfg(feature = "spark")]
+        if let Some(cluster) = &self.cluster {
+            cluster.check_location(&log.storage.to_string())?;
+            if ClusterWrite::is_for(plan) {
+                return Ok(Box::new(ClusterWrite::begin(cluster, log, plan.clone(), &self.properties)?));
             }
-        });
-        Ok(futures::stream::poll_fn(move |context| receiver.poll_recv(context)).boxed())
+        }
+        Ok(Box::new(TableTransaction::begin(log, plan.clone(), &self.properties)?))
     }
 
     fn new_column(&self, wanted: Column) -> Result<Column> {
@@ -256,18 +192,4 @@ impl Destination for DeltaLake {
     fn display_name(&self, table: &str) -> String {
         if table.is_empty() { self.places.root.to_string() } else { table.to_owned() }
     }
-}
-
-/// Hands every live row to `take`, for as long as it returns true.
-fn scan(version: &Version, mut take: impl FnMut(RecordBatch) -> bool) -> Result<()> {
-    let schema = version.layout.table.schema();
-    for file in version.files()? {
-        let (open, hidden) = (OpenFile::new(version, file)?, version.hidden_rows(file)?);
-        for batch in open.read_except(&hidden, &schema) {
-            if !take(batch?) {
-                return Ok(());
-            }
-        }
-    }
-    Ok(())
 }

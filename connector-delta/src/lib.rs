@@ -13,49 +13,16 @@
 //! # Ok::<(), merge_core::Error>(())
 //! ```
 
-mod actions;
-mod checkpoint;
 #[cfg(feature = "spark")]
 mod cluster;
-mod commit;
-mod compact;
-mod damage;
-mod definition;
-mod deletion_vector;
+mod data;
 mod destination;
-mod identity;
-mod layout;
+mod error;
+mod format;
 mod log;
-mod mapping;
-mod merge;
-mod new_files;
-mod new_rows;
-mod new_table;
-mod old_checkpoint;
-mod output;
-mod pages;
-mod parquet_file;
-mod partition;
-mod places;
-mod properties;
-mod protocol;
-mod prune;
-mod reader;
-mod recalled;
-mod retention;
-mod reuse;
-mod rewrite;
-mod row_tracking;
-mod schema;
-mod search;
-mod session;
-mod statistics;
 mod storage;
-mod stored_values;
-mod table_write;
-mod vacuum;
-mod view;
+mod upkeep;
+mod write;
 
-pub use crate::compact::Compaction;
 pub use crate::destination::DeltaLake;
-pub use crate::vacuum::{Vacuum, Vacuumed};
+pub use crate::upkeep::{Compaction, Vacuum, Vacuumed};

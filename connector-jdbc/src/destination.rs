@@ -3,26 +3,16 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::RecordBatch;
 use async_trait::async_trait;
-use futures::StreamExt;
-use merge_core::sql::Query;
+use merge_core::kit::sql::{Query, SinkOptions};
 use merge_core::{
     BatchStream, Capabilities, Column, Destination, Error, ErrorKind, Feature, Result, Session, Table, TablePlan,
 };
-use tokio::sync::mpsc;
 
-use crate::Options;
-use crate::address::{Access, Address, Product};
-use crate::catalog::Location;
-use crate::connection::{Connection, Settings};
-use crate::dialects::{self, COMMON_TYPES, Portable, Vendor};
-use crate::encode;
-use crate::ledger::{self, LedgerRow};
-use crate::query::QuerySession;
-use crate::session::TableSession;
-use crate::worker::Pool;
-use crate::{catalog, decode};
+use crate::dialects::{COMMON_TYPES, Location, Portable, Vendor, named, of_product};
+use crate::odbc::{Access, Address, Product, Settings, encode};
+use crate::tables::{Connection, Pool, catalog, decode};
+use crate::write::{TableSession, ledger, query};
 
 /// A database behind a JDBC URL, a `postgres:`, `mysql:` or `sqlite:` URL, or `odbc:` and a connection string.
 ///
@@ -39,7 +29,7 @@ impl Database {
     /// # Errors
     /// The URL cannot be read, or an option is unknown or has a wrong value.
     pub fn new<'a>(url: &str, options: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Self> {
-        let options = Options::parse(&options.into_iter().collect::<Vec<_>>(), &[])?;
+        let options = SinkOptions::parse(&options.into_iter().collect::<Vec<_>>(), &[])?;
         let address = Address::parse(url, &options)?;
         if address.product == Product::Sqlite && options.parallelism > Some(1) {
             return Err(Error::usage(
@@ -47,29 +37,19 @@ impl Database {
                 "leave out `parallelism` and `partition_column`",
             ));
         }
-        let vendor =
-            options.dialect.as_deref().map(dialects::named).transpose()?.or(dialects::of_product(address.product));
+        let vendor = options.dialect.as_deref().map(named).transpose()?.or(of_product(address.product));
         Ok(Self {
             pool: Arc::new(Pool::new(Settings { address, options })),
             vendor: vendor.map(OnceLock::from).unwrap_or_default(),
         })
     }
 
-    fn options(&self) -> &Options {
+    fn options(&self) -> &SinkOptions {
         &self.pool.settings.options
     }
 
     fn vendor(&self) -> &'static dyn Vendor {
         self.vendor.get().copied().unwrap_or(&Portable)
-    }
-
-    fn stored_column(&self, wanted: Column, key_columns: usize) -> Result<Column> {
-        if self.options().query.is_some() {
-            return Ok(wanted);
-        }
-        catalog::check_name(self.vendor(), wanted.name())?;
-        let column = self.vendor().new_column(wanted, key_columns);
-        self.vendor().type_name(&column).map(|_| encode::with_rule(column))
     }
 
     async fn check_access(&self) -> Result<()> {
@@ -126,19 +106,14 @@ impl Destination for Database {
     async fn begin(&self, plans: &[TablePlan]) -> Result<Box<dyn Session>> {
         self.check_access().await?;
         Ok(match &self.options().query {
-            Some(query) => Box::new(QuerySession::begin(Arc::clone(&self.pool), query, plans).await?),
+            Some(query) => Box::new(query::begin(Arc::clone(&self.pool), query, plans).await?),
             None => Box::new(TableSession::begin(Arc::clone(&self.pool), plans).await?),
         })
     }
 
     async fn scan(&self, table: &str) -> Result<BatchStream> {
-        let (sender, mut receiver) = mpsc::channel(2);
         let name = table.to_owned();
-        let worker = self.pool.take().await?;
-        // A closed channel means that the reader has seen enough.
-        let end = worker.run(move |connection| scan(connection, &name, |batch| sender.blocking_send(batch).is_ok()));
-        let failure = futures::stream::once(end).filter_map(|end| async { end.err().map(Err) });
-        Ok(futures::stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok).chain(failure).boxed())
+        Ok(self.pool.take().await?.stream(move |connection, take| decode::scan(connection, &name, take)))
     }
 
     async fn positions(&self, table: &str, batch_names: &[String]) -> Result<Vec<Option<i64>>> {
@@ -156,7 +131,7 @@ impl Destination for Database {
             };
             let has_ledger = ledger::find(connection, &location)?.1;
             let number = |name: &String| {
-                if has_ledger { Ok(LedgerRow::read(connection, &location, name)?.number()) } else { Ok(None) }
+                if has_ledger { Ok(ledger::read(connection, &location, name)?.number()) } else { Ok(None) }
             };
             names.iter().map(number).collect()
         };
@@ -164,11 +139,13 @@ impl Destination for Database {
     }
 
     fn new_column(&self, wanted: Column) -> Result<Column> {
-        self.stored_column(wanted, 0)
-    }
-
-    fn new_key_column(&self, wanted: Column, key_columns: usize) -> Result<Column> {
-        self.stored_column(wanted, key_columns)
+        if !self.has_tables() {
+            return Ok(wanted);
+        }
+        catalog::check_name(self.vendor(), wanted.name())?;
+        let key_size = wanted.key_size().unwrap_or(0);
+        let column = self.vendor().new_column(wanted, key_size);
+        self.vendor().type_name(&column).map(|_| encode::with_rule(column))
     }
 
     fn display_name(&self, table: &str) -> String {
@@ -182,15 +159,4 @@ impl Destination for Database {
     fn should_redo(&self, error: &Error, failures: u32) -> bool {
         self.options().should_redo(error, failures)
     }
-}
-
-fn scan(connection: &Connection, name: &str, mut take: impl FnMut(RecordBatch) -> bool) -> Result<()> {
-    let (location, columns) = catalog::describe(connection, name)?;
-    let table = catalog::table_of(&columns.ok_or_else(|| Error::new(ErrorKind::NotFound, "the table is gone"))?);
-    let select = format!(
-        "SELECT {} FROM {} t",
-        decode::expressions(connection, table.columns()).join(", "),
-        location.quoted(connection.vendor)
-    );
-    connection.vendor.scan(connection, &select, table.columns(), &mut take)
 }

@@ -12,26 +12,10 @@
 //! # Ok::<(), merge_core::Error>(())
 //! ```
 
-mod address;
-mod apply;
-mod catalog;
-mod connection;
-mod connection_string;
-mod decode;
 mod destination;
 mod dialects;
-mod encode;
-mod failure;
-
-mod ledger;
-mod query;
-mod session;
-mod setup;
-mod stage;
-mod transaction;
-mod tuning;
-mod worker;
-
-use merge_core::sql::SinkOptions as Options;
+mod odbc;
+mod tables;
+mod write;
 
 pub use crate::destination::Database;

@@ -9,14 +9,9 @@ use merge_core::{
     TablePlan, ValueType,
 };
 
-use crate::catalog::{self, Location};
-use crate::client::Client;
-use crate::ledger::Ledger;
-use crate::records;
-use crate::replay::{self, Unfinished};
-use crate::session::KineticaSession;
-use crate::settings::{self, Settings};
-use crate::types::{self, StoredColumn};
+use crate::protocol::{Client, Settings, settings};
+use crate::tables::{Location, StoredColumn, catalog, records, types};
+use crate::write::{KineticaSession, Ledger, Unfinished, replay};
 
 /// A server behind a `kinetica://` URL, or `kineticas://` for TLS. It is cheap to clone.
 #[derive(Clone)]
@@ -44,7 +39,7 @@ impl Kinetica {
     /// # Errors
     /// [`ErrorKind::CommitUnknown`] if it is in doubt, with what to check.
     pub async fn finish(&self, table: &str) -> Result<bool> {
-        self.settle(table, Unfinished::Finish).await
+        self.wait_until_idle(table, Unfinished::Finish).await
     }
 
     /// Gives up an interrupted write to the table, and leaves the rows as they are. Its batch id is not stored.
@@ -53,14 +48,15 @@ impl Kinetica {
     /// # Errors
     /// The server cannot be reached, or refuses.
     pub async fn abandon(&self, table: &str) -> Result<bool> {
-        self.settle(table, Unfinished::Abandon).await
+        self.wait_until_idle(table, Unfinished::Abandon).await
     }
 
-    async fn settle(&self, table: &str, unfinished: Unfinished) -> Result<bool> {
-        let settle = async {
-            replay::settle(&Ledger::open(&self.client, &Location::of(&self.client, table)?).await?, unfinished).await
+    async fn wait_until_idle(&self, table: &str, unfinished: Unfinished) -> Result<bool> {
+        let idle = async {
+            replay::wait_until_idle(&Ledger::open(&self.client, &Location::of(&self.client, table)?).await?, unfinished)
+                .await
         };
-        Ok(settle.await.map_err(|error| error.in_table(table))?.taken_over.is_some())
+        Ok(idle.await.map_err(|error| error.in_table(table))?.taken_over.is_some())
     }
 }
 
@@ -68,11 +64,6 @@ impl fmt::Debug for Kinetica {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Kinetica").field("server", &self.client.settings.server.as_str()).finish_non_exhaustive()
     }
-}
-
-fn stored_as(wanted: &Column, is_key: bool) -> Result<Column> {
-    catalog::check_length(wanted.name())?;
-    Ok(StoredColumn::for_new(wanted, is_key)?.column())
 }
 
 #[async_trait]
@@ -118,11 +109,8 @@ impl Destination for Kinetica {
     }
 
     fn new_column(&self, wanted: Column) -> Result<Column> {
-        stored_as(&wanted, false)
-    }
-
-    fn new_key_column(&self, wanted: Column, _: usize) -> Result<Column> {
-        stored_as(&wanted, true)
+        catalog::check_length(wanted.name())?;
+        Ok(StoredColumn::for_new(&wanted, wanted.key_size().is_some())?.column())
     }
 
     /// Only what fails before its seal is transient.

@@ -17,33 +17,11 @@
 //! # Ok(()) }
 //! ```
 
-mod avro;
-mod catalog;
-mod client;
-mod decode;
 mod destination;
-mod encode;
-mod jobs;
-mod ledger;
 mod load;
-mod records;
-mod replay;
-mod seal;
-mod session;
-mod settings;
-mod setup;
-mod stage;
-mod types;
-
-use merge_core::{Error, ErrorKind};
+mod protocol;
+mod tables;
+mod write;
 
 pub use crate::destination::Kinetica;
 pub use crate::load::{BadRecord, Load, LoadOption, LoadReport, LoadedColumn};
-
-fn unexpected(what: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Destination, format!("Kinetica's answer is not as expected: {what}"))
-}
-
-fn new_id() -> String {
-    uuid::Uuid::new_v4().simple().to_string()
-}

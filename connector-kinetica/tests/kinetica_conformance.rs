@@ -12,7 +12,8 @@ use arrow::datatypes::{DataType, TimeUnit};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use connector_kinetica::Kinetica;
 use merge_core::conformance::{self, Backend, Harness, HarnessResult, Helper};
-use merge_core::{Destination, async_trait, cast_exactly};
+use merge_core::kit::cast_exactly;
+use merge_core::{Destination, async_trait};
 use serde_json::{Value, json};
 
 const VARIABLE: &str = "MERGESINK_TEST_KINETICA";

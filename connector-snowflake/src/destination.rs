@@ -5,21 +5,18 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
-use futures::{StreamExt, TryStreamExt};
-use merge_core::sql::Query;
+use futures::StreamExt;
+use merge_core::kit::sql::Query;
 use merge_core::{
     BatchStream, Capabilities, Column, Destination, Error, ErrorKind, Feature, Result, Session, Table, TablePlan,
     ValueType,
 };
 use tokio::task::spawn_blocking;
 
-use crate::catalog::{self, Location};
-use crate::connection::{Account, Connection};
-use crate::ledger::{LedgerRow, has_ledger};
-use crate::query::QuerySession;
-use crate::session::TableSession;
-use crate::settings::Settings;
-use crate::{http, types};
+use crate::login::Settings;
+use crate::protocol::{Account, Connection, http};
+use crate::tables::{Location, catalog, has_ledger, ledger, types};
+use crate::write::{TableSession, query};
 
 /// An account behind a `snowflake://` or `jdbc:snowflake://` URL. It logs in on first use, and anew for each write.
 pub struct Snowflake {
@@ -101,7 +98,7 @@ impl Destination for Snowflake {
     async fn begin(&self, plans: &[TablePlan]) -> Result<Box<dyn Session>> {
         let connection = self.connection().await?;
         Ok(match &self.account.settings.options.query {
-            Some(query) => Box::new(QuerySession::begin(connection, query, plans).await?),
+            Some(query) => Box::new(query::begin(connection, query, plans).await?),
             None => Box::new(TableSession::begin(connection, plans).await?),
         })
     }
@@ -113,22 +110,10 @@ impl Destination for Snowflake {
             .describe(&connection)
             .await?
             .ok_or_else(|| Error::new(ErrorKind::NotFound, "the table is gone"))?;
-        let expressions: Vec<String> = table.columns().iter().map(types::read_expression).collect();
-        let rows =
-            connection.execute(&format!("SELECT {} FROM {} t", expressions.join(", "), location.quoted()), &[]).await?;
+        let (schema, rows) = (table.schema(), location.scan(&connection, table.columns().to_vec()).await?);
         // The chunks have addresses and keys of their own, and outlive the session.
         connection.close().await;
-        let table = Arc::new(table);
-        let batches = rows.pages().and_then(move |page| {
-            let table = Arc::clone(&table);
-            async move {
-                spawn_blocking(move || {
-                    Ok(RecordBatch::try_new(table.schema(), types::from_page(page, table.columns())?.into_parts().1)?)
-                })
-                .await?
-            }
-        });
-        Ok(batches.boxed())
+        Ok(rows.map(move |rows| Ok(RecordBatch::try_new(Arc::clone(&schema), rows?.into_parts().1)?)).boxed())
     }
 
     async fn positions(&self, table: &str, batch_names: &[String]) -> Result<Vec<Option<i64>>> {
@@ -138,7 +123,7 @@ impl Destination for Snowflake {
         let location = Location::of(&connection, of_query.as_deref().unwrap_or(table))?;
         if has_ledger(&connection, &location).await? {
             for (position, name) in positions.iter_mut().zip(batch_names) {
-                *position = LedgerRow::read(&connection, &location, name).await?.number();
+                *position = ledger::read(&connection, &location, name).await?.number();
             }
         }
         *self.idle() = Some(connection);

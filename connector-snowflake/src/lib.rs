@@ -15,25 +15,11 @@
 //! # Ok(()) }
 //! ```
 
-mod apply;
-mod catalog;
-mod connection;
-mod connections_file;
-mod credential;
 mod destination;
-mod encryption;
-mod failure;
-mod files;
-mod http;
-mod ledger;
-mod query;
-mod rows;
-mod session;
-mod settings;
-mod setup;
-mod stage;
-mod transaction;
-mod types;
+mod login;
+mod protocol;
+mod tables;
 mod upload;
+mod write;
 
 pub use crate::destination::Snowflake;

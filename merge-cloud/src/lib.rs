@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use merge_core::{Error, ErrorKind, Result, redact_reply};
+use merge_core::kit::redact_reply;
+use merge_core::{Error, ErrorKind, Result};
 pub use object_store;
 use object_store::ObjectStore;
 

@@ -6,10 +6,9 @@ use clap::Args;
 use merge_core::{Error, Feature, Result, ValueType, Write};
 use serde_json::{Value, json};
 
-use super::args::DestinationOptions;
-use super::job_file::sqlite_file;
-use crate::Connectors;
-use crate::connectors::is_delta;
+use super::flags::DestinationOptions;
+use crate::connectors::{Answer, Connectors, is_delta};
+use crate::job::sqlite_file;
 
 /// Asking after any table needs a login.
 const ANY_TABLE: &str = "mergesink_check";
@@ -23,13 +22,9 @@ pub(super) struct Arguments {
     table: Option<String>,
     #[command(flatten)]
     destination: DestinationOptions,
-    /// Print the answer as JSON
-    #[arg(long, help_heading = "Output")]
-    pub(super) json: bool,
 }
 
-/// The answer as JSON and as text.
-pub(super) async fn run(arguments: Arguments, connectors: &Connectors) -> Result<(Value, String)> {
+pub(super) async fn run(arguments: Arguments, connectors: &Connectors) -> Result<Answer> {
     let sink = connectors.open(&arguments.url, arguments.destination.parse()?).await?;
     let table = arguments.table.as_deref().or(is_delta(&arguments.url).then_some(""));
     let schema = sink.columns(&Write::append(table.unwrap_or(ANY_TABLE))).await.map_err(|error| {
@@ -72,5 +67,5 @@ pub(super) async fn run(arguments: Arguments, connectors: &Connectors) -> Result
         };
         answer["columns"] = json!(Some(columns).filter(|columns| !columns.is_empty()));
     }
-    Ok((answer, text))
+    Ok(Answer { json: answer, text })
 }

@@ -4,7 +4,8 @@
 use std::borrow::Cow;
 use std::io::{self, IsTerminal, Write};
 
-use merge_core::{Error, ErrorKind, Result, redact};
+use merge_core::kit::redact;
+use merge_core::{Error, ErrorKind, Result};
 use serde_json::Value;
 use tokio::task::spawn_blocking;
 

@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 
 use clap::Args;
-use merge_core::{Error, ErrorKind, Result, Sink};
+use merge_core::{Error, ErrorKind, Result};
 use tokio::runtime::{Builder, Runtime};
 
 /// The program and its buffers need about this much, however few the rows.
@@ -18,13 +18,13 @@ pub(super) struct Resources {
     /// About how much memory a write may use, such as 512MB or 8GB. A larger batch waits in TMPDIR [default: half of
     /// what the machine or the container has]
     #[arg(long, global = true, value_name = "SIZE", env = "MERGESINK_MEMORY_LIMIT", value_parser = bytes)]
-    memory_limit: Option<usize>,
+    pub(super) memory_limit: Option<usize>,
 }
 
 impl Resources {
     pub(super) fn start_threads(self) -> Result<Runtime> {
         let failed = |error: &dyn std::error::Error| {
-            Error::new(ErrorKind::Destination, format!("cannot start threads: {error}")).with_remedy("lower --threads")
+            Error::new(ErrorKind::Internal, format!("cannot start threads: {error}")).with_remedy("lower --threads")
         };
         if let Some(threads) = self.threads {
             rayon::ThreadPoolBuilder::new()
@@ -35,27 +35,14 @@ impl Resources {
         let mut runtime = Builder::new_multi_thread();
         runtime.worker_threads(rayon::current_num_threads()).enable_all().build().map_err(|error| failed(&error))
     }
-
-    pub(super) fn limit(self, sink: Sink) -> Sink {
-        let Some(bytes) = self.memory_limit else { return sink };
-        return_freed_memory_soon();
-        sink.with_memory_limit(bytes)
-    }
 }
 
-/// Units are powers of 1,024, as in Docker and Java.
-fn bytes(text: &str) -> Result<usize, String> {
-    let text = text.trim().to_lowercase();
-    let number = text.trim_end_matches(char::is_alphabetic);
-    let shift = match text[number.len()..].trim_end_matches('b').trim_end_matches('i') {
-        "m" => 20,
-        "g" => 30,
-        "t" => 40,
-        _ => return Err("give it with a unit, such as 512MB or 8GB".to_owned()),
-    };
-    let number = number.trim().parse::<f64>().map_err(|_| "give a number and a unit, such as 512MB or 1.5GB")?;
-    let bytes = (number * (1_u64 << shift) as f64) as usize;
-    if bytes < LEAST_BYTES { Err("give at least 128MB".to_owned()) } else { Ok(bytes) }
+/// A size, in units that are powers of 1,024 as in Docker and Java.
+fn bytes(text: &str) -> Result<usize, &'static str> {
+    match parse_size::Config::new().with_binary().parse_size(text).map(usize::try_from) {
+        Ok(Ok(bytes)) if bytes >= LEAST_BYTES => Ok(bytes),
+        _ => Err("give at least 128MB, as a number and a unit, such as 512MB or 1.5GB"),
+    }
 }
 
 /// The command's allocator keeps freed memory for a second, in which a busy write piles up that of ten batches.

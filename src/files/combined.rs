@@ -6,12 +6,15 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, new_null_array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use futures::StreamExt;
-use indicatif::ProgressBar;
-use merge_core::{Chunk, Error, ErrorKind, Input, Name, Result};
+use merge_core::{Chunk, Error, ErrorKind, Input, Name, Result, Sink, Write};
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
 
-use super::{Format, Reading, Source, columns_of, decoding, read, shape, sources};
+use super::bytes::{Reading, Source};
+use super::options::{Format, ReadOptions};
+use super::progress::Meter;
+use super::read::{columns_of, decoding, read, sources};
+use super::shape;
 
 /// A file, with the columns that it has and those that it is to bring.
 struct Opened {
@@ -20,12 +23,32 @@ struct Opened {
     shaped: SchemaRef,
 }
 
-/// Opens files, folders, patterns, cloud URLs, or `-` for standard input. Rows are read as the write asks for them.
-/// Once all have been read, `check` gets their number and the first file's own columns, and may fail the write.
-pub(crate) async fn open(
+/// Opens files, folders, patterns, cloud URLs, or `-` for standard input, as the input of a `write` to the `sink`.
+/// Rows are read as the write asks for them.
+///
+/// # Errors
+/// The options contradict each other, or a file is missing, not whole, or has other columns than the rest.
+pub async fn open(
+    paths: impl IntoIterator<Item = impl Into<PathBuf>>,
+    options: ReadOptions,
+    sink: &Sink,
+    write: &Write,
+) -> Result<Input> {
+    options.validate()?;
+    if options.format == Some(Format::Debezium) {
+        return Err(Error::usage("Debezium's events may be those of several tables", "read them in a job"));
+    }
+    let paths = paths.into_iter().map(Into::into).collect();
+    let reading = Reading::for_writes(&options, sink, std::slice::from_ref(write)).await?;
+    open_checked(paths, reading, Meter::default(), |_, _| Ok(())).await
+}
+
+/// The same, but once all rows have been read, `check` gets their number and the first file's own columns, and may
+/// fail the write.
+pub(crate) async fn open_checked(
     paths: Vec<PathBuf>,
     reading: Reading,
-    progress: ProgressBar,
+    progress: Meter,
     check: impl FnOnce(usize, &[Field]) -> Result<()> + Send + 'static,
 ) -> Result<Input> {
     let (mut wanted_rows, bar) = (reading.options.limit.map_or(usize::MAX, |limit| limit as usize), progress.clone());

@@ -1,98 +1,103 @@
-//! The options that say how an input is read, as flags and as keys of a job file's entry.
+//! The options that say how an input is read. Flags and the keys of job files are derived from this declaration.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
-use clap::Args;
 use encoding_rs::Encoding;
+use merge_core::kit::Declared;
 use merge_core::{Error, Result};
-use serde::{Deserialize, Serialize};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Format {
-    Parquet,
-    #[serde(alias = "delimited_text")]
-    Csv,
-    #[value(alias = "ndjson", alias = "json")]
-    #[serde(alias = "ndjson", alias = "json")]
-    Jsonl,
-    #[value(alias = "ipc")]
-    #[serde(alias = "ipc")]
-    Arrow,
-    Avro,
-    Debezium,
+merge_core::declare_choice! {
+    /// The format of an input.
+    pub enum Format as "format" {
+        /// Parquet.
+        Parquet = "parquet",
+        /// Delimited text.
+        Csv = "csv" | "delimited-text",
+        /// JSON objects: one on each line, or an array of them.
+        Jsonl = "jsonl" | "ndjson" | "json",
+        /// An Arrow IPC file or stream.
+        Arrow = "arrow" | "ipc",
+        /// An Avro container file.
+        Avro = "avro",
+        /// Debezium's change events, as JSON.
+        Debezium = "debezium",
+    }
 }
 
-#[derive(Args, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-#[command(next_help_heading = "Reading")]
-pub(crate) struct ReadOptions {
-    /// The input's format, where its name does not tell
-    #[arg(long)]
-    pub(crate) format: Option<Format>,
-    /// The encoding of text without a byte-order mark, such as windows-1252 [default: utf-8]
-    #[arg(long, value_name = "NAME")]
-    encoding: Option<String>,
-    /// The columns to load, by name, position from 1 or range, as in id,4,7..9
-    #[arg(long, value_name = "COLUMNS", conflicts_with = "skip_columns")]
-    pub(crate) columns: Vec<String>,
-    /// The columns to leave out
-    #[arg(long, value_name = "COLUMNS")]
-    pub(crate) skip_columns: Vec<String>,
-    /// Match the input's columns to the table's by position, whatever their names
-    #[arg(long)]
-    pub(super) by_position: bool,
-    #[arg(skip)]
-    pub(crate) rename: BTreeMap<String, String>,
-    /// Make a column PARENT_MEMBER of each member of a struct or a JSON object
-    #[arg(long)]
-    pub(super) flatten: bool,
-    /// Read at most this many rows
-    #[arg(long, value_name = "ROWS")]
-    pub(crate) limit: Option<u64>,
-    #[arg(skip)]
-    pub(crate) input_options: BTreeMap<String, String>,
+const CSV: &[&str] = &["csv"];
+const TEXT: &[&str] = &["csv", "jsonl", "debezium"];
+const ROWS: &[&str] = &["parquet", "csv", "jsonl", "arrow", "avro"];
 
-    /// The character between cells, or `tab` [default: the one that the file uses, of , ; tab and |]
-    #[arg(long, value_name = "CHARACTER", help_heading = "CSV")]
-    delimiter: Option<String>,
-    /// The character around a cell, or '' for none [default: "]
-    #[arg(long, value_name = "CHARACTER", help_heading = "CSV")]
-    quote: Option<String>,
-    /// The character that makes the next one plain, or with n, r or t a control character
-    #[arg(long, value_name = "CHARACTER", help_heading = "CSV")]
-    escape: Option<String>,
-    /// Pass over lines that start with this
-    #[arg(long, value_name = "PREFIX", allow_hyphen_values = true, help_heading = "CSV")]
-    pub(super) comment: Option<String>,
-    /// The text of NULL; an empty cell is then empty text
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true, help_heading = "CSV")]
-    null_string: Option<String>,
-    /// The null string of a CSV file in another tool's spelling. Other formats do not mind it.
-    #[arg(skip)]
-    #[serde(skip)]
-    pub(crate) usual_null_string: Option<&'static str>,
-    /// The first row is data; without --column-names, columns match by position
-    #[arg(long, help_heading = "CSV")]
-    no_header: bool,
-    /// Names for the file's columns, in place of its header's
-    #[arg(long, value_name = "NAMES", help_heading = "CSV")]
-    pub(crate) column_names: Vec<String>,
-    /// Pass over this many lines first, instead of looking for a title
-    #[arg(long, value_name = "N", help_heading = "CSV")]
-    pub(super) skip_lines: Option<u64>,
-    /// Remove the spaces around cells that are not in quotes
-    #[arg(long, help_heading = "CSV")]
-    pub(super) trim: bool,
+merge_core::declare_options! {
+    /// How an input is read. Each option is a field to read, and a method to set.
+    pub struct ReadOptions {
+        /// The null string of a CSV file in another tool's spelling. Other formats do not mind it.
+        #[serde(skip)]
+        pub(crate) usual_null_string: Option<&'static str>,
+    }
+
+    "Reading" {
+        /// The input's format, where its name does not tell: parquet, csv, jsonl, arrow, avro or debezium.
+        format: Option<Format> = value("FORMAT"),
+        /// The encoding of text without a byte-order mark, such as windows-1252.
+        encoding: Option<String> = value("NAME").default("utf-8").only_for(TEXT),
+        /// The columns to load, by name, position from 1 or range, as in id,4,7..9.
+        columns: Vec<String> = value("COLUMNS").comma_separated().only_for(ROWS),
+        /// The columns to leave out.
+        skip_columns: Vec<String> = value("COLUMNS").comma_separated().only_for(ROWS),
+        /// Match the input's columns to the table's by position, whatever their names.
+        by_position: bool = only_for(ROWS),
+        /// Give a column, by name or position, another name.
+        rename: BTreeMap<String, String> = value("OLD=NEW").only_for(ROWS),
+        /// Make a column PARENT_MEMBER of each member of a struct or a JSON object.
+        flatten: bool = only_for(ROWS),
+        /// Read at most this many rows.
+        limit: Option<u64> = value("ROWS").only_for(ROWS),
+        /// An option of the input's cloud store.
+        input_options as input_option: BTreeMap<String, String> = long("input-option").value("NAME=VALUE"),
+        /// Of Debezium's events, take those of this table, as TABLE or DATABASE.TABLE.
+        source: Option<String> = value("NAME"),
+    }
+
+    "CSV" {
+        /// The character between cells, or `tab`.
+        delimiter: Option<String> = value("CHARACTER").default("the one that the file uses, of , ; tab and |").only_for(CSV),
+        /// The character around a cell, or '' for none.
+        quote: Option<String> = value("CHARACTER").default("\"").only_for(CSV),
+        /// The character that makes the next one plain, or with n, r or t a control character.
+        escape: Option<String> = value("CHARACTER").only_for(CSV),
+        /// Pass over lines that start with this.
+        comment: Option<String> = value("PREFIX").with_dashes().only_for(CSV),
+        /// The text of NULL; an empty cell is then empty text.
+        null_string: Option<String> = value("TEXT").with_dashes().only_for(CSV),
+        /// The first row is data; without column names, columns match by position.
+        no_header: bool = only_for(CSV),
+        /// Names for the file's columns, in place of its header's.
+        column_names: Vec<String> = value("NAMES").comma_separated().only_for(CSV),
+        /// Pass over this many lines first, instead of looking for a title.
+        skip_lines: Option<u64> = value("N").only_for(CSV),
+        /// Remove the spaces around cells that are not in quotes.
+        trim: bool = only_for(CSV),
+    }
+}
+
+impl Default for ReadOptions {
+    fn default() -> Self {
+        Self::with_defaults(None)
+    }
+}
+
+/// The options of a cloud store may hold a key, so it shows only which options are given.
+impl fmt::Debug for ReadOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.given().iter().map(|option| option.name)).finish()
+    }
 }
 
 impl ReadOptions {
-    pub(super) fn csv() -> Self {
-        Self { format: Some(Format::Csv), skip_lines: Some(0), ..Self::default() }
-    }
-
     pub(crate) fn validate(&self) -> Result<()> {
-        let (delimiter, quote, escape) = (self.delimiter()?, self.quote()?, self.escape()?);
+        let (delimiter, quote, escape) = (self.delimiter_byte()?, self.quote_byte()?, self.escape_byte()?);
         if delimiter.is_some() && [quote, escape].contains(&delimiter) || self.comment.as_deref() == Some("") {
             return Err(Error::usage(
                 "the delimiter is also the quote or the escape, or the comment prefix is empty",
@@ -102,40 +107,23 @@ impl ReadOptions {
         if !self.columns.is_empty() && !self.skip_columns.is_empty() {
             return Err(Error::usage("--columns and --skip-columns both choose columns", "keep one of them"));
         }
-        self.encoding().map(drop)
+        if self.source.is_some() && self.format != Some(Format::Debezium) {
+            return Err(Error::usage("only Debezium's events have a source", "give --format debezium"));
+        }
+        self.decoder().map(drop)
     }
 
     /// Refuses the options that the format cannot honour.
-    pub(super) fn check_for(&self, format: Format, input: &str) -> Result<()> {
-        let of_csv = [
-            ("--delimiter", self.delimiter.is_some()),
-            ("--quote", self.quote.is_some()),
-            ("--escape", self.escape.is_some()),
-            ("--comment", self.comment.is_some()),
-            ("--null-string", self.null_string.is_some()),
-            ("--no-header", self.no_header),
-            ("--column-names", !self.column_names.is_empty()),
-            ("--skip-lines", self.skip_lines.is_some()),
-            ("--trim", self.trim),
-        ];
-        let of_rows = [
-            ("--columns", !self.columns.is_empty()),
-            ("--skip-columns", !self.skip_columns.is_empty()),
-            ("--by-position", self.by_position),
-            ("--rename", !self.rename.is_empty()),
-            ("--flatten", self.flatten),
-            ("--limit", self.limit.is_some()),
-        ];
-        let is_binary = matches!(format, Format::Parquet | Format::Arrow | Format::Avro);
-        let mut unusable = (of_csv.into_iter().filter(|_| format != Format::Csv))
-            .chain(of_rows.into_iter().filter(|_| format == Format::Debezium))
-            .chain([("--encoding", is_binary && self.encoding.is_some())]);
-        unusable.find(|(_, is_given)| *is_given).map_or(Ok(()), |(flag, _)| {
-            Err(Error::usage(format!("{flag} has no use in {input}, whose format is {format:?}"), "leave it out"))
+    pub(crate) fn check_for(&self, format: Format, input: &str) -> Result<()> {
+        self.given().into_iter().find(|option| !option.is_for(format.name())).map_or(Ok(()), |option| {
+            Err(Error::usage(
+                format!("{} has no use in {input}, whose format is {format:?}", option.flag()),
+                "leave it out",
+            ))
         })
     }
 
-    pub(super) fn encoding(&self) -> Result<Option<&'static Encoding>> {
+    pub(crate) fn decoder(&self) -> Result<Option<&'static Encoding>> {
         let named = |name: &String| {
             Encoding::for_label_no_replacement(name.replace("latin-", "latin").as_bytes()).ok_or_else(|| {
                 Error::usage(
@@ -148,26 +136,26 @@ impl ReadOptions {
         Ok(self.encoding.as_ref().map(named).transpose()?.filter(|encoding| *encoding != encoding_rs::UTF_8))
     }
 
-    pub(super) fn delimiter(&self) -> Result<Option<u8>> {
+    pub(crate) fn delimiter_byte(&self) -> Result<Option<u8>> {
         character("--delimiter", self.delimiter.as_deref())
     }
 
-    pub(super) fn quote(&self) -> Result<Option<u8>> {
+    pub(crate) fn quote_byte(&self) -> Result<Option<u8>> {
         character("--quote", self.quote.as_deref().or(Some("\"")).filter(|quote| !quote.is_empty()))
     }
 
     /// A quote that is doubled needs no escape.
-    pub(super) fn escape(&self) -> Result<Option<u8>> {
-        let quote = self.quote()?;
+    pub(crate) fn escape_byte(&self) -> Result<Option<u8>> {
+        let quote = self.quote_byte()?;
         Ok(character("--escape", self.escape.as_deref().filter(|escape| !escape.is_empty()))?
             .filter(|escape| Some(*escape) != quote))
     }
 
-    pub(super) fn null_string(&self) -> Option<&str> {
+    pub(crate) fn null_text(&self) -> Option<&str> {
         self.null_string.as_deref().or(self.usual_null_string)
     }
 
-    pub(super) fn has_header(&self) -> bool {
+    pub(crate) fn has_header(&self) -> bool {
         !self.no_header
     }
 

@@ -8,12 +8,13 @@ use arrow::datatypes::{DataType, Field, Schema};
 use merge_core::{Input, Name, Result};
 use percent_encoding::percent_decode_str;
 
-use super::source::Source;
-use super::{Format, MOST_COLUMNS};
+use super::bytes::Source;
+use super::formats::MOST_COLUMNS;
+use super::options::Format;
 
 type Columns = Vec<(Field, ArrayRef)>;
 
-pub(super) fn shape(source: &Source, rows: &RecordBatch) -> Result<RecordBatch> {
+pub(crate) fn shape(source: &Source, rows: &RecordBatch) -> Result<RecordBatch> {
     let (options, count) = (&source.reading.options, rows.num_rows());
     if rows.num_columns() == 0 {
         return Ok(rows.clone());

@@ -2,9 +2,9 @@
 
 #![allow(clippy::print_stdout, clippy::print_stderr, reason = "this is a command")]
 
-mod api;
 mod bench;
 mod conformance;
+mod imports;
 mod matrix;
 mod object_storage;
 mod package;
@@ -32,8 +32,6 @@ enum Task {
     Conformance(conformance::Arguments),
     /// Check the architecture's invariants, the dependencies' licences and the manual's links
     Tidy,
-    /// Build the documentation, and compare the public API with its snapshot
-    Api(api::Arguments),
     /// Build the crates and the wheel of the last commit, and try each way of installing
     Package(package::Arguments),
     /// Kill and race writers of Delta tables, and check that no row is lost or doubled
@@ -65,7 +63,6 @@ fn main() -> ExitCode {
         Task::Test(arguments) => test::run(&arguments),
         Task::Conformance(arguments) => conformance::run(&arguments),
         Task::Tidy => tidy::run(),
-        Task::Api(arguments) => api::run(&arguments),
         Task::Package(arguments) => package::run(&arguments),
         Task::Stress(arguments) => stress::run(&arguments),
         Task::Bench(arguments) => bench::run(&arguments),

@@ -10,7 +10,7 @@ use crate::process::{cargo, run as check, succeeds, target_folder};
 use crate::python::Python;
 use crate::servers::Servers;
 use crate::stand_ins::{KINETICA, Running, SNOWFLAKE};
-use crate::{api, conformance, object_storage, sail, stress, support_table, tidy};
+use crate::{conformance, object_storage, sail, stress, support_table, tidy};
 
 /// The connectors whose conformance is checked without `--full`: they need no server but the databases.
 const QUICK_CONNECTORS: [&str; 4] = ["memory", "delta", "jdbc", "example"];
@@ -75,7 +75,7 @@ fn lint(python: &Python) -> Result<()> {
     check(&mut cargo("fmt --all --check"))?;
     check(&mut cargo("clippy --locked --workspace --all-features --all-targets -- -D warnings"))?;
     tidy::run()?;
-    api::run(&api::Arguments::default())
+    check(cargo("doc --locked --workspace --all-features --no-deps").env("RUSTDOCFLAGS", "-D warnings"))
 }
 
 /// Says how long a step took, which shows what to move behind `--full` when CI grows slow.

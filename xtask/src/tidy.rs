@@ -5,7 +5,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
+use walkdir::WalkDir;
 
+use crate::imports::Modules;
 use crate::process::{cargo, output, project_root};
 
 /// Each connector's feature, with the libraries that only it may bring.
@@ -34,6 +36,41 @@ const LICENCES: [&str; 13] = [
     "Zlib",
 ];
 
+/// Each crate's source folder, with its layers: a layer imports only those before it.
+const LAYERS: [(&str, &[&str]); 8] = [
+    (
+        "merge-core/src",
+        &[
+            "contract",
+            "cast",
+            "destinations",
+            "input",
+            "spec",
+            "bind",
+            "events",
+            "modes",
+            "write",
+            "kit",
+            "sql",
+            "conformance",
+        ],
+    ),
+    (
+        "connector-delta/src",
+        &["error", "storage", "format", "log", "data", "upkeep", "write", "cluster", "destination"],
+    ),
+    ("connector-jdbc/src", &["odbc", "dialects", "tables", "write", "destination"]),
+    ("connector-snowflake/src", &["login", "protocol", "upload", "tables", "write", "destination"]),
+    ("connector-kinetica/src", &["protocol", "tables", "write", "destination", "load"]),
+    ("src", &["connectors", "files", "job", "cli", "builtin", "main"]),
+    ("merge-cloud/src", &[]),
+    ("xtask/src", &[]),
+];
+/// The folders of core that may name a mode.
+const KNOW_MODES: [&str; 3] = ["spec", "modes", "conformance"];
+/// The most entries of a source folder.
+const MOST_ENTRIES: usize = 18;
+
 pub(crate) fn run() -> Result<()> {
     let mut faults = dependencies()?;
     for path in files(&project_root())? {
@@ -45,29 +82,53 @@ pub(crate) fn run() -> Result<()> {
         let own = check(path.strip_prefix(project_root())?, &fs::read_to_string(&path)?);
         faults.extend(own.into_iter().map(|fault| format!("{}: {fault}", path.display())));
     }
+    for (folder, layers) in LAYERS {
+        faults
+            .extend(structure(&project_root().join(folder), layers)?.iter().map(|fault| format!("{folder}: {fault}")));
+    }
     ensure!(faults.is_empty(), "the project is untidy:\n{}", faults.join("\n"));
     Ok(())
 }
 
 fn files(folder: &Path) -> Result<Vec<PathBuf>> {
-    let mut found = Vec::new();
-    for entry in fs::read_dir(folder)? {
-        let path = entry?.path();
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        if !name.starts_with('.') && name != "target" {
-            found.extend(if path.is_dir() { files(&path)? } else { vec![path] });
+    let is_ours = |name: &str| !name.starts_with('.') && name != "target";
+    let entries = WalkDir::new(folder)
+        .min_depth(1)
+        .into_iter()
+        .filter_entry(|entry| is_ours(&entry.file_name().to_string_lossy()));
+    entries.map(|entry| Ok(entry?.into_path())).collect()
+}
+
+/// The crowded folders of a crate's source, and its imports that run the wrong way.
+fn structure(source: &Path, layers: &[&str]) -> Result<Vec<String>> {
+    let (mut modules, mut faults) = (Modules::default(), Vec::new());
+    for path in files(source)?.into_iter().chain([source.to_owned()]) {
+        if path.extension().is_some_and(|extension| extension == "rs") {
+            modules.add(path.strip_prefix(source)?, &fs::read_to_string(&path)?)?;
+        } else if path.is_dir() && fs::read_dir(&path)?.count() > MOST_ENTRIES {
+            faults.push(format!("{} has over {MOST_ENTRIES} entries", path.display()));
         }
     }
-    Ok(found)
+    Ok([faults, modules.faults(layers)].concat())
 }
 
 fn source(path: &Path, text: &str) -> Vec<String> {
-    let mut parts = path.iter().map(|part| part.to_string_lossy());
-    let is_connector = parts.next().is_some_and(|first| first.starts_with("connector-"))
-        && parts.next().is_some_and(|next| next == "src");
-    let named = MODES.iter().filter(|mode| is_connector && text.replace("PutMode::", "").contains(**mode));
-    let faults = named.map(|mode| format!("a connector names a mode: {mode}"));
-    faults.chain((!text.starts_with("//! ")).then(|| "it does not open with its purpose".to_owned())).collect()
+    let parts: Vec<&str> = path.iter().filter_map(|part| part.to_str()).collect();
+    let code: String =
+        text.replace("PutMode::", "").lines().filter(|line| !line.trim_start().starts_with("///")).collect();
+    let forbidden: &[&str] = match parts[..] {
+        [connector, "src", ..] if connector.starts_with("connector-") => &MODES,
+        ["merge-core", "src", folder, ..] if !KNOW_MODES.contains(&folder) => &MODES[..1],
+        ["src", "files" | "job", ..] => &["clap", "indicatif"],
+        ["src", "cli", ..] => &["connector_", "inetica"],
+        _ => &[],
+    };
+    let mut faults: Vec<String> =
+        forbidden.iter().filter(|word| code.contains(**word)).map(|word| format!("it names {word}")).collect();
+    if !text.starts_with("//! ") {
+        faults.push("it does not open with its purpose".to_owned());
+    }
+    faults
 }
 
 fn links(path: &Path, text: &str) -> Vec<String> {
@@ -113,10 +174,11 @@ fn dependencies() -> Result<Vec<String>> {
         let is_foreign = |name: &str| others.clone().chain(&ONLY_ON_REQUEST).any(|other| *other == name);
         forbid(&format!("--package mergesink --no-default-features --features {feature}"), &is_foreign)?;
     }
+    forbid("--package mergesink --no-default-features --features job", &|name| ["clap", "indicatif"].contains(&name))?;
     let is_ours = |name: &str| name.starts_with("connector-") || name.starts_with("merge");
     forbid("--package merge-core --all-features", &|name| is_ours(name) && name != "merge-core")?;
     forbid("--package xtask", &is_ours)?;
-    forbid("--package mergesink", &|name| ["odbc-sys", "openssl-sys", "tonic"].contains(&name))?;
+    forbid("--package mergesink", &|name| ["aws-lc-sys", "odbc-sys", "openssl-sys", "tonic"].contains(&name))?;
     forbid("--package mergesink --all-features", &|name| name.starts_with("datafusion"))?;
 
     let all = linked("--package mergesink --all-features")?;
@@ -142,7 +204,8 @@ mod tests {
         assert!(is_allowed("MIT/Apache-2.0") && is_allowed("GPL-2.0-only OR MIT"));
         assert!(!is_allowed("MIT AND GPL-2.0-only") && !is_allowed(""));
         assert_eq!(source(Path::new("connector-x/src/lib.rs"), "Mode::Cdc").len(), 2);
-        assert!(source(Path::new("merge-core/src/lib.rs"), "//! Mode::Cdc").is_empty());
+        assert!(source(Path::new("merge-core/src/modes/mod.rs"), "//! Mode::Cdc").is_empty());
+        assert_eq!(source(Path::new("merge-core/src/bind/mod.rs"), "//! Mode::Cdc").len(), 1);
         let page = "[a](writes.md#keys) [b](writes.md#kyes) [c](absent.md)";
         assert_eq!(links(Path::new("docs/any.md"), page).len(), 2);
     }

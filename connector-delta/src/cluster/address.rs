@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use merge_core::kit::redact_reply;
 use merge_core::{Error, Result};
 use percent_encoding::percent_decode_str;
 use tonic::metadata::{AsciiMetadataKey, AsciiMetadataValue};
@@ -76,7 +77,7 @@ impl Address {
     pub(super) fn without_secrets(&self, message: &str) -> String {
         let values = self.headers.iter().filter_map(|(_, value)| value.to_str().ok());
         let secrets = values.filter_map(|value| value.strip_prefix("Bearer ").or((value.len() > 7).then_some(value)));
-        merge_core::redact_reply(message, secrets)
+        redact_reply(message, secrets)
     }
 }
 

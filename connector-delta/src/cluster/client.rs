@@ -7,11 +7,13 @@ use std::time::Duration;
 use arrow::array::RecordBatch;
 use arrow::ipc::reader::StreamReader;
 use bytes::Bytes;
+use merge_core::kit::backoff;
 use merge_core::{Error, ErrorKind, Result};
 use spark_connect_proto as proto;
 use spark_connect_proto::execute_plan_response::ResponseType;
 use spark_connect_proto::spark_connect_service_client::SparkConnectServiceClient;
 use spark_connect_proto::{config_request, execute_plan_request, interrupt_request};
+use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 use tonic::{Code, Request, Status};
@@ -19,7 +21,6 @@ use tracing::{debug, warn};
 use uuid::Uuid;
 
 use super::address::Address;
-use crate::session::Wanted;
 use crate::storage::wait;
 
 /// With waits that double from 100 ms, a connection has about half a minute to come back.
@@ -219,7 +220,12 @@ impl Caller {
                 Ok(false) => {}
                 Err(status) if is_disconnect(&status) && failures < REATTACHES => {
                     debug!(error = %self.connection.error(&status), "reattaching");
-                    sleep(Duration::from_millis(100 << failures)).await;
+                    sleep(
+                        backoff(Duration::from_millis(70), Duration::from_secs(10))
+                            .nth(failures as usize)
+                            .unwrap_or_default(),
+                    )
+                    .await;
                     failures += 1;
                 }
                 Err(status) if failures > 0 && is_forgotten(&status) => {
@@ -260,3 +266,6 @@ impl Caller {
 fn is_forgotten(status: &Status) -> bool {
     ["INVALID_HANDLE", "operation not found"].iter().any(|words| status.message().contains(words))
 }
+
+/// Closed when the write is given up, so that a statement under way is cancelled.
+pub(super) type Wanted = watch::Receiver<()>;

@@ -3,7 +3,8 @@
 use merge_core::{Counts, Result};
 use serde_json::Value;
 
-use crate::log::{Log, log_error};
+use crate::error::log_error;
+use crate::log::Log;
 use crate::storage::commit_name;
 
 pub(super) struct Landed {

@@ -2,6 +2,7 @@
 
 mod address;
 mod client;
+mod engine;
 mod landed;
 mod reads;
 mod runner;
@@ -9,74 +10,5 @@ mod sql;
 mod stage;
 mod write;
 
-use std::fmt;
-use std::sync::Arc;
-
-use merge_core::{Error, ErrorKind, Feature, Result, ValueType};
-
-use self::address::Address;
-use self::client::{Connection, Session};
+pub(crate) use self::engine::Cluster;
 pub(crate) use self::write::ClusterWrite;
-
-/// Delta on Spark puts these two in the next commit of the session, as a `txn` action.
-const BATCH_NAME: &str = "spark.databricks.delta.write.txnAppId";
-const BATCH_NUMBER: &str = "spark.databricks.delta.write.txnVersion";
-
-#[derive(Clone)]
-pub(crate) struct Cluster {
-    connection: Arc<Connection>,
-    /// Whether it has the settings of Delta on Spark. Sail has not.
-    is_spark: bool,
-}
-
-impl Cluster {
-    pub(crate) fn connect(address: &str) -> Result<Self> {
-        let connection = Connection::new(Address::parse(address)?)?;
-        let is_spark = Session::new(&connection).knows(BATCH_NAME)?;
-        Ok(Self { connection, is_spark })
-    }
-
-    /// A snapshot would bring every key of the table here, and a new type every row.
-    pub(crate) fn has(&self, feature: Feature) -> bool {
-        match feature {
-            Feature::BatchIds => self.is_spark,
-            Feature::Snapshots | Feature::WidenColumns | Feature::RetypeColumns => false,
-            _ => true,
-        }
-    }
-
-    /// Sail reads a NaN as the file's other value, if it has only one.
-    pub(crate) fn stores(&self, value_type: ValueType) -> bool {
-        value_type != ValueType::NonFiniteFloat || self.is_spark
-    }
-
-    /// It is asked for every write, so that no table is created where the next merge would fail.
-    pub(crate) fn check_location(&self, location: &str) -> Result<()> {
-        let is_pattern = |letter: char| "*?[]{}".contains(letter);
-        let needs_escape = |letter: char| !letter.is_ascii_graphic() || "\"#%<>`".contains(letter);
-        match location.chars().find(|letter| is_pattern(*letter) || needs_escape(*letter) && !self.is_spark) {
-            Some(letter) => {
-                Err(Error::new(ErrorKind::Unsupported, format!("the engine cannot open a path with {letter:?}"))
-                    .with_remedy("give the table another folder"))
-            }
-            None => Ok(()),
-        }
-    }
-
-    fn session(&self) -> Result<Session> {
-        let session = Session::new(&self.connection);
-        // Without ANSI casts, a guard that fails would drop the batch's rows in silence.
-        session.set(&[("spark.sql.ansi.enabled", "true"), ("spark.sql.session.timeZone", "UTC")])?;
-        // It would expand `${…}` in a column's name. Serverless engines refuse the setting.
-        if let Err(error) = session.set(&[("spark.sql.variable.substitute", "false")]) {
-            tracing::debug!(%error, "left substitution on");
-        }
-        Ok(session)
-    }
-}
-
-impl fmt::Debug for Cluster {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Cluster").field("is_spark", &self.is_spark).finish_non_exhaustive()
-    }
-}

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use arrow::array::{Array, AsArray, RecordBatch, RecordBatchOptions, new_null_array};
 use arrow::datatypes::{DataType, Field, Int64Type, Schema};
-use merge_core::{Result, cast_exactly};
+use merge_core::Result;
+use merge_core::kit::cast_exactly;
 
 use super::runner::Runner;
 use super::sql::{self, Keys, Stored};

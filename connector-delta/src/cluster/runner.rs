@@ -3,11 +3,10 @@
 use arrow::array::RecordBatch;
 use merge_core::{Error, ErrorKind, Result};
 
-use super::client::Session;
+use super::client::{Session, Wanted};
 use super::sql::{self, GUARD_FAILED};
 use super::stage::Stage;
-use crate::commit::conflict;
-use crate::session::Wanted;
+use crate::error::conflict;
 
 /// How Delta on Spark and Sail say that they lost a race. Sail can also trip over a commit made while it lists the log.
 const LOST_RACE: [&str; 5] = [

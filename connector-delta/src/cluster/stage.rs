@@ -13,7 +13,7 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use uuid::Uuid;
 
 use super::sql;
-use crate::storage::{Additions, NewFile, STAGE_PREFIX, Storage};
+use crate::storage::{NewFile, STAGE_PREFIX, Storage, UncommittedFiles};
 
 /// Each becomes a task of the cluster.
 const FILE_BYTES: usize = 128 << 20;
@@ -23,7 +23,7 @@ const ROW_GROUP_BYTES: usize = 16 << 20;
 pub(super) struct Stage {
     /// The file that is being written, which must be closed before the others are removed.
     open: Option<ArrowWriter<Box<dyn NewFile>>>,
-    files: Additions,
+    files: UncommittedFiles,
     file_count: usize,
     table: Table,
     schema: SchemaRef,
@@ -37,7 +37,7 @@ impl Stage {
         let fields = columns.map(|(nth, column)| Field::new(format!("c{nth}"), column.data_type().clone(), true));
         Self {
             open: None,
-            files: Additions::new(Arc::clone(storage)),
+            files: UncommittedFiles::new(Arc::clone(storage)),
             file_count: 0,
             table: table.clone(),
             schema: Arc::new(Schema::new(Vec::from_iter(fields.chain([Field::new("shape", DataType::Int32, true)])))),
@@ -71,7 +71,7 @@ impl Stage {
 
     /// Makes all rows so far readable.
     pub(super) fn flush(&mut self) -> Result<()> {
-        self.close().and_then(|()| self.files.settle())
+        self.close().and_then(|()| self.files.wait_until_durable())
     }
 
     fn create(&mut self) -> Result<ArrowWriter<Box<dyn NewFile>>> {

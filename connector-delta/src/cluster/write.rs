@@ -1,26 +1,26 @@
-//! One table's share of a session, as staged Parquet and one MERGE on the cluster.
+//! One table's transaction, as staged Parquet and one MERGE on the cluster.
 
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
-use merge_core::sql::{Shape, Statements};
-use merge_core::{Action, BatchId, Counts, Error, ErrorKind, Part, Result, TablePlan};
+use merge_core::kit::sql::{Shape, Statements};
+use merge_core::{Action, BatchId, Batches, Counts, Error, ErrorKind, Lookups, Part, Result, TablePlan, Transaction};
 use serde_json::json;
+use tokio::sync::watch;
 use uuid::Uuid;
 
+use super::engine::{BATCH_NAME, BATCH_NUMBER, Cluster};
+use super::landed;
 use super::reads::{Reads, first_number};
 use super::runner::Runner;
 use super::sql::{self, Spark, Stored};
 use super::stage::Stage;
-use super::{BATCH_NAME, BATCH_NUMBER, Cluster, landed};
-use crate::commit::{Commit, Races, conflict};
-use crate::definition::Definition;
-use crate::log::Log;
-use crate::properties::Properties;
-use crate::session::{TableWork, Wanted};
-use crate::storage::Additions;
-use crate::view::View;
+use crate::error::conflict;
+use crate::format::Properties;
+use crate::log::{Commit, Definition, Log, Races};
+use crate::storage::UncommittedFiles;
+use crate::write::View;
 
 pub(crate) struct ClusterWrite {
     /// First, so that its job has ended before the stages go.
@@ -33,22 +33,17 @@ pub(crate) struct ClusterWrite {
     stage: Stage,
     shapes: Vec<Shape>,
     batch: Option<BatchId>,
-    is_applied: bool,
+    /// Its dropping cancels the runner's statement.
+    is_wanted: Option<watch::Sender<()>>,
 }
 
 impl ClusterWrite {
-    /// Any other write reads no stored row, and staging its rows would be as much work as writing them to the table.
+    /// Whether the cluster runs this write. Any other reads no stored row, and staging its rows would be as much work as writing them to the table.
     pub(crate) fn is_for(plan: &TablePlan) -> bool {
         !plan.creates() && !plan.clears() && !plan.key().is_empty()
     }
 
-    pub(crate) fn begin(
-        cluster: &Cluster,
-        log: Arc<Log>,
-        plan: TablePlan,
-        properties: &Properties,
-        wanted: Wanted,
-    ) -> Result<Self> {
+    pub(crate) fn begin(cluster: &Cluster, log: Arc<Log>, plan: TablePlan, properties: &Properties) -> Result<Self> {
         let base = log.latest()?.ok_or_else(|| conflict("dropped the table"))?;
         plan.check_against(Some(&base.layout.table))?;
         let definition = Definition::new(Some(&base), &plan, properties)?;
@@ -71,6 +66,7 @@ impl ClusterWrite {
             return Err(Error::new(ErrorKind::Unsupported, "a cluster cannot honour `partition_time_zone`")
                 .with_remedy("write without the option `engine`"));
         }
+        let (is_wanted, wanted) = watch::channel(());
         let runner = Runner { session: cluster.session()?, wanted, location: log.storage.to_string() };
         let stored = Stored {
             relation: format!("{} VERSION AS OF {}", runner.target(), base.number()),
@@ -87,11 +83,11 @@ impl ClusterWrite {
             definition,
             shapes: Vec::new(),
             batch: None,
-            is_applied: false,
+            is_wanted: Some(is_wanted),
         })
     }
 
-    /// Only the table knows whether a row is new, and so needs the required columns that it lacks.
+    /// Refuses a new row that lacks a required column. Only the table knows whether a row is new.
     fn check_required_columns(&self) -> Result<()> {
         let (table, target, staged) = (self.plan.table(), self.runner.target(), self.stage.relation());
         let adding = self.shapes.iter().enumerate().filter(|(_, shape)| shape.action >= Action::Upsert);
@@ -114,10 +110,10 @@ impl ClusterWrite {
     fn commit_without_rows(&mut self, batches: Vec<BatchId>) -> Result<u64> {
         let operation = if self.plan.new_columns().is_empty() { "SET TBLPROPERTIES" } else { "ADD COLUMNS" };
         let commit = Commit { operation: (operation, json!({})), batches, ..Commit::default() };
-        let (additions, mut races) = (Additions::new(Arc::clone(&self.log.storage)), Races::default());
+        let (uncommitted, mut races) = (UncommittedFiles::new(Arc::clone(&self.log.storage)), Races::new());
         loop {
             self.view.follow(self.log.latest()?)?;
-            if commit.write(self.view.base.as_deref(), &self.definition, &additions)? {
+            if commit.write(self.view.base.as_deref(), &self.definition, &uncommitted)? {
                 return Ok(self.view.base.as_ref().map_or(0, |base| base.number()));
             }
             races.lost()?;
@@ -159,17 +155,31 @@ impl ClusterWrite {
     }
 }
 
-impl TableWork for ClusterWrite {
-    fn position(&mut self, batch_name: String) -> Result<Option<i64>> {
-        self.view.position(batch_name)
+impl Lookups for ClusterWrite {
+    fn read(&mut self, keys: &RecordBatch, columns: &[String]) -> Result<Batches> {
+        Ok(Box::new(self.reads.rows(&self.runner, keys, columns)?.into_iter().map(Ok)))
     }
 
-    fn read(&mut self, keys: &RecordBatch, columns: &[String]) -> Result<Vec<RecordBatch>> {
-        self.reads.rows(&self.runner, keys, columns)
+    fn read_all(&mut self, _: &[String]) -> Result<Batches> {
+        Err(Error::new(ErrorKind::Unsupported, "the engine does not list stored rows"))
     }
 
     fn maximum(&mut self, column: &str) -> Result<Option<i64>> {
         self.reads.maximum(&self.runner, column)
+    }
+}
+
+impl Transaction for ClusterWrite {
+    fn position(&mut self, batch_name: &str) -> Result<Option<i64>> {
+        self.view.position(batch_name)
+    }
+
+    fn lookups(&mut self) -> Option<&mut dyn Lookups> {
+        Some(self)
+    }
+
+    fn cancel_guard(&mut self) -> Box<dyn Send + Sync> {
+        Box::new(self.is_wanted.take())
     }
 
     fn stage(&mut self, part: Part) -> Result<()> {
@@ -182,26 +192,21 @@ impl TableWork for ClusterWrite {
         Ok(())
     }
 
-    fn apply(&mut self, batch: Option<BatchId>) -> Result<()> {
+    fn prepare(&mut self, mut batches: Vec<BatchId>) -> Result<()> {
         // The engine would skip the whole MERGE for a number that the table has, as when a batch is reapplied.
-        self.batch = batch.filter(|batch| self.view.seen_position(&batch.name) != Some(batch.number));
+        self.batch = batches.pop().filter(|batch| self.view.seen_position(&batch.name) != Some(batch.number));
         self.stage.flush()?;
-        self.check_required_columns()?;
-        self.is_applied = true;
-        Ok(())
+        self.check_required_columns()
     }
 
-    fn commit(&mut self) -> Result<Option<Counts>> {
-        if !self.is_applied {
-            return Ok(None);
-        }
+    fn commit(&mut self) -> Result<Counts> {
         if let Some(counts) = if self.stage.is_empty() { None } else { self.merge()? } {
-            return Ok(Some(counts));
+            return Ok(counts);
         }
         // A rival with the same batch id, for whose sake the engine did nothing, shows here as a conflict.
         if self.stage.is_empty() || self.batch.is_some() {
             self.commit_without_rows(self.batch.iter().cloned().collect())?;
         }
-        Ok(Some(Counts::default()))
+        Ok(Counts::default())
     }
 }

@@ -1,156 +1,25 @@
 //! A table in S3, Azure or Google Cloud Storage, committed by a conditional put.
 
-use std::collections::BTreeMap;
-use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::sync::atomic::Ordering;
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt, future, stream};
 use merge_core::{Error, ErrorKind, Result};
-use object_store::Error::{AlreadyExists, NotFound, NotImplemented, PermissionDenied, Unauthenticated};
+use object_store::Error::NotFound;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
-use object_store::{ObjectStore, ObjectStoreExt, PutMode};
-use percent_encoding::percent_decode_str;
+use object_store::{ObjectStore, ObjectStoreExt};
 use url::Url;
 use uuid::Uuid;
 
+use super::backend::{FileBytes, Listed, NewFile, Storage};
 use super::fetched::Fetched;
+use super::names::LOG_FOLDER;
+use super::prefix::Prefix;
+use super::runtime::wait;
 use super::upload::Upload;
-use super::{LOG_FOLDER, Listed, NewFile, Source, Storage, wait};
-
-pub(crate) struct Bucket {
-    url: String,
-    store: Arc<dyn ObjectStore>,
-    is_known_to_refuse_overwrites: AtomicBool,
-}
-
-impl Bucket {
-    pub(crate) fn open(url: &str, options: &BTreeMap<String, String>) -> Result<Self> {
-        // Azure and GCS have always had conditional puts. Some imitations of S3 accept the condition and ignore it.
-        let is_s3 = url.to_lowercase().starts_with("s3");
-        let store = merge_cloud::open(url, options)?;
-        Ok(Self { url: url.to_owned(), store, is_known_to_refuse_overwrites: AtomicBool::new(!is_s3) })
-    }
-}
-
-/// An object, or what the names of several start with.
-#[derive(Clone)]
-pub(crate) struct Prefix {
-    bucket: Arc<Bucket>,
-    pub(super) path: Path,
-}
-
-impl Prefix {
-    pub(crate) fn new(bucket: Arc<Bucket>, path: &str) -> Result<Self> {
-        let path = Path::parse(path).map_err(|_| {
-            Error::usage(
-                format!("{}/{path} is no name for an object", bucket.url),
-                "leave out `//`, `.`, `..` and control characters",
-            )
-        })?;
-        Ok(Self { bucket, path })
-    }
-
-    pub(super) fn store(&self) -> &dyn ObjectStore {
-        self.bucket.store.as_ref()
-    }
-
-    pub(super) fn failed(&self, verb: &str, error: &object_store::Error) -> Error {
-        merge_cloud::failed(verb, &self.to_string(), error)
-    }
-
-    fn below(&self, name: &str) -> Result<Self> {
-        Self::new(Arc::clone(&self.bucket), &format!("{}/{name}", self.path))
-    }
-
-    fn logged(&self, logged: &str) -> Result<Self> {
-        let decoded = percent_decode_str(logged).decode_utf8_lossy();
-        if Url::parse(logged).is_err() {
-            return self.below(&decoded);
-        }
-        let name = |bucket: &str| bucket.split_once("://").map(|(_, name)| name.to_owned());
-        match merge_cloud::split(&decoded) {
-            Some((bucket, path)) if name(bucket) == name(&self.bucket.url) => Self::new(Arc::clone(&self.bucket), path),
-            _ => Err(Error::new(ErrorKind::Unsupported, "the table has files outside its bucket")
-                .with_remedy("use a full copy of it rather than a shallow clone")),
-        }
-    }
-
-    async fn has_log(self) -> Result<bool> {
-        let is_entry =
-            |path: &Path| path.filename().is_some_and(|name| name.starts_with(|first: char| first.is_ascii_digit()));
-        let listed = self.store().list(Some(&self.below(LOG_FOLDER)?.path));
-        listed
-            .try_any(|object| future::ready(is_entry(&object.location)))
-            .await
-            .map_err(|error| self.failed("list", &error))
-    }
-
-    async fn put_if_absent(&self, contents: Bytes) -> object_store::Result<()> {
-        self.store().put_opts(&self.path, contents.into(), PutMode::Create.into()).await.map(drop)
-    }
-
-    /// `self` is a name that is not in use.
-    async fn check_conditional_puts(self) -> Result<()> {
-        match self.put_if_absent(Bytes::new()).await {
-            Ok(()) | Err(AlreadyExists { .. }) => {}
-            Err(NotImplemented { .. }) => return Err(no_conditional_puts()),
-            Err(error) => return Err(self.failed("write", &error)),
-        }
-        let second = self.put_if_absent(Bytes::new()).await;
-        let _ = self.store().delete(&self.path).await;
-        match second {
-            Ok(()) => Err(no_conditional_puts()),
-            Err(AlreadyExists { .. }) => Ok(()),
-            Err(error) => Err(self.failed("write", &error)),
-        }
-    }
-
-    /// Any failure may hide a put that landed, even "already exists", which a repeated request gets. The contents tell.
-    async fn commit(self, contents: Bytes) -> Result<bool> {
-        let mut failures = 0;
-        loop {
-            let Err(error) = self.put_if_absent(contents.clone()).await else { return Ok(true) };
-            match async { self.store().get(&self.path).await?.bytes().await }.await {
-                Ok(found) => return Ok(found == contents),
-                Err(NotFound { .. } | PermissionDenied { .. } | Unauthenticated { .. })
-                    if failures == 0 && matches!(error, PermissionDenied { .. } | Unauthenticated { .. }) =>
-                {
-                    return Err(self.failed("write", &error));
-                }
-                // The put may still be on its way, so its absence proves nothing.
-                Err(_) if failures < 3 => tokio::time::sleep(Duration::from_millis(200 << failures)).await,
-                Err(_) => {
-                    let reason = merge_core::redact_reply(&error.to_string(), []);
-                    return Err(Error::new(
-                        ErrorKind::CommitUnknown,
-                        format!("the commit {self} got no clear reply: {reason}"),
-                    )
-                    .with_remedy("look at the table before writing again, or use --batch-id, which makes that safe"));
-                }
-            }
-            failures += 1;
-        }
-    }
-}
-
-fn no_conditional_puts() -> Error {
-    Error::new(
-        ErrorKind::Unsupported,
-        "the store has no conditional puts, so one writer's commit could replace another's",
-    )
-    .with_remedy("use a version of it that honours If-None-Match, and do not disable aws_conditional_put")
-}
-
-impl fmt::Display for Prefix {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.bucket.url, self.path)
-    }
-}
 
 impl Storage for Prefix {
     fn for_kernel(&self) -> Result<(Url, Arc<dyn ObjectStore>)> {
@@ -209,8 +78,8 @@ impl Storage for Prefix {
         })
     }
 
-    fn open(&self, logged: &str, size: u64, wanted: &[Range<u64>]) -> Result<Source> {
-        Ok(Source::Remote(Fetched::new(self.logged(logged)?, size, wanted)?))
+    fn open(&self, logged: &str, size: u64, wanted: &[Range<u64>]) -> Result<FileBytes> {
+        Ok(FileBytes::Remote(Fetched::new(self.logged(logged)?, size, wanted)?))
     }
 
     fn create(&self, name: &str) -> Result<Box<dyn NewFile>> {

@@ -9,8 +9,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use merge_core::Result;
 use object_store::ObjectStoreExt;
 
-use super::cloud::Prefix;
-use super::wait;
+use super::prefix::Prefix;
+use super::runtime::wait;
 
 /// Another request takes about as long as this many more bytes.
 const BRIDGED_GAP: u64 = 256 << 10;

@@ -15,8 +15,10 @@ use object_store::local::LocalFileSystem;
 use percent_encoding::percent_decode;
 use url::Url;
 use uuid::Uuid;
+use walkdir::WalkDir;
 
-use super::{LOG_FOLDER, Listed, NewFile, Pending, STAGE_PREFIX, Source, Storage};
+use super::backend::{FileBytes, Listed, NewFile, Pending, Storage};
+use super::names::{LOG_FOLDER, STAGE_PREFIX};
 
 pub(crate) struct Folder {
     path: PathBuf,
@@ -130,8 +132,8 @@ impl Storage for Folder {
         Ok(contents.into())
     }
 
-    fn open(&self, logged: &str, _: u64, _: &[Range<u64>]) -> Result<Source> {
-        Ok(Source::Local(self.open_logged(logged)?.0))
+    fn open(&self, logged: &str, _: u64, _: &[Range<u64>]) -> Result<FileBytes> {
+        Ok(FileBytes::Local(self.open_logged(logged)?.0))
     }
 
     fn create(&self, name: &str) -> Result<Box<dyn NewFile>> {
@@ -182,32 +184,19 @@ impl Storage for Folder {
     }
 
     fn list(&self, wanted: fn(&Listed) -> bool, most: usize) -> Result<Vec<Listed>> {
-        let (mut folders, mut files) = (vec![String::new()], Vec::new());
-        while let Some(folder) = folders.pop() {
-            let path = self.path.join(&folder);
-            let entries = match fs::read_dir(&path) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
-                entries => entries.map_err(|error| io_error("list", &path, &error))?,
-            };
-            // What vanishes meanwhile was another writer's draft. Links are not followed.
-            for (entry, facts) in
-                entries.flatten().filter_map(|entry| Some((entry.file_name(), entry.metadata().ok()?)))
-            {
-                match (entry.to_str(), facts.modified()) {
-                    (Some(name), _) if facts.is_dir() => folders.push(format!("{folder}{name}/")),
-                    (Some(name), Ok(modified)) if facts.is_file() => {
-                        let file =
-                            Listed { name: format!("{folder}{name}"), size: facts.len(), modified: modified.into() };
-                        files.extend(Some(file).filter(wanted));
-                    }
-                    _ => {}
-                }
-                if files.len() == most {
-                    return Ok(files);
-                }
-            }
-        }
-        Ok(files)
+        let listed = |entry: walkdir::DirEntry| {
+            let facts = entry.metadata().ok().filter(|facts| facts.is_file())?;
+            let parts: Option<Vec<&str>> =
+                entry.path().strip_prefix(&self.path).ok()?.iter().map(|part| part.to_str()).collect();
+            Some(Listed { name: parts?.join("/"), size: facts.len(), modified: facts.modified().ok()?.into() })
+        };
+        // What vanishes meanwhile was another writer's draft. Links are not followed.
+        let files = WalkDir::new(&self.path).min_depth(1).into_iter().filter_map(|entry| match entry {
+            Ok(entry) => listed(entry).filter(wanted).map(Ok),
+            Err(error) if error.io_error().is_some_and(|error| error.kind() == io::ErrorKind::NotFound) => None,
+            Err(error) => Some(Err(io_error("list", &self.path, &error.into()))),
+        });
+        files.take(most).collect()
     }
 
     fn remove(&self, names: &[String]) -> Result<()> {

@@ -1,162 +1,18 @@
 //! Where a table's files are kept: in a folder, or under a prefix of a cloud store. Everything here blocks.
 
-mod additions;
+mod backend;
 mod cloud;
 mod fetched;
 mod local;
+mod names;
+mod prefix;
+mod runtime;
+mod uncommitted;
 mod upload;
 
-use std::fmt::Display;
-use std::fs::File;
-use std::io::{Read, Write};
-use std::ops::Range;
-use std::sync::{Arc, OnceLock};
-
-use bytes::Bytes;
-use chrono::{DateTime, Utc};
-use merge_core::{Error, ErrorKind, Result};
-use object_store::ObjectStore;
-use parquet::errors::ParquetError;
-use parquet::file::reader::{ChunkReader, Length};
-use tokio::runtime::{Builder, Handle, Runtime};
-use url::Url;
-
-pub(crate) use self::additions::Additions;
-pub(crate) use self::cloud::{Bucket, Prefix};
-use self::fetched::Fetched;
+pub(crate) use self::backend::{FileBytes, Listed, NewFile, Storage};
 pub(crate) use self::local::{Folder, absolute};
-
-pub(crate) const LOG_FOLDER: &str = "_delta_log";
-/// How the name of a folder starts that holds rows staged for a cluster.
-pub(crate) const STAGE_PREFIX: &str = "_mergesink_stage_";
-
-/// One table's place, which it displays as. A `name` is a plain path below it, and a `logged` path is a URI as the
-/// log spells it, which may be absolute.
-pub(crate) trait Storage: Display + Send + Sync {
-    /// The table's root and its store, for the kernel to read the log through.
-    fn for_kernel(&self) -> Result<(Url, Arc<dyn ObjectStore>)>;
-
-    /// Whether each read has to wait for a network.
-    fn is_remote(&self) -> bool;
-
-    /// Whether there is a log with a commit or a checkpoint in it.
-    fn holds_table(&self) -> Result<bool>;
-
-    /// A table that this place is inside of, or directly around.
-    fn overlapping_table(&self) -> Option<String>;
-
-    /// Something that tells the file from any other that has had its name, or `None` if there is no such file.
-    fn stamp(&self, name: &str) -> Result<Option<String>>;
-
-    fn read(&self, logged: &str, range: Range<u64>) -> Result<Bytes>;
-
-    /// `None` if there is no such file.
-    fn read_all(&self, name: &str) -> Result<Option<Bytes>>;
-
-    /// A file of `size` bytes, of which mainly the `wanted` ones will be read.
-    fn open(&self, logged: &str, size: u64, wanted: &[Range<u64>]) -> Result<Source>;
-
-    fn create(&self, name: &str) -> Result<Box<dyn NewFile>>;
-
-    /// Makes a file appear whole and durably, and not before the finished files `after`. Returns false if the name
-    /// is taken by another. After [`ErrorKind::CommitUnknown`] the file may be there.
-    fn publish(&self, name: &str, contents: Bytes, after: &[&str]) -> Result<bool>;
-
-    /// Makes a file appear whole, in place of any of that name.
-    fn replace(&self, name: &str, contents: Bytes) -> Result<()>;
-
-    /// Makes the log durable, which a writer that was killed may not have done.
-    fn sync_log(&self) -> Result<()>;
-
-    /// The files that are `wanted`, in no particular order. The listing stops once it has the `most`.
-    fn list(&self, wanted: fn(&Listed) -> bool, most: usize) -> Result<Vec<Listed>>;
-
-    /// Removes as many as it can. One that does not exist counts as removed.
-    fn remove(&self, names: &[String]) -> Result<()>;
-
-    /// Removes the folders that were made for files which are gone again.
-    fn remove_empty_folders(&self) {}
-}
-
-/// Its `io::Error`s hold an [`Error`] that says it all.
-pub(crate) trait NewFile: Write + Send {
-    /// Ends the contents, and returns the slow work that makes them durable.
-    fn finish(&mut self) -> Pending;
-}
-
-pub(crate) type Pending = Box<dyn FnOnce() -> Result<()> + Send>;
-
-pub(crate) struct Listed {
-    pub(crate) name: String,
-    pub(crate) size: u64,
-    pub(crate) modified: DateTime<Utc>,
-}
-
-/// A stored file, for one reader at a time.
-pub(crate) enum Source {
-    Local(File),
-    Remote(Fetched),
-}
-
-impl Length for Source {
-    fn len(&self) -> u64 {
-        match self {
-            Self::Local(file) => file.len(),
-            Self::Remote(file) => file.size(),
-        }
-    }
-}
-
-impl ChunkReader for Source {
-    type T = Box<dyn Read + Send>;
-
-    fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
-        Ok(match self {
-            Self::Local(file) => Box::new(file.get_read(start)?),
-            Self::Remote(file) => Box::new(file.reader_at(start)),
-        })
-    }
-
-    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
-        match self {
-            Self::Local(file) => file.get_bytes(start, length),
-            Self::Remote(file) => file
-                .bytes(start..start.saturating_add(length as u64))
-                .map_err(|error| ParquetError::External(error.into())),
-        }
-    }
-}
-
-pub(crate) fn commit_name(version: u64) -> String {
-    format!("{LOG_FOLDER}/{version:020}.json")
-}
-
-/// The version of a commit's name.
-pub(crate) fn commit_number(name: &str) -> Option<u64> {
-    name.strip_prefix(LOG_FOLDER)?.strip_prefix('/')?.strip_suffix(".json")?.parse().ok()
-}
-
-/// The runtime of all requests. The caller's may have no network driver, and may end before a cleanup does.
-pub(crate) fn runtime() -> Result<Handle> {
-    static RUNTIME: OnceLock<std::io::Result<Runtime>> = OnceLock::new();
-    let workers = || rayon::current_num_threads().min(8);
-    match RUNTIME.get_or_init(|| Builder::new_multi_thread().worker_threads(workers()).enable_all().build()) {
-        Ok(runtime) => Ok(runtime.handle().clone()),
-        Err(error) => Err(Error::new(ErrorKind::Destination, format!("cannot start threads: {error}"))),
-    }
-}
-
-/// Starts `work`, and returns the function that waits for it. Any thread may call that, even from a destructor.
-fn start<T: Send + 'static>(
-    work: impl Future<Output = Result<T>> + Send + 'static,
-) -> impl FnOnce() -> Result<T> + Send {
-    let (sender, receiver) = std::sync::mpsc::channel();
-    let started = runtime().map(|runtime| runtime.spawn(async move { drop(sender.send(work.await)) }));
-    move || {
-        started.and_then(|_| receiver.recv().map_err(|_| Error::new(ErrorKind::Destination, "a request stopped"))?)
-    }
-}
-
-pub(crate) fn wait<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
-    start(work)()
-}
+pub(crate) use self::names::{LOG_FOLDER, STAGE_PREFIX, commit_name, commit_number};
+pub(crate) use self::prefix::{Bucket, Prefix};
+pub(crate) use self::runtime::{runtime, wait};
+pub(crate) use self::uncommitted::UncommittedFiles;

@@ -7,8 +7,9 @@ use futures::TryFutureExt;
 use merge_core::Result;
 use object_store::{MultipartUpload, ObjectStoreExt};
 
-use super::cloud::Prefix;
-use super::{NewFile, Pending, start, wait};
+use super::backend::{NewFile, Pending};
+use super::prefix::Prefix;
+use super::runtime::{start, wait};
 
 /// Some stores want all parts but the last of one size.
 const PART_BYTES: usize = 8 << 20;

@@ -1,16 +1,14 @@
 //! MariaDB and MySQL.
 
 use arrow::datatypes::{DataType, TimeUnit};
+use merge_core::kit::sql::SinkOptions;
 use merge_core::sql::{Dialect, JoinSyntax};
 use merge_core::{Column, Error, ErrorKind, Feature, Result, ValueType};
 
+use super::location::{Location, StoredColumn, locations};
 use super::types::{cannot_widen, decimal, is_exact_type, marked, no_type, parse_type, sized_column, timestamp};
-use super::{Driver, Vendor, locations, lock_timed_out};
-use crate::Options;
-use crate::address::Product;
-use crate::catalog::{Location, StoredColumn};
-use crate::connection::Connection;
-use crate::failure::classify;
+use super::vendor::{Vendor, lock_timed_out};
+use crate::odbc::{Driver, Odbc, Product, classify};
 
 pub(super) struct MySql {
     /// The one collation that equates no two texts. `utf8mb4_bin` still ignores trailing spaces.
@@ -105,14 +103,10 @@ impl Vendor for MySql {
 
     /// MariaDB's driver sends an INSERT's array as one statement.
     fn driver(&self) -> Driver {
-        Driver { stops_array_inserts: self.exact_collation == MARIADB.exact_collation, ..Driver::STANDARD }
-    }
-
-    /// MariaDB's driver reports success where the SQLSTATE is a warning's, as that of a value outside an enum is.
-    fn check_hidden_error(&self, connection: &Connection) -> Result<()> {
-        match connection.texts("SHOW ERRORS", &[])?.pop() {
-            Some([_, code, words]) => Err(classify("01000", code.parse().unwrap_or(0), &words, Product::MySql)),
-            None => Ok(()),
+        Driver {
+            check_hidden_error,
+            stops_array_inserts: self.exact_collation == MARIADB.exact_collation,
+            ..Driver::STANDARD
         }
     }
 
@@ -129,7 +123,7 @@ impl Vendor for MySql {
     }
 
     /// MODIFY drops whatever it does not repeat, so the rest of the definition is taken from the server.
-    fn widen(&self, connection: &Connection, table: &Location, wider: &Column) -> Result<String> {
+    fn widen(&self, connection: &Odbc, table: &Location, wider: &Column) -> Result<String> {
         let sql = format!("SELECT COLUMN_TYPE FROM information_schema.COLUMNS {OF_TABLE} AND COLUMN_NAME = ?");
         let declared = connection.value(&sql, &[&table.schema, &table.name, wider.name()])?.unwrap_or_default();
         let (table, name) = (table.quoted(self), self.quote(wider.name()));
@@ -157,7 +151,7 @@ impl Vendor for MySql {
     }
 
     /// The mode is set whole, since a server's own may turn empty text into NULL or round times.
-    fn session_settings(&self, options: &Options) -> Vec<String> {
+    fn session_settings(&self, options: &SinkOptions) -> Vec<String> {
         let wait = options.lock_timeout_sec;
         vec![
             format!(
@@ -176,28 +170,28 @@ impl Vendor for MySql {
         false
     }
 
-    fn lock(&self, connection: &Connection, table: &Location) -> Result<()> {
+    fn lock(&self, connection: &Odbc, table: &Location) -> Result<()> {
         let sql = format!("SELECT GET_LOCK({}, {})", lock_name(table), connection.settings.options.lock_timeout_sec);
         if connection.value(&sql, &[])?.as_deref() == Some("1") { Ok(()) } else { Err(lock_timed_out()) }
     }
 
-    fn unlock(&self, connection: &Connection, table: &Location) -> Result<()> {
+    fn unlock(&self, connection: &Odbc, table: &Location) -> Result<()> {
         connection.execute(&format!("DO RELEASE_LOCK({})", lock_name(table)), &[]).map(drop)
     }
 
-    fn default_schema(&self, connection: &Connection) -> Result<String> {
+    fn default_schema(&self, connection: &Odbc) -> Result<String> {
         let missing = || Error::usage("the URL names no database", "add it, or name the table as DATABASE.TABLE");
         connection.value("SELECT DATABASE()", &[])?.ok_or_else(missing)
     }
 
     /// Only a plain equality on the schema keeps the server from opening every database.
-    fn find_tables(&self, connection: &Connection, schema: Option<&str>, name: &str) -> Result<Vec<Location>> {
+    fn find_tables(&self, connection: &Odbc, schema: Option<&str>, name: &str) -> Result<Vec<Location>> {
         let schema = schema.map_or_else(|| self.default_schema(connection), |schema| Ok(schema.to_owned()))?;
         let sql = "SELECT TABLE_SCHEMA, TABLE_NAME FROM information_schema.TABLES WHERE TABLE_SCHEMA = ? AND LOWER(TABLE_NAME) = LOWER(?)";
         Ok(locations(connection.texts(sql, &[&schema, name])?))
     }
 
-    fn columns(&self, connection: &Connection, table: &Location) -> Result<Vec<StoredColumn>> {
+    fn columns(&self, connection: &Odbc, table: &Location) -> Result<Vec<StoredColumn>> {
         let selected = "COLUMN_NAME, COLUMN_TYPE, IS_NULLABLE, EXTRA, COLLATION_NAME, COLUMN_COMMENT";
         let sql = format!("SELECT {selected} FROM information_schema.COLUMNS {OF_TABLE} ORDER BY ORDINAL_POSITION");
         let columns = connection.texts(&sql, &[&table.schema, &table.name])?.into_iter().map(
@@ -232,7 +226,7 @@ impl Vendor for MySql {
         column.stage_type.starts_with("year").then_some(|text| text.len() < 4)
     }
 
-    fn check_writable(&self, connection: &Connection, table: &Location, _: &[String]) -> Result<()> {
+    fn check_writable(&self, connection: &Odbc, table: &Location, _: &[String]) -> Result<()> {
         let sql = format!(
             "SELECT ENGINE FROM information_schema.TABLES JOIN information_schema.ENGINES USING (ENGINE) {OF_TABLE} AND TRANSACTIONS <> 'YES'"
         );
@@ -246,7 +240,7 @@ impl Vendor for MySql {
         }
     }
 
-    fn parents(&self, connection: &Connection, table: &Location) -> Result<Vec<Location>> {
+    fn parents(&self, connection: &Odbc, table: &Location) -> Result<Vec<Location>> {
         let selected = "DISTINCT REFERENCED_TABLE_SCHEMA, REFERENCED_TABLE_NAME";
         let sql = format!(
             "SELECT {selected} FROM information_schema.KEY_COLUMN_USAGE {OF_TABLE} AND REFERENCED_TABLE_NAME IS NOT NULL"
@@ -260,12 +254,7 @@ impl Vendor for MySql {
     }
 
     /// An UPDATE never joins by hash, so one side needs an index. It is declared with the stage: CREATE INDEX commits.
-    fn stage_index(
-        &self,
-        connection: &Connection,
-        table: &Location,
-        key: &[(String, &Column)],
-    ) -> Result<Option<String>> {
+    fn stage_index(&self, connection: &Odbc, table: &Location, key: &[(String, &Column)]) -> Result<Option<String>> {
         let sql = format!("SELECT COLUMN_NAME FROM information_schema.STATISTICS {OF_TABLE} AND SEQ_IN_INDEX = 1");
         let leading = connection.texts::<1>(&sql, &[&table.schema, &table.name])?.concat();
         if key.is_empty() || key.iter().any(|(_, column)| leading.iter().any(|name| name == column.name())) {
@@ -294,5 +283,13 @@ impl Vendor for MySql {
             DataType::Boolean | DataType::UInt64 => format!("CAST({quoted} + 0 AS CHAR)"),
             _ => format!("CAST({quoted} AS CHAR)"),
         }
+    }
+}
+
+/// MariaDB's driver reports success where the SQLSTATE is a warning's, as that of a value outside an enum is.
+fn check_hidden_error(connection: &Odbc) -> Result<()> {
+    match connection.texts("SHOW ERRORS", &[])?.pop() {
+        Some([_, code, words]) => Err(classify("01000", code.parse().unwrap_or(0), &words, Product::MySql)),
+        None => Ok(()),
     }
 }

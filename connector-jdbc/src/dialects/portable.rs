@@ -5,11 +5,10 @@ use merge_core::sql::{Dialect, JoinSyntax};
 use merge_core::{Column, Error, Result, ValueType};
 use odbc_api::sys::SqlDataType;
 
+use super::location::{Location, StoredColumn, lossy};
 use super::types::{decimal, is_exact_type, no_type, sized_column, timestamp, with_signed_type};
-use super::{Vendor, lossy};
-use crate::address::Product;
-use crate::catalog::{Location, StoredColumn};
-use crate::connection::Connection;
+use super::vendor::Vendor;
+use crate::odbc::{Odbc, Product};
 
 pub(crate) struct Portable;
 
@@ -45,7 +44,7 @@ impl Vendor for Portable {
     }
 
     /// No query is known that every database takes.
-    fn is_alive(&self, connection: &Connection) -> bool {
+    fn is_alive(&self, connection: &Odbc) -> bool {
         connection.call(|odbc| odbc.is_dead()).is_ok_and(|is_dead| !is_dead)
     }
 
@@ -71,11 +70,11 @@ impl Vendor for Portable {
     }
 
     /// ODBC cannot tell, so a name without a schema is left to the database.
-    fn default_schema(&self, _: &Connection) -> Result<String> {
+    fn default_schema(&self, _: &Odbc) -> Result<String> {
         Ok(String::new())
     }
 
-    fn find_tables(&self, connection: &Connection, schema: Option<&str>, name: &str) -> Result<Vec<Location>> {
+    fn find_tables(&self, connection: &Odbc, schema: Option<&str>, name: &str) -> Result<Vec<Location>> {
         let mut found = Vec::new();
         for spelling in [name.to_owned(), name.to_uppercase(), name.to_lowercase()] {
             let location = Location { schema: schema.unwrap_or_default().to_owned(), name: spelling };
@@ -86,7 +85,7 @@ impl Vendor for Portable {
         Ok(found)
     }
 
-    fn columns(&self, connection: &Connection, table: &Location) -> Result<Vec<StoredColumn>> {
+    fn columns(&self, connection: &Odbc, table: &Location) -> Result<Vec<StoredColumn>> {
         let schema = if table.schema.is_empty() { "%" } else { &table.schema };
         let mut rows = connection.call(|odbc| {
             odbc.columns(&odbc.current_catalog()?, schema, &table.name, "%")?.collect::<Result<Vec<_>, _>>()

@@ -1,17 +1,14 @@
 //! PostgreSQL.
 
-use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, TimeUnit};
-use merge_core::sql::{Dialect, JoinSyntax, Statements};
+use merge_core::kit::sql::{SinkOptions, Statements};
+use merge_core::sql::{Dialect, JoinSyntax};
 use merge_core::{Column, Error, Feature, Result, ValueType};
 
+use super::location::{Location, StoredColumn, locations};
 use super::types::{cannot_widen, decimal, marked, no_type, parse_type, sized_column, timestamp, with_signed_type};
-use super::{Driver, Vendor, locations};
-use crate::address::Product;
-use crate::catalog::{Location, StoredColumn};
-use crate::connection::Connection;
-use crate::encode::Packing;
-use crate::{Options, decode};
+use super::vendor::Vendor;
+use crate::odbc::{Driver, Odbc, Packing, Product};
 
 pub(super) struct Postgres;
 
@@ -104,23 +101,8 @@ impl Vendor for Postgres {
     }
 
     /// The driver would hold the whole result in memory.
-    fn scan(
-        &self,
-        connection: &Connection,
-        select: &str,
-        columns: &[Column],
-        take: &mut dyn FnMut(RecordBatch) -> bool,
-    ) -> Result<()> {
-        connection.begin()?;
-        connection.execute(&format!("DECLARE scan NO SCROLL CURSOR FOR {select}"), &[])?;
-        let mut goes_on = true;
-        while std::mem::take(&mut goes_on) {
-            decode::read(connection, "FETCH 8192 FROM scan", columns, |batch| {
-                goes_on = take(batch);
-                goes_on
-            })?;
-        }
-        Ok(())
+    fn cursor(&self, select: &str) -> Option<(String, &'static str)> {
+        Some((format!("DECLARE scan NO SCROLL CURSOR FOR {select}"), "FETCH 8192 FROM scan"))
     }
 
     fn more_types(&self) -> &'static [ValueType] {
@@ -132,7 +114,7 @@ impl Vendor for Postgres {
     }
 
     /// Without its COLLATE, the column would go back to the default one. A domain would lose its rules.
-    fn widen(&self, connection: &Connection, table: &Location, wider: &Column) -> Result<String> {
+    fn widen(&self, connection: &Odbc, table: &Location, wider: &Column) -> Result<String> {
         let sql = "SELECT t.typtype::text, CASE WHEN a.attcollation <> 0 THEN ' COLLATE ' || a.attcollation::regcollation::text END \
             FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid WHERE a.attrelid = to_regclass(?::text) AND a.attname = ?::text";
         match connection.texts(sql, &[&table.quoted(self), wider.name()])?.as_slice() {
@@ -155,7 +137,7 @@ impl Vendor for Postgres {
     }
 
     /// The memory is taken only as it is needed, and keeps the stage and its hash joins off the disk.
-    fn session_settings(&self, options: &Options) -> Vec<String> {
+    fn session_settings(&self, options: &SinkOptions) -> Vec<String> {
         let spelling =
             "SET TimeZone = 'UTC'; SET DateStyle = 'ISO'; SET bytea_output = 'hex'; SET extra_float_digits = 3";
         let speed = "SET work_mem = '256MB'; SET temp_buffers = '256MB'; SET jit = off";
@@ -171,12 +153,12 @@ impl Vendor for Postgres {
         true
     }
 
-    fn lock(&self, connection: &Connection, table: &Location) -> Result<()> {
+    fn lock(&self, connection: &Odbc, table: &Location) -> Result<()> {
         let scope = if connection.settings.options.auto_commit { "" } else { "_xact" };
         connection.execute(&format!("SELECT pg_advisory{scope}_lock({})", table.fingerprint() >> 1), &[]).map(drop)
     }
 
-    fn default_schema(&self, connection: &Connection) -> Result<String> {
+    fn default_schema(&self, connection: &Odbc) -> Result<String> {
         connection.value("SELECT current_schema()::text", &[])?.ok_or_else(|| {
             Error::usage(
                 "no schema of the search path exists",
@@ -185,7 +167,7 @@ impl Vendor for Postgres {
         })
     }
 
-    fn find_tables(&self, connection: &Connection, schema: Option<&str>, name: &str) -> Result<Vec<Location>> {
+    fn find_tables(&self, connection: &Odbc, schema: Option<&str>, name: &str) -> Result<Vec<Location>> {
         // Unlike pg_table_is_visible, this does not rely on caches that an advisory lock leaves stale.
         let on_path = "array_position(current_schemas(false), n.nspname)";
         Ok(locations(match schema {
@@ -203,7 +185,7 @@ impl Vendor for Postgres {
         }))
     }
 
-    fn columns(&self, connection: &Connection, table: &Location) -> Result<Vec<StoredColumn>> {
+    fn columns(&self, connection: &Odbc, table: &Location) -> Result<Vec<StoredColumn>> {
         let rows = connection.texts(COLUMNS, &[&table.quoted(self)])?;
         let columns =
             rows.into_iter().map(|[name, declared, without_size, is_required, is_numbered, is_computed, collation]| {
@@ -239,7 +221,7 @@ impl Vendor for Postgres {
             .then_some(|text| text.rsplit_once('.').is_some_and(|(_, cents)| cents.trim_end_matches('0').len() > 2))
     }
 
-    fn parents(&self, connection: &Connection, table: &Location) -> Result<Vec<Location>> {
+    fn parents(&self, connection: &Odbc, table: &Location) -> Result<Vec<Location>> {
         let sql = "SELECT n.nspname::text, c.relname::text FROM pg_constraint k JOIN pg_class c ON c.oid = k.confrelid \
             JOIN pg_namespace n ON n.oid = c.relnamespace WHERE k.contype = 'f' AND k.conrelid = to_regclass(?::text)";
         Ok(locations(connection.texts(sql, &[&table.quoted(self)])?))

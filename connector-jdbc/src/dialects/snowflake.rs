@@ -1,15 +1,14 @@
 //! Snowflake through its ODBC driver. Its statements are snapshot-tested, and have not been run on an account.
 
 use arrow::datatypes::{DataType, TimeUnit};
+use merge_core::kit::sql::SinkOptions;
 use merge_core::sql::{Dialect, JoinSyntax};
 use merge_core::{Column, Error, ErrorKind, Name, Result, ValueType};
 
-use super::Vendor;
+use super::location::{Location, StoredColumn};
 use super::types::{decimal, is_exact_type, marked, no_type, sized_column, timestamp};
-use crate::Options;
-use crate::address::Product;
-use crate::catalog::{Location, StoredColumn};
-use crate::connection::Connection;
+use super::vendor::Vendor;
+use crate::odbc::{Odbc, Product};
 
 pub(super) struct Snowflake;
 
@@ -60,7 +59,7 @@ impl Vendor for Snowflake {
         if name.is_exact() { name.as_str().to_owned() } else { name.as_str().to_uppercase() }
     }
 
-    fn session_settings(&self, options: &Options) -> Vec<String> {
+    fn session_settings(&self, options: &SinkOptions) -> Vec<String> {
         let wait = options.lock_timeout_sec;
         vec![format!(
             "ALTER SESSION SET TIMEZONE = 'UTC', QUOTED_IDENTIFIERS_IGNORE_CASE = FALSE, LOCK_TIMEOUT = {wait}"
@@ -75,12 +74,12 @@ impl Vendor for Snowflake {
         false
     }
 
-    fn default_schema(&self, connection: &Connection) -> Result<String> {
+    fn default_schema(&self, connection: &Odbc) -> Result<String> {
         let missing = || Error::usage("the URL names no schema", "add db=NAME&schema=NAME");
         connection.value("SELECT CURRENT_SCHEMA()", &[])?.ok_or_else(missing)
     }
 
-    fn columns(&self, connection: &Connection, table: &Location) -> Result<Vec<StoredColumn>> {
+    fn columns(&self, connection: &Odbc, table: &Location) -> Result<Vec<StoredColumn>> {
         let sql = "SELECT COLUMN_NAME, DATA_TYPE, COALESCE(CHARACTER_MAXIMUM_LENGTH, DATETIME_PRECISION, NUMERIC_PRECISION), NUMERIC_SCALE, \
             IS_NULLABLE, IS_IDENTITY FROM INFORMATION_SCHEMA.COLUMNS WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ? ORDER BY ORDINAL_POSITION";
         let columns = connection.texts(sql, &[&table.schema, &table.name])?.into_iter().map(
@@ -115,7 +114,7 @@ impl Vendor for Snowflake {
     }
 
     /// Snowflake does not enforce foreign keys.
-    fn parents(&self, _: &Connection, _: &Location) -> Result<Vec<Location>> {
+    fn parents(&self, _: &Odbc, _: &Location) -> Result<Vec<Location>> {
         Ok(Vec::new())
     }
 

@@ -1,15 +1,14 @@
 //! Microsoft SQL Server. Its statements are snapshot-tested, and have not been run on a server.
 
 use arrow::datatypes::{DataType, TimeUnit};
-use merge_core::sql::{Dialect, JoinSyntax, Statements};
+use merge_core::kit::sql::{SinkOptions, Statements};
+use merge_core::sql::{Dialect, JoinSyntax};
 use merge_core::{Column, Result, ValueType};
 
+use super::location::{Location, StoredColumn};
 use super::types::{decimal, is_exact_type, marked, no_type, sized_column, timestamp, with_signed_type};
-use super::{Driver, Vendor, lock_timed_out};
-use crate::Options;
-use crate::address::Product;
-use crate::catalog::{Location, StoredColumn};
-use crate::connection::Connection;
+use super::vendor::{Vendor, lock_timed_out};
+use crate::odbc::{Driver, Odbc, Product};
 
 pub(super) struct SqlServer;
 
@@ -80,7 +79,7 @@ impl Vendor for SqlServer {
         }
     }
 
-    fn session_settings(&self, options: &Options) -> Vec<String> {
+    fn session_settings(&self, options: &SinkOptions) -> Vec<String> {
         vec![format!("SET XACT_ABORT ON; SET DATEFORMAT ymd; SET LOCK_TIMEOUT {}", options.lock_timeout_sec * 1000)]
     }
 
@@ -92,7 +91,7 @@ impl Vendor for SqlServer {
         true
     }
 
-    fn lock(&self, connection: &Connection, table: &Location) -> Result<()> {
+    fn lock(&self, connection: &Odbc, table: &Location) -> Result<()> {
         // A setting made in a nested batch ends with it, so later statements still count their rows.
         let sql = format!(
             "EXEC ('SET NOCOUNT ON; DECLARE @granted INT; EXEC @granted = sp_getapplock ''mergesink_{:016x}'', ''Exclusive''; SELECT @granted')",
@@ -101,11 +100,11 @@ impl Vendor for SqlServer {
         if matches!(connection.value(&sql, &[])?.as_deref(), Some("0" | "1")) { Ok(()) } else { Err(lock_timed_out()) }
     }
 
-    fn default_schema(&self, connection: &Connection) -> Result<String> {
+    fn default_schema(&self, connection: &Odbc) -> Result<String> {
         Ok(connection.value("SELECT SCHEMA_NAME()", &[])?.unwrap_or_else(|| "dbo".to_owned()))
     }
 
-    fn columns(&self, connection: &Connection, table: &Location) -> Result<Vec<StoredColumn>> {
+    fn columns(&self, connection: &Odbc, table: &Location) -> Result<Vec<StoredColumn>> {
         let sql = "SELECT name, TYPE_NAME(system_type_id), max_length, precision, scale, is_nullable, is_identity, is_computed, collation_name \
             FROM sys.columns WHERE object_id = OBJECT_ID(?) ORDER BY column_id";
         let rows = connection.texts(sql, &[&table.quoted(self)])?;

@@ -3,16 +3,14 @@
 use std::borrow::Cow;
 
 use arrow::datatypes::{DataType, TimeUnit};
+use merge_core::kit::sql::SinkOptions;
 use merge_core::sql::{Dialect, JoinSyntax};
 use merge_core::{Column, Error, ErrorKind, Result, ValueType};
 
+use super::location::{Location, StoredColumn, locations};
 use super::types::{decimal, marked, no_type, parse_type, sized_column, timestamp};
-use super::{Driver, Vendor, locations};
-use crate::Options;
-use crate::address::Product;
-use crate::catalog::{Location, StoredColumn};
-use crate::connection::Connection;
-use crate::encode::Packing;
+use super::vendor::Vendor;
+use crate::odbc::{Driver, Odbc, Packing, Product};
 
 pub(super) struct Sqlite;
 
@@ -50,7 +48,7 @@ fn data_type(declared: &str) -> (DataType, Option<i32>) {
 
 impl Sqlite {
     /// No pragma gives a column's collation, but a UNION compares by that of its first column.
-    fn collation(&self, connection: &Connection, table: &Location, column: &str) -> Result<&'static str> {
+    fn collation(&self, connection: &Odbc, table: &Location, column: &str) -> Result<&'static str> {
         let (column, table) = (self.quote(column), table.quoted(self));
         let distinct = |other: &str| {
             format!(
@@ -117,7 +115,7 @@ impl Vendor for Sqlite {
         Driver { times_statements: false, binds_blob_arrays: false, stops_arrays: true, ..Driver::STANDARD }
     }
 
-    fn is_alive(&self, _: &Connection) -> bool {
+    fn is_alive(&self, _: &Odbc) -> bool {
         true
     }
 
@@ -144,7 +142,7 @@ impl Vendor for Sqlite {
     }
 
     /// A stage is read in key order, not in its own, so the default cache of 2 MB would read it many times.
-    fn session_settings(&self, _: &Options) -> Vec<String> {
+    fn session_settings(&self, _: &SinkOptions) -> Vec<String> {
         vec!["PRAGMA temp.cache_size = -32768".to_owned()]
     }
 
@@ -157,11 +155,11 @@ impl Vendor for Sqlite {
         true
     }
 
-    fn default_schema(&self, _: &Connection) -> Result<String> {
+    fn default_schema(&self, _: &Odbc) -> Result<String> {
         Ok(String::new())
     }
 
-    fn find_tables(&self, connection: &Connection, schema: Option<&str>, name: &str) -> Result<Vec<Location>> {
+    fn find_tables(&self, connection: &Odbc, schema: Option<&str>, name: &str) -> Result<Vec<Location>> {
         if schema.is_some() {
             return Err(Error::usage("SQLite has no schemas", "put a name that holds a dot in double quotes"));
         }
@@ -171,7 +169,7 @@ impl Vendor for Sqlite {
         )?))
     }
 
-    fn columns(&self, connection: &Connection, table: &Location) -> Result<Vec<StoredColumn>> {
+    fn columns(&self, connection: &Odbc, table: &Location) -> Result<Vec<StoredColumn>> {
         let sql = "SELECT name, type, \"notnull\", pk, hidden, (SELECT count(*) FROM pragma_index_list(?) WHERE origin = 'pk') \
             FROM pragma_table_xinfo(?) WHERE hidden <> 1";
         let columns = connection.texts(sql, &[&table.name, &table.name])?.into_iter().map(
@@ -211,7 +209,7 @@ impl Vendor for Sqlite {
         })
     }
 
-    fn check_writable(&self, connection: &Connection, table: &Location, key: &[String]) -> Result<()> {
+    fn check_writable(&self, connection: &Odbc, table: &Location, key: &[String]) -> Result<()> {
         // A column with no type converts nothing, so our text would never equal a number in it.
         let untyped =
             connection.texts::<1>("SELECT name FROM pragma_table_info(?) WHERE type = ''", &[&table.name])?.concat();
@@ -236,7 +234,7 @@ impl Vendor for Sqlite {
         }
     }
 
-    fn parents(&self, connection: &Connection, table: &Location) -> Result<Vec<Location>> {
+    fn parents(&self, connection: &Odbc, table: &Location) -> Result<Vec<Location>> {
         let sql = "SELECT '', m.name FROM pragma_foreign_key_list(?) k JOIN sqlite_master m ON lower(m.name) = lower(k.\"table\")";
         Ok(locations(connection.texts(sql, &[&table.name])?))
     }

@@ -1,12 +1,13 @@
 //! Snapshots of the SQL that each dialect renders, to be read in review.
 
-use merge_core::sql::{Ledger, Shape};
-use merge_core::{Action, Table};
+use arrow::datatypes::{DataType, Field};
+use merge_core::kit::sql::{Ledger, Shape, SinkOptions, Statements};
+use merge_core::{Action, Column, Table};
 
-use arrow::datatypes::Field;
-
+use super::choice::NAMED;
+use super::location::Location;
 use super::types::{marked, timestamp};
-use super::*;
+use super::vendor::Vendor;
 
 fn render(vendor: &dyn Vendor) -> String {
     let wanted = [
@@ -39,7 +40,7 @@ fn render(vendor: &dyn Vendor) -> String {
     let ledger_name = vendor.quote(Ledger::NAME);
     let ledger = Ledger::new(vendor, &ledger_name);
 
-    let mut sql = vendor.session_settings(&Options::parse(&[], &[]).unwrap());
+    let mut sql = vendor.session_settings(&SinkOptions::parse(&[], &[]).unwrap());
     sql.extend(vendor.begin().map(str::to_owned));
     sql.extend([
         statements.create_table(key).unwrap(),

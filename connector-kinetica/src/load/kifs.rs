@@ -8,9 +8,7 @@ use merge_core::{Error, ErrorKind, Result};
 use tokio::task::spawn_blocking;
 use tracing::debug;
 
-use crate::avro::Request;
-use crate::client::Client;
-use crate::new_id;
+use crate::protocol::{Client, Request, new_id};
 
 const DIRECTORY: &str = "mergesink";
 

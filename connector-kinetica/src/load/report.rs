@@ -6,10 +6,8 @@ use arrow::util::display::array_value_to_string;
 use merge_core::Result;
 use serde::Serialize;
 
-use crate::avro::Reader;
-use crate::catalog::Location;
-use crate::client::Client;
-use crate::{records, types};
+use crate::protocol::{Client, Reader};
+use crate::tables::{Location, records, types};
 
 const SHOWN_BAD_RECORDS: usize = 100;
 

@@ -1,11 +1,10 @@
 //! The rules between a load's source and its options, which are checked before any request.
 
-use std::collections::BTreeMap;
-
 use merge_core::{Error, Result};
 use serde_json::Value;
 
-use super::{Load, LoadOption};
+use super::options::LoadOption;
+use super::spec::{Load, Options};
 
 /// What a load asks of the server.
 #[derive(Clone, Copy, PartialEq)]
@@ -14,8 +13,6 @@ pub(super) enum Endpoint {
     Files,
     Query,
 }
-
-pub(super) type Options = BTreeMap<&'static str, String>;
 
 impl Load {
     /// The endpoint, and the options to send it: none that has its default.

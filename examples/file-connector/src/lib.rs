@@ -1,155 +1,136 @@
-//! A connector that keeps each table in one Arrow file, and rewrites it on every write.
+//! A connector that keeps each table in one Arrow file, and rewrites it on every write. It does every mode.
 //!
-//! Writers take turns under a lock on the folder. A table commits by a rename, with its batch ids
-//! inside the file, so each table changes wholly or not at all.
+//! Writers of a table take turns under a lock. A table commits by a rename, with its batch ids in the file's footer.
 
-mod apply;
-mod table_file;
-
-use std::fs::File;
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io;
 use std::path::PathBuf;
 
-use futures::StreamExt;
 use merge_core::arrow::array::RecordBatch;
+use merge_core::arrow::compute::concat_batches;
+use merge_core::arrow::datatypes::FieldRef;
+use merge_core::arrow::ipc::reader::FileReader;
+use merge_core::arrow::ipc::writer::FileWriter;
 use merge_core::{
-    Atomicity, BatchId, BatchStream, Capabilities, Column, Counts, Destination, Error, Feature, Name, Part, Result,
-    Session, Table, TablePlan, ValueType, async_trait,
+    Atomicity, BatchId, Batches, Capabilities, Column, Counts, Error, ErrorKind, Feature, Name, Part, Result, Table,
+    TablePlan, TableStore, Transaction, ValueType, apply_parts,
 };
-use tokio::task::spawn_blocking;
+use tempfile::NamedTempFile;
 
-use crate::table_file::{Draft, MAX_LENGTH, TableFile, failed};
+/// The key in a field's metadata for its column's limit on length.
+const MAX_LENGTH: &str = "max_length";
 
 /// A folder of tables.
-pub struct ArrowFolder {
-    folder: PathBuf,
-}
+#[derive(Clone)]
+pub struct ArrowFolder(PathBuf);
 
 impl ArrowFolder {
     /// The tables in `folder`, which the first write creates.
     pub fn new(folder: impl Into<PathBuf>) -> Self {
-        Self { folder: folder.into() }
+        Self(folder.into())
     }
 
-    /// Any character may be in a name, so all but the plain ones are spelt in hexadecimal.
+    /// A table's file. Any character may be in a name, so all but plain names are spelt in hexadecimal.
     fn path(&self, table: &str) -> Result<PathBuf> {
-        let name = Name::split(table)?.iter().map(Name::as_str).collect::<Vec<_>>().join(".");
+        let name = Name::unquoted(table)?;
         let is_plain = name.chars().all(|character| character.is_ascii_alphanumeric() || character == '_');
-        Ok(self.folder.join(if is_plain {
-            format!("{name}.arrow")
-        } else {
-            format!("{}.hex.arrow", hex::encode(name))
-        }))
+        Ok(self.0.join(if is_plain { format!("{name}.arrow") } else { format!("{}.hex.arrow", hex::encode(name)) }))
     }
 
-    async fn load(&self, table: &str) -> Result<Option<TableFile>> {
-        let path = self.path(table)?;
-        spawn_blocking(move || TableFile::read(&path)).await?
+    fn open(&self, table: &str) -> Result<Option<FileReader<File>>> {
+        match File::open(self.path(table)?) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            file => Ok(Some(FileReader::try_new(file.map_err(failed)?, None)?)),
+        }
     }
 }
 
-#[async_trait]
-impl Destination for ArrowFolder {
-    /// Without `StoredRows`, the driver refuses type 2 and identities, and the suite checks that it does.
+impl TableStore for ArrowFolder {
     fn capabilities(&self) -> Capabilities {
-        Capabilities::new(Atomicity::PerTable)
-            .with_features([Feature::BatchIds, Feature::AddColumns, Feature::NullKeys])
-            .with_types(ValueType::ALL.iter().copied())
+        let features = Feature::ALL.iter().copied().filter(|feature| *feature != Feature::Partitions);
+        Capabilities::new(Atomicity::PerTable).with_features(features).with_types(ValueType::ALL.iter().copied())
     }
 
-    async fn describe(&self, table: &str) -> Result<Option<Table>> {
-        Ok(self.load(table).await?.map(|file| file.table()))
+    fn describe(&self, table: &str) -> Result<Option<Table>> {
+        Ok(self.open(table)?.map(|file| Table::new(file.schema().fields().iter().map(column_of).collect())))
     }
 
-    async fn begin(&self, plans: &[TablePlan]) -> Result<Box<dyn Session>> {
-        let folder = self.folder.clone();
-        let lock = spawn_blocking(move || {
-            std::fs::create_dir_all(&folder)?;
-            let lock = File::create(folder.join("lock"))?;
-            lock.lock().map(|()| lock)
-        });
-        let mut session = FolderSession { _lock: lock.await?.map_err(failed)?, tables: Vec::new() };
-        for plan in plans {
-            let stored = self.load(plan.name()).await?;
-            plan.check_against(stored.as_ref().map(TableFile::table).as_ref())?;
-            let stored = stored.unwrap_or_else(|| TableFile::new(RecordBatch::new_empty(plan.table().schema())));
-            session.tables.push(Work {
-                plan: plan.clone(),
-                path: self.path(plan.name())?,
-                stored,
-                parts: Vec::new(),
-                applied: None,
-            });
-        }
-        Ok(Box::new(session))
+    fn scan(&self, table: &str) -> Result<Batches> {
+        Ok(Box::new(self.open(table)?.into_iter().flatten().map(|rows| Ok(rows?))))
+    }
+
+    fn begin(&self, plan: &TablePlan) -> Result<Box<dyn Transaction>> {
+        let path = self.path(plan.name())?;
+        let lock = fs::create_dir_all(&self.0).and_then(|()| File::create(path.with_extension("lock")));
+        let lock = lock.and_then(|lock| lock.lock().map(|()| lock)).map_err(failed)?;
+        plan.check_against(self.describe(plan.name())?.as_ref())?;
+        let (batches, stored) = match self.open(plan.name())? {
+            Some(file) => {
+                (file.custom_metadata().clone(), concat_batches(&file.schema(), &file.collect::<Result<Vec<_>, _>>()?)?)
+            }
+            None => (HashMap::new(), RecordBatch::new_empty(plan.table().schema())),
+        };
+        Ok(Box::new(Rewrite { _lock: lock, plan: plan.clone(), path, stored, batches, parts: Vec::new(), draft: None }))
     }
 
     fn new_column(&self, wanted: Column) -> Result<Column> {
-        let Some(length) = wanted.max_length() else { return Ok(wanted) };
-        let field = wanted.field().clone().with_metadata([(MAX_LENGTH.to_owned(), length.to_string())].into());
-        Ok(Column::new(field).with_max_length(length))
-    }
-
-    async fn scan(&self, table: &str) -> Result<BatchStream> {
-        Ok(futures::stream::iter(self.load(table).await?.map(|file| Ok(file.rows))).boxed())
+        let limit = wanted.max_length().map(|length| (MAX_LENGTH.to_owned(), length.to_string()));
+        Ok(column_of(&wanted.field().clone().with_metadata(limit.into_iter().collect()).into()))
     }
 }
 
-/// Dropping it frees the lock and deletes the drafts.
-struct FolderSession {
+/// A write to one table. Dropping it frees the lock and deletes the draft.
+struct Rewrite {
     _lock: File,
-    tables: Vec<Work>,
-}
-
-struct Work {
     plan: TablePlan,
     path: PathBuf,
-    stored: TableFile,
+    stored: RecordBatch,
+    /// Each batch name's number.
+    batches: HashMap<String, String>,
     parts: Vec<Part>,
-    applied: Option<(Draft, Counts)>,
+    /// The table's next file, which no reader sees yet.
+    draft: Option<(NamedTempFile, Counts)>,
 }
 
-#[async_trait]
-impl Session for FolderSession {
-    async fn position(&mut self, table: usize, batch_name: &str) -> Result<Option<i64>> {
-        Ok(self.tables[table].stored.batches.get(batch_name).and_then(|number| number.parse().ok()))
+impl Transaction for Rewrite {
+    fn position(&mut self, batch_name: &str) -> Result<Option<i64>> {
+        Ok(self.batches.get(batch_name).and_then(|number| number.parse().ok()))
     }
 
-    async fn stage(&mut self, table: usize, part: Part) -> Result<()> {
-        self.tables[table].parts.push(part);
+    fn stage(&mut self, part: Part) -> Result<()> {
+        self.parts.push(part);
         Ok(())
     }
 
-    async fn apply(&mut self, table: usize, batch: Option<&BatchId>) -> Result<()> {
-        let work = &mut self.tables[table];
-        let (plan, path, parts, mut file) =
-            (work.plan.clone(), work.path.clone(), std::mem::take(&mut work.parts), work.stored.clone());
-        file.batches.extend(batch.map(|batch| (batch.name.clone(), batch.number.to_string())));
-        let applied = spawn_blocking(move || {
-            let counts;
-            (file.rows, counts) = apply::apply(&plan, &file.rows, &parts)?;
-            Ok::<_, Error>((file.draft(path)?, counts))
-        });
-        work.applied = Some(applied.await??);
+    fn prepare(&mut self, batches: Vec<BatchId>) -> Result<()> {
+        let (rows, counts) = apply_parts(&self.plan, &self.stored, &self.parts)?;
+        self.batches.extend(batches.into_iter().map(|batch| (batch.name, batch.number.to_string())));
+        let file = NamedTempFile::new_in(self.path.with_file_name("")).map_err(failed)?;
+        let mut writer = FileWriter::try_new(file.as_file(), rows.schema_ref())?;
+        self.batches.iter().for_each(|(name, number)| writer.write_metadata(name, number));
+        writer.write(&rows)?;
+        writer.into_inner()?.sync_all().map_err(failed)?;
+        self.draft = Some((file, counts));
         Ok(())
     }
 
-    async fn commit(self: Box<Self>) -> Result<Vec<Counts>> {
-        spawn_blocking(move || self.publish()).await?
+    fn commit(&mut self) -> Result<Counts> {
+        let Some((file, counts)) = self.draft.take() else { return Ok(Counts::default()) };
+        file.persist(&self.path).map_err(|error| failed(error.error))?;
+        let synced = File::open(self.path.with_file_name("")).and_then(|folder| folder.sync_all());
+        synced.map_err(|error| Error::new(ErrorKind::CommitUnknown, format!("the folder is not synced: {error}")))?;
+        Ok(counts)
     }
 }
 
-impl FolderSession {
-    fn publish(self) -> Result<Vec<Counts>> {
-        let mut all_counts = vec![Counts::default(); self.tables.len()];
-        let mut committed: Vec<(String, Counts)> = Vec::new();
-        for (position, work) in self.tables.into_iter().enumerate() {
-            let Some((draft, counts)) = work.applied else { continue };
-            draft.publish().map_err(|error| {
-                committed.iter().fold(error, |error, (name, counts)| error.with_committed(name, *counts))
-            })?;
-            committed.push((work.plan.name().to_owned(), counts));
-            all_counts[position] = counts;
-        }
-        Ok(all_counts)
-    }
+fn column_of(field: &FieldRef) -> Column {
+    let limit = field.metadata().get(MAX_LENGTH).and_then(|length| length.parse().ok());
+    limit.into_iter().fold(Column::new(field.as_ref().clone()), Column::with_max_length)
+}
+
+fn failed(error: io::Error) -> Error {
+    Error::new(ErrorKind::Destination, error.to_string())
+        .with_remedy("check the folder and its permissions")
+        .with_source(error)
 }

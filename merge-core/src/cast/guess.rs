@@ -58,7 +58,7 @@ impl TypeGuess {
     }
 
     /// A blank is no value, as in a file that quotes every cell.
-    pub(super) fn of_one(value: &str) -> Self {
+    pub(crate) fn of_one(value: &str) -> Self {
         let value = value.trim_ascii();
         if value.is_empty() {
             return Self::NoValue;

@@ -10,7 +10,8 @@ use arrow::json::ReaderBuilder;
 use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
-use super::{Misfit, does_not_fit};
+use super::misfit::{Misfit, does_not_fit};
+use crate::contract::Result;
 
 /// Arrow writes NaN and the infinities as `null`, bytes in a form that reads back as text, and no
 /// map whose keys are not text.

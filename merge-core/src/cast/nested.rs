@@ -8,10 +8,13 @@ use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, Fields};
 
 use super::json::{from_json, to_json};
-use super::{Misfit, no_cast, refuse_first, to_type};
-use crate::names::Name;
+use super::misfit::{Misfit, no_cast, refuse_first};
+use crate::contract::{Name, Result};
 
-pub(super) fn cast(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, Misfit> {
+/// The cast of any pair of types, which members and items are handed back to.
+type Cast = fn(&ArrayRef, &DataType) -> Result<ArrayRef, Misfit>;
+
+pub(super) fn cast_nested(values: &ArrayRef, to: &DataType, to_type: Cast) -> Result<ArrayRef, Misfit> {
     use DataType as T;
     match (values.data_type(), to) {
         (T::Utf8, _) => to_type(&from_json(values.as_string(), to)?, to),
@@ -19,18 +22,20 @@ pub(super) fn cast(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, Misfit>
         (T::LargeList(item) | T::FixedSizeList(item, _) | T::ListView(item) | T::LargeListView(item), T::List(_)) => {
             to_type(&arrow::compute::cast(values, &T::List(Arc::clone(item)))?, to)
         }
-        (T::Struct(_), T::Struct(fields)) => Ok(Arc::new(members(compact(values)?.as_struct(), fields)?)),
+        (T::Struct(_), T::Struct(fields)) => Ok(Arc::new(members(compact(values)?.as_struct(), fields, to_type)?)),
         (T::List(_), T::List(item)) => {
             let lists = compact(values)?;
             let lists = lists.as_list::<i32>();
-            let items = member(lists.values(), item, None).map_err(|misfit| in_parent(misfit, lists.offsets()))?;
+            let items =
+                member(lists.values(), item, None, to_type).map_err(|misfit| in_parent(misfit, lists.offsets()))?;
             Ok(Arc::new(ListArray::try_new(Arc::clone(item), lists.offsets().clone(), items, lists.nulls().cloned())?))
         }
         (T::Map(..), T::Map(entries, sorted)) => {
             let T::Struct(pair) = entries.data_type() else { return Err(no_cast(values.data_type(), to)) };
             let maps = compact(values)?;
             let maps = maps.as_map();
-            let sides = maps.entries().columns().iter().zip(pair).map(|(side, field)| member(side, field, None));
+            let sides =
+                maps.entries().columns().iter().zip(pair).map(|(side, field)| member(side, field, None, to_type));
             let sides = sides.collect::<Result<_, _>>().map_err(|misfit| in_parent(misfit, maps.offsets()))?;
             let pairs = StructArray::try_new(pair.clone(), sides, None)?;
             let nulls = maps.nulls().cloned();
@@ -53,7 +58,12 @@ fn in_parent(misfit: Misfit, offsets: &OffsetBuffer<i32>) -> Misfit {
     }
 }
 
-fn member(values: &ArrayRef, field: &Field, parent_nulls: Option<&NullBuffer>) -> Result<ArrayRef, Misfit> {
+fn member(
+    values: &ArrayRef,
+    field: &Field,
+    parent_nulls: Option<&NullBuffer>,
+    to_type: Cast,
+) -> Result<ArrayRef, Misfit> {
     let values = to_type(values, field.data_type())?;
     if !field.is_nullable() && values.null_count() > 0 {
         let missing =
@@ -64,7 +74,7 @@ fn member(values: &ArrayRef, field: &Field, parent_nulls: Option<&NullBuffer>) -
 }
 
 /// Matches members by name, as columns are. One that the target lacks is refused.
-fn members(structs: &StructArray, fields: &Fields) -> Result<StructArray, Misfit> {
+fn members(structs: &StructArray, fields: &Fields, to_type: Cast) -> Result<StructArray, Misfit> {
     let names: Vec<&String> = fields.iter().map(|field| field.name()).collect();
     let mut columns = vec![None; fields.len()];
     for (field, values) in structs.fields().iter().zip(structs.columns().iter().cloned()) {
@@ -74,7 +84,12 @@ fn members(structs: &StructArray, fields: &Fields) -> Result<StructArray, Misfit
         }
     }
     let columns = columns.into_iter().zip(fields).map(|(values, field)| {
-        member(&values.unwrap_or_else(|| new_null_array(field.data_type(), structs.len())), field, structs.nulls())
+        member(
+            &values.unwrap_or_else(|| new_null_array(field.data_type(), structs.len())),
+            field,
+            structs.nulls(),
+            to_type,
+        )
     });
     let columns = columns.collect::<Result<_, _>>()?;
     Ok(StructArray::try_new_with_length(fields.clone(), columns, structs.nulls().cloned(), structs.len())?)

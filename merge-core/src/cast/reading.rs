@@ -8,24 +8,26 @@ use arrow::datatypes::DataType;
 use chrono::format::{Item, StrftimeItems};
 use chrono::{DateTime, Datelike, Month, NaiveDate, NaiveDateTime, NaiveTime, Weekday};
 
+use super::exact::to_type;
+use super::misfit::{Misfit, does_not_fit};
 use super::number::Digits;
-use super::{Misfit, does_not_fit, plain_type, to_type};
-use crate::error::{Error, Result};
+use super::plain::plain_type;
+use crate::contract::{Error, Result};
 
 /// What groups a number's digits, beside the mark that is not the decimal one.
-pub(super) const GROUP_MARKS: [char; 6] = [' ', '\u{a0}', '\u{202f}', '\u{2009}', '\'', '’'];
+pub(crate) const GROUP_MARKS: [char; 6] = [' ', '\u{a0}', '\u{202f}', '\u{2009}', '\'', '’'];
 
 /// How one incoming column's text is read.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Reading {
     /// Whether people spelt it, so that numbers may be grouped and a blank is no value.
-    pub(super) is_free: bool,
-    pub(super) has_decimal_comma: bool,
-    pub(super) is_month_first: bool,
+    pub(crate) is_free: bool,
+    pub(crate) has_decimal_comma: bool,
+    pub(crate) is_month_first: bool,
     /// The user's formats. Beside them, only ISO 8601 is taken.
-    pub(super) formats: Vec<String>,
+    pub(crate) formats: Vec<String>,
     /// Whether dates are only in those, and not just in their order of day and month.
-    pub(super) is_strict: bool,
+    pub(crate) is_strict: bool,
 }
 
 pub(crate) fn check_format(format: &str) -> Result<()> {
@@ -65,7 +67,7 @@ impl Reading {
         Ok(Arc::new(respelt.finish()))
     }
 
-    pub(super) fn number<'a>(&self, text: &'a str) -> Option<Cow<'a, str>> {
+    pub(crate) fn number<'a>(&self, text: &'a str) -> Option<Cow<'a, str>> {
         let (mark, other) = if self.has_decimal_comma { (',', '.') } else { ('.', ',') };
         let is_word = || text.parse::<f64>().is_ok_and(|value| !value.is_finite()) && !text.contains('.');
         if !text.contains(other) && Digits::parse(text).is_some() || is_word() {
@@ -91,7 +93,7 @@ impl Reading {
     }
 
     /// A date, a time of day or both.
-    pub(super) fn moment<'a>(&self, text: &'a str) -> Option<Cow<'a, str>> {
+    pub(crate) fn moment<'a>(&self, text: &'a str) -> Option<Cow<'a, str>> {
         if let Some(formatted) = self.formats.iter().find_map(|format| formatted(text, format)) {
             return Some(formatted.into());
         }
@@ -140,7 +142,7 @@ impl Reading {
     }
 }
 
-pub(super) fn is_year_first(text: &str) -> bool {
+pub(crate) fn is_year_first(text: &str) -> bool {
     text.trim_start_matches(['-', '+'])
         .split_once('-')
         .is_some_and(|(year, _)| year.len() >= 4 && year.bytes().all(|byte| byte.is_ascii_digit()))

@@ -6,20 +6,21 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, StringArray};
 use arrow::datatypes::DataType;
 
+use super::exact::to_type;
+use super::misfit::Misfit;
 use super::number::{Digits, float};
-use super::{Misfit, fraction_digits, to_type};
-use crate::bind::Binding;
-use crate::table::Column;
+use super::ticks::fraction_digits;
+use crate::contract::{Column, Result};
 
 /// The values as text that may fit the column better, and the rows that were changed for that.
-pub(crate) fn shorten(values: &ArrayRef, column: &Column, binding: &Binding) -> Result<(ArrayRef, Vec<usize>), Misfit> {
-    let (to, write) = (column.data_type(), &binding.write);
-    if !(write.round && (to.is_numeric() || to.is_temporal()) || write.truncate_strings && to == &DataType::Utf8) {
-        return Ok((Arc::clone(values), Vec::new()));
-    }
+pub(crate) fn shorten(
+    values: &ArrayRef,
+    column: &Column,
+    lengths_in_bytes: bool,
+) -> Result<(ArrayRef, Vec<usize>), Misfit> {
     let (texts, mut changed) = (to_type(values, &DataType::Utf8)?, Vec::new());
     let shortened = texts.as_string::<i32>().iter().enumerate().map(|(row, text)| {
-        let shorter = shorter(text?, column, binding.lengths_in_bytes);
+        let shorter = shorter(text?, column, lengths_in_bytes);
         changed.extend(shorter.is_some().then_some(row));
         shorter.or(text.map(Cow::from))
     });

@@ -1,8 +1,17 @@
 //! Values that must survive a cast, and values that must be refused.
 
-use arrow::array::{Float64Array, Int64Array, StringArray, TimestampNanosecondArray};
+use std::sync::Arc;
 
-use super::*;
+use arrow::array::{
+    ArrayRef, AsArray, Float64Array, Int64Array, StringArray, TimestampNanosecondArray, new_null_array,
+};
+use arrow::datatypes::{DataType, Field};
+use arrow::util::display::array_value_to_string;
+
+use super::exact::{to_column, to_type};
+use super::guess::TypeGuess;
+use super::misfit::Misfit;
+use crate::contract::Column;
 
 fn texts(values: &[&str]) -> ArrayRef {
     Arc::new(StringArray::from(values.to_vec()))

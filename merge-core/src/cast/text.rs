@@ -7,9 +7,12 @@ use arrow::compute::kernels::cast_utils::{string_to_datetime, string_to_time_nan
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float64Type, Int64Type, TimeUnit};
 use chrono::{NaiveDate, Utc};
 
+use super::misfit::{Misfit, does_not_fit, no_cast};
 use super::number::{Digits, Short, float};
-use super::{Misfit, does_not_fit, fraction_digits, from_ticks, no_cast, to_type};
+use super::ticks::{fraction_digits, from_ticks};
+use crate::contract::Result;
 
+/// The texts as values of the type `to`, or of a wider one that the caller narrows.
 pub(super) fn parse(texts: &StringArray, to: &DataType) -> Result<ArrayRef, Misfit> {
     let parsed: ArrayRef = match to {
         DataType::Boolean => Arc::new(each::<_, BooleanArray>(texts, to, boolean)?),
@@ -44,7 +47,7 @@ pub(super) fn parse(texts: &StringArray, to: &DataType) -> Result<ArrayRef, Misf
         DataType::Binary => Arc::new(texts.iter().map(|text| text.map(bytes)).collect::<BinaryArray>()),
         _ => return Err(no_cast(&DataType::Utf8, to)),
     };
-    to_type(&parsed, to)
+    Ok(parsed)
 }
 
 fn each<T, A: From<Vec<Option<T>>>>(

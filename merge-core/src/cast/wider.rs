@@ -3,9 +3,9 @@
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Field, TimeUnit};
 
+use super::exact::{to_column, to_type};
 use super::number::Digits;
-use super::{to_column, to_type};
-use crate::table::Column;
+use crate::contract::Column;
 
 /// The narrowest such column that also holds `values`, if there is one.
 pub(crate) fn wider_column(column: &Column, values: &ArrayRef) -> Option<Column> {

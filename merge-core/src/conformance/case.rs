@@ -2,9 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::HarnessResult;
 use super::grid::DefaultTypes;
-use crate::{ErrorKind, Feature, Write};
+use super::harness::HarnessResult;
+use crate::contract::{ErrorKind, Feature};
+use crate::spec::Write;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -6,12 +6,15 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::{BoxFuture, try_join_all};
 
-use super::HarnessResult;
 use super::case::quoted_name;
 use super::faulty::{Fault, Faulty, INJECTED, Trigger};
 use super::grid::{DefaultTypes, Grid};
+use super::harness::HarnessResult;
 use super::judge::Place;
-use crate::{Atomicity, ErrorKind, Feature, Input, Mode, Report, Sink, Status, Write};
+use crate::contract::{Atomicity, ErrorKind, Feature};
+use crate::input::Input;
+use crate::spec::{Mode, Write};
+use crate::write::{Report, Sink, Status};
 
 type Scenario = fn(Place) -> BoxFuture<'static, HarnessResult<()>>;
 type Writes = Vec<(Write, Input)>;

@@ -7,7 +7,7 @@ use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use tokio::sync::Notify;
 
-use crate::{
+use crate::contract::{
     BatchId, BatchStream, Capabilities, Column, Counts, Destination, Error, ErrorKind, Part, Result, Session, Table,
     TablePlan,
 };
@@ -78,10 +78,6 @@ impl Destination for Faulty<Arc<dyn Destination>> {
         self.inner.new_column(wanted)
     }
 
-    fn new_key_column(&self, wanted: Column, key_columns: usize) -> Result<Column> {
-        self.inner.new_key_column(wanted, key_columns)
-    }
-
     fn should_redo(&self, error: &Error, failures: u32) -> bool {
         !matches!(self.trigger.fault, Fault::PauseBeforeCommit { redoes: false })
             && self.inner.should_redo(error, failures)
@@ -95,12 +91,12 @@ impl Session for Faulty<Box<dyn Session>> {
         self.inner.position(table, batch_name).await
     }
 
-    async fn read(&mut self, table: usize, keys: &RecordBatch, columns: &[String]) -> Result<Vec<RecordBatch>> {
+    async fn read(&mut self, table: usize, keys: &RecordBatch, columns: &[String]) -> Result<BatchStream> {
         self.trigger.step()?;
         self.inner.read(table, keys, columns).await
     }
 
-    async fn read_all(&mut self, table: usize, columns: &[String]) -> Result<Vec<RecordBatch>> {
+    async fn read_all(&mut self, table: usize, columns: &[String]) -> Result<BatchStream> {
         self.trigger.step()?;
         self.inner.read_all(table, columns).await
     }

@@ -6,10 +6,10 @@ use arrow::datatypes::DataType;
 use serde::Deserialize;
 use toml::toml;
 
-use super::HarnessResult;
 use super::case::{Case, Step, quoted_name};
 use super::grid::{parse_type, quote};
-use crate::{ErrorKind, Limits};
+use super::harness::HarnessResult;
+use crate::contract::{ErrorKind, Limits};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

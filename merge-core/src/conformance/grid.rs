@@ -8,8 +8,10 @@ use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema};
 use serde_json::json;
 
-use super::HarnessResult;
-use crate::{Input, TableDef, cast_exactly};
+use super::harness::HarnessResult;
+use crate::cast::cast_exactly;
+use crate::contract::{Result, TableDef};
+use crate::input::Input;
 
 /// The type of each column name that a header leaves untyped. Any other is text.
 pub(super) type DefaultTypes = BTreeMap<String, String>;

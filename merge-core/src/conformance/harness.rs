@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
 
-use crate::destination::Destination;
+use crate::contract::{Destination, Result};
 
 /// The result of a harness's own work. Any error fails the case.
 pub type HarnessResult<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;

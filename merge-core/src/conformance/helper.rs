@@ -1,12 +1,12 @@
 //! A second route to a backend, for a harness whose backend has its best client in Python.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Write as _};
 use std::process::{ChildStdin, ChildStdout, Command, Stdio};
 use std::sync::{Arc, Mutex};
 
 use serde_json::Value;
 
-use super::HarnessResult;
+use super::harness::HarnessResult;
 
 /// A program that answers each line of JSON with another. It should end when its input does.
 #[derive(Debug)]

@@ -10,10 +10,11 @@ use serde_json::{Value, json};
 
 use super::case::{Case, Step, quoted_name};
 use super::grid::{DefaultTypes, Grid, quote};
-use super::{Harness, HarnessResult};
-use crate::{
-    Capabilities, ErrorKind, Feature, Input, Name, NullKeys, SchemaPolicy, Sink, TableReport, ValueType, Write,
-};
+use super::harness::{Harness, HarnessResult};
+use crate::contract::{Capabilities, ErrorKind, Feature, Name, Result, ValueType};
+use crate::input::Input;
+use crate::spec::{NullKeys, SchemaPolicy, Write};
+use crate::write::{Sink, TableReport};
 
 /// Something that a case needs of a destination.
 #[derive(Debug, Clone, PartialEq)]

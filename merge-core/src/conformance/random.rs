@@ -9,10 +9,11 @@ use rand::{RngExt, SeedableRng};
 
 use super::case::{Case, CaseFile, Step};
 use super::grid::{DefaultTypes, Grid, parse_type};
+use super::harness::{Harness, HarnessResult};
 use super::judge::Place;
 use super::model::{Model, PLACEHOLDER, Row};
-use super::{Harness, HarnessResult};
-use crate::{Capabilities, Feature, Mode};
+use crate::contract::{Capabilities, Feature};
+use crate::spec::Mode;
 
 /// A table, and writes that all have the same columns.
 #[derive(Clone)]

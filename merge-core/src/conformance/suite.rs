@@ -8,9 +8,11 @@ use futures::future::BoxFuture;
 
 use super::case::{Case, CaseFile};
 use super::grid::DefaultTypes;
+use super::harness::{Harness, HarnessResult};
 use super::judge::{Need, Place, expect_refusal};
-use super::{Harness, HarnessResult, faults, generated, random};
-use crate::{Capabilities, Feature, Limits, Mode};
+use super::{faults, generated, random};
+use crate::contract::{Capabilities, Feature, Limits};
+use crate::spec::Mode;
 
 macro_rules! case_files {
     ($($group:literal),+) => { &[$(($group, include_str!(concat!("../../cases/", $group, ".toml")))),+] };

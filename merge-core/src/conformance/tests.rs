@@ -8,11 +8,12 @@ use arrow::datatypes::TimestampMicrosecondType;
 use async_trait::async_trait;
 
 use super::case::CaseFile;
+use super::harness::{Backend, Harness, HarnessResult};
 use super::suite::{self, CASE_FILES, Outcome, Test};
-use super::{Backend, Harness, HarnessResult};
-use crate::{
-    Action, BatchId, BatchStream, Capabilities, Counts, Destination, Memory, Part, Result, Session, Table, TablePlan,
+use crate::contract::{
+    Action, BatchId, BatchStream, Capabilities, Counts, Destination, Part, Result, Session, Table, TablePlan,
 };
+use crate::destinations::Memory;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Flaw {
@@ -89,11 +90,11 @@ impl Session for BrokenSession {
         self.inner.position(table, batch_name).await
     }
 
-    async fn read(&mut self, table: usize, keys: &RecordBatch, columns: &[String]) -> Result<Vec<RecordBatch>> {
+    async fn read(&mut self, table: usize, keys: &RecordBatch, columns: &[String]) -> Result<BatchStream> {
         self.inner.read(table, keys, columns).await
     }
 
-    async fn read_all(&mut self, table: usize, columns: &[String]) -> Result<Vec<RecordBatch>> {
+    async fn read_all(&mut self, table: usize, columns: &[String]) -> Result<BatchStream> {
         self.inner.read_all(table, columns).await
     }
 

@@ -7,11 +7,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{LazyParts, Lowered, Tally, unkeyed};
-use crate::change_set::{Action, Part};
-use crate::events::{Pick, RowRef};
-use crate::markers::Event;
-use crate::timeline::Timeline;
+use super::lowered::{LazyParts, Lowered, Tally};
+use super::unkeyed;
+use crate::bind::BoundIndex;
+use crate::contract::{Action, Part};
+use crate::events::{Pick, RowRef, Timeline};
+use crate::spec::Event;
 
 /// The net effect of one key's events.
 #[derive(Debug, Clone, Copy, Default)]
@@ -43,13 +44,12 @@ impl Fate {
 pub(super) fn lower(timeline: &Arc<Timeline>, is_stored: impl Fn(usize) -> Option<bool>) -> Lowered {
     let mut fates = vec![Fate::default(); timeline.keys.len()];
     timeline.steps.iter().for_each(|step| fates[step.key as usize].then(step.event, step.at));
-    let starts_empty = timeline.events.binding.starts_empty();
     let mut picks: BTreeMap<Action, Vec<Pick>> = BTreeMap::new();
     let mut emit = |action, pick: Option<Pick>| picks.entry(action).or_default().extend(pick);
     let mut tally = Tally { undecided: fates.len() as u64, ..Tally::default() };
 
     for (position, (fate, key)) in fates.iter().zip(&timeline.keys).enumerate() {
-        let stored = if starts_empty || key.is_new { Some(false) } else { is_stored(position) };
+        let stored = if key.is_new { Some(false) } else { is_stored(position) };
         let update = fate.update.map(Pick::from);
         match (stored, fate.insert) {
             (Some(false), insert) => emit(Action::Append, insert),
@@ -70,9 +70,9 @@ pub(super) fn lower(timeline: &Arc<Timeline>, is_stored: impl Fn(usize) -> Optio
 }
 
 /// Lowers overwrite-by-key: every key is deleted, and every row appended.
-pub(super) fn replace_keys(timeline: &Arc<Timeline>) -> Lowered {
-    let stored_keys = timeline.keys.iter().filter(|_| !timeline.events.binding.starts_empty());
-    let mut parts = gather(timeline, [(Action::Delete, stored_keys.map(|key| key.first.into()).collect())]);
+pub(super) fn replace_keys(timeline: &Arc<Timeline>, are_keys_new: bool) -> Lowered {
+    let stored_keys = if are_keys_new { &[] } else { timeline.keys.as_slice() };
+    let mut parts = gather(timeline, [(Action::Delete, stored_keys.iter().map(|key| key.first.into()).collect())]);
     for chunk in 0..timeline.events.chunks.len() {
         let timeline = Arc::clone(timeline);
         parts.push(Box::new(move || unkeyed::appends(&timeline.events.chunks[chunk])));
@@ -82,13 +82,13 @@ pub(super) fn replace_keys(timeline: &Arc<Timeline>) -> Lowered {
 
 fn gather(timeline: &Arc<Timeline>, picks: impl IntoIterator<Item = (Action, Vec<Pick>)>) -> Vec<LazyParts> {
     let binding = &timeline.events.binding;
-    let update_columns = binding.names(&binding.updated);
+    let update_columns = binding.names(&binding.roles.updated);
     let mut parts: Vec<LazyParts> = Vec::new();
     for (action, picks) in picks {
-        let mut columns: Vec<usize> = binding.stored_columns().collect();
+        let mut columns: Vec<BoundIndex> = binding.stored_columns().collect();
         columns.retain(|column| match action {
-            Action::Delete => binding.key.contains(column),
-            Action::Update => binding.key.contains(column) || binding.updated.contains(column),
+            Action::Delete => binding.roles.key.contains(column),
+            Action::Update => binding.roles.key.contains(column) || binding.roles.updated.contains(column),
             Action::Upsert | Action::Insert | Action::Append => true,
         });
         for piece in picks.chunks(timeline.events.rows_per_piece()) {

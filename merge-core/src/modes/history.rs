@@ -8,61 +8,69 @@ use arrow::array::{Array, ArrayRef, BooleanArray, new_null_array};
 use arrow::compute::{concat, nullif};
 use tokio::task::spawn_blocking;
 
+use super::frame::{self, CONSTANTS, Cells, Changes, Frame, KeyEvents, NULL, comparator};
 use super::history_time::{Stamps, stamp};
+use super::identity;
+use super::lowered::{Lowered, ready};
+use super::lowering::Lowering;
 use super::missing::{self, are_open};
-use super::rebuild::{Known, Rebuilder, Span, Time, Version};
-use super::sheet::{self, Cells, Changes, IMPLIED_DELETE, NULL, Sheet, Story, comparator};
+use super::rebuild::{Known, Rebuilder, Span, TimeIndex, Version};
 use super::stored::Stored;
-use super::{Carried, Lowered, identity, ready};
+use crate::bind::{Binding, BoundIndex, Validity};
 use crate::cast::{cast_exactly, show_value, to_type};
-use crate::change_set::Action;
-use crate::destination::Session;
-use crate::error::{Error, ErrorKind, Result};
-use crate::table::Column;
-use crate::timeline::Timeline;
+use crate::contract::{Action, Column, Error, ErrorKind, Feature, Result};
+use crate::events::Timeline;
 
-pub(super) async fn lower(
-    timeline: Arc<Timeline>,
-    carried: &mut Carried,
-    session: &mut dyn Session,
-    table: usize,
-) -> Result<Lowered> {
+pub(super) async fn lower(timeline: Arc<Timeline>, lowering: &mut Lowering<'_>) -> Result<Lowered> {
     let binding = Arc::clone(&timeline.events.binding);
     let validity = binding.validity.ok_or_else(|| Error::new(ErrorKind::Usage, "type 2 has no validity columns"))?;
-    let own = [validity.from, validity.to, validity.current].map(|column| &binding.plan.table.columns[column]);
-    let brought = binding.names(&binding.stored_columns().collect::<Vec<_>>());
+    let own = [validity.from, validity.to, validity.current].map(|column| &binding.table[column]);
+    let brought = binding.stored_names();
     let is_inherited = |column: &&Column| {
         !own.contains(column)
             && !column.is_computed()
             && !column.is_numbered()
             && !brought.iter().any(|name| name == column.name())
     };
-    let more: Vec<Column> =
-        own.into_iter().chain(binding.plan.table.columns.iter().filter(is_inherited)).cloned().collect();
+    let more: Vec<Column> = own.into_iter().chain(binding.table.columns.iter().filter(is_inherited)).cloned().collect();
     let columns: Vec<String> =
         brought.iter().cloned().chain(more.iter().map(|column| column.name().to_owned())).collect();
 
-    if carried.stamps.is_none() && binding.write.stores_snapshot_time() {
-        carried.stamps.insert(Stamps::new(&binding, validity)?).claim_snapshot(&binding, session, table).await?;
-    }
-    let stamps = carried.stamps.take().map_or_else(|| Stamps::new(&binding, validity), Ok)?;
-    carried.stamps = Some(stamps.clone());
-    let missing = missing::find(&timeline, carried, session, table).await?;
-    let stored = Stored::read(&timeline, missing, &columns, session, table).await?;
+    let stamps = match lowering.stamps.clone() {
+        Some(stamps) => stamps,
+        None => take_stamps(&binding, validity, lowering).await?,
+    };
+    let missing = missing::find(&timeline, lowering).await?;
+    let stored = Stored::read(&timeline, missing, &columns, lowering).await?;
     let lowered = spawn_blocking(move || {
-        sheet::lower(&timeline, &stored, &more, |sheet, stories, changes| {
-            let history = History::new(sheet, &more, &stamps)?;
-            stories
+        frame::lower(&timeline, &stored, &more, |frame, keys_events, changes| {
+            let history = History::new(frame, &more, &stamps)?;
+            keys_events
                 .iter()
-                .try_for_each(|story| changes.of_key(story, |changes| history.follow(story, changes).map(|()| 0)))
+                .try_for_each(|key| changes.of_key(key, |changes| history.follow(key, changes).map(|()| 0)))
         })
     });
     let (parts, tally) = lowered.await??;
-    Ok(Lowered { parts: ready(identity::number_new_rows(parts, &binding, carried, session, table).await?), tally })
+    Ok(Lowered { parts: ready(identity::number_new_rows(parts, &binding, lowering).await?), tally })
 }
 
-/// The sheet's `valid_from` and `valid_to` hold every time that a version may start or end at: a block as long
-/// as the sheet for each of these, then the time of the write, and in `valid_to` the open end.
+/// Reads the clock, once for all buckets. A snapshot also stores its time in the table.
+async fn take_stamps(binding: &Binding, validity: Validity, lowering: &mut Lowering<'_>) -> Result<Stamps> {
+    let stamps = Stamps::new(binding, validity)?;
+    if binding.write.stores_snapshot_time() {
+        let batch = stamps.as_batch_id(binding)?;
+        if let Some(stored) = lowering.session.position(lowering.table, &batch.name).await?
+            && !lowering.starts_empty
+        {
+            stamps.check_not_before(&batch, stored)?;
+        }
+        lowering.session.record(lowering.table, &batch).await?;
+    }
+    Ok(lowering.stamps.insert(stamps).clone())
+}
+
+/// A stretch of the frame's times. The frame's `valid_from` and `valid_to` hold every time that a version may start or end at: a block as long
+/// as the frame for each of these, then the time of the write, and in `valid_to` the open end.
 #[derive(Clone, Copy)]
 enum Block {
     Start,
@@ -72,121 +80,145 @@ enum Block {
     Now,
 }
 
+/// The versions and the events of a frame's keys.
 struct History<'a> {
-    sheet: &'a Sheet<'a>,
+    frame: &'a Frame<'a>,
     rebuilder: Rebuilder<'a>,
     rows: u32,
     is_open: Vec<bool>,
-    /// The positions of `valid_from`, `valid_to` and `is_current`. The inherited columns follow them.
-    own: [usize; 3],
-    /// The sequence, if it is stored. After the sheet's rows, it has their starts.
-    sequence: Option<usize>,
+    /// The frame's `valid_from`, `valid_to` and `is_current`. The inherited columns follow them.
+    from: BoundIndex,
+    to: BoundIndex,
+    current: BoundIndex,
+    /// The sequence, if it is stored. After the frame's rows, it has their starts.
+    sequence: Option<BoundIndex>,
 }
 
 impl<'a> History<'a> {
-    fn new(sheet: &'a mut Sheet<'_>, more: &[Column], stamps: &Stamps) -> Result<Self> {
-        let binding = sheet.binding;
-        let own @ [from, to, current] = [0, 1, 2].map(|nth| binding.bound.len() + nth);
-        let (starts, ends) = (Arc::clone(&sheet.values[from]), &sheet.values[to]);
-        let is_open = are_open(ends, &sheet.values[current]).map_err(|error| error.in_column(more[2].name()))?;
+    fn new(frame: &'a mut Frame<'_>, more: &[Column], stamps: &Stamps) -> Result<Self> {
+        let binding = frame.binding;
+        let [from, to, current] = [0, 1, 2].map(|nth| BoundIndex(binding.columns.len() + nth));
+        let (starts, ends) = (Arc::clone(&frame.values[from]), &frame.values[to]);
+        let is_open = are_open(ends, &frame.values[current]).map_err(|error| error.in_column(more[2].name()))?;
         let as_times = |values: Option<&ArrayRef>| match values {
             Some(values) => cast_exactly(values, starts.data_type()).map_err(|error| error.in_column(more[0].name())),
             None => Ok(new_null_array(starts.data_type(), starts.len())),
         };
-        let sequence = binding.sequence.first().copied().filter(|_| binding.stores_sequence());
+        let sequence = binding.roles.sequence.first().copied().filter(|_| binding.stores_sequence());
         let times = concat(&[
             &starts,
             &as_times(Some(&nullif(ends, &BooleanArray::from(is_open.clone()))?))?,
-            &as_times(sequence.map(|column| &sheet.values[column]))?,
-            &as_times(binding.time.map(|column| &sheet.values[column]))?,
+            &as_times(sequence.map(|column| &frame.values[column]))?,
+            &as_times(binding.roles.time.map(|column| &frame.values[column]))?,
             &stamps.now,
         ])?;
         if let Some(column) = sequence {
-            let own = &sheet.values[column];
+            let own = &frame.values[column];
             // A start that was a snapshot's time need not fit. The version then keeps the sequence that it has.
             let of_row = |row| to_type(&starts.slice(row, 1), own.data_type()).unwrap_or_else(|_| own.slice(row, 1));
             let at_start: Vec<ArrayRef> = to_type(&starts, own.data_type())
                 .map_or_else(|_| (0..starts.len()).map(of_row).collect(), |all| vec![all]);
-            sheet.values[column] = concat(&[own].into_iter().chain(&at_start).map(AsRef::as_ref).collect::<Vec<_>>())?;
+            frame.values[column] = concat(&[own].into_iter().chain(&at_start).map(AsRef::as_ref).collect::<Vec<_>>())?;
         }
-        sheet.values[to] = concat(&[&stamp(&times, &more[1])?, &stamps.open_end])?;
-        (sheet.values[from], sheet.values[current]) = (Arc::clone(&times), Arc::clone(&stamps.flags));
+        frame.values[to] = concat(&[&stamp(&times, &more[1])?, &stamps.open_end])?;
+        (frame.values[from], frame.values[current]) = (Arc::clone(&times), Arc::clone(&stamps.flags));
 
-        let is_excluded = |column: &usize| !binding.updated.contains(column) && binding.may_be_left_out(*column);
+        let is_excluded =
+            |column: &BoundIndex| !binding.roles.updated.contains(column) && binding.may_be_left_out(*column);
         let excluded = binding.stored_columns().filter(is_excluded).collect();
-        let rebuilder = Rebuilder { sheet, times: comparator(&times)?, excluded };
-        Ok(Self { sheet, rebuilder, rows: starts.len() as u32, is_open, own, sequence })
+        let rebuilder = Rebuilder { frame, times: comparator(&times)?, excluded };
+        Ok(Self { frame, rebuilder, rows: starts.len() as u32, is_open, from, to, current, sequence })
     }
 
-    fn time(&self, block: Block, row: u32) -> Time {
+    /// Where a row's time of this kind is, among the frame's times.
+    fn time(&self, block: Block, row: u32) -> TimeIndex {
         block as u32 * self.rows + row
     }
 
-    fn open_end(&self) -> Time {
+    fn open_end(&self) -> TimeIndex {
         self.time(Block::Now, 1)
     }
 
-    fn follow(&self, story: &Story, changes: &mut Changes) -> Result<()> {
-        let binding = self.sheet.binding;
-        let (spans, superseded) = self.spans(story);
+    /// Pushes the changes that turn a key's stored versions into its rebuilt ones.
+    fn follow(&self, key: &KeyEvents, changes: &mut Changes) -> Result<()> {
+        let binding = self.frame.binding;
+        let (spans, superseded) = self.spans(key);
         let now = self.time(Block::Now, 0);
         // Only the clock can be wrong about the time. An event that changes nothing may still pass.
-        let is_clock = binding.write.as_of.is_none() && binding.time.is_none();
+        let is_clock = binding.write.as_of.is_none() && binding.roles.time.is_none();
         let reach = spans.last().map(|span| span.end.unwrap_or(span.start));
-        let reach = reach.filter(|reach| is_clock && self.rebuilder.order(*reach, now).is_gt());
+        let ahead_of_clock = reach.filter(|reach| is_clock && self.rebuilder.order(*reach, now).is_gt());
 
-        let versions = self.rebuilder.rebuild(&spans, &self.events(story, reach.unwrap_or(now))?);
-        let mut versions_of_spans = vec![None; spans.len()];
-        let mut written: Vec<(Action, Cells)> = Vec::new();
-        for version in &versions {
-            match version.span {
-                Some(span) => versions_of_spans[span] = Some(version),
-                None => written.push((Action::Append, self.appended(story, version))),
-            }
-        }
-        for (span, version) in spans.iter().zip(versions_of_spans) {
-            let change = match version {
-                Some(version) => self.updated(story, span, version).map(|cells| (Action::Update, cells)),
-                None => Some((Action::Delete, self.key_of(story, span.start))),
-            };
-            if change.is_some() {
-                self.check_reachable(story, span)?;
-            }
-            written.extend(change);
-            let end = version.filter(|version| !version.is_fresh).map_or(Some(span.start), |version| version.end);
-            for older in superseded.iter().filter(|_| span.end.is_none() && end.is_some()) {
-                self.check_reachable(story, older)?;
-                let mut cells = self.key_of(story, older.start);
-                self.set_end(&mut cells, end);
-                written.push((Action::Update, cells));
-            }
-        }
-        if let Some(reach) = reach.filter(|_| !written.is_empty()) {
+        let versions = self.rebuilder.rebuild(&spans, &self.events(key, ahead_of_clock.unwrap_or(now))?);
+        let written = self.difference(key, &spans, &superseded, &versions)?;
+        if let Some(reach) = ahead_of_clock
+            && !written.is_empty()
+        {
             let (reach, now) = (self.show_time(reach), self.show_time(now));
-            let cause = format!("the history of {} reaches {reach}, later than the clock, {now}", self.show_key(story));
+            let cause = format!("the history of {} reaches {reach}, later than the clock, {now}", self.show_key(key));
             return Err(
                 Error::new(ErrorKind::BadRow, cause).with_remedy("check the clock, or give the time with --as-of")
             );
         }
         for (action, mut cells) in written {
-            if let Some(column) = binding.watermark.filter(|_| action != Action::Delete) {
-                cells[column] = Some(IMPLIED_DELETE);
+            if let Some(column) = binding.roles.watermark
+                && action != Action::Delete
+            {
+                cells[column] = Some(CONSTANTS);
             }
             changes.push(action, &cells);
         }
         Ok(())
     }
 
+    /// The rows to write so that the stored `spans` become the `versions`. `superseded` ones end with the open one.
+    fn difference(
+        &self,
+        key: &KeyEvents,
+        spans: &[Span],
+        superseded: &[Span],
+        versions: &[Version],
+    ) -> Result<Vec<(Action, Cells)>> {
+        let (mut versions_of_spans, mut written) = (vec![None; spans.len()], Vec::new());
+        for version in versions {
+            match version.span {
+                Some(span) => versions_of_spans[span] = Some(version),
+                None => written.push((Action::Append, self.appended(key, version))),
+            }
+        }
+        for (span, version) in spans.iter().zip(versions_of_spans) {
+            let change = match version {
+                Some(version) => self.updated(key, span, version).map(|cells| (Action::Update, cells)),
+                None => Some((Action::Delete, self.key_of(key, span.start))),
+            };
+            if let Some(change) = change {
+                self.check_reachable(key, span)?;
+                written.push(change);
+            }
+            let end = version.filter(|version| !version.is_fresh).map_or(Some(span.start), |version| version.end);
+            if span.end.is_some() || end.is_none() {
+                continue;
+            }
+            for older in superseded {
+                self.check_reachable(key, older)?;
+                let mut cells = self.key_of(key, older.start);
+                self.set_end(&mut cells, end);
+                written.push((Action::Update, cells));
+            }
+        }
+        Ok(written)
+    }
+
     /// The key's versions in order, and the open ones that a later open one should have closed.
-    fn spans(&self, story: &Story) -> (Vec<Span>, Vec<Span>) {
-        let (binding, order) = (self.sheet.binding, |left, right| self.rebuilder.order(left, right));
+    fn spans(&self, key: &KeyEvents) -> (Vec<Span>, Vec<Span>) {
+        let (binding, order) = (self.frame.binding, |left, right| self.rebuilder.order(left, right));
         let is_open = |row: u32| self.is_open[row as usize];
-        let mut rows: Vec<u32> = story.stored.clone().collect();
+        let mut rows: Vec<u32> = key.stored.clone().collect();
         rows.sort_by(|left, right| order(*left, *right).then(is_open(*right).cmp(&is_open(*left))));
         let latest_open = rows.iter().copied().rfind(|&row| is_open(row));
         let cells_of = |row: u32| -> Cells {
-            let is_value = |column: usize| binding.stored_columns().contains(&column) || column > self.own[2];
-            (0..self.sheet.values.len()).map(|column| is_value(column).then_some(row)).collect()
+            let is_value = |column: BoundIndex| binding.is_stored(column) || column > self.current;
+            BoundIndex::first(self.frame.values.len()).map(|column| is_value(column).then_some(row)).collect()
         };
         let disagrees =
             |own: &Cells| rows.iter().any(|&row| is_open(row) && self.rebuilder.differ(own, &cells_of(row)));
@@ -196,12 +228,12 @@ impl<'a> History<'a> {
             let row = together[0];
             let (start, end) = (self.time(Block::Start, row), (!is_open(row)).then(|| self.time(Block::End, row)));
             let is_within =
-                |time: &Time| order(*time, start).is_gt() && end.is_none_or(|end| order(*time, end).is_lt());
+                |time: &TimeIndex| order(*time, start).is_gt() && end.is_none_or(|end| order(*time, end).is_lt());
             let last = Some(self.time(Block::LastEvent, row)).filter(is_within);
             let (mut cells, mut first_cells) = (cells_of(row), cells_of(row));
             let is_disputed = end.is_none() && disagrees(&cells);
             // A version that is split off at the last event needs a number of its own.
-            binding.identity.iter().for_each(|&column| cells[column] = Some(NULL));
+            binding.roles.identity.iter().for_each(|&column| cells[column] = Some(NULL));
             self.sequence
                 .filter(|_| last.is_some())
                 .iter()
@@ -221,18 +253,18 @@ impl<'a> History<'a> {
         (spans, superseded)
     }
 
-    fn events(&self, story: &Story, now: Time) -> Result<Vec<(Time, Known)>> {
-        let (binding, mut events) = (self.sheet.binding, Vec::new());
-        for &(event, row) in &story.events {
-            let place = self.sheet.place(row).filter(|_| binding.time.is_some());
+    fn events(&self, key: &KeyEvents, now: TimeIndex) -> Result<Vec<(TimeIndex, Known)>> {
+        let (binding, mut events) = (self.frame.binding, Vec::new());
+        for &(event, row) in &key.events {
+            let place = self.frame.place(row).filter(|_| binding.roles.time.is_some());
             let time = place.map_or(now, |_| self.time(Block::NewEvent, row));
-            let (to, open_end) = (self.own[1], self.open_end());
+            let (to, open_end) = (self.to, self.open_end());
             if let Some(at) =
-                place.filter(|_| !self.sheet.is_null(to, open_end) && self.sheet.compare(to, time, open_end).is_ge())
+                place.filter(|_| !self.frame.is_null(to, open_end) && self.frame.compare(to, time, open_end).is_ge())
             {
                 let cause = format!(
                     "{}: the time {} is not before the open end",
-                    self.sheet.events.locate(at),
+                    self.frame.events.locate(at),
                     self.show_time(time)
                 );
                 return Err(Error::new(ErrorKind::BadRow, cause).with_remedy("correct it, or give a later --open-end"));
@@ -246,39 +278,45 @@ impl<'a> History<'a> {
         Ok(events)
     }
 
-    fn key_of(&self, story: &Story, start: Time) -> Cells {
-        let mut cells = self.sheet.key_cells(story);
-        cells[self.own[0]] = Some(start);
+    fn key_of(&self, key: &KeyEvents, start: TimeIndex) -> Cells {
+        let mut cells = self.frame.key_cells(key);
+        cells[self.from] = Some(start);
         cells
     }
 
-    fn set_end(&self, cells: &mut Cells, end: Option<Time>) {
-        (cells[self.own[1]], cells[self.own[2]]) = (Some(end.unwrap_or(self.open_end())), Some(end.is_none().into()));
+    fn set_end(&self, cells: &mut Cells, end: Option<TimeIndex>) {
+        (cells[self.to], cells[self.current]) = (Some(end.unwrap_or(self.open_end())), Some(end.is_none().into()));
     }
 
-    fn appended(&self, story: &Story, version: &Version) -> Cells {
-        let mut cells = self.key_of(story, version.start);
+    fn appended(&self, key: &KeyEvents, version: &Version) -> Cells {
+        let mut cells = self.key_of(key, version.start);
         cells.iter_mut().zip(&version.cells).for_each(|(cell, value)| *cell = cell.or(*value));
         self.set_end(&mut cells, version.end);
         cells
     }
 
     /// The update that makes a stored version the rebuilt one, if they differ.
-    fn updated(&self, story: &Story, span: &Span, version: &Version) -> Option<Cells> {
-        let binding = self.sheet.binding;
-        let mut cells = self.key_of(story, span.start);
-        let is_new = |&(column, cell): &(usize, u32)| {
+    fn updated(&self, key: &KeyEvents, span: &Span, version: &Version) -> Option<Cells> {
+        let binding = self.frame.binding;
+        let mut cells = self.key_of(key, span.start);
+        let is_new = |&(column, cell): &(BoundIndex, u32)| {
             cell != span.rows[0]
-                && !binding.key.contains(&column)
-                && ![binding.identity, binding.watermark].contains(&Some(column))
+                && !binding.roles.key.contains(&column)
+                && ![binding.roles.identity, binding.roles.watermark].contains(&Some(column))
         };
-        let new_cells =
-            || version.cells.iter().enumerate().filter_map(|(column, cell)| Some((column, (*cell)?))).filter(is_new);
+        let new_cells = || {
+            version
+                .cells
+                .iter()
+                .enumerate()
+                .filter_map(|(column, cell)| Some((BoundIndex(column), (*cell)?)))
+                .filter(is_new)
+        };
         let has_new_values = new_cells()
-            .any(|(column, cell)| span.rows.iter().any(|&row| self.sheet.compare(column, cell, row).is_ne()));
+            .any(|(column, cell)| span.rows.iter().any(|&row| self.frame.compare(column, cell, row).is_ne()));
         if has_new_values {
             new_cells().for_each(|(column, cell)| cells[column] = Some(cell));
-            self.sheet.fill(&mut cells, span.rows.iter().copied());
+            self.frame.fill(&mut cells, span.rows.iter().copied());
         }
         let has_new_end = match (span.end, version.end) {
             (Some(stored), Some(rebuilt)) => self.rebuilder.order(stored, rebuilt).is_ne(),
@@ -290,15 +328,15 @@ impl<'a> History<'a> {
         (has_new_values || has_new_end).then_some(cells)
     }
 
-    /// A change finds a version by its key and its start.
-    fn check_reachable(&self, story: &Story, span: &Span) -> Result<()> {
-        if self.sheet.is_null(self.own[0], span.start) && !self.sheet.binding.matches_null_keys {
+    /// Refuses a version that no change could reach. A change finds a version by its key and its start.
+    fn check_reachable(&self, key: &KeyEvents, span: &Span) -> Result<()> {
+        if self.frame.is_null(self.from, span.start) && !self.frame.binding.capabilities.has(Feature::NullKeys) {
             let cause =
-                format!("a version of {} has no start, and the destination cannot match NULL", self.show_key(story));
+                format!("a version of {} has no start, and the destination cannot match NULL", self.show_key(key));
             return Err(Error::new(ErrorKind::Unsupported, cause).with_remedy("give the table's older rows a start"));
         }
         if span.end.is_none() && span.rows.iter().any(|&row| !self.is_open[row as usize]) {
-            let (key, start) = (self.show_key(story), self.show_time(span.start));
+            let (key, start) = (self.show_key(key), self.show_time(span.start));
             let cause = format!("the table has an open and a closed version of {key} that both start at {start}");
             return Err(
                 Error::new(ErrorKind::DuplicateKey, cause).with_remedy("remove the closed one, or correct its start")
@@ -307,11 +345,11 @@ impl<'a> History<'a> {
         Ok(())
     }
 
-    fn show_time(&self, time: Time) -> String {
-        show_value(&self.sheet.values[self.own[0]], time as usize)
+    fn show_time(&self, time: TimeIndex) -> String {
+        show_value(&self.frame.values[self.from], time as usize)
     }
 
-    fn show_key(&self, story: &Story) -> String {
-        self.sheet.binding.show_key(&self.sheet.values, story.key_row as usize)
+    fn show_key(&self, key: &KeyEvents) -> String {
+        self.frame.binding.show_key(&self.frame.values, key.key_row as usize)
     }
 }

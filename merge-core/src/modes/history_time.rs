@@ -8,19 +8,15 @@ use arrow::compute::{SortOptions, cast};
 use arrow::datatypes::{DataType, Int64Type, TimeUnit};
 use chrono::Utc;
 
-use crate::bind::Binding;
-use crate::cast::{self, cast_exactly, fraction_digits, from_ticks, show_value, ticks_per_step};
-use crate::change_set::BatchId;
-use crate::destination::Session;
-use crate::error::{Error, ErrorKind, Result};
-use crate::event_chunk::constant;
-use crate::layout::Validity;
-use crate::table::Column;
+use crate::bind::{Binding, Validity};
+use crate::cast::{cast_exactly, fraction_digits, from_ticks, show_value, ticks_per_step, to_column};
+use crate::contract::{BatchId, Column, Error, ErrorKind, Result};
+use crate::events::constant;
 
 /// The batch name that the time of the latest snapshot is stored under. Its slice follows, if it has one.
 const SNAPSHOT_NAME: &str = "mergesink:snapshot";
 
-/// Each is of its column's type.
+/// The values that a history writes into its own columns, each in its column's type.
 #[derive(Clone)]
 pub(super) struct Stamps {
     /// The time of the write. It is NULL where the sequence alone gives times.
@@ -34,8 +30,7 @@ impl Stamps {
     /// Reads the clock, so it is called under the write's lock or snapshot: a writer that waited
     /// for another must not come out with the earlier time.
     pub(super) fn new(binding: &Binding, validity: Validity) -> Result<Self> {
-        let columns = &binding.plan.table.columns;
-        let (from, to, current) = (&columns[validity.from], &columns[validity.to], &columns[validity.current]);
+        let [from, to, current] = [validity.from, validity.to, validity.current].map(|column| &binding.table[column]);
         let now = match &binding.write.as_of {
             Some(time) => constant(time, from, "--as-of")?,
             None if binding.write.sequence.is_empty() => now(from)?,
@@ -64,43 +59,42 @@ impl Stamps {
         Ok(Self { now, open_end, flags })
     }
 
-    /// Stores a snapshot's time: microseconds since 1970, or the number itself. An earlier snapshot would undo later ones.
-    pub(super) async fn claim_snapshot(
-        &self,
-        binding: &Binding,
-        session: &mut dyn Session,
-        table: usize,
-    ) -> Result<()> {
-        let (microseconds, is_temporal) =
-            (DataType::Timestamp(TimeUnit::Microsecond, None), self.now.data_type().is_temporal());
-        let number = match is_temporal {
-            true => cast_exactly(&self.now, &microseconds).and_then(|time| Ok(cast(&time, &DataType::Int64)?)),
-            false => cast_exactly(&self.now, &DataType::Int64),
-        };
+    /// The batch id that a snapshot's time is stored as: microseconds since 1970, or the number itself.
+    pub(super) fn as_batch_id(&self, binding: &Binding) -> Result<BatchId> {
+        let number = cast_exactly(&self.now, &self.stored_type()).and_then(|time| Ok(cast(&time, &DataType::Int64)?));
         let number = number.map_err(|_| {
             let cause = format!("a snapshot's time cannot be stored as a batch number: {}", show_value(&self.now, 0));
             Error::usage(cause, "give the history dates, timestamps or whole numbers")
         })?;
-        let slice = binding.slice.iter().map(|(column, value)| format!(" {}={value}", binding.bound[*column].1.name()));
+        let slice =
+            binding.roles.slice.iter().map(|(column, value)| format!(" {}={value}", binding.column(*column).name()));
         let name = SNAPSHOT_NAME.to_owned() + &slice.collect::<String>();
-        let batch = BatchId { name, number: number.as_primitive::<Int64Type>().value(0) };
-        let stored = session.position(table, &batch.name).await?;
-        if let Some(later) = stored.filter(|stored| *stored > batch.number && !binding.starts_empty()) {
-            let later =
-                from_ticks(&Int64Array::from(vec![later]), if is_temporal { &microseconds } else { &DataType::Int64 })?;
-            let (now, later) = (show_value(&self.now, 0), show_value(&later, 0));
-            return Err(Error::new(
-                ErrorKind::Input,
-                format!("the snapshot is of {now}, but the table has one of {later}"),
-            )
-            .with_remedy("apply snapshots in the order of their times, or leave --delete-missing out"));
+        Ok(BatchId { name, number: number.as_primitive::<Int64Type>().value(0) })
+    }
+
+    /// Refuses a snapshot that is older than the `stored` time of another, whose changes it would undo.
+    pub(super) fn check_not_before(&self, own: &BatchId, stored: i64) -> Result<()> {
+        if stored <= own.number {
+            return Ok(());
         }
-        session.record(table, &batch).await
+        let later = from_ticks(&Int64Array::from(vec![stored]), &self.stored_type())?;
+        let (now, later) = (show_value(&self.now, 0), show_value(&later, 0));
+        Err(Error::new(ErrorKind::Input, format!("the snapshot is of {now}, but the table has one of {later}"))
+            .with_remedy("apply snapshots in the order of their times, or leave --delete-missing out"))
+    }
+
+    fn stored_type(&self) -> DataType {
+        if self.now.data_type().is_temporal() {
+            DataType::Timestamp(TimeUnit::Microsecond, None)
+        } else {
+            DataType::Int64
+        }
     }
 }
 
+/// The value in the type of one of a history's own columns.
 pub(super) fn stamp(value: &ArrayRef, column: &Column) -> Result<ArrayRef> {
-    cast::to_column(value, column)
+    to_column(value, column)
         .map_err(|misfit| misfit.explain(value, |_| "the history".to_owned()).in_column(column.name()))
 }
 

@@ -8,50 +8,45 @@ use arrow::compute::{filter_record_batch, is_not_null, is_null};
 use arrow::datatypes::{DataType, Int64Type};
 use tokio::task::spawn_blocking;
 
+use super::blind;
+use super::lowered::{Lowered, all_at_once, ready};
+use super::lowering::Lowering;
 use super::stored::Stored;
-use super::{Carried, Lowered, all_at_once, blind, ready};
 use crate::bind::Binding;
 use crate::cast::cast_exactly;
-use crate::change_set::{Action, Part};
-use crate::destination::Session;
-use crate::error::{Error, ErrorKind, Result};
-use crate::table::Column;
-use crate::timeline::Timeline;
+use crate::contract::{Action, Column, Error, ErrorKind, Part, Result};
+use crate::events::Timeline;
 
 /// Lowers type-1-identity. Counting up needs to know which keys are new, so only then is anything read.
-pub(super) async fn lower(
-    timeline: Arc<Timeline>,
-    carried: &mut Carried,
-    session: &mut dyn Session,
-    table: usize,
-) -> Result<Lowered> {
+pub(super) async fn lower(timeline: Arc<Timeline>, lowering: &mut Lowering<'_>) -> Result<Lowered> {
     let binding = Arc::clone(&timeline.events.binding);
-    let counts_up = binding.identity.is_some_and(|identity| {
-        !binding.bound[identity].1.is_numbered()
-            && timeline.events.chunks.iter().any(|chunk| chunk.rows.column(identity).null_count() > 0)
+    let counts_up = binding.roles.identity.is_some_and(|identity| {
+        !binding.column(identity).is_numbered()
+            && timeline.events.chunks.iter().any(|chunk| chunk.rows[identity].null_count() > 0)
     });
     let stored = match counts_up {
-        true => Some(Stored::read(&timeline, None, &[], session, table).await?),
+        true => Some(Stored::read(&timeline, None, &[], lowering).await?),
         false => None,
     };
-    let is_stored = move |key| stored.as_ref().map(|stored| !stored.rows_of(key).is_empty());
+    let known = lowering.starts_empty.then_some(false);
+    let is_stored = move |key| stored.as_ref().map_or(known, |stored| Some(!stored.rows_of(key).is_empty()));
     let (parts, tally) = spawn_blocking(move || {
         let Lowered { parts, tally } = blind::lower(&timeline, is_stored);
         (all_at_once(parts), tally)
     })
     .await?;
-    Ok(Lowered { parts: ready(number_new_rows(parts?, &binding, carried, session, table).await?), tally })
+    Ok(Lowered { parts: ready(number_new_rows(parts?, &binding, lowering).await?), tally })
 }
 
 /// Fills the NULL identities of the rows that `parts` add, or leaves them to the destination.
 pub(super) async fn number_new_rows(
     parts: Vec<Part>,
     binding: &Binding,
-    carried: &mut Carried,
-    session: &mut dyn Session,
-    table: usize,
+    lowering: &mut Lowering<'_>,
 ) -> Result<Vec<Part>> {
-    let Some(identity) = binding.identity.map(|position| binding.bound[position].1.clone()) else { return Ok(parts) };
+    let Some(identity) = binding.roles.identity.map(|position| binding.column(position).clone()) else {
+        return Ok(parts);
+    };
     let (adding, mut others): (Vec<Part>, Vec<Part>) =
         parts.into_iter().partition(|part| !matches!(part.action(), Action::Update | Action::Delete));
     if adding
@@ -68,21 +63,21 @@ pub(super) async fn number_new_rows(
             return Err(Error::schema(cause, "give every row its identity, or use an integer column")
                 .in_column(identity.name()));
         }
-        let stored = match carried.identity {
-            None if !binding.starts_empty() => session.maximum(table, identity.name()).await?,
+        let stored = match lowering.highest_identity {
+            None if !lowering.starts_empty => lowering.session.maximum(lowering.table, identity.name()).await?,
             known => known,
         };
         // Other buckets' identities are not at hand to be stepped over one by one.
-        let maximum = stored.max(carried.buckets.as_ref().and_then(|buckets| buckets.highest_identity));
+        let maximum = stored.max(lowering.buckets.as_ref().and_then(|buckets| buckets.highest_identity));
         let (numbered, maximum) = spawn_blocking(move || count_up(&adding, &identity, maximum)).await??;
-        carried.identity = maximum;
+        lowering.highest_identity = maximum;
         others.extend(numbered);
     }
     Ok(others)
 }
 
-/// Such parts are staged last, so that the destination knows every identity that it must not give out.
-pub(crate) fn lacks(part: &Part, identity: Option<&str>) -> bool {
+/// Whether the part leaves the identity to the destination. Such parts are staged last, so that the destination knows every identity that it must not give out.
+pub(crate) fn lacks_identity(part: &Part, identity: Option<&str>) -> bool {
     identity.is_some_and(|name| part.rows().column_by_name(name).is_none())
 }
 
@@ -97,7 +92,7 @@ fn leave_to_destination(parts: &[Part], identity: &Column) -> Result<Vec<Part>> 
         let halves = [brought, missing].into_iter().filter(|rows| rows.num_rows() > 0);
         split.extend(halves.map(|rows| Part::new(part.action(), rows, part.update_columns())));
     }
-    split.sort_by_key(|part| lacks(part, Some(identity.name())));
+    split.sort_by_key(|part| lacks_identity(part, Some(identity.name())));
     Ok(split)
 }
 

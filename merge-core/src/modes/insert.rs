@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use tokio::task::spawn_blocking;
 
+use super::lowering::Lowering;
 use super::stored::Stored;
-use crate::destination::Session;
-use crate::error::{Error, ErrorKind, Result};
-use crate::timeline::Timeline;
+use crate::contract::{Error, ErrorKind, Result};
+use crate::events::Timeline;
 
-pub(super) async fn check_keys_are_new(timeline: Arc<Timeline>, session: &mut dyn Session, table: usize) -> Result<()> {
-    let stored = Stored::read(&timeline, None, &[], session, table).await?;
+pub(super) async fn check_keys_are_new(timeline: Arc<Timeline>, lowering: &mut Lowering<'_>) -> Result<()> {
+    let stored = Stored::read(&timeline, None, &[], lowering).await?;
     spawn_blocking(move || {
         let Some(known) = (0..timeline.keys.len()).find(|&key| !stored.rows_of(key).is_empty()) else { return Ok(()) };
         let (events, row) = (&timeline.events, timeline.keys[known].first);

@@ -5,101 +5,137 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::compute::{concat_batches, filter_record_batch};
 use arrow::datatypes::{DataType, Schema};
-use tokio::task::spawn_blocking;
+use futures::{StreamExt, TryStreamExt, stream};
 
-use super::Carried;
+use super::guards::check_missing_share;
+use super::lowering::Lowering;
 use super::stored::{batch_keys, other_spelling};
 use crate::bind::Binding;
 use crate::cast::{cast_exactly, show_value};
-use crate::destination::Session;
-use crate::error::Result;
-use crate::event_chunk::slice_row;
-use crate::events::Pick;
-use crate::guards;
-use crate::keys::{KeyIndex, distinct_rows};
-use crate::markers::Event;
-use crate::timeline::Timeline;
+use crate::contract::{BatchStream, KeyIndex, Result, distinct_rows};
+use crate::destinations::blocking;
+use crate::events::{Pick, Piles, Timeline, slice_row};
+use crate::spec::Event;
 
-/// Distinct keys, or `None` where none can be missing.
-pub(super) async fn find(
-    timeline: &Arc<Timeline>,
-    carried: &mut Carried,
-    session: &mut dyn Session,
-    table: usize,
-) -> Result<Option<RecordBatch>> {
+/// The distinct stored keys that the bucket lacks, or `None` where none can be missing.
+pub(super) async fn find(timeline: &Arc<Timeline>, lowering: &mut Lowering<'_>) -> Result<Option<RecordBatch>> {
     let binding = &timeline.events.binding;
     let truncates = timeline.steps.iter().any(|step| step.event == Event::Truncate);
-    if binding.starts_empty() || !truncates && !binding.write.delete_missing {
+    if lowering.starts_empty || !truncates && !binding.write.delete_missing {
         return Ok(None);
     }
-    let own = binding.validity.iter().flat_map(|validity| [validity.to, validity.current]);
-    let liveness = own.map(|column| binding.plan.table.columns[column].name().to_owned());
-    let columns: Vec<String> =
-        binding.names(&[&binding.key, binding.soft_delete.as_slice()].concat()).into_iter().chain(liveness).collect();
     let slice = timeline.events.summary.scopes.clone().map_or_else(|| slice_row(binding), |values| Ok(Some(values)))?;
-    let mut listed = match &slice {
-        Some(values) if values.num_rows() == 0 => return Ok(None),
-        _ if carried.listed.is_some() => Vec::new(),
-        Some(values) => session.read(table, values, &columns).await?,
-        None => session.read_all(table, &columns).await?,
-    };
-    if let (Some(buckets), None) = (carried.buckets.clone(), &carried.listed) {
-        let all = std::mem::take(&mut listed);
-        carried.listed = Some(spawn_blocking(move || buckets.divide(all)).await??.into());
+    if slice.as_ref().is_some_and(|values| values.num_rows() == 0) {
+        return Ok(None);
     }
-    let (shared, piles, bucket) = (Arc::clone(timeline), carried.listed.clone(), carried.bucket);
-    let compared = spawn_blocking(move || compare(&shared, &piles.map_or(Ok(listed), |piles| piles.read(bucket))?));
-    let Comparison { missing, unlisted, live_rows, missing_rows } = compared.await??;
-    carried.live_rows += live_rows;
-    carried.missing_rows += missing_rows;
-    if binding.write.delete_missing && carried.is_last() {
-        let is_empty = carried.buckets.is_none() && timeline.events.chunks.is_empty();
-        guards::check_missing_share(&binding.write, is_empty, carried.missing_rows, carried.live_rows)?;
+    let (mut stored, shared) = (stored_keys(binding, slice.as_ref(), lowering).await?, Arc::clone(timeline));
+    let mut comparison = blocking(move || Comparison::new(shared)).await?;
+    while let Some(rows) = stored.try_next().await? {
+        comparison = blocking(move || comparison.with(&rows)).await?;
     }
+    let missing_rows = comparison.missing.iter().map(RecordBatch::num_rows).sum::<usize>();
+    lowering.live_rows += comparison.live_rows;
+    lowering.missing_rows += missing_rows;
+    if binding.write.delete_missing && lowering.is_last_bucket() {
+        let is_empty = lowering.buckets.is_none() && timeline.events.chunks.is_empty();
+        check_missing_share(&binding.write, is_empty, lowering.missing_rows, lowering.live_rows)?;
+    }
+    let (missing, unlisted) = blocking(move || comparison.finish()).await?;
     let has_text = unlisted.columns().iter().any(|column| column.data_type() == &DataType::Utf8);
     // Another spelling of a key may be missing from another bucket.
-    if (missing_rows > 0 || carried.buckets.is_some()) && unlisted.num_rows() > 0 && has_text {
-        check_spelling(&unlisted, slice.as_ref(), session, table).await?;
+    if (missing_rows > 0 || lowering.buckets.is_some()) && unlisted.num_rows() > 0 && has_text {
+        check_spelling(&unlisted, slice.as_ref(), lowering).await?;
     }
     Ok(Some(missing))
 }
 
-struct Comparison {
-    /// The live keys that are listed and not in the batch.
-    missing: RecordBatch,
-    /// The batch's keys that are not listed.
-    unlisted: RecordBatch,
-    live_rows: usize,
-    missing_rows: usize,
-}
-
-fn compare(timeline: &Timeline, listed: &[RecordBatch]) -> Result<Comparison> {
-    let (binding, keys) = (&timeline.events.binding, batch_keys(timeline)?);
-    let by_meaning = |rows: &RecordBatch| binding.by_meaning(rows.columns());
-    let (mut index, numbers) = KeyIndex::of(&by_meaning(&keys))?;
-    // A rejected row's key counts as present.
-    let rejected: Vec<Pick> =
-        timeline.rejected.iter().filter(|_| binding.write.delete_missing).map(|&at| at.into()).collect();
-    index.insert(&by_meaning(&timeline.events.gather(&rejected, &binding.key)?))?;
-    let (mut is_listed, mut missing, mut live_rows) = (vec![false; index.len()], Vec::new(), 0);
-    for rows in listed {
-        let mut is_missing = are_live(binding, rows)?;
-        live_rows += is_missing.iter().filter(|is_live| **is_live).count();
-        for (row, key) in index.find(&by_meaning(rows))? {
-            (is_missing[row], is_listed[key as usize]) = (false, true);
+/// The stored rows of the slice that belong to the bucket, with their key and what shows whether they are live.
+/// The first bucket of a spilled batch reads those of all, and divides them.
+async fn stored_keys(
+    binding: &Binding,
+    slice: Option<&RecordBatch>,
+    lowering: &mut Lowering<'_>,
+) -> Result<BatchStream> {
+    let piles = match lowering.listed.clone() {
+        Some(piles) => piles,
+        None => {
+            let mut columns = binding.names(binding.roles.key.iter().chain(&binding.roles.soft_delete));
+            let own = binding.validity.iter().flat_map(|validity| [validity.to, validity.current]);
+            columns.extend(own.map(|column| binding.table[column].name().to_owned()));
+            let mut stored = match slice {
+                Some(values) => lowering.session.read(lowering.table, values, &columns).await?,
+                None => lowering.session.read_all(lowering.table, &columns).await?,
+            };
+            let Some(buckets) = lowering.buckets.clone() else { return Ok(stored) };
+            let mut piles = Piles::new(buckets.len());
+            while let Some(rows) = stored.try_next().await? {
+                let buckets = Arc::clone(&buckets);
+                piles = blocking(move || buckets.divide(&rows, &mut piles).map(|()| piles)).await?;
+            }
+            Arc::clone(lowering.listed.insert(piles.into()))
         }
-        let own_keys = RecordBatch::try_new(keys.schema(), rows.columns()[..keys.num_columns()].to_vec())?;
-        missing.push(filter_record_batch(&own_keys, &is_missing.into())?);
-    }
-    let missing = concat_batches(keys.schema_ref(), &missing)?;
-    let is_unlisted: BooleanArray = numbers.iter().map(|key| Some(!is_listed[*key as usize])).collect();
-    let unlisted = filter_record_batch(&keys, &is_unlisted)?;
-    Ok(Comparison { missing: distinct_rows(&missing)?, unlisted, live_rows, missing_rows: missing.num_rows() })
+    };
+    let bucket = lowering.bucket;
+    Ok(stream::iter(blocking(move || piles.read(bucket)).await?).map(Ok).boxed())
 }
 
-/// After the key, the rows have the soft-delete column, or a history's end and flag, or nothing.
+/// The keys of a bucket, beside the stored rows that have been listed so far. Its methods block.
+struct Comparison {
+    timeline: Arc<Timeline>,
+    keys: RecordBatch,
+    /// The index of the keys, each key's number in it, and by that number whether a stored row has had it.
+    index: KeyIndex,
+    numbers: Vec<u32>,
+    is_listed: Vec<bool>,
+    /// The keys of the live stored rows that the bucket lacks.
+    missing: Vec<RecordBatch>,
+    live_rows: usize,
+}
+
+impl Comparison {
+    fn new(timeline: Arc<Timeline>) -> Result<Self> {
+        let (binding, keys) = (&timeline.events.binding, batch_keys(&timeline)?);
+        let (mut index, numbers) = KeyIndex::of(&binding.by_meaning(keys.columns()))?;
+        // A snapshot does not lack the key of a row that was rejected.
+        if binding.write.delete_missing {
+            let rejected: Vec<Pick> = timeline.rejected.iter().map(|&at| at.into()).collect();
+            index.insert(&binding.by_meaning(timeline.events.gather(&rejected, &binding.roles.key)?.columns()))?;
+        }
+        Ok(Self {
+            is_listed: vec![false; index.len()],
+            timeline,
+            keys,
+            index,
+            numbers,
+            missing: Vec::new(),
+            live_rows: 0,
+        })
+    }
+
+    fn with(mut self, stored: &RecordBatch) -> Result<Self> {
+        let binding = &self.timeline.events.binding;
+        let mut is_missing = are_live(binding, stored)?;
+        self.live_rows += is_missing.iter().filter(|is_live| **is_live).count();
+        for (row, key) in self.index.find(&binding.by_meaning(stored.columns()))? {
+            (is_missing[row], self.is_listed[key as usize]) = (false, true);
+        }
+        let stored_keys =
+            RecordBatch::try_new(self.keys.schema(), stored.columns()[..self.keys.num_columns()].to_vec())?;
+        self.missing.push(filter_record_batch(&stored_keys, &is_missing.into())?);
+        Ok(self)
+    }
+
+    /// The distinct keys that the bucket lacks, and the bucket's keys that no stored row had.
+    fn finish(self) -> Result<(RecordBatch, RecordBatch)> {
+        let is_unlisted: BooleanArray = self.numbers.iter().map(|key| Some(!self.is_listed[*key as usize])).collect();
+        let missing = distinct_rows(&concat_batches(self.keys.schema_ref(), &self.missing)?)?;
+        Ok((missing, filter_record_batch(&self.keys, &is_unlisted)?))
+    }
+}
+
+/// Whether each stored row counts as present. After the key, the rows have the soft-delete column, or a history's end and flag, or nothing.
 fn are_live(binding: &Binding, rows: &RecordBatch) -> Result<Vec<bool>> {
-    match &rows.columns()[binding.key.len()..] {
+    match &rows.columns()[binding.roles.key.len()..] {
         // A truncation also reaches a key that is gone: it may be earlier than its delete, or later than its sequence.
         _ if !binding.write.delete_missing => Ok(vec![true; rows.num_rows()]),
         [deleted] => Ok(flags(deleted)?.iter().map(|is_deleted| is_deleted != Some(true)).collect()),
@@ -108,7 +144,7 @@ fn are_live(binding: &Binding, rows: &RecordBatch) -> Result<Vec<bool>> {
     }
 }
 
-/// Rows from before the table had a history have NULL in both, and count as open.
+/// Whether each version is open. Rows from before the table had a history have NULL in both, and count as open.
 pub(super) fn are_open(ends: &ArrayRef, current: &ArrayRef) -> Result<Vec<bool>> {
     Ok(flags(current)?.iter().enumerate().map(|(row, is_current)| is_current.unwrap_or(ends.is_null(row))).collect())
 }
@@ -117,13 +153,12 @@ pub(super) fn flags(values: &ArrayRef) -> Result<BooleanArray> {
     Ok(cast_exactly(values, &DataType::Boolean)?.as_boolean().clone())
 }
 
-/// Under a collation, `abc` in the batch may mean the stored `ABC`, which would be both kept and deleted. Such a
+/// Refuses a key that the table spells otherwise. Under a collation, `abc` in the batch may mean the stored `ABC`, which would be both kept and deleted. Such a
 /// key was not listed, and yet the destination finds it inside the slice.
 async fn check_spelling(
     unlisted: &RecordBatch,
     slice: Option<&RecordBatch>,
-    session: &mut dyn Session,
-    table: usize,
+    lowering: &mut Lowering<'_>,
 ) -> Result<()> {
     let names = |schema: &Schema| schema.fields().iter().map(|field| field.name().clone()).collect::<Vec<_>>();
     let (mut columns, of_slice) = (names(unlisted.schema_ref()), slice.map(|rows| names(rows.schema_ref())));
@@ -131,7 +166,7 @@ async fn check_spelling(
         columns.extend((!columns.contains(name)).then(|| name.clone()));
     }
     let index = slice.map(|values| KeyIndex::of(values.columns()).map(|(index, _)| index)).transpose()?;
-    for rows in session.read(table, unlisted, &columns).await? {
+    for rows in lowering.read(unlisted, &columns).await? {
         let values: Vec<ArrayRef> =
             of_slice.iter().flatten().filter_map(|name| rows.column_by_name(name).cloned()).collect();
         let inside = match &index {

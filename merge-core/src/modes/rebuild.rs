@@ -4,18 +4,19 @@ use std::cmp::Ordering;
 
 use arrow::array::DynComparator;
 
-use super::sheet::{Cells, NULL, Sheet};
+use super::frame::{Cells, Frame, NULL};
+use crate::bind::BoundIndex;
 
-/// A position in a sheet's times.
-pub(super) type Time = u32;
+/// A time, as its position in the frame's `valid_from` and `valid_to`. Only [`Rebuilder::order`] can compare two.
+pub(super) type TimeIndex = u32;
 
 /// A stored version. Rows that share a start are one, since one change reaches them all.
 pub(super) struct Span {
     pub(super) rows: Vec<u32>,
-    pub(super) start: Time,
-    pub(super) end: Option<Time>,
+    pub(super) start: TimeIndex,
+    pub(super) end: Option<TimeIndex>,
     /// The time of its last event, if the table stores that and it is after the start.
-    pub(super) last: Option<Time>,
+    pub(super) last: Option<TimeIndex>,
     /// Its cells after that event, and at its start.
     pub(super) cells: Cells,
     pub(super) first_cells: Cells,
@@ -35,9 +36,10 @@ pub(super) enum Known {
     Witness(u32),
 }
 
+/// A version as it is to be after the write.
 pub(super) struct Version {
-    pub(super) start: Time,
-    pub(super) end: Option<Time>,
+    pub(super) start: TimeIndex,
+    pub(super) end: Option<TimeIndex>,
     pub(super) cells: Cells,
     /// The span that it is, perhaps with other values or another end.
     pub(super) span: Option<usize>,
@@ -46,29 +48,30 @@ pub(super) struct Version {
 }
 
 pub(super) struct Rebuilder<'a> {
-    pub(super) sheet: &'a Sheet<'a>,
+    pub(super) frame: &'a Frame<'a>,
     pub(super) times: DynComparator,
     /// The columns that only a change in a tracked one writes.
-    pub(super) excluded: Vec<usize>,
+    pub(super) excluded: Vec<BoundIndex>,
 }
 
 impl Rebuilder<'_> {
-    pub(super) fn order(&self, left: Time, right: Time) -> Ordering {
+    pub(super) fn order(&self, left: TimeIndex, right: TimeIndex) -> Ordering {
         (self.times)(left as usize, right as usize)
     }
 
     pub(super) fn differ(&self, left: &Cells, right: &Cells) -> bool {
-        let differs = |&column: &usize| {
-            self.sheet.compare(column, left[column].unwrap_or(NULL), right[column].unwrap_or(NULL)).is_ne()
+        let differs = |&column: &BoundIndex| {
+            self.frame.compare(column, left[column].unwrap_or(NULL), right[column].unwrap_or(NULL)).is_ne()
         };
-        self.sheet.binding.tracked.iter().any(differs)
+        self.frame.binding.roles.tracked.iter().any(differs)
     }
 
-    /// `spans` are in order. The versions are too, and none is empty.
-    pub(super) fn rebuild(&self, spans: &[Span], events: &[(Time, Known)]) -> Vec<Version> {
+    /// The key's versions once the events are in. `spans` are in order. The versions are too, and none is empty.
+    pub(super) fn rebuild(&self, spans: &[Span], events: &[(TimeIndex, Known)]) -> Vec<Version> {
         let mut known = Vec::new();
         for (number, span) in spans.iter().enumerate() {
-            let is_gap = |end: &Time| spans.get(number + 1).is_none_or(|next| self.order(*end, next.start).is_lt());
+            let is_gap =
+                |end: &TimeIndex| spans.get(number + 1).is_none_or(|next| self.order(*end, next.start).is_lt());
             known.push((span.start, Known::Start(number)));
             known.extend(span.last.map(|time| (time, Known::Last(number))));
             known.extend(span.end.filter(is_gap).map(|time| (time, Known::Gap)));
@@ -83,9 +86,9 @@ impl Rebuilder<'_> {
         versions
     }
 
-    /// The events of one time count by their net effect, since any version between them would be empty.
-    fn advance(&self, versions: &mut Vec<Version>, spans: &[Span], moment: &[(Time, Known)]) {
-        let (binding, (time, first)) = (self.sheet.binding, moment[0]);
+    /// Applies the events of one time. They count by their net effect, since any version between them would be empty.
+    fn advance(&self, versions: &mut Vec<Version>, spans: &[Span], moment: &[(TimeIndex, Known)]) {
+        let (binding, (time, first)) = (self.frame.binding, moment[0]);
         let open = versions.last_mut().filter(|version| version.end.is_none());
         let starting = if let Known::Start(span) = first { Some(span) } else { None };
         let before = match first {
@@ -99,8 +102,8 @@ impl Rebuilder<'_> {
             match known {
                 Known::Delete => (after, is_deleted) = (None, true),
                 Known::Row(row) | Known::Witness(row) => {
-                    let mut cells = after.clone().unwrap_or_else(|| self.sheet.added(row));
-                    self.sheet.update(&mut cells, row, binding.stored_columns());
+                    let mut cells = after.clone().unwrap_or_else(|| self.frame.added(row));
+                    self.frame.update(&mut cells, row, binding.stored_columns());
                     if known == Known::Row(row) || after.as_ref().is_none_or(|after| self.differ(after, &cells)) {
                         (after, has_row) = (Some(cells), true);
                     }
@@ -116,7 +119,7 @@ impl Rebuilder<'_> {
             starting.or(open.as_ref().and_then(|open| open.span)).is_some_and(|span| spans[span].is_disputed);
         let is_fresh =
             has_row && (is_deleted || disputed || before.as_ref().is_none_or(|before| self.differ(before, &cells)));
-        let keep = |cells: &mut Cells, from: &Cells, columns: &[usize]| {
+        let keep = |cells: &mut Cells, from: &Cells, columns: &[BoundIndex]| {
             columns.iter().for_each(|&column| cells[column] = from[column])
         };
         if let Some(before) = before.as_ref().filter(|_| !is_fresh) {
@@ -124,18 +127,18 @@ impl Rebuilder<'_> {
         }
         let span = starting.filter(|_| !is_deleted);
         if let Some(span) = span {
-            keep(&mut cells, &spans[span].first_cells, binding.identity.as_slice());
+            keep(&mut cells, &spans[span].first_cells, binding.roles.identity.as_slice());
         }
         // Stored neighbours that are equal stay apart, unless a new event has made them so.
         let may_join = |open: &Version| match starting {
-            Some(_) => binding.time.is_some() && (is_fresh || open.is_fresh),
+            Some(_) => binding.roles.time.is_some() && (is_fresh || open.is_fresh),
             None => !(disputed && has_row),
         };
         match open {
             Some(open) if !is_deleted && may_join(open) && !self.differ(&open.cells, &cells) => {
                 keep(&mut cells, &open.cells, &self.excluded);
                 if open.span.is_some() || span.is_none() {
-                    keep(&mut cells, &open.cells, binding.identity.as_slice());
+                    keep(&mut cells, &open.cells, binding.roles.identity.as_slice());
                 }
                 open.cells = cells;
             }
@@ -146,8 +149,8 @@ impl Rebuilder<'_> {
         }
     }
 
-    /// A version that no event has touched keeps its end, even where another tool let it overlap the next.
-    fn close(&self, open: Option<&mut Version>, time: Time, starting: Option<usize>, spans: &[Span]) {
+    /// Ends the open version. One that no event has touched keeps its end, even where another tool let it overlap the next.
+    fn close(&self, open: Option<&mut Version>, time: TimeIndex, starting: Option<usize>, spans: &[Span]) {
         if let Some(open) = open {
             let own = open.span.filter(|span| starting == Some(span + 1));
             open.end = own.and_then(|span| spans[span].end).or(Some(time));

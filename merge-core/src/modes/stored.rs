@@ -6,13 +6,11 @@ use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use tokio::task::spawn_blocking;
 
-use crate::destination::Session;
-use crate::error::{Error, ErrorKind, Result};
-use crate::events::{Pick, RowRef};
-use crate::keys::KeyIndex;
-use crate::timeline::Timeline;
+use super::lowering::Lowering;
+use crate::contract::{Error, ErrorKind, KeyIndex, Result};
+use crate::events::{Pick, RowRef, Timeline};
 
-/// Keys have the timeline's numbers, and after those come the keys that the batch lacks.
+/// The stored rows of some keys. Keys have the timeline's numbers, and after those come the keys that the batch lacks.
 #[derive(Default)]
 pub(super) struct Stored {
     pub(super) batches: Vec<RecordBatch>,
@@ -27,15 +25,14 @@ impl Stored {
         timeline: &Arc<Timeline>,
         missing: Option<RecordBatch>,
         columns: &[String],
-        session: &mut dyn Session,
-        table: usize,
+        lowering: &mut Lowering<'_>,
     ) -> Result<Self> {
         let binding = &timeline.events.binding;
         let key_count = timeline.keys.len() + missing.as_ref().map_or(0, RecordBatch::num_rows);
         let asked: Vec<u32> = (0..key_count as u32)
             .filter(|&key| timeline.keys.get(key as usize).is_none_or(|key| !key.is_new))
             .collect();
-        if binding.starts_empty() || asked.is_empty() {
+        if lowering.starts_empty || asked.is_empty() {
             return Ok(Self { key_count, ..Self::default() });
         }
         let shared = Arc::clone(timeline);
@@ -44,11 +41,11 @@ impl Stored {
             Ok::<_, Error>(concat_batches(own.schema_ref(), [&own].into_iter().chain(&missing))?)
         });
         let keys = keys.await??;
-        let mut names = binding.names(&binding.key);
+        let mut names = binding.names(&binding.roles.key);
         for name in columns {
             names.extend((!names.contains(name)).then(|| name.clone()));
         }
-        let batches = session.read(table, &keys, &names).await?;
+        let batches = lowering.read(&keys, &names).await?;
         spawn_blocking(move || {
             let index = KeyIndex::of(keys.columns())?.0;
             let mut owners = Vec::new();
@@ -76,7 +73,7 @@ impl Stored {
 /// The keys that the table may have, in the timeline's order.
 pub(super) fn batch_keys(timeline: &Timeline) -> Result<RecordBatch> {
     let picks: Vec<Pick> = timeline.keys.iter().filter(|key| !key.is_new).map(|key| key.first.into()).collect();
-    timeline.events.gather(&picks, &timeline.events.binding.key)
+    timeline.events.gather(&picks, &timeline.events.binding.roles.key)
 }
 
 pub(super) fn other_spelling(what: &str) -> Error {

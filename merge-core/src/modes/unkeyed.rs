@@ -7,15 +7,14 @@ use std::sync::atomic::AtomicU64;
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
 
-use super::{Lowered, ready};
-use crate::bind::Binding;
-use crate::change_set::{Action, Part};
-use crate::error::Result;
-use crate::event_chunk::{EventChunk, slice_row};
-use crate::spool::Spool;
+use super::lowered::{Lowered, ready};
+use crate::bind::{Binding, BoundIndex};
+use crate::contract::{Action, Part, Result};
+use crate::events::{EventChunk, slice_row};
+use crate::input::Spool;
 
-pub(crate) fn lower(spool: &Arc<Spool>, binding: &Arc<Binding>) -> Result<Lowered> {
-    let slice = slice_row(binding)?.filter(|_| binding.write.replaces_slice() && !binding.starts_empty());
+pub(crate) fn lower_unkeyed(spool: &Arc<Spool>, binding: &Arc<Binding>, starts_empty: bool) -> Result<Lowered> {
+    let slice = if binding.write.replaces_slice() && !starts_empty { slice_row(binding)? } else { None };
     let mut parts = ready(slice.map(|row| Part::new(Action::Delete, row, &[])).into_iter().collect());
     for index in 0..spool.len() {
         let (spool, binding) = (Arc::clone(spool), Arc::clone(binding));
@@ -33,7 +32,7 @@ pub(super) fn appends(chunk: &EventChunk) -> Result<Vec<Part>> {
     let all = 0..chunk.rows.num_columns();
     let mut groups: BTreeMap<Vec<usize>, Vec<u32>> = BTreeMap::new();
     for row in (0..chunk.rows.num_rows()).filter(|&row| chunk.events[row].brings_values()) {
-        let brought: Vec<usize> = all.clone().filter(|&column| chunk.brings(column, row)).collect();
+        let brought: Vec<usize> = all.clone().filter(|&column| chunk.brings(BoundIndex(column), row)).collect();
         // No INSERT can name no column, so such a row is one of NULLs.
         groups.entry(if brought.is_empty() { all.clone().collect() } else { brought }).or_default().push(row as u32);
     }

@@ -1,83 +1,35 @@
 //! The options that take one of a few values.
 
-use std::fmt;
-use std::str::FromStr;
-
-use serde::{Deserialize, Serialize};
-
-use crate::error::{Error, Result};
-
-/// Defines an option with a fixed set of values, spelt the same in flags, job files and serde.
-macro_rules! choice {
-    ($(#[$doc:meta])* $name:ident, $what:literal {
-        $($(#[$variant_doc:meta])* $variant:ident = $spelling:literal $(| $alias:literal)*,)+
-    }) => {
-        $(#[$doc])*
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-        #[serde(try_from = "String")]
-        #[non_exhaustive]
-        pub enum $name {
-            $($(#[$variant_doc])* #[serde(rename = $spelling)] $variant,)+
-        }
-
-        impl FromStr for $name {
-            type Err = Error;
-
-            fn from_str(text: &str) -> Result<Self> {
-                match text.to_lowercase().replace('_', "-").as_str() {
-                    $($spelling $(| $alias)* => Ok(Self::$variant),)+
-                    _ => Err(Error::unknown_name($what, text, [$($spelling $(, $alias)*),+])),
-                }
-            }
-        }
-
-        impl TryFrom<String> for $name {
-            type Error = Error;
-
-            fn try_from(text: String) -> Result<Self> {
-                text.parse()
-            }
-        }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                f.write_str(match self { $(Self::$variant => $spelling,)+ })
-            }
-        }
-    };
-}
-
-choice! {
+crate::declare_choice! {
     /// How incoming rows meet the table's.
-    Mode, "mode" {
-        /// Every row is added.
+    pub enum Mode as "mode" {
+        /// Add every row.
         Append = "append",
-        /// The table becomes the batch.
+        /// Make the table the batch (also: replace).
         Overwrite = "overwrite" | "replace",
-        /// The rows of each incoming key are replaced by the batch's. Keys may repeat.
+        /// Replace all rows of each incoming key.
         OverwriteByKey = "overwrite-by-key",
-        /// Every row is added, and a key that the table has already fails the write.
+        /// Add every row, and fail on a known key.
         Insert = "insert",
-        /// Rows of new keys are added, and the others left alone.
+        /// Add rows of new keys only.
         InsertMissing = "insert-missing",
-        /// Rows of known keys are updated, and the others added.
+        /// Update known keys and add new ones (also: upsert).
         Type1 = "type-1" | "upsert",
-        /// Type 1, with an identity column that is numbered on insert and never updated.
+        /// The same, and number new rows in the identity column.
         Type1Identity = "type-1-identity",
-        /// A change closes the key's current version and opens a new one.
+        /// Keep a history of versions (also: scd2).
         Type2 = "type-2" | "scd2",
-        /// A change feed. The markers `i` and `u` both add or update, `d` deletes, and any other makes a bad row.
+        /// Follow the op column: i and u both add or update, and d deletes.
         Cdc = "cdc",
-        /// The clauses of a SQL MERGE: `i` only adds, `u` only updates and `d` deletes. A row that fits none of them
-        /// is passed over and counted.
+        /// The same, but i only adds and u only updates.
         Merge = "merge",
     }
 }
 
-choice! {
+crate::declare_choice! {
     /// What happens to an incoming column that the table lacks.
     #[derive(Default)]
-    SchemaPolicy, "schema policy" {
+    pub enum SchemaPolicy as "schema policy" {
         /// The write is refused.
         #[default]
         Strict = "strict",
@@ -88,10 +40,10 @@ choice! {
     }
 }
 
-choice! {
+crate::declare_choice! {
     /// What a NULL in a key means.
     #[derive(Default)]
-    NullKeys, "rule for NULL keys" {
+    pub enum NullKeys as "rule for NULL keys" {
         /// The row is a bad row.
         #[default]
         Refuse = "refuse",
@@ -100,10 +52,10 @@ choice! {
     }
 }
 
-choice! {
+crate::declare_choice! {
     /// What a key means that is repeated in a batch without markers.
     #[derive(Default)]
-    Duplicates, "rule for repeated keys" {
+    pub enum Duplicates as "rule for repeated keys" {
         /// The key is probably the wrong one, and the write is refused.
         #[default]
         Refuse = "refuse",
@@ -112,10 +64,10 @@ choice! {
     }
 }
 
-choice! {
+crate::declare_choice! {
     /// Which of two rows of a key wins.
     #[derive(Default)]
-    Prefer, "preference" {
+    pub enum Prefer as "preference" {
         /// The one with the higher sequence.
         #[default]
         Higher = "higher",
@@ -124,10 +76,10 @@ choice! {
     }
 }
 
-choice! {
+crate::declare_choice! {
     /// What happens to a row that cannot be read, or has a value that does not fit.
     #[derive(Default)]
-    OnError, "rule for bad rows" {
+    pub enum OnError as "rule for bad rows" {
         /// The write fails.
         #[default]
         Abort = "abort",
@@ -138,9 +90,9 @@ choice! {
     }
 }
 
-choice! {
+crate::declare_choice! {
     /// What stands between the whole part and the fraction of a number in untyped text.
-    DecimalMark, "decimal mark" {
+    pub enum DecimalMark as "decimal mark" {
         /// As in `1,234.5`.
         Point = "point" | "." | "dot",
         /// As in `1.234,5`.

@@ -1,16 +1,26 @@
 //! The rules that a write's options must meet, whatever its table.
 
-use super::{Duplicates, Mode, NullKeys, OnError, Prefer, Write};
+use super::choices::{Mode, Prefer};
+use super::declare::Declared;
+use super::markers::{Markers, is_delta_feed};
+use super::write::Write;
 use crate::cast::check_format;
-use crate::error::{Error, Result};
-use crate::markers::Markers;
-use crate::names::Name;
+use crate::contract::{Error, Name, Result};
 
 /// The way back for rejects that `--mended` cannot place.
 pub(crate) const MEND_THE_INPUT: &str = "mend the lines in the first input, and write all of it again without --mended, with --reapply if it has a batch id";
 
 impl Write {
-    pub(super) fn check_options(&self) -> Result<()> {
+    /// Checks the options against each other. Every write does this first.
+    ///
+    /// # Errors
+    /// [`Usage`](crate::ErrorKind::Usage), for an option that is missing or that the mode cannot honour.
+    pub fn validate(&self) -> Result<()> {
+        Name::split(&self.table)?;
+        self.check_options().map_err(|error| error.in_table(&self.table))
+    }
+
+    fn check_options(&self) -> Result<()> {
         self.check_required()?;
         self.check_honoured()?;
         self.check_companions()?;
@@ -50,40 +60,12 @@ impl Write {
     }
 
     fn check_honoured(&self) -> Result<()> {
-        use Mode::{Cdc, Insert, InsertMissing, Merge, OverwriteByKey, Type1, Type1Identity, Type2};
-        const KEYED: &[Mode] = &[OverwriteByKey, Insert, InsertMissing, Type1, Type1Identity, Type2, Cdc, Merge];
-        const REPEATING: &[Mode] = &[OverwriteByKey, InsertMissing, Type1, Type1Identity, Type2, Cdc, Merge];
-        const UPDATING: &[Mode] = &[Type1, Type1Identity, Type2, Cdc, Merge];
-        let options: [(&str, bool, &[Mode]); _] = [
-            ("--key", !self.key.is_empty(), KEYED),
-            ("--null-keys", self.null_keys == NullKeys::Match, KEYED),
-            ("--duplicates", self.duplicates == Duplicates::Allow, REPEATING),
-            ("--op-column", self.op_column.is_some(), &[Cdc, Merge, Type2]),
-            ("--upsert", self.upsert, &[Cdc, Merge, Type2]),
-            ("--exclude", !self.exclude.is_empty(), UPDATING),
-            ("--identity", self.identity.is_some(), &[Type1Identity, Type2]),
-            ("--track", !self.track.is_empty(), &[Type2]),
-            ("--as-of", self.as_of.is_some(), &[Type2]),
-            ("--open-end", self.open_end.is_some(), &[Type2]),
-            ("--valid-from", self.valid_from.is_some(), &[Type2]),
-            ("--valid-to", self.valid_to.is_some(), &[Type2]),
-            ("--is-current", self.is_current.is_some(), &[Type2]),
-            ("--sequence", !self.sequence.is_empty(), &[InsertMissing, Type1, Type1Identity, Type2, Cdc, Merge]),
-            ("--prefer", self.prefer == Prefer::Lower, &[InsertMissing, Type1, Type1Identity, Cdc, Merge]),
-            ("--soft-delete", self.soft_delete.is_some(), &[Type1, Cdc, Merge]),
-            ("--unchanged-value", self.unchanged_value.is_some(), UPDATING),
-            ("--ignore-null-updates", self.ignore_null_updates, UPDATING),
-            ("--delete-missing", self.delete_missing, &[Type1, Type2]),
-        ];
-        match options.iter().find(|(_, given, modes)| *given && !modes.contains(&self.mode)) {
+        match self.given().into_iter().find(|option| !option.is_for(self.mode.name())) {
             None => Ok(()),
-            Some((flag, _, modes)) => {
-                let modes: Vec<String> = modes.iter().map(Mode::to_string).collect();
-                Err(Error::usage(
-                    format!("mode {} has no use for {flag}", self.mode),
-                    format!("leave it out, or use one of the modes {}", modes.join(", ")),
-                ))
-            }
+            Some(option) => Err(Error::usage(
+                format!("mode {} has no use for {}", self.mode, option.flag()),
+                format!("leave it out, or use one of the modes {}", option.only_for.join(", ")),
+            )),
         }
     }
 
@@ -92,7 +74,7 @@ impl Write {
         let snapshot = (self.delete_missing, "a snapshot", "--delete-missing");
         let whole_batch = self.delete_missing || self.mode == Mode::Overwrite;
         let replacing = "--mode overwrite or --delete-missing";
-        let skips = (self.on_error != OnError::Abort, "rows to set aside", "--on-error skip");
+        let skips = (self.sets_rows_aside(), "rows to set aside", "--on-error skip");
         let options = [
             ("--max-rejects", self.max_rejects.is_some(), skips),
             ("--rejects-table", self.rejects_table.is_some(), skips),
@@ -131,6 +113,28 @@ impl Write {
             ));
         }
         Ok(())
+    }
+
+    /// Refuses what makes no sense where the input is cut into batches by chance.
+    pub(crate) fn check_streamable(&self) -> Result<()> {
+        let whole = "takes a batch as a whole, and a stream is cut anywhere";
+        let refusals = [
+            (matches!(self.mode, Mode::Overwrite | Mode::OverwriteByKey), format!("mode {} {whole}", self.mode)),
+            (self.delete_missing, format!("--delete-missing {whole}")),
+            (self.dry_run, "--dry-run stores no position, and each batch depends on the last".to_owned()),
+            (self.truncate, format!("--truncate {whole}")),
+            (self.mended, "--mended loads one batch, which has no place in a stream's input".to_owned()),
+            (
+                is_delta_feed(self),
+                "the rows of one commit of a change data feed have no order to cut them by".to_owned(),
+            ),
+            (
+                self.batch_number.is_some() || self.reapply,
+                "a stream numbers its own batches, and applies each once".to_owned(),
+            ),
+        ];
+        let refusal = refusals.into_iter().find(|(applies, _)| *applies);
+        refusal.map_or(Ok(()), |(_, cause)| Err(Error::usage(cause, "leave that out, or write without --stream")))
     }
 
     fn check_sequence(&self) -> Result<()> {

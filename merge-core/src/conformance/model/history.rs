@@ -1,6 +1,6 @@
 //! The model's type 2.
 
-use super::{Entry, Model, Row, Rules, marker};
+use super::table::{Entry, Model, Row, Rules, marker};
 
 const VALIDITY: [&str; 3] = ["valid_from", "valid_to", "is_current"];
 

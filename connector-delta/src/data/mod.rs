@@ -1,0 +1,20 @@
+//! A table's Parquet files: finding keys in them, reading them, and writing new ones. Everything here blocks.
+
+mod new_files;
+mod output;
+mod pages;
+mod parquet_file;
+mod prune;
+mod reader;
+mod reuse;
+mod rewrite;
+pub(crate) mod scan;
+mod search;
+
+pub(crate) use self::new_files::{FILE_BYTES, NewFiles};
+pub(crate) use self::output::Output;
+pub(crate) use self::parquet_file::is_ours;
+pub(crate) use self::reader::OpenFile;
+pub(crate) use self::rewrite::{FileDeletes, Replacer, rewrite};
+pub(crate) use self::scan::scan;
+pub(crate) use self::search::{FileHits, Keys, are_same_rows, concurrently, project};

@@ -1,0 +1,165 @@
+//! Takes rows out of a column chunk page by page, without building or hashing a value.
+//!
+//! Plain values are cut out as ranges of bytes, and dictionary indices as integers. Statistics are computed from what
+//! stays. Whatever is unusual or damaged gives `None`, upon which the caller decodes the chunk, and learns the cause.
+
+mod chunk;
+mod dictionary;
+mod hybrid;
+mod stored;
+#[cfg(test)]
+mod tests;
+mod values;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use merge_core::Result;
+use parquet::basic::{Compression, Encoding};
+use parquet::column::writer::ColumnCloseResult;
+use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::reader::ChunkReader;
+use parquet::file::serialized_reader::SerializedPageReader;
+use parquet::schema::types::ColumnDescPtr;
+
+use self::chunk::{Compressed, Contents, DataPage};
+use self::dictionary::Dictionary;
+use self::stored::{Snappy, StoredPage};
+use self::values::{Kind, Plain};
+
+type Ranges = Vec<Range<usize>>;
+
+enum Filtered {
+    Plain(Compressed),
+    /// It waits until all pages have shown which entries the dictionary keeps.
+    Indexed {
+        levels: Vec<u8>,
+        indices: Vec<u32>,
+        untouched: Option<Compressed>,
+    },
+}
+
+/// The `kept` rows of a chunk of a flat column, as a chunk of `column`, whose values must mean the same. The ranges
+/// are sorted.
+pub(crate) fn filter(
+    source: impl ChunkReader,
+    chunk: &ColumnChunkMetaData,
+    kept: &[Range<usize>],
+    column: ColumnDescPtr,
+) -> Option<(Bytes, ColumnCloseResult)> {
+    let (kind, own, is_optional) = (Kind::of(&column)?, chunk.column_descr(), column.max_def_level() > 0);
+    if Kind::of(own) != Some(kind) || own.max_def_level() != column.max_def_level() || own.max_rep_level() > 0 {
+        return None;
+    }
+    // Pages that are compressed as ours are come as they are stored, so that the untouched ones can stay so.
+    let mut snappy = Snappy::new(chunk.compression() == Compression::SNAPPY);
+    let codec = if snappy.is_used { Compression::UNCOMPRESSED } else { chunk.compression() };
+    let (row_count, chunk) = (chunk.num_values() as usize, chunk.clone().into_builder().set_compression(codec).build());
+    let reader = SerializedPageReader::new(Arc::new(source), &chunk.ok()?, row_count, None).ok()?;
+    let mut stored = reader.map(Result::ok).peekable();
+    let (entries, entry_count, stored_entries) =
+        match stored.next_if(|page| page.as_ref().is_some_and(|own| !own.is_data_page())) {
+            Some(page) => stored::dictionary(page?, &snappy)?,
+            None => (Bytes::new(), 0, None),
+        };
+    let mut dictionary = Dictionary::new(kind, &entries, entry_count)?;
+
+    let (mut filtered, mut next_row, mut body) = (Vec::new(), 0, Vec::new());
+    for page in stored {
+        let page = page?;
+        let all = next_row..next_row + page.num_values() as usize;
+        next_row = Some(all.end).filter(|end| *end <= row_count)?;
+        let rows = within(kept, &all);
+        if rows.is_empty() {
+            continue;
+        }
+        let mut page = StoredPage::new(page, is_optional, &snappy)?;
+        let untouched = page.compressed.take().filter(|_| count(&rows) == all.len());
+        body.clear();
+        let (value_count, values) = match is_optional {
+            true => filter_levels(&page.levels, all.len(), &rows, &mut body)?,
+            false => (all.len(), rows.clone()),
+        };
+        let (bounds, own) = if page.is_indexed {
+            let (width, packed) = page.values.split_first().unwrap_or((&0, &[]));
+            let mut indices = hybrid::decode(packed, usize::from(*width), value_count)?;
+            retain(&mut indices, &values);
+            (dictionary.keep(&indices)?, Filtered::Indexed { levels: body.clone(), indices, untouched })
+        } else {
+            let plain = Plain::new(kind, &page.values, value_count)?;
+            let compressed = untouched.or_else(|| {
+                values.iter().for_each(|range| body.extend_from_slice(plain.span(range)));
+                snappy.compress(&body)
+            });
+            (kind.bounds(values.iter().cloned().flatten().map(|nth| plain.get(nth))), Filtered::Plain(compressed?))
+        };
+        filtered.push((Contents { rows: count(&rows), nulls: count(&rows) - count(&values), bounds }, own));
+    }
+
+    let kept_entries = dictionary.finish();
+    let pages = filtered.into_iter().map(|(contents, page)| {
+        let (encoding, body) = match page {
+            Filtered::Plain(body) => (Encoding::PLAIN, body),
+            Filtered::Indexed { levels, .. } if kept_entries.count == 0 => (Encoding::PLAIN, snappy.compress(&levels)?),
+            Filtered::Indexed { untouched: Some(body), .. } if kept_entries.is_whole() => {
+                (Encoding::RLE_DICTIONARY, body)
+            }
+            Filtered::Indexed { mut levels, indices, .. } => {
+                kept_entries.encode(indices, &mut levels);
+                (Encoding::RLE_DICTIONARY, snappy.compress(&levels)?)
+            }
+        };
+        Some(DataPage { contents, encoding, body })
+    });
+    let pages = pages.collect::<Option<_>>()?;
+    let entries = match stored_entries.filter(|_| kept_entries.is_whole()) {
+        Some(untouched) => untouched,
+        None => snappy.compress(&kept_entries.bytes)?,
+    };
+    let dictionary = (kept_entries.count > 0).then_some((entries, kept_entries.count));
+    chunk::assemble(column, kind, dictionary, pages).filter(|(_, close)| close.rows_written as usize == count(kept))
+}
+
+/// Writes the levels of the kept `rows` of a page. Returns how many values the page has, and which of them are kept.
+fn filter_levels(levels: &[u8], row_count: usize, rows: &Ranges, out: &mut Vec<u8>) -> Option<(usize, Ranges)> {
+    let mut encoded = Vec::new();
+    let values = if hybrid::are_all_set(levels, row_count) {
+        hybrid::encode_run(1, count(rows), 1, &mut encoded);
+        (row_count, rows.clone())
+    } else {
+        let mut levels = hybrid::decode(levels, 1, row_count).filter(|all| all.iter().all(|level| *level <= 1))?;
+        let (mut row, mut seen) = (0, 0);
+        let mut values_before = |end: usize| {
+            seen += levels[std::mem::replace(&mut row, end)..end].iter().sum::<u32>() as usize;
+            seen
+        };
+        let values = rows.iter().map(|range| values_before(range.start)..values_before(range.end)).collect();
+        let value_count = values_before(row_count);
+        retain(&mut levels, rows);
+        hybrid::encode(&levels, 1, &mut encoded);
+        (value_count, values)
+    };
+    out.extend((encoded.len() as u32).to_le_bytes().iter().chain(&encoded));
+    Some(values)
+}
+
+/// What the `ranges` have of a page, counted from its start.
+fn within(ranges: &[Range<usize>], page: &Range<usize>) -> Ranges {
+    let overlapping = ranges[ranges.partition_point(|range| range.end <= page.start)..].iter();
+    let own = overlapping.take_while(|range| range.start < page.end && !page.is_empty());
+    own.map(|range| range.start.saturating_sub(page.start)..range.end.min(page.end) - page.start).collect()
+}
+
+fn count(ranges: &[Range<usize>]) -> usize {
+    ranges.iter().map(Range::len).sum()
+}
+
+fn retain(values: &mut Vec<u32>, kept: &[Range<usize>]) {
+    let mut length = 0;
+    for range in kept {
+        values.copy_within(range.clone(), length);
+        length += range.len();
+    }
+    values.truncate(length);
+}

@@ -1,0 +1,188 @@
+//! Writes one data file, encoding its columns on all cores.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::{Float32Type, Float64Type};
+use bytes::Bytes;
+use chrono::Utc;
+use merge_core::{Error, ErrorKind, KeyIndex, Result};
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_writer::{
+    ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves,
+};
+use parquet::basic::Compression;
+use parquet::column::writer::ColumnCloseResult;
+use parquet::errors::ParquetError;
+use parquet::file::properties::WriterProperties;
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::types::{ColumnPath, SchemaDescriptor};
+use rayon::prelude::*;
+use uuid::Uuid;
+
+use super::output::Output;
+use super::reader::OpenFile;
+use crate::format::{Constants, DataFile, PartitionValues, Statistics, partition};
+use crate::storage::NewFile;
+
+pub(crate) struct ParquetFile {
+    output: Arc<Output>,
+    name: String,
+    partition_values: PartitionValues,
+    writer: SerializedFileWriter<Box<dyn NewFile>>,
+    encoders: ArrowRowGroupWriterFactory,
+    /// By their stored names.
+    may_hold_nan: HashSet<String>,
+}
+
+/// One leaf column of a row group, ready to be written.
+pub(crate) enum Chunk<'a> {
+    Encoded(ArrowColumnChunk),
+    Filtered(Bytes, ColumnCloseResult),
+    Copied(&'a OpenFile, ColumnCloseResult),
+}
+
+/// By their positions, the columns that have their chunks already. None of those holds a NaN.
+pub(crate) type Reused<'a> = BTreeMap<usize, Vec<Chunk<'a>>>;
+
+/// Whether a logged path is of the kind that this writer gives its data files.
+pub(crate) fn is_ours(path: &str) -> bool {
+    let name = path.rsplit('/').next().and_then(|name| name.strip_prefix("part-")?.strip_suffix(".snappy.parquet"));
+    name.is_some_and(|id| Uuid::try_parse(id).is_ok())
+}
+
+impl ParquetFile {
+    /// A `sample` of its rows shows which columns are not worth a dictionary.
+    pub(crate) fn create(
+        output: &Arc<Output>,
+        partition_values: PartitionValues,
+        sample: Option<&RecordBatch>,
+    ) -> Result<Self> {
+        let folders = partition::folders(&partition_values, &output.partition_by);
+        let name = format!("{}{folders}part-{}.snappy.parquet", output.folder, Uuid::new_v4());
+        let file = output.uncommitted.create(&name)?;
+        let mut properties = WriterProperties::builder()
+            .set_compression(Compression::SNAPPY)
+            // A dictionary that outgrows the processor's cache costs much time and saves little space.
+            .set_dictionary_page_size_limit(256 << 10)
+            // Gives list and map levels the names that the Parquet standard asks for.
+            .set_coerce_types(true)
+            .set_write_batch_size(8192);
+        for (field, stored) in output.columns.fields().iter().zip(output.stored.fields()) {
+            if sample.and_then(|rows| rows.column_by_name(field.name())).is_some_and(hardly_repeats) {
+                properties =
+                    properties.set_column_dictionary_enabled(ColumnPath::new(vec![stored.name().clone()]), false);
+            }
+        }
+        let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
+        let (writer, encoders) = ArrowWriter::try_new_with_options(file, Arc::clone(&output.stored), options)
+            .and_then(ArrowWriter::into_serialized_writer)
+            .map_err(write_error)?;
+        Ok(Self { output: Arc::clone(output), name, partition_values, writer, encoders, may_hold_nan: HashSet::new() })
+    }
+
+    pub(crate) fn bytes_written(&self) -> usize {
+        self.writer.bytes_written()
+    }
+
+    pub(crate) fn leaves(&self) -> &SchemaDescriptor {
+        self.writer.schema_descr()
+    }
+
+    /// `values` gives the pieces of each column that is not among the `chunks`, by its position. It is drawn on
+    /// while encoding, so that only compressed pages pile up.
+    pub(crate) fn add_row_group<I>(
+        &mut self,
+        mut chunks: Reused,
+        values: impl Fn(usize) -> Result<I> + Sync,
+    ) -> Result<()>
+    where
+        I: Iterator<Item = Result<ArrayRef>>,
+    {
+        let (schema, failed) = (&self.output.columns, write_error);
+        let mut columns: BTreeMap<usize, Vec<ArrowColumnWriter>> = BTreeMap::new();
+        if chunks.len() < schema.fields().len() {
+            let leaves = self.encoders.create_column_writers(self.writer.flushed_row_groups().len()).map_err(failed)?;
+            for (leaf, encoder) in leaves.into_iter().enumerate() {
+                columns.entry(self.leaves().get_column_root_idx(leaf)).or_default().push(encoder);
+            }
+            columns.retain(|position, _| !chunks.contains_key(position));
+        }
+        let encode = |(position, mut encoders): (usize, Vec<ArrowColumnWriter>)| {
+            let mut any_nan = false;
+            for piece in values(position)? {
+                let piece = piece?;
+                any_nan |= holds_nan(&piece);
+                for (leaf, encoder) in
+                    compute_leaves(schema.field(position), &piece).map_err(failed)?.iter().zip(&mut encoders)
+                {
+                    encoder.write(leaf).map_err(failed)?;
+                }
+            }
+            let encoded = encoders.into_iter().map(|encoder| encoder.close().map(Chunk::Encoded));
+            Ok((position, encoded.collect::<Result<Vec<_>, _>>().map_err(failed)?, any_nan))
+        };
+        // Text takes longest, so it starts first, and the numbers keep the other cores busy to the end.
+        let mut columns = Vec::from_iter(columns);
+        columns.sort_by_key(|(position, _)| schema.field(*position).data_type().is_primitive());
+        for (position, encoded, any_nan) in columns.into_iter().par_bridge().map(encode).collect::<Result<Vec<_>>>()? {
+            chunks.insert(position, encoded);
+            self.may_hold_nan.extend(any_nan.then(|| self.output.stored.field(position).name().clone()));
+        }
+
+        let mut row_group = self.writer.next_row_group().map_err(failed)?;
+        for chunk in chunks.into_values().flatten() {
+            let appended = match chunk {
+                Chunk::Encoded(chunk) => chunk.append_to_row_group(&mut row_group),
+                Chunk::Filtered(bytes, close) => row_group.append_column(&bytes, close),
+                Chunk::Copied(open, close) => row_group.append_column(&open.source_of(&close.metadata)?, close),
+            };
+            appended.map_err(failed)?;
+        }
+        row_group.close().map(drop).map_err(failed)
+    }
+
+    /// Closes the file, starts to make it durable, and describes it for the log.
+    pub(crate) fn finish(mut self) -> Result<DataFile> {
+        let footer = self.writer.finish().map_err(write_error)?;
+        self.output.uncommitted.finish(self.writer.inner_mut().as_mut())?;
+        Ok(DataFile {
+            // The log holds URLs, and `%` is the only character of our names that one must escape.
+            path: self.name.replace('%', "%25"),
+            size: self.writer.bytes_written() as u64,
+            modification_time: Utc::now().timestamp_millis(),
+            stats: Statistics::from_footer(&footer, &self.output.indexed, &self.may_hold_nan).to_json(),
+            deletion_vector: None,
+            constants: Constants { partition_values: self.partition_values, ..Constants::default() },
+        })
+    }
+}
+
+/// So few repeats in a thousand values point to more distinct ones than a dictionary has room for.
+fn hardly_repeats(values: &ArrayRef) -> bool {
+    let sample = values.slice(0, values.len().min(1024));
+    let distinct = KeyIndex::new([sample.data_type().clone()], sample.len())
+        .and_then(|mut index| index.insert(std::slice::from_ref(&sample)).map(|_| index.len()));
+    sample.len() >= 256 && distinct.is_ok_and(|distinct| (sample.len() - distinct) * 50_000 < sample.len().pow(2))
+}
+
+fn holds_nan(values: &ArrayRef) -> bool {
+    values.as_primitive_opt::<Float64Type>().is_some_and(|floats| floats.values().iter().any(|value| value.is_nan()))
+        || values
+            .as_primitive_opt::<Float32Type>()
+            .is_some_and(|floats| floats.values().iter().any(|value| value.is_nan()))
+        || values.as_struct_opt().is_some_and(|structs| structs.columns().iter().any(holds_nan))
+}
+
+/// Storage's own error is inside, if it was storage that failed.
+fn write_error(error: ParquetError) -> Error {
+    let cause = error.to_string();
+    let own = match error {
+        ParquetError::External(inner) => {
+            inner.downcast::<std::io::Error>().ok().and_then(|inner| inner.downcast().ok())
+        }
+        _ => None,
+    };
+    own.unwrap_or_else(|| Error::new(ErrorKind::Destination, format!("cannot write a data file: {cause}")))
+}

@@ -1,0 +1,258 @@
+//! Reads chosen rows and columns of a data file, in the table's present types.
+
+use std::fmt::Display;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array, new_null_array};
+use arrow::compute::take;
+use arrow::datatypes::{Field, Int64Type, Schema, SchemaRef};
+use merge_core::{Batches, Error, ErrorKind, Result};
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
+};
+use parquet::arrow::{PARQUET_FIELD_ID_META_KEY, ProjectionMask};
+use parquet::basic::Type;
+use parquet::file::metadata::{ColumnChunkMetaData, PageIndexPolicy, ParquetMetaData};
+use rayon::prelude::*;
+use roaring::RoaringTreemap;
+
+use crate::format::{Conversion, DataFile, Layout, Mapping, in_microseconds};
+use crate::log::Version;
+use crate::storage::{FileBytes, Storage};
+
+/// Few enough rows for a batch of keys to stay in the processor's cache.
+const BATCH_ROWS: usize = 8192;
+/// Enough of a file's end for most footers and page indexes.
+const TAIL_BYTES: u64 = 256 << 10;
+
+/// Positions in a file, as sorted ranges that do not overlap.
+pub(crate) type Rows = Vec<Range<u64>>;
+
+/// A data file with its footer read.
+#[derive(Clone)]
+pub(crate) struct OpenFile {
+    pub(crate) file: DataFile,
+    pub(crate) conversion: Conversion,
+    layout: Arc<Layout>,
+    storage: Arc<dyn Storage>,
+    metadata: ArrowReaderMetadata,
+    /// The position of each row group's first row, and then the number of rows.
+    starts: Vec<u64>,
+}
+
+impl OpenFile {
+    pub(crate) fn new(version: &Version, file: &DataFile) -> Result<Self> {
+        let (layout, storage) = (Arc::clone(&version.layout), Arc::clone(&version.storage));
+        let tail = file.size.saturating_sub(TAIL_BYTES)..file.size;
+        let source = storage.open(&file.path, file.size, &[tail])?;
+        let options =
+            ArrowReaderOptions::new().with_skip_arrow_metadata(true).with_page_index_policy(PageIndexPolicy::Optional);
+        let mut metadata = ArrowReaderMetadata::load(&source, options.clone()).map_err(|error| damaged(file, error))?;
+        if metadata.parquet_schema().columns().iter().any(|column| column.physical_type() == Type::INT96) {
+            let options = options.with_schema(Arc::new(in_microseconds(metadata.schema())));
+            metadata = ArrowReaderMetadata::try_new(Arc::clone(metadata.metadata()), options)
+                .map_err(|error| damaged(file, error))?;
+        }
+        let has_ids =
+            metadata.schema().fields().iter().any(|field| field.metadata().contains_key(PARQUET_FIELD_ID_META_KEY));
+        if layout.mapping == Mapping::Id && !has_ids {
+            return Err(damaged(file, "the table maps columns by id, and it has none"));
+        }
+        let mut starts = vec![0];
+        for group in metadata.metadata().row_groups() {
+            starts.push(starts[starts.len() - 1] + group.num_rows().cast_unsigned());
+        }
+        let conversion = Conversion::new(layout.mapping, metadata.metadata().file_metadata());
+        Ok(Self { file: file.clone(), conversion, layout, storage, metadata, starts })
+    }
+
+    pub(crate) fn footer(&self) -> &ParquetMetaData {
+        self.metadata.metadata()
+    }
+
+    pub(crate) fn stored_schema(&self) -> &Schema {
+        self.metadata.schema()
+    }
+
+    /// The file's own field for a column. Partition columns and newer columns have none.
+    pub(crate) fn stored_position(&self, name: &str) -> Option<usize> {
+        let hidden = || self.layout.hidden_fields().find(|field| field.name() == name);
+        let field = self.layout.table.column(name).map(|column| column.field()).or_else(hidden)?;
+        self.layout.mapping.find(field, self.stored_schema().fields()).filter(|_| !self.layout.is_partition(name))
+    }
+
+    /// The hidden column to read the rows' ids by, if the table tracks them.
+    pub(crate) fn row_id_field(&self) -> Option<&Field> {
+        self.layout.tracking.as_ref().map(|tracking| &tracking.ids)
+    }
+
+    /// Each reader needs its own, since they would share an offset.
+    fn source(&self, wanted: &[Range<u64>]) -> Result<FileBytes> {
+        self.storage.open(&self.file.path, self.file.size, wanted)
+    }
+
+    pub(crate) fn source_of(&self, chunk: &ColumnChunkMetaData) -> Result<FileBytes> {
+        let (start, length) = chunk.byte_range();
+        self.source(std::slice::from_ref(&(start..start + length)))
+    }
+
+    pub(crate) fn is_hidden(&self, name: &str) -> bool {
+        self.layout.hidden_fields().any(|field| field.name() == name)
+    }
+
+    pub(crate) fn row_group_count(&self) -> usize {
+        self.starts.len() - 1
+    }
+
+    pub(crate) fn row_count(&self) -> u64 {
+        self.starts[self.row_group_count()]
+    }
+
+    pub(crate) fn rows_of(&self, row_group: usize) -> Range<u64> {
+        self.starts[row_group]..self.starts[row_group + 1]
+    }
+
+    /// The rows of a row group that are not in `left_out`.
+    pub(crate) fn rows_except(&self, row_group: usize, left_out: &RoaringTreemap) -> Rows {
+        let Range { mut start, end } = self.rows_of(row_group);
+        let mut positions = left_out.iter();
+        positions.advance_to(start);
+        let mut rows = Vec::new();
+        for position in positions.take_while(|position| *position < end).chain([end]) {
+            if start < position {
+                rows.push(start..position);
+            }
+            start = position + 1;
+        }
+        rows
+    }
+
+    /// All rows that are not in `left_out`, a batch at a time.
+    pub(crate) fn read_except(&self, left_out: &RoaringTreemap, schema: &SchemaRef) -> Batches {
+        let (file, left_out, schema) = (self.clone(), left_out.clone(), Arc::clone(schema));
+        let of_row_group = move |row_group| file.read(row_group, &file.rows_except(row_group, &left_out), &schema);
+        one_after_another((0..self.row_group_count()).map(of_row_group))
+    }
+
+    /// The rows at sorted `positions`.
+    pub(crate) fn read_at(&self, positions: &[u64], schema: &SchemaRef) -> Result<Vec<RecordBatch>> {
+        let of_row_group = |row_group| {
+            let all = self.rows_of(row_group);
+            let within = &positions
+                [positions.partition_point(|at| *at < all.start)..positions.partition_point(|at| *at < all.end)];
+            if within.is_empty() {
+                return Ok(Vec::new());
+            }
+            self.read(row_group, &within.iter().map(|&at| at..at + 1).collect::<Rows>(), schema)?.collect()
+        };
+        Ok((0..self.row_group_count()).into_par_iter().map(of_row_group).collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    /// Some `rows` of one row group, with the columns of `schema`. Those may include the hidden ones of row tracking.
+    pub(crate) fn read(
+        &self,
+        row_group: usize,
+        rows: &[Range<u64>],
+        schema: &SchemaRef,
+    ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<>> {
+        let stored: Vec<Option<usize>> =
+            schema.fields().iter().map(|field| self.stored_position(field.name())).collect();
+        let mut roots: Vec<usize> = stored.iter().flatten().copied().collect();
+        roots.sort_unstable();
+        let all = self.rows_of(row_group);
+        let ranges = rows.iter().map(|range| (range.start - all.start) as usize..(range.end - all.start) as usize);
+        let selection = RowSelection::from_consecutive_ranges(ranges, (all.end - all.start) as usize);
+        let columns = ProjectionMask::roots(self.metadata.parquet_schema(), roots.iter().copied());
+        let wanted = if self.storage.is_remote() { self.bytes_of(row_group, &columns, &selection) } else { Vec::new() };
+        let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(self.source(&wanted)?, self.metadata.clone())
+            .with_row_groups(vec![row_group])
+            .with_projection(columns)
+            .with_row_selection(selection)
+            .with_batch_size(BATCH_ROWS)
+            .build()
+            .map_err(|error| damaged(&self.file, error))?;
+
+        let (open, schema) = (self.clone(), Arc::clone(schema));
+        let mut positions =
+            self.layout.tracking.as_ref().map_or_else(Vec::new, |_| rows.to_vec()).into_iter().flatten();
+        Ok(reader.map(move |batch| {
+            let batch = batch.map_err(|error| damaged(&open.file, error))?;
+            let columns = schema.fields().iter().zip(&stored).map(|(field, stored)| {
+                let values = stored.map(|root| batch.column(roots.partition_point(|other| *other < root)));
+                Ok(open.with_tracking_defaults(field, open.as_column(field, values, batch.num_rows())?, &mut positions))
+            });
+            RecordBatch::try_new(Arc::clone(&schema), columns.collect::<Result<_>>()?)
+                .map_err(|error| damaged(&open.file, error))
+        }))
+    }
+
+    /// The pages that hold the selected cells, and their dictionaries, or else whole column chunks.
+    fn bytes_of(&self, row_group: usize, columns: &ProjectionMask, selection: &RowSelection) -> Vec<Range<u64>> {
+        let chunks = self.footer().row_group(row_group).columns().iter().enumerate();
+        let ranges = chunks.filter(|(leaf, _)| columns.leaf_included(*leaf)).flat_map(|(leaf, chunk)| {
+            let (start, length) = chunk.byte_range();
+            let pages = self.footer().offset_index().and_then(|groups| groups.get(row_group)?.get(leaf));
+            let pages = pages.map_or(&[][..], |pages| pages.page_locations());
+            let before_pages = start..pages.first().map_or(start + length, |first| first.offset.cast_unsigned());
+            selection.scan_ranges(pages).into_iter().chain([before_pages])
+        });
+        ranges.collect()
+    }
+
+    fn as_column(&self, field: &Field, stored: Option<&ArrayRef>, rows: usize) -> Result<ArrayRef> {
+        match stored {
+            Some(values) => self.conversion.convert(values, field.data_type()).map_err(|error| match error.kind() {
+                ErrorKind::Unsupported => error.in_column(field.name()),
+                _ => damaged(&self.file, error.in_column(field.name())),
+            }),
+            None if self.layout.is_partition(field.name()) => {
+                Ok(take(&self.layout.partition_value(&self.file, field)?, &UInt32Array::from(vec![0; rows]), None)?)
+            }
+            None => Ok(new_null_array(field.data_type(), rows)),
+        }
+    }
+
+    /// A row that has never moved has the id and the commit version that follow from its file.
+    fn with_tracking_defaults(
+        &self,
+        field: &Field,
+        values: ArrayRef,
+        positions: impl Iterator<Item = u64>,
+    ) -> ArrayRef {
+        let (Some(tracking), Some(stored)) = (&self.layout.tracking, values.as_primitive_opt::<Int64Type>()) else {
+            return values;
+        };
+        let constants = &self.file.constants;
+        let filled: Int64Array = if field.name() == tracking.ids.name() {
+            stored
+                .iter()
+                .zip(positions)
+                .map(|(id, at)| id.or_else(|| constants.base_row_id?.checked_add_unsigned(at)))
+                .collect()
+        } else if field.name() == tracking.versions.name() {
+            stored.iter().map(|version| version.or(constants.default_row_commit_version)).collect()
+        } else {
+            return values;
+        };
+        Arc::new(filled)
+    }
+}
+
+pub(crate) fn damaged(file: &DataFile, error: impl Display) -> Error {
+    Error::new(ErrorKind::Destination, format!("the table's file {} cannot be read: {error}", file.path))
+        .with_remedy("restore it, or an earlier version of the table")
+}
+
+/// The batches of several readers, each of which is opened when its turn comes.
+pub(crate) fn one_after_another<R>(readers: impl Iterator<Item = Result<R>> + Send + 'static) -> Batches
+where
+    R: Iterator<Item = Result<RecordBatch>> + Send + 'static,
+{
+    Box::new(readers.flat_map(|reader| -> Batches {
+        match reader {
+            Ok(batches) => Box::new(batches),
+            Err(error) => Box::new(std::iter::once(Err(error))),
+        }
+    }))
+}

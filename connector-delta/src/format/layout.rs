@@ -1,0 +1,69 @@
+//! How a table's columns relate to what its files and its log store.
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::{DataType, Field};
+use merge_core::{Result, Table};
+
+use super::actions::{DataFile, Metadata};
+use super::mapping::Mapping;
+use super::partition::{self, Zone};
+use super::protocol::Protocol;
+use super::{identity, schema};
+
+pub(crate) struct Layout {
+    pub(crate) table: Table,
+    pub(crate) mapping: Mapping,
+    /// Set if rows keep their ids and commit versions when they move to another file.
+    pub(crate) tracking: Option<Tracking>,
+    pub(crate) partition_zone: Zone,
+}
+
+/// The hidden columns that hold the ids and commit versions of rows which have moved.
+pub(crate) struct Tracking {
+    pub(crate) ids: Field,
+    pub(crate) versions: Field,
+}
+
+impl Layout {
+    pub(crate) fn new(protocol: &Protocol, metadata: &Metadata) -> Result<Self> {
+        let columns = schema::columns(&metadata.schema_string)?.into_iter().map(|column| {
+            if protocol.has("identityColumns") && identity::is_identity(column.field()) {
+                column.numbered()
+            } else {
+                column
+            }
+        });
+        let hidden = |what: &str| {
+            let name = metadata.property(&format!("delta.rowTracking.materialized{what}ColumnName"))?;
+            Some(Field::new(name, DataType::Int64, true))
+        };
+        let tracks = protocol.has("rowTracking") && metadata.is_enabled("delta.enableRowTracking");
+        let tracking = hidden("RowId").zip(hidden("RowCommitVersion")).filter(|_| tracks);
+        Ok(Self {
+            table: Table::new(columns.collect()).partitioned_by(metadata.partition_columns.clone()),
+            mapping: Mapping::of(protocol, metadata),
+            tracking: tracking.map(|(ids, versions)| Tracking { ids, versions }),
+            partition_zone: None,
+        })
+    }
+
+    /// The name that statistics and partition values have for a column. One that a write is adding has none.
+    pub(crate) fn stored_name(&self, column: &str) -> Option<&str> {
+        Some(self.mapping.stored_name(self.table.column(column)?.field()))
+    }
+
+    pub(crate) fn is_partition(&self, column: &str) -> bool {
+        self.table.partition_by().iter().any(|name| name == column)
+    }
+
+    /// A file's value for a partition column, as an array of one.
+    pub(crate) fn partition_value(&self, file: &DataFile, column: &Field) -> Result<ArrayRef> {
+        let text =
+            self.stored_name(column.name()).and_then(|name| file.constants.partition_values.get(name)?.as_deref());
+        partition::value(text, column, &self.partition_zone)
+    }
+
+    pub(crate) fn hidden_fields(&self) -> impl Iterator<Item = &Field> {
+        self.tracking.iter().flat_map(|tracking| [&tracking.ids, &tracking.versions])
+    }
+}

@@ -1,0 +1,47 @@
+//! Writes a checkpoint, so that readers need not replay the commits before it.
+//!
+//! The kernel chooses the actions. The file is ours to write, since a power cut could leave the kernel's empty.
+
+use arrow::array::{Array, RecordBatch};
+use merge_core::Result;
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_writer::ArrowWriterOptions;
+use parquet::basic::Compression;
+use parquet::file::properties::WriterProperties;
+use serde_json::json;
+
+use super::old_checkpoint::InMicroseconds;
+use super::retention;
+use super::version::{Version, record_batch};
+use crate::error::log_error;
+use crate::storage::LOG_FOLDER;
+
+pub(crate) fn write(version: &Version) -> Result<()> {
+    retention::check_checkpoints(version)?;
+    let engine = &InMicroseconds(version.engine.clone());
+    let actions = version.snapshot.clone().create_checkpoint_writer(engine).and_then(|all| all.checkpoint_data(engine));
+    let mut batches = actions
+        .map_err(log_error)?
+        .map(|batch| record_batch(batch.and_then(|batch| batch.apply_selection_vector()).map_err(log_error)?));
+    let first: RecordBatch = batches.next().ok_or_else(|| log_error("it has no actions"))??;
+
+    let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
+    let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
+    let mut writer = ArrowWriter::try_new_with_options(Vec::new(), first.schema(), options).map_err(log_error)?;
+    let (mut size, mut adds) = (0, 0);
+    for batch in [Ok(first)].into_iter().chain(batches) {
+        let batch = batch?;
+        size += batch.num_rows();
+        adds += batch.column_by_name("add").map_or(0, |adds| adds.len() - adds.null_count());
+        writer.write(&batch).map_err(log_error)?;
+    }
+    let contents = writer.into_inner().map_err(log_error)?;
+
+    let number = version.number();
+    let pointer = json!({"version": number, "size": size, "sizeInBytes": contents.len(), "numOfAddFiles": adds});
+    // A reader may have listed another writer's checkpoint of this version, with its size, so that one stays.
+    if version.storage.publish(&format!("{LOG_FOLDER}/{number:020}.checkpoint.parquet"), contents.into(), &[])? {
+        version.storage.replace(&format!("{LOG_FOLDER}/_last_checkpoint"), pointer.to_string().into())?;
+    }
+    Ok(())
+}

@@ -1,0 +1,150 @@
+//! Turns one table's changes into a log entry, and makes it the next version.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use chrono::Utc;
+use merge_core::kit::backoff;
+use merge_core::{BatchId, Counts, Result};
+use serde_json::{Value, json};
+use tracing::{debug, warn};
+use uuid::Uuid;
+
+use super::definition::Definition;
+use super::version::Version;
+use super::{checkpoint, row_tracking};
+use crate::error::conflict;
+use crate::format::{CHECKPOINT_INTERVAL, DataFile, actions};
+use crate::storage::UncommittedFiles;
+
+/// Everything that one table's commit records.
+#[derive(Default)]
+pub(crate) struct Commit {
+    /// Spark's name and parameters, so that `DESCRIBE HISTORY` and the tools built on it understand the entry.
+    pub(crate) operation: (&'static str, Value),
+    pub(crate) added: Vec<DataFile>,
+    pub(crate) removed: Vec<DataFile>,
+    pub(crate) change_files: Vec<DataFile>,
+    /// False if rows only move between files. Readers of changes then pass the commit over.
+    pub(crate) changes_data: bool,
+    pub(crate) counts: Counts,
+    pub(crate) batches: Vec<BatchId>,
+    /// Whether it does not depend on the rows that the table had.
+    pub(crate) is_blind: bool,
+}
+
+impl Commit {
+    /// Makes it the version after `base`, or returns false if another writer has. With nothing to record, it does nothing.
+    pub(crate) fn write(
+        &self,
+        base: Option<&Version>,
+        definition: &Definition,
+        uncommitted: &UncommittedFiles,
+    ) -> Result<bool> {
+        let now = Utc::now().timestamp_millis();
+        let actions = self.actions(base, definition, now)?;
+        if actions.is_empty() {
+            return Ok(true);
+        }
+        let entry = [self.info(base, now)?].iter().chain(&actions).map(|action| format!("{action}\n")).collect();
+        let files = self.added.iter().chain(&self.change_files);
+        let named: HashSet<String> =
+            files.flat_map(|file| actions::names(&file.path, file.deletion_vector.as_ref())).collect();
+        let version = base.map_or(0, |base| base.number() + 1);
+        if !uncommitted.commit(version, entry, &named)? {
+            debug!(version, "another writer committed first");
+            return Ok(false);
+        }
+        debug!(version, added = self.added.len(), removed = self.removed.len(), "committed");
+
+        let interval =
+            definition.metadata.property(CHECKPOINT_INTERVAL).and_then(|interval| interval.parse().ok()).unwrap_or(10);
+        // The write has succeeded, and a missing checkpoint only makes readers slower.
+        if let Some(base) = base.filter(|_| version.is_multiple_of(interval))
+            && let Err(error) = base.advanced_to(Some(version)).and_then(|committed| checkpoint::write(&committed))
+        {
+            warn!(%error, version, "could not write a checkpoint");
+        }
+        Ok(true)
+    }
+
+    fn actions(&self, base: Option<&Version>, definition: &Definition, now: i64) -> Result<Vec<Value>> {
+        let mut actions = Vec::new();
+        if base.is_none_or(|base| base.protocol != definition.protocol) {
+            actions.push(json!({"protocol": definition.protocol}));
+        }
+        if base.is_none_or(|base| base.metadata != definition.metadata) {
+            actions.push(json!({"metaData": definition.metadata}));
+        }
+        let batches = self.batches.iter();
+        actions.extend(
+            batches.map(|batch| json!({"txn": {"appId": batch.name, "version": batch.number, "lastUpdated": now}})),
+        );
+        let mut added = self.added.clone();
+        if let Some(base) = base.filter(|base| row_tracking::assigns_ids(base)) {
+            actions.extend(row_tracking::assign(base, &mut added)?);
+        }
+        actions.extend(self.removed.iter().map(|file| {
+            let mut remove = json!(file);
+            if let Some(fields) = remove.as_object_mut() {
+                fields.retain(|name, _| !matches!(name.as_str(), "clusteringProvider" | "modificationTime" | "stats"));
+            }
+            remove["deletionTimestamp"] = now.into();
+            remove["dataChange"] = self.changes_data.into();
+            remove["extendedFileMetadata"] = true.into();
+            json!({"remove": remove})
+        }));
+        actions.extend(added.iter().map(|file| {
+            let mut add = json!(file);
+            add["dataChange"] = self.changes_data.into();
+            json!({"add": add})
+        }));
+        actions.extend(self.change_files.iter().map(|file| {
+            let partition_values = &file.constants.partition_values;
+            json!({"cdc": {"path": file.path, "partitionValues": partition_values, "size": file.size, "dataChange": false}})
+        }));
+        Ok(actions)
+    }
+
+    fn info(&self, base: Option<&Version>, now: i64) -> Result<Value> {
+        let mut info = json!({
+            "timestamp": now,
+            "operation": self.operation.0,
+            "operationParameters": self.operation.1,
+            "isolationLevel": if self.changes_data { "Serializable" } else { "SnapshotIsolation" },
+            "isBlindAppend": self.is_blind,
+            "operationMetrics": {
+                "numTargetRowsInserted": self.counts.inserted.to_string(),
+                "numTargetRowsUpdated": self.counts.updated.to_string(),
+                "numTargetRowsDeleted": self.counts.deleted.to_string(),
+                "numTargetFilesAdded": self.added.len().to_string(),
+                "numTargetFilesRemoved": self.removed.len().to_string(),
+            },
+            "engineInfo": concat!("mergesink/", env!("CARGO_PKG_VERSION")),
+            // It makes every entry unique, by which a writer knows its own after a lost reply.
+            "txnId": Uuid::new_v4().to_string(),
+        });
+        let Some(base) = base else { return Ok(json!({"commitInfo": info})) };
+        info["readVersion"] = base.number().into();
+        if let Some(previous) = base.in_commit_timestamp()? {
+            info["inCommitTimestamp"] = now.max(previous.saturating_add(1)).into();
+        }
+        if base.protocol.has("rowTracking") {
+            info["tags"] = json!({"delta.rowTracking.preserved": base.layout.tracking.is_some().to_string()});
+        }
+        Ok(json!({"commitInfo": info}))
+    }
+}
+
+/// Counts the races that a commit has lost, and spreads the losers out.
+pub(crate) struct Races(Box<dyn Iterator<Item = Duration>>);
+
+impl Races {
+    pub(crate) fn new() -> Self {
+        Self(Box::new(backoff(Duration::from_micros(700), Duration::from_millis(45)).take(50)))
+    }
+
+    pub(crate) fn lost(&mut self) -> Result<()> {
+        self.0.next().map(std::thread::sleep).ok_or_else(|| conflict("kept committing first"))
+    }
+}

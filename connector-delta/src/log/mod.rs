@@ -1,0 +1,16 @@
+//! A table's log: its versions, and the commits and checkpoints that add to it. Everything here blocks.
+
+mod checkpoint;
+mod commit;
+pub(crate) mod damage;
+mod definition;
+mod old_checkpoint;
+mod places;
+pub(crate) mod retention;
+mod row_tracking;
+mod version;
+
+pub(crate) use self::commit::{Commit, Races};
+pub(crate) use self::definition::Definition;
+pub(crate) use self::places::{Place, Places};
+pub(crate) use self::version::{Log, Version};

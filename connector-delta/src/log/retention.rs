@@ -1,0 +1,64 @@
+//! How long a table keeps the files that have left it.
+
+use std::time::Duration;
+
+use merge_core::{Error, ErrorKind, Result};
+
+use super::version::Version;
+use crate::format::Metadata;
+
+const PROPERTY: &str = "delta.deletedFileRetentionDuration";
+const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
+
+pub(crate) fn of_table(metadata: &Metadata) -> Result<Duration> {
+    metadata.property(PROPERTY).map_or(Some(WEEK), interval).ok_or_else(|| unreadable(metadata))
+}
+
+/// As the kernel reads it, which knows only one spelling, and of that only the first unit.
+pub(crate) fn of_checkpoints(version: &Version) -> Duration {
+    version.snapshot.table_properties().deleted_file_retention_duration.unwrap_or(WEEK)
+}
+
+/// A checkpoint that forgot removed files too soon would let any engine's vacuum delete them too soon.
+pub(crate) fn check_checkpoints(version: &Version) -> Result<()> {
+    if of_checkpoints(version) < of_table(&version.metadata)? { Err(unreadable(&version.metadata)) } else { Ok(()) }
+}
+
+fn unreadable(metadata: &Metadata) -> Error {
+    let text = metadata.property(PROPERTY).unwrap_or_default();
+    Error::new(ErrorKind::Unsupported, format!("the table's {PROPERTY}, `{text}`, is not in the usual form"))
+        .with_remedy("set it in lower case with one unit, as in `interval 30 days`")
+}
+
+/// As Spark spells it, without months and years, which Delta forbids.
+fn interval(text: &str) -> Option<Duration> {
+    let text = text.to_lowercase();
+    let words: Vec<&str> = text.split_whitespace().skip_while(|word| *word == "interval").collect();
+    let (pairs @ [_, ..], []) = words.as_chunks::<2>() else { return None };
+    pairs.iter().try_fold(Duration::ZERO, |sum, [number, unit]| {
+        let seconds = match unit.trim_end_matches('s') {
+            "nanosecond" => 1e-9,
+            "microsecond" => 1e-6,
+            "millisecond" => 1e-3,
+            "second" => 1.0,
+            "minute" => 60.0,
+            "hour" => 3600.0,
+            "day" => 86_400.0,
+            "week" => 604_800.0,
+            _ => return None,
+        };
+        sum.checked_add(Duration::try_from_secs_f64(number.parse::<f64>().ok()? * seconds).ok()?)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_unit_of_an_interval_counts() {
+        let month = Some(Duration::from_hours(30 * 24));
+        assert_eq!(["interval 30 days", "30 DAYS", "INTERVAL 1 week 23 days"].map(interval), [month; 3]);
+        assert_eq!(["", "interval", "30", "1 month", "-1 day", "1 day 2"].map(interval), [None; 6]);
+    }
+}

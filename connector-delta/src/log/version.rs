@@ -1,0 +1,214 @@
+//! The versions of a table, as the Delta kernel reads them from its log. Everything here blocks.
+
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use arrow::array::RecordBatch;
+use arrow::json::WriterBuilder;
+use arrow::json::writer::JsonArray;
+use delta_kernel::engine::arrow_data::ArrowEngineData;
+use delta_kernel::scan::StatsOptions;
+use delta_kernel::snapshot::SnapshotBuilder;
+use delta_kernel::{Engine, EngineData, Snapshot};
+use delta_kernel_engine::DefaultEngineBuilder;
+use delta_kernel_engine::executor::tokio::TokioMultiThreadExecutor;
+use merge_core::{Error, ErrorKind, Result};
+use roaring::RoaringTreemap;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::damage;
+use crate::error::log_error;
+use crate::format::{Constants, DataFile, Layout, Metadata, Protocol, Zone, protocol};
+use crate::storage::{Storage, commit_name, runtime};
+
+/// One table's log, which need not exist.
+pub(crate) struct Log {
+    pub(crate) storage: Arc<dyn Storage>,
+    partition_zone: Zone,
+    /// With the stamp of its commit. A write asks for the latest version several times.
+    last_seen: Mutex<Option<(Arc<Version>, String)>>,
+}
+
+impl Log {
+    pub(crate) fn new(storage: Arc<dyn Storage>, partition_zone: Zone) -> Self {
+        Self { storage, partition_zone, last_seen: Mutex::default() }
+    }
+
+    /// `None` if there is no table.
+    pub(crate) fn latest(&self) -> Result<Option<Arc<Version>>> {
+        let stamp = |version: u64| self.storage.stamp(&commit_name(version));
+        let last_seen = self.last_seen.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let latest = match last_seen {
+            Some((seen, own)) if stamp(seen.number())?.as_ref() == Some(&own) => match stamp(seen.number() + 1)? {
+                None => return Ok(Some(seen)),
+                Some(_) => seen.advanced_to(None)?,
+            },
+            _ if self.storage.holds_table()? => self.load(None)?,
+            _ => return Ok(None),
+        };
+        let (stamp, latest) = (stamp(latest.number())?, Arc::new(latest));
+        *self.last_seen.lock().unwrap_or_else(PoisonError::into_inner) =
+            stamp.map(|stamp| (Arc::clone(&latest), stamp));
+        Ok(Some(latest))
+    }
+
+    /// The version of that `number`, or else the latest. `None` if there is no table.
+    pub(crate) fn at(&self, number: Option<u64>) -> Result<Option<Arc<Version>>> {
+        let (Some(number), Some(latest)) = (number, self.latest()?) else { return self.latest() };
+        let missing = |why: String| Error::new(ErrorKind::NotFound, format!("the table has no version {number}{why}"));
+        if number > latest.number() {
+            return Err(missing(String::new()).with_remedy(format!("its latest is {}", latest.number())));
+        }
+        Ok(Some(Arc::new(self.load(Some(number)).map_err(|error| match error.kind() {
+            ErrorKind::Destination => missing(format!(" any more, or {error}")),
+            _ => error,
+        })?)))
+    }
+
+    fn load(&self, number: Option<u64>) -> Result<Version> {
+        let (url, store) = self.storage.for_kernel()?;
+        let executor = Arc::new(TokioMultiThreadExecutor::new(runtime()?));
+        let engine = Arc::new(DefaultEngineBuilder::new(store).with_task_executor(executor).build());
+        Version::build(
+            Snapshot::builder_for(url),
+            number,
+            engine,
+            Arc::clone(&self.storage),
+            self.partition_zone.clone(),
+        )
+    }
+}
+
+pub(crate) struct Version {
+    pub(crate) metadata: Metadata,
+    pub(crate) protocol: Protocol,
+    pub(crate) layout: Arc<Layout>,
+    pub(crate) storage: Arc<dyn Storage>,
+    pub(crate) snapshot: Arc<Snapshot>,
+    pub(crate) engine: Arc<dyn Engine>,
+    files: OnceLock<Vec<DataFile>>,
+}
+
+impl Version {
+    fn build(
+        builder: SnapshotBuilder,
+        number: Option<u64>,
+        engine: Arc<dyn Engine>,
+        storage: Arc<dyn Storage>,
+        partition_zone: Zone,
+    ) -> Result<Self> {
+        let built = number.into_iter().fold(builder, SnapshotBuilder::at_version).build(engine.as_ref());
+        let snapshot = built.map_err(|error| match error.to_string().contains("catalog-managed") {
+            true => protocol::unsupported("catalogManaged"),
+            false => log_error(error),
+        })?;
+        damage::check_sizes(&snapshot)?;
+        let configuration = snapshot.table_configuration();
+        let (metadata, protocol) = (convert(configuration.metadata())?, convert(configuration.protocol())?);
+        let layout = Arc::new(Layout { partition_zone, ..Layout::new(&protocol, &metadata)? });
+        Ok(Self { metadata, protocol, layout, storage, snapshot, engine, files: OnceLock::new() })
+    }
+
+    /// A later version, or else the latest.
+    pub(crate) fn advanced_to(&self, number: Option<u64>) -> Result<Self> {
+        let builder = Snapshot::builder_from(Arc::clone(&self.snapshot));
+        Self::build(
+            builder,
+            number,
+            Arc::clone(&self.engine),
+            Arc::clone(&self.storage),
+            self.layout.partition_zone.clone(),
+        )
+    }
+
+    pub(crate) fn number(&self) -> u64 {
+        self.snapshot.version()
+    }
+
+    pub(crate) fn batch_number(&self, name: &str) -> Result<Option<i64>> {
+        self.snapshot.get_app_id_version(name, self.engine.as_ref()).map_err(log_error)
+    }
+
+    /// `None` unless the table has them. The kernel would overlook a property that is spelt `True`.
+    pub(crate) fn in_commit_timestamp(&self) -> Result<Option<i64>> {
+        if !self.protocol.has("inCommitTimestamp") || !self.metadata.is_enabled("delta.enableInCommitTimestamps") {
+            return Ok(None);
+        }
+        let entry = self.storage.read_all(&commit_name(self.number()))?.unwrap_or_default();
+        // The protocol puts it in the first action.
+        let first = serde_json::Deserializer::from_slice(&entry).into_iter::<serde_json::Value>().next();
+        let time = first.and_then(|action| action.ok()?["commitInfo"]["inCommitTimestamp"].as_i64());
+        time.map(Some).ok_or_else(|| log_error("its last commit lacks the timestamp that the table requires"))
+    }
+
+    /// The configuration of a domain, which is JSON.
+    pub(crate) fn domain<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        let json = self.snapshot.get_domain_metadata_internal(name, self.engine.as_ref()).map_err(log_error)?;
+        json.map(|json| serde_json::from_str(&json).map_err(log_error)).transpose()
+    }
+
+    /// The stored path of each clustering column.
+    pub(crate) fn clustering_columns(&self) -> Result<Vec<Vec<String>>> {
+        let columns = self.snapshot.get_physical_clustering_columns(self.engine.as_ref()).map_err(log_error)?;
+        Ok(columns.into_iter().flatten().map(|column| column.path().to_vec()).collect())
+    }
+
+    /// The live files, oldest first. An append never needs them, so they are listed on first use.
+    pub(crate) fn files(&self) -> Result<&[DataFile]> {
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct ScanRow {
+            #[serde(flatten)]
+            file: DataFile,
+            file_constant_values: serde_json::Map<String, serde_json::Value>,
+        }
+        if let Some(files) = self.files.get() {
+            return Ok(files);
+        }
+        let scan = Arc::clone(&self.snapshot).scan_builder().with_stats(StatsOptions::json_only());
+        let mut files = Vec::new();
+        for listed in scan.build().and_then(|scan| scan.scan_metadata(self.engine.as_ref())).map_err(log_error)? {
+            let live = listed.and_then(|listed| listed.scan_files.apply_selection_vector()).map_err(log_error)?;
+            for ScanRow { file, mut file_constant_values } in deserialize(&record_batch(live)?)? {
+                file_constant_values.retain(|_, value| !value.is_null());
+                let constants: Constants = serde_json::from_value(file_constant_values.into()).map_err(log_error)?;
+                files.push(DataFile { constants, ..file });
+            }
+        }
+        files.sort_by(|left, right| (left.modification_time, &left.path).cmp(&(right.modification_time, &right.path)));
+        Ok(self.files.get_or_init(|| files))
+    }
+
+    /// The `remove` actions since the last checkpoint and in it, each as an object that holds it under that name.
+    pub(crate) fn removes<T: DeserializeOwned>(&self) -> Result<Vec<T>> {
+        let schema = delta_kernel::actions::get_commit_schema().project(&["remove"]).map_err(log_error)?;
+        let mut removes = Vec::new();
+        for batch in self.snapshot.log_segment().read_actions(self.engine.as_ref(), schema).map_err(log_error)? {
+            removes.extend(deserialize(&record_batch(batch.map_err(log_error)?.actions)?)?);
+        }
+        Ok(removes)
+    }
+
+    /// The positions in the file that its deletion vector hides.
+    pub(crate) fn hidden_rows(&self, file: &DataFile) -> Result<RoaringTreemap> {
+        file.deletion_vector
+            .as_ref()
+            .map_or_else(|| Ok(RoaringTreemap::new()), |vector| vector.read(self.storage.as_ref()))
+    }
+}
+
+pub(crate) fn record_batch(data: Box<dyn EngineData>) -> Result<RecordBatch> {
+    Ok(ArrowEngineData::try_from_engine_data(data).map_err(log_error)?.into())
+}
+
+fn deserialize<T: DeserializeOwned>(rows: &RecordBatch) -> Result<Vec<T>> {
+    // Explicit NULLs keep a NULL partition value in its map.
+    let mut json = WriterBuilder::new().with_explicit_nulls(true).build::<_, JsonArray>(Vec::new());
+    json.write(rows)?;
+    json.finish()?;
+    serde_json::from_slice(&json.into_inner()).map_err(log_error)
+}
+
+fn convert<T: DeserializeOwned>(action: &impl Serialize) -> Result<T> {
+    serde_json::to_value(action).and_then(serde_json::from_value).map_err(log_error)
+}

@@ -1,0 +1,92 @@
+//! The files that one write adds to a table: committed together, or removed again.
+
+use std::collections::{HashSet, VecDeque};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use merge_core::{Error, ErrorKind, Result};
+use tokio::task::spawn_blocking;
+use tracing::warn;
+
+use super::backend::{NewFile, Pending, Storage};
+use super::names::commit_name;
+use super::runtime::start;
+
+/// The files that a write has added and no commit names yet. Dropping it removes them.
+pub(crate) struct UncommittedFiles {
+    storage: Arc<dyn Storage>,
+    names: Mutex<Vec<String>>,
+    /// Files that wait for the disk or the network while the next ones are encoded.
+    finishing: Mutex<VecDeque<Pending>>,
+}
+
+impl UncommittedFiles {
+    pub(crate) fn new(storage: Arc<dyn Storage>) -> Self {
+        Self { storage, names: Mutex::default(), finishing: Mutex::default() }
+    }
+
+    fn names(&self) -> MutexGuard<'_, Vec<String>> {
+        self.names.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn create(&self, name: &str) -> Result<Box<dyn NewFile>> {
+        let file = self.storage.create(name)?;
+        self.names().push(name.to_owned());
+        Ok(file)
+    }
+
+    pub(crate) fn write(&self, name: &str, contents: &[u8]) -> Result<()> {
+        let mut file = self.create(name)?;
+        file.write_all(contents).map_err(|error| {
+            error.downcast().unwrap_or_else(|error| Error::new(ErrorKind::Destination, error.to_string()))
+        })?;
+        self.finish(file.as_mut())
+    }
+
+    /// Ends a file. It is durable only after [`wait_until_durable`](Self::wait_until_durable). A failure may be that of an earlier file.
+    pub(crate) fn finish(&self, file: &mut dyn NewFile) -> Result<()> {
+        let work = file.finish();
+        let started = start(async { spawn_blocking(work).await? });
+        self.finishing.lock().unwrap_or_else(PoisonError::into_inner).push_back(Box::new(started));
+        // A file system syncs many files for the price of one, while each upload holds its last part in memory.
+        self.wait_until_left(if self.storage.is_remote() { 8 } else { 32 })
+    }
+
+    pub(crate) fn wait_until_durable(&self) -> Result<()> {
+        self.wait_until_left(0)
+    }
+
+    fn wait_until_left(&self, left: usize) -> Result<()> {
+        let mut finishing = self.finishing.lock().unwrap_or_else(PoisonError::into_inner);
+        let due = finishing.len().saturating_sub(left);
+        let due: Vec<Pending> = finishing.drain(..due).collect();
+        drop(finishing);
+        // All are waited for, since one that finished after the cleanup would stay.
+        due.into_iter().map(|wait| wait()).collect::<Vec<_>>().into_iter().collect()
+    }
+
+    /// Makes `entry`, which refers to the `named` files, the table's `version`. Returns false if another writer has
+    /// taken that.
+    pub(crate) fn commit(&self, version: u64, entry: String, named: &HashSet<String>) -> Result<bool> {
+        self.wait_until_durable()?;
+        let mut names = self.names();
+        let own: Vec<&str> = names.iter().filter(|name| named.contains(*name)).map(String::as_str).collect();
+        let published = self.storage.publish(&commit_name(version), entry.into(), &own);
+        if published.as_ref().map_or_else(|error| error.kind() == ErrorKind::CommitUnknown, |is_ours| *is_ours) {
+            names.retain(|name| !named.contains(name));
+        }
+        published
+    }
+}
+
+impl Drop for UncommittedFiles {
+    fn drop(&mut self) {
+        let _ = self.wait_until_durable();
+        let names = self.names();
+        if !names.is_empty()
+            && let Err(error) = self.storage.remove(&names)
+        {
+            warn!(%error, "left files that no reader sees; a vacuum will remove them");
+        }
+        self.storage.remove_empty_folders();
+    }
+}

@@ -1,0 +1,153 @@
+//! Removes the files that no version within the retention time needs. Everything here blocks.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use chrono::{TimeDelta, Utc};
+use merge_core::{Error, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::data::is_ours;
+use crate::error::log_error;
+use crate::format::{DeletionVector, actions, protocol};
+use crate::log::{Log, damage, retention};
+use crate::storage::{LOG_FOLDER, Listed, STAGE_PREFIX, commit_number};
+
+/// How to vacuum a table.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Vacuum {
+    /// How long files are kept after they left the table. By default the table's own time, or else a week.
+    pub retention: Option<Duration>,
+    /// Allows a time shorter than the default. Readers and writers that have run for longer may then lose files.
+    pub force: bool,
+    /// Only lists the files.
+    pub dry_run: bool,
+}
+
+/// What a vacuum removed, or would remove.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Vacuumed {
+    /// Their paths below the table, in order.
+    pub files: Vec<String>,
+    /// Their size.
+    pub bytes: u64,
+    /// The retention time that applied.
+    pub retention_seconds: u64,
+}
+
+#[derive(Deserialize)]
+struct Action {
+    remove: Option<Remove>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Remove {
+    path: String,
+    deletion_timestamp: Option<i64>,
+    deletion_vector: Option<DeletionVector>,
+}
+
+pub(crate) fn vacuum(log: &Log, how: &Vacuum) -> Result<Option<Vacuumed>> {
+    if !log.storage.holds_table()? {
+        return Ok(None);
+    }
+    // The listing comes first, so that whatever is committed while it runs is known to be needed.
+    let (now, listed) = (Utc::now().timestamp_millis(), log.storage.list(|_| true, usize::MAX)?);
+    let Some(version) = log.latest()? else { return Ok(None) };
+    protocol::check_known(&version.protocol, &version.metadata)?;
+    damage::check_commits(log.storage.as_ref(), &listed)?;
+    let own_retention = retention::of_table(&version.metadata)?;
+    let retention = how.retention.unwrap_or(own_retention);
+    if retention < own_retention && !how.force && !how.dry_run {
+        let cause = format!(
+            "the table keeps removed files for {} hours, and readers or writers may count on that",
+            own_retention.as_secs() / 3600
+        );
+        return Err(Error::usage(cause, "if none has run for longer than the shorter time, add --force"));
+    }
+    let cutoff = now.saturating_sub(retention.as_millis().try_into().unwrap_or(i64::MAX));
+    let is_old = |file: &Listed| file.modified.timestamp_millis() < cutoff;
+
+    let mut actions: Vec<Action> = version.removes()?;
+    if retention > retention::of_checkpoints(&version) {
+        // Checkpoints have forgotten what was removed before that.
+        actions.extend(actions_of(log, listed.iter().filter(|file| !is_old(file)))?);
+    }
+    let removes = actions.iter().filter_map(|action| action.remove.as_ref());
+    let recent = removes.filter(|remove| remove.deletion_timestamp.is_none_or(|time| time >= cutoff));
+    let live = version.files()?.iter().map(|file| (&file.path, &file.deletion_vector));
+    let paths = live.chain(recent.map(|remove| (&remove.path, &remove.deletion_vector)));
+    let needed: HashSet<String> = paths.flat_map(|(path, vector)| actions::names(path, vector.as_ref())).collect();
+    // Links, absolute paths and folders that ignore letter case give a file many paths, so its name alone keeps it.
+    let needed_names: HashSet<&str> = needed.iter().map(|path| file_name(path)).collect();
+    let inner_tables: HashSet<&str> =
+        listed.iter().filter_map(|file| Some(&file.name[..=file.name.find(&format!("/{LOG_FOLDER}/"))?])).collect();
+
+    let is_unneeded = |file: &&Listed| {
+        is_old(file)
+            && could_be_the_tables(&file.name)
+            && !needed_names.contains(file_name(&file.name))
+            && !inner_tables.iter().any(|folder| file.name.starts_with(folder))
+    };
+    let unneeded = without_older_files(log, listed.iter().filter(is_unneeded).collect(), &listed)?;
+    let mut files: Vec<String> = unneeded.iter().map(|file| file.name.clone()).collect();
+    files.sort_unstable();
+    if !how.dry_run && !files.is_empty() {
+        log.storage.remove(&files)?;
+    }
+    let bytes = unneeded.iter().map(|file| file.size).sum();
+    Ok(Some(Vacuumed { files, bytes, retention_seconds: retention.as_secs() }))
+}
+
+fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
+/// The actions of the commits among the `files`.
+fn actions_of<'a>(log: &Log, files: impl Iterator<Item = &'a Listed>) -> Result<Vec<Action>> {
+    let mut actions = Vec::new();
+    for commit in files.filter(|file| commit_number(&file.name).is_some()) {
+        let entry = log.storage.read_all(&commit.name)?.unwrap_or_default();
+        let own: Result<Vec<Action>, _> = serde_json::Deserializer::from_slice(&entry).into_iter().collect();
+        actions.extend(own.map_err(log_error)?);
+    }
+    Ok(actions)
+}
+
+/// A Parquet file that is older than the table, and that no commit has removed from it, is no write's leftover. It is
+/// somebody's data, among which the table was created.
+fn without_older_files<'a>(log: &Log, mut unneeded: Vec<&'a Listed>, listed: &[Listed]) -> Result<Vec<&'a Listed>> {
+    let Some(first_commit) = listed.iter().find(|file| commit_number(&file.name) == Some(0)) else {
+        return Ok(unneeded);
+    };
+    let created = first_commit.modified - TimeDelta::seconds(1);
+    let is_older = |file: &Listed| {
+        let is_written_by_delta = is_ours(&file.name) || file.name.starts_with("_change_data/");
+        file.modified < created && file.name.ends_with(".parquet") && !is_written_by_delta
+    };
+    if unneeded.iter().any(|file| is_older(file)) {
+        let removes = actions_of(log, listed.iter())?.into_iter().filter_map(|action| action.remove);
+        let paths = removes.flat_map(|remove| actions::names(&remove.path, None));
+        let removed: HashSet<String> = paths.map(|path| file_name(&path).to_owned()).collect();
+        unneeded.retain(|file| !is_older(file) || removed.contains(file_name(&file.name)));
+    }
+    Ok(unneeded)
+}
+
+/// Data files, change files, deletion vectors, and our drafts and stages. Whatever else people keep in the folder stays.
+fn could_be_the_tables(path: &str) -> bool {
+    let name = file_name(path);
+    if path.strip_suffix(name) == Some(&format!("{LOG_FOLDER}/")) {
+        return name
+            .strip_prefix('.')
+            .and_then(|name| name.strip_suffix(".tmp"))
+            .is_some_and(|id| uuid::Uuid::try_parse(id).is_ok());
+    }
+    let is_own = |part: &str| part.contains('=') || part == "_change_data" || part.starts_with(STAGE_PREFIX);
+    let is_hidden = |part: &str| part.starts_with(['.', '_']) && !is_own(part);
+    (name.ends_with(".parquet") || name.starts_with("deletion_vector_") && name.ends_with(".bin"))
+        && !path.split('/').any(is_hidden)
+}

@@ -1,0 +1,210 @@
+//! Applies the keyed parts of a change set: finds their rows, and works out what goes and what comes.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, BooleanArray, RecordBatch};
+use arrow::compute::{filter_record_batch, interleave};
+use arrow::datatypes::{Field, Schema};
+use merge_core::{Action, Counts, Part, Result, TablePlan};
+use rayon::prelude::*;
+use roaring::RoaringTreemap;
+use tracing::debug_span;
+
+use super::new_rows::NewRows;
+use super::read_cache::ReadCache;
+use crate::data::{FileDeletes, FileHits, Keys, project};
+use crate::format::Identities;
+use crate::log::Version;
+
+const PIECE_ROWS: usize = 8192;
+
+/// A row of one of the parts.
+#[derive(Clone, Copy)]
+struct PartRow {
+    part: u32,
+    row: u32,
+}
+
+/// Keyed parts, ready to be matched with any version of the table.
+pub(crate) struct Merge {
+    plan: TablePlan,
+    parts: Vec<Part>,
+    keys: Keys,
+    /// The update or delete of each key.
+    change_of_key: Vec<Option<PartRow>>,
+}
+
+/// What the parts do to the rows that they found.
+pub(crate) struct Effect {
+    pub(crate) found: Vec<FileHits>,
+    pub(crate) counts: Counts,
+    is_stored: Vec<bool>,
+    /// For each of the files, the change of each hit.
+    changes: Vec<Vec<Option<PartRow>>>,
+}
+
+impl Merge {
+    pub(crate) fn new(plan: &TablePlan, parts: Vec<Part>) -> Result<Self> {
+        let _span = debug_span!("index").entered();
+        let key_columns: Vec<_> = parts.iter().map(|part| part.columns(plan.key())).collect::<Result<_>>()?;
+        let keys = Keys::new(project(plan.table(), plan.key()), &key_columns)?;
+        let mut change_of_key = vec![None; keys.len()];
+        for (part, numbers) in
+            keys.numbers.iter().enumerate().filter(|(part, _)| parts[*part].action() != Action::Insert)
+        {
+            for (row, key) in numbers.iter().enumerate() {
+                change_of_key[*key as usize] = Some(PartRow { part: part as u32, row: row as u32 });
+            }
+        }
+        Ok(Self { plan: plan.clone(), parts, keys, change_of_key })
+    }
+
+    /// Finds the parts' keys in a version, and works out what the parts do to those rows.
+    pub(crate) fn find_matches(&mut self, version: &Version, cache: Option<&ReadCache>) -> Result<Effect> {
+        let cache = cache.map_or(Ok(None), |cache| cache.search(&self.keys, &self.parts))?;
+        let found = cache.map_or_else(|| debug_span!("search").in_scope(|| self.keys.search(version)), Ok)?;
+        let (mut counts, mut is_stored) = (Counts::default(), vec![false; self.keys.len()]);
+        found.iter().flat_map(|file| &file.hits).for_each(|(_, key)| is_stored[*key as usize] = true);
+        let changes_of = |file: &FileHits| file.hits.iter().map(|(_, key)| self.change_of_key[*key as usize]).collect();
+        let changes: Vec<Vec<_>> = found.par_iter().map(changes_of).collect();
+        for change in changes.iter().flatten().flatten() {
+            let is_delete = self.parts[change.part as usize].action() == Action::Delete;
+            counts.deleted += u64::from(is_delete);
+            counts.updated += u64::from(!is_delete);
+        }
+        counts.inserted =
+            self.adding().flat_map(|(_, keys)| keys).filter(|key| !is_stored[**key as usize]).count() as u64;
+        Ok(Effect { found, counts, is_stored, changes })
+    }
+
+    /// The parts that add the rows of absent keys, each with the numbers of its keys.
+    fn adding(&self) -> impl Iterator<Item = (&Part, &Vec<u32>)> {
+        self.parts
+            .iter()
+            .zip(&self.keys.numbers)
+            .filter(|(part, _)| matches!(part.action(), Action::Insert | Action::Upsert))
+    }
+
+    /// The positions that leave a file, each with its update, or with none if it is deleted.
+    fn leaving<'a>(&'a self, effect: &'a Effect, file: usize) -> impl Iterator<Item = (u64, Option<PartRow>)> + 'a {
+        effect.found[file].hits.iter().zip(&effect.changes[file]).filter_map(|(&(position, _), &change)| {
+            let change = change?;
+            match &self.parts[change.part as usize] {
+                part if part.action() == Action::Delete => Some((position, None)),
+                part => (!part.update_columns().is_empty()).then_some((position, Some(change))),
+            }
+        })
+    }
+
+    /// The files that lose rows, by an update or a delete.
+    pub(crate) fn deletes(&self, effect: &Effect) -> Vec<FileDeletes> {
+        let files = effect.found.par_iter().enumerate().filter_map(|(nth, file)| {
+            let gone =
+                RoaringTreemap::from_sorted_iter(self.leaving(effect, nth).map(|(position, _)| position)).ok()?;
+            (!gone.is_empty()).then(|| FileDeletes { open: file.open.clone(), gone: gone | &file.hidden })
+        });
+        files.collect()
+    }
+
+    /// Writes the updated and the new rows, and gives the change data feed the old ones.
+    pub(crate) fn write_rows(
+        &self,
+        effect: &Effect,
+        cache: Option<&ReadCache>,
+        identities: &mut Identities,
+        new_rows: &mut NewRows,
+    ) -> Result<()> {
+        let has_feed = new_rows.has_feed();
+        let read = |&nth: &usize| {
+            let updated: Vec<_> =
+                self.leaving(effect, nth).filter_map(|(position, change)| Some((position, change?))).collect();
+            let old = if has_feed { self.old_rows(effect, nth)? } else { Vec::new() };
+            Ok((old, self.updated_rows(&effect.found[nth], &updated, cache)?))
+        };
+        for files in Vec::from_iter(0..effect.found.len()).chunks(rayon::current_num_threads()) {
+            for (nth, (old, updated)) in files.iter().zip(files.par_iter().map(read).collect::<Result<Vec<_>>>()?) {
+                let mut kinds =
+                    self.leaving(effect, *nth).map(|(_, change)| change.map_or("delete", |_| "update_preimage"));
+                old.iter().try_for_each(|rows| new_rows.record(rows, &mut kinds))?;
+                updated.iter().try_for_each(|rows| new_rows.update(rows))?;
+            }
+        }
+        for (part, keys) in self.adding() {
+            let is_new =
+                BooleanArray::from(keys.iter().map(|key| !effect.is_stored[*key as usize]).collect::<Vec<_>>());
+            new_rows.insert(&identities.number(&filter_record_batch(part.rows(), &is_new)?)?)?;
+        }
+        Ok(())
+    }
+
+    fn old_rows(&self, effect: &Effect, file: usize) -> Result<Vec<RecordBatch>> {
+        let positions: Vec<u64> = self.leaving(effect, file).map(|(position, _)| position).collect();
+        effect.found[file].open.read_at(&positions, &self.plan.table().schema())
+    }
+
+    /// The new images of one file's updated rows, in the file's order, which keeps the table as well
+    /// sorted as it was. Stored cells are fetched only for columns that an update does not write.
+    fn updated_rows(
+        &self,
+        file: &FileHits,
+        updated: &[(u64, PartRow)],
+        cache: Option<&ReadCache>,
+    ) -> Result<Vec<RecordBatch>> {
+        // A tracked row keeps its id, and takes the version of this commit.
+        let fields = self.plan.table().columns().iter().map(|column| column.field()).chain(file.open.row_id_field());
+        let schema = Arc::new(Schema::new(
+            fields.map(|field| Field::new(field.name(), field.data_type().clone(), true)).collect::<Vec<_>>(),
+        ));
+        let names: Vec<&String> = schema.fields().iter().map(|field| field.name()).collect();
+        let used: Vec<u32> =
+            updated.iter().map(|(_, change)| change.part).collect::<roaring::RoaringBitmap>().into_iter().collect();
+        let brought = |part: u32, name: &String| {
+            let part = &self.parts[part as usize];
+            part.rows()
+                .column_by_name(name)
+                .filter(|_| self.plan.key().contains(name) || part.update_columns().contains(name))
+        };
+        let kept: Vec<usize> = (0..names.len())
+            .filter(|column| used.iter().any(|part| brought(*part, names[*column]).is_none()))
+            .collect();
+        let mut pieces = Vec::new();
+        if kept.is_empty() {
+            pieces.extend(updated.chunks(PIECE_ROWS).map(|piece| (piece, None)));
+        } else {
+            let mut rest = updated;
+            let positions: Vec<u64> = updated.iter().map(|update| update.0).collect();
+            let schema = Arc::new(schema.project(&kept)?);
+            let cache = cache.and_then(|cache| cache.rows_at(&file.open.file, &positions, &schema));
+            for stored in cache.map_or_else(|| file.open.read_at(&positions, &schema), Ok)? {
+                let (piece, later) = rest.split_at(stored.num_rows());
+                pieces.push((piece, Some(stored)));
+                rest = later;
+            }
+        }
+
+        let source_of = |change: &PartRow| (used.partition_point(|part| *part < change.part), change.row as usize);
+        let from_parts: Vec<Vec<_>> =
+            pieces.par_iter().map(|(piece, _)| piece.iter().map(|(_, change)| source_of(change)).collect()).collect();
+        // The picks are all over the parts, so one column at a time is all that the processor's caches can hold.
+        let assemble = |name: &&String| {
+            let is_brought: Vec<bool> = used.iter().map(|part| brought(*part, name).is_some()).collect();
+            let of_piece = |((_, stored), picks): (&(_, Option<RecordBatch>), &Vec<(usize, usize)>)| {
+                let stored = stored.as_ref().and_then(|stored| stored.column_by_name(name));
+                let sources: Vec<&dyn Array> =
+                    used.iter().filter_map(|part| brought(*part, name).or(stored)).map(AsRef::as_ref).collect();
+                if stored.is_none() {
+                    return interleave(&sources, picks);
+                }
+                let picks = picks.iter().enumerate();
+                let picks = picks.map(|(nth, &(source, row))| (source, if is_brought[source] { row } else { nth }));
+                interleave(&sources, &picks.collect::<Vec<_>>())
+            };
+            pieces.iter().zip(&from_parts).map(of_piece).collect::<Result<Vec<_>, _>>()
+        };
+        let columns = names.par_iter().with_max_len(1).map(assemble).collect::<Result<Vec<_>, _>>()?;
+        let batch = |nth: usize| {
+            RecordBatch::try_new(Arc::clone(&schema), columns.iter().map(|own| own[nth].clone()).collect())
+        };
+        Ok((0..pieces.len()).map(batch).collect::<Result<_, _>>()?)
+    }
+}

@@ -1,0 +1,11 @@
+//! A write to one table, from its snapshot to its commit. Everything here blocks.
+
+mod merge;
+mod new_rows;
+mod new_table;
+mod read_cache;
+mod transaction;
+mod view;
+
+pub(crate) use self::transaction::TableTransaction;
+pub(crate) use self::view::View;

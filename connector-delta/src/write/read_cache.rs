@@ -1,0 +1,93 @@
+//! Keeps the stored rows that a session has looked up, so that the merge which follows need neither find nor decode them again.
+
+use std::collections::HashMap;
+
+use arrow::array::{RecordBatch, UInt32Array};
+use arrow::compute::take_record_batch;
+use arrow::datatypes::{Schema, SchemaRef};
+use merge_core::{Part, Result, Table};
+use rayon::prelude::*;
+
+use crate::data::{FileHits, Keys, are_same_rows, concurrently, project};
+use crate::format::DataFile;
+use crate::log::Version;
+
+/// All live rows of some keys.
+pub(crate) struct ReadCache {
+    keys: Keys,
+    /// The columns that were read.
+    schema: SchemaRef,
+    found: Vec<FileHits>,
+    /// By a file's path, the sorted positions that were read, and the rows there.
+    files: HashMap<String, (Vec<u64>, Vec<RecordBatch>)>,
+}
+
+impl ReadCache {
+    /// Also returns the rows, with the named `columns`.
+    pub(crate) fn read(
+        version: &Version,
+        table: &Table,
+        keys: &RecordBatch,
+        columns: &[String],
+    ) -> Result<(Self, Vec<RecordBatch>)> {
+        let (mut keys, schema) = (Keys::new(keys.schema(), &[keys.columns().to_vec()])?, project(table, columns));
+        let read = |file: &FileHits| {
+            let positions: Vec<u64> = file.hits.iter().map(|hit| hit.0).collect();
+            let rows = file.open.read_at(&positions, &schema)?;
+            Ok((file.open.file.path.clone(), (positions, rows)))
+        };
+        let found = keys.search(version)?;
+        let files: Vec<_> = concurrently(version, || found.par_iter().map(read).collect::<Result<_>>())?;
+        let rows = files.iter().flat_map(|(_, (_, rows))| rows.clone()).collect();
+        Ok((Self { keys, schema, found, files: files.into_iter().collect() }, rows))
+    }
+
+    /// Moves on to a later version. Returns false if the keys have other rows in that one.
+    pub(crate) fn follow(&mut self, version: &Version) -> Result<bool> {
+        let before = std::mem::replace(&mut self.found, self.keys.search(version)?);
+        Ok(are_same_rows(&before, &self.found))
+    }
+
+    /// What a search for the `keys` of these parts would find, if that is all among the rows that were read.
+    pub(crate) fn search(&self, keys: &Keys, parts: &[Part]) -> Result<Option<Vec<FileHits>>> {
+        let is_narrower = positions_of(&self.keys.schema, &keys.schema).is_some();
+        let Some(key) = positions_of(&keys.schema, &self.schema).filter(|_| is_narrower) else { return Ok(None) };
+        let names: Vec<String> = self.keys.schema.fields().iter().map(|field| field.name().clone()).collect();
+        for part in parts {
+            if self.keys.index.find(&part.columns(&names)?)?.len() < part.rows().num_rows() {
+                return Ok(None);
+            }
+        }
+        let search_file = |(file, (positions, batches)): (&FileHits, &(Vec<u64>, Vec<RecordBatch>))| {
+            let (mut hits, mut rows_before) = (Vec::new(), 0);
+            for rows in batches {
+                let found = keys.index.find(rows.project(&key)?.columns())?;
+                hits.extend(found.into_iter().map(|(row, key)| (positions[rows_before + row], key)));
+                rows_before += rows.num_rows();
+            }
+            Ok(FileHits { open: file.open.clone(), hidden: file.hidden.clone(), hits })
+        };
+        let files = self.found.par_iter().filter_map(|file| Some((file, self.files.get(&file.open.file.path)?)));
+        files.map(search_file).collect::<Result<_>>().map(Some)
+    }
+
+    /// The rows at sorted `positions`, if every one of them was read with all the columns of `schema`.
+    pub(crate) fn rows_at(&self, file: &DataFile, positions: &[u64], schema: &Schema) -> Option<Vec<RecordBatch>> {
+        let ((known, batches), columns) = (self.files.get(&file.path)?, positions_of(schema, &self.schema)?);
+        let (mut known, mut wanted, mut found) = (known.as_slice(), positions, Vec::new());
+        for rows in batches {
+            let own = known.split_off(..rows.num_rows())?;
+            let within = wanted.split_off(..wanted.partition_point(|position| Some(position) <= own.last()))?;
+            let picks: Option<Vec<u32>> =
+                within.iter().map(|position| own.binary_search(position).ok().map(|row| row as u32)).collect();
+            found.push(take_record_batch(&rows.project(&columns).ok()?, &UInt32Array::from(picks?)).ok()?);
+        }
+        found.retain(|rows| rows.num_rows() > 0);
+        wanted.is_empty().then_some(found)
+    }
+}
+
+/// Where the `wanted` columns are among `all`, if they all are.
+fn positions_of(wanted: &Schema, all: &Schema) -> Option<Vec<usize>> {
+    wanted.fields().iter().map(|field| all.index_of(field.name()).ok()).collect()
+}

@@ -1,0 +1,84 @@
+//! The version that a write builds on, and what the write has learnt from it: that decides which later commits matter.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use merge_core::{Batches, Result, Table};
+
+use super::read_cache::ReadCache;
+use crate::data::scan;
+use crate::error::conflict;
+use crate::log::Version;
+
+#[derive(Default)]
+pub(crate) struct View {
+    /// The version that the write builds on, or `None` if there was no table.
+    pub(crate) base: Option<Arc<Version>>,
+    pub(crate) cache: Option<ReadCache>,
+    pub(crate) depends_on_all_rows: bool,
+    positions: Vec<(String, Option<i64>)>,
+}
+
+impl View {
+    pub(crate) fn new(base: Option<Arc<Version>>) -> Self {
+        Self { base, ..Self::default() }
+    }
+
+    pub(crate) fn position(&mut self, batch_name: &str) -> Result<Option<i64>> {
+        let Some(base) = &self.base else { return Ok(None) };
+        let number = base.batch_number(batch_name)?;
+        if number.is_some() {
+            // "Applied already" is a success too, and the run that applied it may have been killed before its sync.
+            base.storage.sync_log()?;
+        }
+        self.positions.push((batch_name.to_owned(), number));
+        Ok(number)
+    }
+
+    /// What [`position`](Self::position) has answered.
+    #[cfg(feature = "spark")]
+    pub(crate) fn seen_position(&self, batch_name: &str) -> Option<i64> {
+        self.positions.iter().find(|(name, _)| name == batch_name)?.1
+    }
+
+    pub(crate) fn read(&mut self, table: &Table, keys: &RecordBatch, columns: &[String]) -> Result<Vec<RecordBatch>> {
+        let Some(base) = &self.base else { return Ok(Vec::new()) };
+        // Only the last rows are kept, so there is no telling whether earlier ones have changed.
+        self.depends_on_all_rows |= self.cache.take().is_some();
+        let (cache, rows) = ReadCache::read(base, table, keys, columns)?;
+        self.cache = Some(cache);
+        Ok(rows)
+    }
+
+    pub(crate) fn read_all(&mut self, table: &Table, columns: &[String]) -> Result<Batches> {
+        self.depends_on_all_rows = true;
+        self.base.clone().map_or(Ok(Box::new(std::iter::empty())), |base| scan::read_all(base, table, columns))
+    }
+
+    pub(crate) fn maximum(&mut self, table: &Table, column: &str) -> Result<Option<i64>> {
+        self.depends_on_all_rows = true;
+        self.base.as_ref().map_or(Ok(None), |base| scan::maximum(base, table, column))
+    }
+
+    /// Takes the `latest` version for its base, or fails with a conflict if that would have given other answers.
+    pub(crate) fn follow(&mut self, latest: Option<Arc<Version>>) -> Result<()> {
+        let (Some(base), Some(latest)) = (&self.base, latest) else {
+            return Err(conflict("created or dropped the table"));
+        };
+        if base.metadata != latest.metadata || base.protocol != latest.protocol {
+            return Err(conflict("altered the table"));
+        }
+        for (name, number) in &self.positions {
+            if latest.batch_number(name)? != *number {
+                return Err(conflict("applied the same batch id"));
+            }
+        }
+        let are_rows_same = (!self.depends_on_all_rows || base.files()? == latest.files()?)
+            && self.cache.as_mut().map_or(Ok(true), |cache| cache.follow(&latest))?;
+        if !are_rows_same {
+            return Err(conflict("changed rows that the write had read"));
+        }
+        self.base = Some(latest);
+        Ok(())
+    }
+}

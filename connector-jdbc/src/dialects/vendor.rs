@@ -1,0 +1,201 @@
+//! The facts and the SQL that a database has beyond its dialect: catalogs, locks and stages.
+
+use std::borrow::Cow;
+
+use arrow::datatypes::DataType;
+use merge_core::kit::sql::{SinkOptions, Statements};
+use merge_core::sql::Dialect;
+use merge_core::{Column, Error, ErrorKind, Feature, Name, Result, ValueType};
+
+use super::location::{Location, StoredColumn, locations, lossy};
+use super::types::no_type;
+use crate::odbc::{Driver, Odbc, Packing, Product};
+
+/// A database. The defaults are those of standard SQL.
+pub(crate) trait Vendor: Dialect {
+    fn product(&self) -> Option<Product>;
+
+    fn driver(&self) -> Driver {
+        Driver::STANDARD
+    }
+
+    /// Whether an idle connection still answers.
+    fn is_alive(&self, connection: &Odbc) -> bool {
+        let timeout = Some(connection.settings.options.connection_timeout_sec as usize);
+        connection.call(|odbc| odbc.execute("SELECT 1", (), timeout).map(drop)).is_ok()
+    }
+
+    fn has_backslash_escapes(&self) -> bool {
+        false
+    }
+
+    /// Whether any column keeps a fraction exactly.
+    fn has_decimals(&self) -> bool {
+        true
+    }
+
+    /// The types that a new table can have beyond [`COMMON_TYPES`].
+    fn more_types(&self) -> &'static [ValueType];
+
+    /// What it can do to a column's type, with [`widen`](Self::widen).
+    fn more_features(&self) -> &'static [Feature] {
+        &[]
+    }
+
+    /// The statement that gives a column the type of `wider`, and keeps its default, collation and all else.
+    fn widen(&self, _connection: &Odbc, _table: &Location, wider: &Column) -> Result<String> {
+        Err(no_type(wider))
+    }
+
+    /// How a new column is stored. `key_columns` is the size of its key, or 0 if it is in none.
+    fn new_column(&self, wanted: Column, _key_columns: usize) -> Column {
+        wanted
+    }
+
+    fn new_name(&self, name: &Name) -> String {
+        name.as_str().to_owned()
+    }
+
+    fn is_name_too_long(&self, name: &str) -> bool {
+        name.chars().count() > 128
+    }
+
+    fn session_settings(&self, _options: &SinkOptions) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// The statement that begins a transaction. Without one, the driver's own calls are used.
+    fn begin(&self) -> Option<&'static str>;
+
+    /// Whether CREATE and ALTER roll back. Otherwise they run before the transaction.
+    fn has_transactional_ddl(&self) -> bool;
+
+    /// Whether writers to a table take turns.
+    fn has_lock(&self) -> bool {
+        true
+    }
+
+    /// Whether a write that commits batch by batch has to take its locks again for each.
+    fn commit_frees_locks(&self) -> bool {
+        false
+    }
+
+    /// Waits until no other writer has the table. It is called inside the transaction if DDL is.
+    fn lock(&self, _connection: &Odbc, _table: &Location) -> Result<()> {
+        Ok(())
+    }
+
+    /// Frees a lock that outlives its transaction.
+    fn unlock(&self, _connection: &Odbc, _table: &Location) -> Result<()> {
+        Ok(())
+    }
+
+    fn default_schema(&self, connection: &Odbc) -> Result<String>;
+
+    /// The tables and views of this name in any letter case, in the schema or else the default ones.
+    fn find_tables(&self, connection: &Odbc, schema: Option<&str>, name: &str) -> Result<Vec<Location>> {
+        let schema = schema.map_or_else(|| self.default_schema(connection), |schema| Ok(schema.to_owned()))?;
+        let sql = "SELECT TABLE_SCHEMA, TABLE_NAME FROM INFORMATION_SCHEMA.TABLES WHERE LOWER(TABLE_SCHEMA) = LOWER(?) AND LOWER(TABLE_NAME) = LOWER(?) ORDER BY 1";
+        Ok(locations(connection.texts(sql, &[&schema, name])?))
+    }
+
+    fn columns(&self, connection: &Odbc, table: &Location) -> Result<Vec<StoredColumn>>;
+
+    /// Refuses a table that cannot be written safely.
+    fn check_writable(&self, _connection: &Odbc, _table: &Location, _key: &[String]) -> Result<()> {
+        Ok(())
+    }
+
+    /// For a type that changes some of the values that it accepts, a test of whether it would change this text.
+    fn would_change(&self, _column: &StoredColumn) -> Option<fn(&str) -> bool> {
+        None
+    }
+
+    /// The tables that this one has foreign keys to.
+    fn parents(&self, connection: &Odbc, table: &Location) -> Result<Vec<Location>> {
+        let mut parents = Vec::new();
+        connection.call(|odbc| {
+            for row in odbc.foreign_keys("", "", "", "", &table.schema, &table.name)? {
+                let row = row?;
+                parents.push([lossy(row.pk_schema.as_bytes()), lossy(row.pk_table.as_bytes())]);
+            }
+            Ok(())
+        })?;
+        Ok(locations(parents))
+    }
+
+    /// The quoted name of a stage that only its connection sees, if the database has such tables.
+    fn temporary_name(&self, name: &str) -> Option<String> {
+        Some(self.quote(name))
+    }
+
+    /// `columns` are the definitions between the parentheses.
+    fn create_stage(&self, name: &str, columns: &str, is_temporary: bool) -> String {
+        format!(
+            "CREATE {}TABLE {name} ({columns}){}",
+            if is_temporary { "TEMPORARY " } else { "" },
+            self.table_options()
+        )
+    }
+
+    fn drop_stage(&self, name: &str, _is_temporary: bool) -> String {
+        format!("DROP TABLE IF EXISTS {name}")
+    }
+
+    /// An index on the stage, where the database would otherwise join without one.
+    fn stage_index(&self, _connection: &Odbc, _table: &Location, _key: &[(String, &Column)]) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    /// A statement that readies the filled stage for joins on these columns of it.
+    fn prepare_stage(&self, _stage: &str, _key: &[String]) -> Option<String> {
+        None
+    }
+
+    /// A statement that takes many rows in its parameters, where that is faster than ODBC's parameter arrays.
+    fn bulk_insert(&self, _stage: &str, _columns: &[(String, &StoredColumn)]) -> Option<(String, Packing)> {
+        None
+    }
+
+    /// Statements to run before and after inserting staged values into a numbered column.
+    fn around_identity_insert(&self, _statements: &Statements, _target: &str, _column: &str) -> [Option<String>; 2] {
+        [None, None]
+    }
+
+    /// For a result of any size, the statement that opens a cursor over it and the query for its next rows.
+    fn cursor(&self, _select: &str) -> Option<(String, &'static str)> {
+        None
+    }
+
+    /// An expression whose text keeps all of the column's value.
+    fn read_expression(&self, _column: &Column, quoted: &str) -> String {
+        quoted.to_owned()
+    }
+
+    /// Turns what that expression gave into text that casts to the column's type. ODBC spells bytes in hexadecimal.
+    fn read_text<'a>(&self, column: &Column, text: &'a str) -> Result<Cow<'a, str>> {
+        Ok(if column.data_type() == &DataType::Binary && !text.starts_with("\\x") {
+            format!("\\x{text}").into()
+        } else {
+            text.into()
+        })
+    }
+}
+
+/// What every dialect can create.
+pub(crate) const COMMON_TYPES: [ValueType; 9] = [
+    ValueType::Boolean,
+    ValueType::Integer,
+    ValueType::UnsignedLong,
+    ValueType::Float,
+    ValueType::Decimal,
+    ValueType::Text,
+    ValueType::Date,
+    ValueType::Time,
+    ValueType::NaiveTimestamp,
+];
+
+pub(crate) fn lock_timed_out() -> Error {
+    Error::new(ErrorKind::Destination, "timed out waiting for the lock of another write to the table")
+        .with_remedy("wait for that write, or raise -o lock_timeout_sec")
+}

@@ -1,0 +1,84 @@
+//! Reads query results as Arrow. Each value is fetched as text that the database itself has spelt,
+//! because drivers drop offsets, digits and infinities when they convert.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayBuilder, ArrayRef, RecordBatch, StringBuilder};
+use arrow::datatypes::{Field, Schema};
+use merge_core::kit::cast_exactly;
+use merge_core::{Column, Error, ErrorKind, Result};
+
+use super::catalog;
+use super::connection::Connection;
+
+const BATCH_ROWS: usize = 8192;
+
+/// The expressions that select these columns of the table `t`.
+pub(crate) fn expressions(connection: &Connection, columns: &[Column]) -> Vec<String> {
+    let vendor = connection.vendor;
+    columns.iter().map(|column| vendor.read_expression(column, &format!("t.{}", vendor.quote(column.name())))).collect()
+}
+
+/// Hands the result of a query that selects the [`expressions`] of `columns` to `take`, while it returns true.
+pub(crate) fn read(
+    connection: &Connection,
+    sql: &str,
+    columns: &[Column],
+    mut take: impl FnMut(RecordBatch) -> bool,
+) -> Result<()> {
+    let schema = Arc::new(Schema::new(
+        columns.iter().map(|column| Field::new(column.name(), column.data_type().clone(), true)).collect::<Vec<_>>(),
+    ));
+    let mut flush = |texts: &mut [StringBuilder]| {
+        let typed = texts.iter_mut().zip(columns).map(|(texts, column)| {
+            cast_exactly(&(Arc::new(texts.finish()) as ArrayRef), column.data_type()).map_err(|error| {
+                Error::new(ErrorKind::Destination, format!("a stored value cannot be read: {error}"))
+                    .in_column(column.name())
+            })
+        });
+        Ok::<_, Error>(take(RecordBatch::try_new(Arc::clone(&schema), typed.collect::<Result<_>>()?)?))
+    };
+    let mut texts: Vec<StringBuilder> = columns.iter().map(|_| StringBuilder::new()).collect();
+    let (mut rows, mut bytes) = (0, 0);
+    connection.for_each_row(sql, &[], |row| {
+        for ((texts, cell), column) in texts.iter_mut().zip(row).zip(columns) {
+            bytes += cell.map_or(0, str::len);
+            texts.append_option(cell.map(|cell| connection.vendor.read_text(column, cell)).transpose()?);
+        }
+        rows += 1;
+        if rows < BATCH_ROWS && bytes < 64 << 20 {
+            return Ok(true);
+        }
+        (rows, bytes) = (0, 0);
+        flush(&mut texts)
+    })?;
+    if texts.first().is_some_and(|texts| !texts.is_empty()) {
+        flush(&mut texts)?;
+    }
+    Ok(())
+}
+
+/// Reads a whole table, for as long as `take` returns true. The connection must be closed afterwards.
+pub(crate) fn scan(connection: &Connection, name: &str, take: &mut dyn FnMut(RecordBatch) -> bool) -> Result<()> {
+    let (location, columns) = catalog::describe(connection, name)?;
+    let table = catalog::table_of(&columns.ok_or_else(|| Error::new(ErrorKind::NotFound, "the table is gone"))?);
+    let select = format!(
+        "SELECT {} FROM {} t",
+        expressions(connection, table.columns()).join(", "),
+        location.quoted(connection.vendor)
+    );
+    let Some((open, fetch)) = connection.vendor.cursor(&select) else {
+        return read(connection, &select, table.columns(), take);
+    };
+    connection.begin()?;
+    connection.execute(&open, &[])?;
+    // A fetch that hands over no batch has reached the end.
+    let mut goes_on = true;
+    while std::mem::take(&mut goes_on) {
+        read(connection, fetch, table.columns(), |batch| {
+            goes_on = take(batch);
+            goes_on
+        })?;
+    }
+    Ok(())
+}

@@ -1,0 +1,98 @@
+//! The start of a write: its locks, then all of its DDL, then its transaction.
+
+use std::sync::Arc;
+
+use merge_core::kit::sql::{Statements, check_distinct};
+use merge_core::{Result, TablePlan};
+use tracing::debug;
+
+use super::ledger;
+use super::stage::{Target, shared_prefix};
+use super::transaction::{self, Transaction};
+use crate::dialects::Location;
+use crate::tables::{Connection, Worker, catalog};
+
+/// Leaves the transaction begun, with every table and stage in place. A `filler` creates the stages
+/// if there is one: other connections could not see what the transaction creates.
+pub(crate) async fn prepare(
+    transaction: &mut Transaction,
+    filler: Option<&Worker>,
+    plans: &[TablePlan],
+) -> Result<Vec<Arc<Target>>> {
+    let names: Vec<String> = plans.iter().map(|plan| plan.name().to_owned()).collect();
+    let locate =
+        move |connection: &Connection| names.iter().map(|name| Ok(catalog::locate(connection, name)?.0)).collect();
+    transaction.tables = transaction.worker.run(locate).await?;
+    let tables = transaction.tables.clone();
+    check_distinct(&tables)?;
+    let (plans, is_shared) = (plans.to_vec(), filler.is_some());
+    let define = move |connection: &Connection| {
+        transaction::start_clock(connection);
+        transaction::lock(connection, &tables)?;
+        let targets = plans.into_iter().map(|plan| {
+            let name = plan.name().to_owned();
+            let target = define_table(connection, plan, is_shared).map_err(|error| error.in_table(&name))?;
+            Ok((target.stage_definition(connection)?, Arc::new(target)))
+        });
+        targets.collect::<Result<Vec<_>>>()
+    };
+
+    let mut targets = Vec::new();
+    for (definition, target) in transaction.worker.run(define).await? {
+        let location = target.location.clone();
+        let create = move |connection: &Connection| {
+            if is_shared {
+                sweep_stages(connection, &location)?;
+            }
+            connection.execute(&definition, &[])
+        };
+        filler.unwrap_or(&transaction.worker).run(create).await?;
+        transaction.cleanup.push(target.drop_stage());
+        targets.push(target);
+    }
+    transaction.worker.run(transaction::start).await?;
+    Ok(targets)
+}
+
+fn define_table(connection: &Connection, plan: TablePlan, is_shared: bool) -> Result<Target> {
+    let vendor = connection.vendor;
+    let (location, columns) = catalog::describe(connection, plan.name())?;
+    plan.check_against(columns.as_deref().map(catalog::table_of).as_ref())?;
+    connection.settings.options.check_table(plan.table())?;
+    ledger::prepare(connection, &location, plan.has_batch_id(), plan.creates())?;
+
+    let quoted = location.quoted(vendor);
+    let statements = Statements::new(vendor, plan.table(), &quoted, "");
+    if plan.creates() {
+        connection.execute(&statements.create_table(if plan.key_is_unique() { plan.key() } else { &[] })?, &[])?;
+        if !plan.key_is_unique() && !plan.key().is_empty() {
+            // A renamed table takes its index along, so the table's name alone would not stay free.
+            let name = vendor.quote(&format!("mergesink_key_{:.16}", uuid::Uuid::new_v4().simple().to_string()));
+            connection.execute(&statements.create_index(&name, plan.key()), &[])?;
+        }
+    } else {
+        vendor.check_writable(connection, &location, plan.key())?;
+        for column in plan.new_columns() {
+            connection.execute(&statements.add_column(column)?, &[])?;
+        }
+        for column in plan.widened_columns() {
+            let widened = vendor.widen(connection, &location, column).and_then(|sql| connection.execute(&sql, &[]));
+            widened.map_err(|error| error.in_column(column.name()))?;
+        }
+    }
+    Target::new(connection, plan, location, is_shared)
+}
+
+/// Drops the shared stages that killed writers left for this table. Under its lock, none can be in use.
+fn sweep_stages(connection: &Connection, table: &Location) -> Result<()> {
+    if !connection.vendor.has_lock() {
+        return Ok(());
+    }
+    let sql = "SELECT TABLE_NAME FROM INFORMATION_SCHEMA.TABLES WHERE TABLE_SCHEMA = ? AND TABLE_NAME LIKE ?";
+    for [name] in connection.texts(sql, &[&table.schema, &format!("{}%", shared_prefix(table))])? {
+        debug!(stage = name, "sweeping up a stage");
+        connection
+            .execute(&connection.vendor.drop_stage(&table.beside(&name).quoted(connection.vendor), false), &[])?;
+    }
+    Ok(())
+}

@@ -1,0 +1,10 @@
+//! A write in one transaction: its lock, its stages and its MERGE statements.
+
+mod apply;
+pub(crate) mod query;
+mod session;
+mod setup;
+mod stage;
+mod transaction;
+
+pub(crate) use self::session::TableSession;

@@ -1,0 +1,95 @@
+//! Widens the columns that are too narrow for a batch, for `--schema evolve`.
+//!
+//! Values decide and not types, because widening may rewrite a table, and most readers call every integer 64 bits.
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use rayon::prelude::*;
+use tokio::task::spawn_blocking;
+
+use super::binding::Binding;
+use super::incoming::ColumnSource;
+use super::index::BoundIndex;
+use super::roles::BoundColumn;
+use crate::cast::{Misfit, show_value, to_column, wider_column};
+use crate::contract::{Column, Destination, Error, ErrorKind, Feature, Result};
+use crate::input::Spool;
+
+/// A column that would hold all of the batch, and the first value that needs it.
+struct Widening {
+    position: BoundIndex,
+    wanted: Column,
+    reason: String,
+}
+
+/// Widens the binding's columns to hold the batch. A value that no wider column would hold is left for the cast to refuse.
+pub(crate) async fn widen(binding: Binding, spool: Arc<Spool>, destination: &dyn Destination) -> Result<Binding> {
+    let (found, mut binding) = spawn_blocking(move || {
+        let found = Vec::from_iter(binding.stored_columns())
+            .into_par_iter()
+            .map(|position| widening(&binding, position, &spool));
+        (found.collect::<Result<Vec<_>>>(), binding)
+    })
+    .await?;
+    for Widening { position, wanted, reason } in found?.into_iter().flatten() {
+        let column = binding.column(position);
+        let feature = match (column.data_type(), wanted.data_type()) {
+            (DataType::Decimal128(_, before), DataType::Decimal128(_, after)) if before == after => {
+                Feature::WidenColumns
+            }
+            (DataType::Utf8, _) => Feature::WidenColumns,
+            (_, after) if after.is_integer() => Feature::WidenColumns,
+            _ => Feature::RetypeColumns,
+        };
+        let refuse = |why: String| {
+            let length = wanted.max_length().map(|length| format!(" of length {length}")).unwrap_or_default();
+            Error::new(
+                ErrorKind::Unsupported,
+                format!("{reason} needs the type {}{length}, but {why}", wanted.data_type()),
+            )
+            .in_column(column.name())
+            .with_remedy("change the column's type yourself, or correct the value")
+        };
+        if !destination.capabilities().has(feature) {
+            return Err(refuse(format!("the destination cannot {}", feature.describe())));
+        }
+        if binding.table.partition_by.iter().any(|name| name == column.name()) && !wanted.data_type().is_integer() {
+            return Err(refuse("the table is partitioned by the column".to_owned()));
+        }
+        // What the table has noted on the column, such as its stored name, is no request for a new one.
+        let mut bare = wanted.clone();
+        let mut notes = std::mem::take(bare.field.metadata_mut());
+        let mut stored = destination.new_column(bare).map_err(|error| error.in_column(column.name()))?;
+        notes.extend(stored.field.metadata().clone());
+        stored.field.set_metadata(notes);
+        if wanted.data_type().is_decimal() && stored.data_type() != wanted.data_type() {
+            return Err(refuse("the destination has no such type".to_owned()));
+        }
+        binding.widen(position, stored);
+    }
+    Ok(binding)
+}
+
+fn widening(binding: &Binding, position: BoundIndex, spool: &Spool) -> Result<Option<Widening>> {
+    let BoundColumn { source: ColumnSource::Input(index, reading), column } = &binding.columns[position] else {
+        return Ok(None);
+    };
+    if column.is_numbered() {
+        return Ok(None);
+    }
+    let mut found: Option<Widening> = None;
+    for number in 0..spool.len() {
+        let chunk = spool.chunk(number)?;
+        let (given, so_far) = (chunk.rows.column(index.0), found.as_ref().map_or(column, |found| &found.wanted));
+        if !reading.overrides_plain_text() && to_column(given, so_far).is_ok() {
+            continue;
+        }
+        let Ok(values) = &reading.respell(given, so_far.data_type()) else { break };
+        let Err(Misfit::Value { row, .. }) = to_column(values, so_far) else { continue };
+        let Some(wanted) = wider_column(so_far, values) else { break };
+        let reason = || format!("{}: the value {}", chunk.origin.locate(row), show_value(values, row));
+        found = Some(Widening { position, wanted, reason: found.map_or_else(reason, |found| found.reason) });
+    }
+    Ok(found)
+}

@@ -1,0 +1,231 @@
+//! Decides the table that a write needs: the one that exists or a new one, with its bookkeeping columns.
+
+use arrow::datatypes::{DataType, Field, TimeUnit};
+
+use super::incoming::Incoming;
+use super::index::TableIndex;
+use crate::contract::{Column, Destination, Error, ErrorKind, Feature, Name, Result, Table, suggest};
+use crate::spec::{SchemaPolicy, Write};
+
+/// The table for a write, and the positions in it of the columns that options name.
+pub(crate) struct Layout {
+    pub(crate) table: Table,
+    pub(crate) identity: Option<TableIndex>,
+    pub(crate) validity: Option<Validity>,
+    pub(crate) watermark: Option<TableIndex>,
+    pub(crate) soft_delete: Option<TableIndex>,
+}
+
+/// The positions of a history table's own columns.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Validity {
+    pub(crate) from: TableIndex,
+    pub(crate) to: TableIndex,
+    pub(crate) current: TableIndex,
+}
+
+impl Layout {
+    pub(crate) fn decide(
+        write: &Write,
+        incoming: &Incoming,
+        existing: Option<&Table>,
+        destination: &dyn Destination,
+    ) -> Result<Self> {
+        let mut table = match existing {
+            Some(table) => table.clone(),
+            None if incoming.is_empty && write.table_def.is_none() => {
+                let cause = "the table does not exist, and the input is empty";
+                return Err(Error::schema(cause, "give its columns with --table-def"));
+            }
+            None => new_table(write, incoming, destination)?,
+        };
+        if write.schema == SchemaPolicy::Evolve {
+            add_incoming(write, incoming, &mut table, destination)?;
+        }
+        let time_type = time_type(write, incoming, &table)?;
+        let mut taken = Vec::new();
+        let mut ensure = |name: &str, data_type: DataType| {
+            let position = ensure_column(&mut table, name, data_type, destination)?;
+            if taken.contains(&position) {
+                return Err(Error::usage(
+                    format!("two options name the column `{name}`"),
+                    "give each a column of its own",
+                ));
+            }
+            taken.push(position);
+            Ok((position, table[position].data_type().clone()))
+        };
+        let identity = write.identity.as_deref().map(|name| ensure(name, DataType::Int64)).transpose()?;
+        let mut validity = None;
+        if let Some([from, to, current]) = write.validity_names() {
+            let (from, time_type) = ensure(from, time_type)?;
+            let (to, _) = ensure(to, time_type)?;
+            let (current, _) = ensure(current, DataType::Boolean)?;
+            validity = Some(Validity { from, to, current });
+        }
+        let watermark = write.watermark_column.as_deref().map(|name| ensure(name, DataType::Utf8)).transpose()?;
+        let soft_delete = write.soft_delete.as_deref().map(|name| ensure(name, DataType::Boolean)).transpose()?;
+
+        if existing.is_some_and(|before| before.columns.len() < table.columns.len()) {
+            destination.capabilities().require(Feature::AddColumns)?;
+        }
+        let [identity, watermark, soft_delete] = [identity, watermark, soft_delete].map(|found| Some(found?.0));
+        let mut layout = Self { table, identity, validity, watermark, soft_delete };
+        if !write.partition_by.is_empty() {
+            destination.capabilities().require(Feature::Partitions)?;
+            layout.partition(write, existing.is_some())?;
+        }
+        Ok(layout)
+    }
+
+    fn partition(&mut self, write: &Write, exists: bool) -> Result<()> {
+        let mut wanted = Vec::new();
+        for column in self.find_all(&write.partition_by, "--partition-by")? {
+            let name = self.table[column].name().to_owned();
+            if !wanted.contains(&name) {
+                wanted.push(name);
+            }
+        }
+        if exists && wanted != self.table.partition_by {
+            return Err(Error::schema(
+                format!("the table is partitioned by {:?}, not by {wanted:?}", self.table.partition_by),
+                "leave --partition-by out, or write to a new table",
+            ));
+        }
+        self.table.partition_by = wanted;
+        Ok(())
+    }
+
+    /// The table's column that an option names.
+    pub(crate) fn find(&self, name: &str, flag: &str) -> Result<TableIndex> {
+        let names = self.table.names();
+        Name::parse(name).find(&names)?.map(TableIndex).ok_or_else(|| {
+            Error::schema(format!("{flag} names `{name}`, which is not a column of the table"), suggest(name, &names))
+        })
+    }
+
+    pub(crate) fn find_all(&self, names: &[String], flag: &str) -> Result<Vec<TableIndex>> {
+        names.iter().map(|name| self.find(name, flag)).collect()
+    }
+
+    /// Whether the write fills this column itself, so that the input must not bring it.
+    pub(crate) fn is_bookkeeping(&self, column: TableIndex) -> bool {
+        [self.watermark, self.soft_delete].contains(&Some(column))
+            || self.validity.is_some_and(|own| [own.from, own.to, own.current].contains(&column))
+    }
+}
+
+fn new_table(write: &Write, incoming: &Incoming, destination: &dyn Destination) -> Result<Table> {
+    let mut wanted: Vec<Column> = match &write.table_def {
+        Some(definition) => definition.columns().to_vec(),
+        None => {
+            let names = incoming.names();
+            let identity = write.identity.as_deref().map(|name| Name::parse(name).find(&names)).transpose()?.flatten();
+            let columns = incoming.columns.iter().enumerate().map(|(position, column)| {
+                let without_values = if identity == Some(position) { DataType::Int64 } else { DataType::Utf8 };
+                Column::new(Field::new(column.name.as_str(), column.data_type.clone().unwrap_or(without_values), true))
+            });
+            columns.collect()
+        }
+    };
+    for (position, column) in wanted.iter().enumerate() {
+        if column.name().is_empty() {
+            return Err(Error::schema(format!("column {} has no name", position + 1), "name it, or remove it"));
+        }
+        if wanted[..position].iter().any(|earlier| earlier.name() == column.name()) {
+            return Err(Error::schema(format!("two columns are named `{}`", column.name()), "rename one of them"));
+        }
+    }
+    if destination.capabilities().folds_names() {
+        fold_names(write, incoming, &mut wanted);
+    }
+    let names: Vec<&str> = wanted.iter().map(Column::name).collect();
+    let key: Vec<&String> = if write.is_keyed() { write.key.iter().collect() } else { write.slice.keys().collect() };
+    let key: Vec<usize> = key.into_iter().filter_map(|name| Name::parse(name).find(&names).ok()?).collect();
+    let key_columns = |position: usize| key.contains(&position).then_some(key.len());
+    let columns =
+        wanted.into_iter().enumerate().map(|(position, column)| stored_as(column, key_columns(position), destination));
+    Ok(Table::new(columns.collect::<Result<_>>()?))
+}
+
+fn add_incoming(write: &Write, incoming: &Incoming, table: &mut Table, destination: &dyn Destination) -> Result<()> {
+    let mut added = Vec::new();
+    for column in &incoming.columns {
+        if column.name.as_str().is_empty() {
+            return Err(Error::schema("an incoming column has no name", "name it, or remove it"));
+        }
+        if column.name.find(&table.names())?.is_none() {
+            let data_type = column.data_type.clone().unwrap_or(DataType::Utf8);
+            added.push(Column::new(Field::new(column.name.as_str(), data_type, true)));
+        }
+    }
+    if destination.capabilities().folds_names() {
+        fold_names(write, incoming, &mut added);
+    }
+    for column in added {
+        table.columns.push(stored_as(column, None, destination)?);
+    }
+    Ok(())
+}
+
+/// The type of new validity columns: the sequence's, or else the clock's.
+fn time_type(write: &Write, incoming: &Incoming, table: &Table) -> Result<DataType> {
+    let clock = DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()));
+    let Some(name) = write.sequence.first() else { return Ok(clock) };
+    Ok(match Name::parse(name).find(&table.names())? {
+        Some(position) => table.columns[position].data_type().clone(),
+        None => incoming.find(name)?.and_then(|column| column.data_type.clone()).unwrap_or(clock),
+    })
+}
+
+/// Puts new columns in upper case. One keeps its spelling if an option names it in double quotes, or if another has its upper case.
+fn fold_names(write: &Write, incoming: &Incoming, columns: &mut [Column]) {
+    let mut named: Vec<Name> = write.clone().column_names().map(|name| Name::parse(name)).collect();
+    named.extend(incoming.columns.iter().map(|column| column.name.clone()));
+    for position in 0..columns.len() {
+        let name = columns[position].name();
+        let folded = Name::literal(name).folded();
+        let is_quoted = named.iter().any(|named| named.is_exact() && named.as_str() == name);
+        if !is_quoted && columns.iter().all(|other| other.name() != folded) {
+            columns[position].rename(folded);
+        }
+    }
+}
+
+/// A new column as the destination will store it. `key_size` is that of the key that it is in.
+fn stored_as(mut wanted: Column, key_size: Option<usize>, destination: &dyn Destination) -> Result<Column> {
+    let name = wanted.name().to_owned();
+    destination.capabilities().limits().check_column_name(&name)?;
+    if !destination.capabilities().can_create(wanted.data_type()) {
+        return Err(Error::new(
+            ErrorKind::Unsupported,
+            format!("the destination has no type for {}", wanted.data_type()),
+        )
+        .in_column(&name)
+        .with_remedy("give the column another type, such as string, with --table-def"));
+    }
+    wanted.key_size = key_size;
+    let mut stored = destination.new_column(wanted).map_err(|error| error.in_column(&name))?;
+    stored.key_size = None;
+    Ok(stored)
+}
+
+fn ensure_column(
+    table: &mut Table,
+    name: &str,
+    data_type: DataType,
+    destination: &dyn Destination,
+) -> Result<TableIndex> {
+    let mut name = Name::parse(name);
+    if destination.capabilities().folds_names() && !name.is_exact() {
+        name = Name::literal(&name.folded());
+    }
+    if let Some(position) = name.find(&table.names())? {
+        return Ok(TableIndex(position));
+    }
+    if name.as_str().is_empty() {
+        return Err(Error::usage("an option names a column with no name", "give it a name"));
+    }
+    table.columns.push(stored_as(Column::new(Field::new(name.as_str(), data_type, true)), None, destination)?);
+    Ok(TableIndex(table.columns.len() - 1))
+}

@@ -1,0 +1,21 @@
+//! Binds a write to one state of its table, so that every name in its options becomes a column's index.
+//!
+//! The steps are `survey`, `incoming`, `layout`, `matching` and `roles`. `binding` runs them, and holds the result.
+
+mod binding;
+mod evolve;
+mod incoming;
+mod index;
+mod layout;
+mod matching;
+mod rivals;
+mod roles;
+mod survey;
+
+pub(crate) use self::binding::Binding;
+pub(crate) use self::evolve::widen;
+pub(crate) use self::incoming::ColumnSource;
+pub(crate) use self::index::{BoundIndex, InputIndex};
+pub(crate) use self::layout::Validity;
+pub(crate) use self::roles::BoundColumn;
+pub(crate) use self::survey::survey;

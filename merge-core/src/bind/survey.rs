@@ -1,0 +1,320 @@
+//! Decides how each text column is read, and the type of a new one, from all of its values.
+//!
+//! A first pass clears the columns that are spelt plainly. The others are read in both ways that they could be
+//! meant, and the way that fails less wins. If neither does and the two disagree, the user has to say.
+
+use std::collections::HashSet;
+
+use arrow::array::{AsArray, StringArray};
+use arrow::compute::nullif;
+use arrow::datatypes::{DataType, Field};
+use rayon::prelude::*;
+use tracing::warn;
+
+use super::rivals::Score;
+use crate::cast::{Reading, TypeGuess, cast_exactly, is_year_first, plain_type, to_type};
+use crate::contract::{Column, Error, ErrorKind, Name, Result, positions, suggest};
+use crate::input::{Spool, is_free_text, is_untyped};
+use crate::spec::{DecimalMark, Markers, Write};
+
+/// What is known of one incoming column.
+#[derive(Clone, Default)]
+pub(crate) struct Surveyed {
+    pub(crate) guess: TypeGuess,
+    pub(crate) reading: Reading,
+    /// What its values are for, if they are still to be looked at.
+    target: Option<Target>,
+    /// Whether the cells of deletes are not read, and so say nothing.
+    skips_deletes: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Target {
+    Number,
+    Moment,
+    /// A column whose type is to be guessed.
+    Open,
+}
+
+/// The columns among the `known` ones have their types. Others get a guess if the write `adds_columns`, or orders by them.
+pub(crate) fn survey(spool: &Spool, write: &Write, known: &[Column], adds_columns: bool) -> Result<Vec<Surveyed>> {
+    let names: Vec<&String> = spool.schema.fields().iter().map(|field| field.name()).collect();
+    let mut formats = vec![None; names.len()];
+    for (name, format) in write.column_format.iter().filter(|_| !names.is_empty()) {
+        let missing = || {
+            Error::schema(
+                format!("--column-format names `{name}`, which is not a column of the input"),
+                suggest(name, &names),
+            )
+        };
+        formats[Name::parse(name).find(&names)?.ok_or_else(missing)?] = Some(format);
+    }
+    let [key, sequence] = [&write.key, &write.sequence].map(|wanted| positions(&spool.schema, wanted));
+    let table_names: Vec<&str> = known.iter().map(Column::name).collect();
+    let mut columns = Vec::new();
+    for (position, (field, format)) in spool.schema.fields().iter().zip(formats).enumerate() {
+        let stored =
+            Name::literal(field.name()).find(&table_names).ok().flatten().map(|column| known[column].data_type());
+        let column = Surveyed::new(field, stored, adds_columns || sequence.contains(&position), format, write);
+        let skips_deletes = stored.is_some() && !key.contains(&position) && !sequence.contains(&position);
+        columns.push(Surveyed { skips_deletes, ..column });
+    }
+
+    let looked_at: Vec<usize> = (0..columns.len()).filter(|&column| columns[column].target.is_some()).collect();
+    let mut unseen = looked_at.clone();
+    unseen.retain(|&column| !spool.guesses[column].is_some_and(|guess| columns[column].takes(guess)));
+    let plain =
+        fold(spool, write, &columns, &unseen, |column, texts| columns[column].plain_guess(texts), TypeGuess::and)?;
+    unseen.iter().zip(plain).for_each(|(&column, guess)| columns[column].guess = guess);
+    let (odd, plain): (Vec<usize>, Vec<usize>) = looked_at.iter().partition(|&&column| {
+        matches!(columns[column].guess, TypeGuess::Text) || columns[column].reading.overrides_plain_text()
+    });
+    choose_readings(spool, write, &mut columns, &odd, false)?;
+    if write.decimal_mark.is_none() && columns.iter().any(|column| column.reading.has_decimal_comma) {
+        // Beside a column of decimal commas, `1.234` may well be a thousand.
+        let mut others = [plain, odd].concat();
+        others.retain(|&column| {
+            !columns[column].reading.has_decimal_comma && columns[column].target != Some(Target::Moment)
+        });
+        choose_readings(spool, write, &mut columns, &others, true)?;
+    }
+    let is_text = |column: &Surveyed| column.target == Some(Target::Open) && matches!(column.guess, TypeGuess::Text);
+    sequence
+        .into_iter()
+        .filter(|&column| is_text(&columns[column]))
+        .try_for_each(|column| check_order(spool, column))?;
+    Ok(columns)
+}
+
+/// One stray word would make text of a sequence, in which 9 comes after 10. Texts of one length are codes.
+fn check_order(spool: &Spool, column: usize) -> Result<()> {
+    let (mut ordered, mut other, mut lengths) = (None, None, HashSet::new());
+    for index in 0..spool.len() {
+        let chunk = spool.chunk(index)?;
+        for (row, text) in
+            cast_exactly(chunk.rows.column(column), &DataType::Utf8)?.as_string::<i32>().iter().enumerate()
+        {
+            let Some(text) = text else { continue };
+            lengths.insert(text.len());
+            let is_text =
+                matches!(TypeGuess::of_one(text), TypeGuess::Text) && Reading::default().moment(text).is_none();
+            let example = if is_text { &mut other } else { &mut ordered };
+            example.get_or_insert_with(|| format!("{text:?} at {}", chunk.origin.locate(row)));
+        }
+    }
+    let Some((ordered, other)) = ordered.zip(other).filter(|_| lengths.len() > 1) else { return Ok(()) };
+    Err(Error::new(ErrorKind::Input, format!("the sequence has {ordered} but {other}, and would be ordered as text"))
+        .with_remedy(
+            "correct the value, name a missing one with --null-string, or give the table a column of the right type",
+        )
+        .in_column(spool.schema.field(column).name()))
+}
+
+impl Surveyed {
+    fn new(
+        field: &Field,
+        stored: Option<&DataType>,
+        may_be_guessed: bool,
+        own_format: Option<&String>,
+        write: &Write,
+    ) -> Self {
+        let target = match stored {
+            _ if plain_type(field.data_type()) != DataType::Utf8 => None,
+            Some(DataType::Date32 | DataType::Timestamp(..)) => Some(Target::Moment),
+            Some(number) if number.is_numeric() && is_free_text(field) => Some(Target::Number),
+            None if may_be_guessed && (is_untyped(field) || own_format.is_some()) => Some(Target::Open),
+            _ => None,
+        };
+        // The first is the one for the type. A timestamp may also be a date, or have one in that order.
+        let formats = match (own_format, stored) {
+            (Some(own), _) => vec![Some(own)],
+            (_, Some(DataType::Date32)) => vec![write.date_format.as_ref()],
+            (_, Some(DataType::Time32(_) | DataType::Time64(_))) => vec![write.time_format.as_ref()],
+            (_, Some(DataType::Timestamp(..)) | None) => {
+                vec![write.timestamp_format.as_ref(), write.date_format.as_ref()]
+            }
+            _ => Vec::new(),
+        };
+        let order = formats.iter().flatten().find_map(|format| format.find("%m").zip(format.find("%d")));
+        let reading = Reading {
+            is_free: is_free_text(field),
+            has_decimal_comma: is_free_text(field) && write.decimal_mark == Some(DecimalMark::Comma),
+            is_month_first: order.is_some_and(|(month, day)| month < day),
+            is_strict: formats.first().is_some_and(Option::is_some)
+                || order.is_none() && formats.iter().any(Option::is_some),
+            formats: formats.into_iter().flatten().cloned().collect(),
+        };
+        let is_given = target == Some(Target::Moment) && !reading.formats.is_empty()
+            || target == Some(Target::Number) && write.decimal_mark.is_some();
+        Self { guess: TypeGuess::NoValue, target: if is_given { None } else { target }, reading, skips_deletes: false }
+    }
+
+    /// Takes the guess that was made while the input was read, if that spares the first pass.
+    fn takes(&mut self, guess: TypeGuess) -> bool {
+        use TypeGuess::{Date, NaiveTimestamp, NoValue, Number, Timestamp};
+        match (self.target, guess) {
+            (Some(Target::Open), _) => self.guess = guess,
+            (_, NoValue) | (Some(Target::Number), Number { .. }) => {}
+            (Some(Target::Moment), Date | NaiveTimestamp | Timestamp) => {}
+            _ => return false,
+        }
+        true
+    }
+
+    /// The type that the values have if they are spelt plainly, and otherwise text.
+    fn plain_guess(&self, texts: &StringArray) -> TypeGuess {
+        let is_plain = match self.target {
+            Some(Target::Number) => texts.iter().flatten().all(|text| {
+                text.bytes().all(|byte| b"0123456789-.".contains(&byte)) && text.find('.') == text.rfind('.')
+            }),
+            Some(Target::Moment) => texts.iter().flatten().all(is_year_first),
+            _ => return TypeGuess::of_column(texts),
+        };
+        if is_plain { TypeGuess::NoValue } else { TypeGuess::Text }
+    }
+
+    /// The two ways to read the column, which are the same in what the user has said.
+    fn rivals(&self, write: &Write) -> [Reading; 2] {
+        let mut other = self.reading.clone();
+        other.has_decimal_comma |= write.decimal_mark.is_none();
+        other.is_month_first |= other.formats.is_empty();
+        [self.reading.clone(), other]
+    }
+
+    /// Whether the column holds numbers or moments, by its scores as each. `None` if it is text.
+    fn kind(&self, numbers: &Score, moments: &Score, write: &Write) -> Option<Target> {
+        if self.target != Some(Target::Open) {
+            return self.target.or(Some(Target::Moment));
+        }
+        let is_plain_number = matches!(self.guess, TypeGuess::Number { .. });
+        let has_own_format =
+            self.reading.is_strict && write.column_format.values().any(|own| self.reading.formats.contains(own));
+        if !moments.is_text() && (!is_plain_number || has_own_format) {
+            Some(Target::Moment)
+        } else if !numbers.is_text() && (numbers.is_marked || is_plain_number || write.decimal_mark.is_some()) {
+            Some(Target::Number)
+        } else {
+            None
+        }
+    }
+
+    /// Takes the rival reading that fails less. It is an error if they fail alike and read some value differently.
+    fn choose_reading(
+        &mut self,
+        [numbers, moments]: [Score; 2],
+        write: &Write,
+        name: &str,
+        doubts_plain_text: bool,
+    ) -> Result<()> {
+        let Some(kind) = self.kind(&numbers, &moments, write) else { return Ok(()) };
+        let is_number = kind == Target::Number;
+        let Score { guesses, misfits, disputed: [disputed, plain], .. } = if is_number { numbers } else { moments };
+        let disputed = if doubts_plain_text { disputed.or(plain.clone()) } else { disputed };
+        if let Some(value) = disputed
+            && misfits[0] == misfits[1]
+        {
+            let remedy = match is_number {
+                true => "say which is meant with --decimal-mark point or --decimal-mark comma",
+                false => {
+                    "say which is meant with --date-format %d/%m/%Y or %m/%d/%Y, or for one column with --column-format"
+                }
+            };
+            let cause = format!("the value {value:?} has two readings, and no other value of the column settles it");
+            return Err(Error::new(ErrorKind::Input, cause).with_remedy(remedy).in_column(name));
+        }
+        let winner = usize::from(misfits[1] < misfits[0]);
+        if let Some(value) = plain
+            && is_number
+            && winner == 1
+        {
+            warn!(
+                column = name,
+                "other values have decimal commas, so the point in {value} groups digits; --decimal-mark settles that"
+            );
+        }
+        self.reading = self.rivals(write)[winner].clone();
+        self.reading.has_decimal_comma &= is_number;
+        self.guess = guesses[winner];
+        Ok(())
+    }
+
+    /// Scores the texts as numbers, and as dates. What an open column cannot be is given up at the first value that shows it.
+    fn score(&self, texts: &StringArray, write: &Write) -> [Score; 2] {
+        let rivals = self.rivals(write);
+        [Target::Number, Target::Moment].map(|kind| {
+            let may_be = self.target == Some(kind) || self.target == Some(Target::Open);
+            if !may_be || kind == Target::Number && !self.reading.is_free {
+                return Score { guesses: [TypeGuess::Text; 2], ..Score::default() };
+            }
+            let mut score = Score::default();
+            for text in texts.iter().flatten().map(str::trim).filter(|text| !text.is_empty()) {
+                score.add(
+                    text,
+                    rivals.each_ref().map(|reading| {
+                        if kind == Target::Number { reading.number(text) } else { reading.moment(text) }
+                    }),
+                );
+                if self.target == Some(Target::Open) && score.is_text() {
+                    break;
+                }
+            }
+            score
+        })
+    }
+}
+
+/// Chooses the readings of the `chosen` columns. Unless it `doubts_plain_text`, `1.234` means what it does to a program.
+fn choose_readings(
+    spool: &Spool,
+    write: &Write,
+    columns: &mut [Surveyed],
+    chosen: &[usize],
+    doubts_plain_text: bool,
+) -> Result<()> {
+    // Most text shows at once that it is neither numbers nor dates, which spares the second pass.
+    let first = (spool.len() > 0 && !chosen.is_empty()).then(|| spool.chunk(0)).transpose()?;
+    let is_text = |column: usize| {
+        let texts = first.as_ref().and_then(|chunk| to_type(chunk.rows.column(column), &DataType::Utf8).ok());
+        columns[column].target == Some(Target::Open)
+            && texts.is_some_and(|texts| columns[column].score(texts.as_string(), write).iter().all(Score::is_text))
+    };
+    let chosen: Vec<usize> = chosen.iter().copied().filter(|&column| !is_text(column)).collect();
+    let together = |[one, two]: [Score; 2], [three, four]: [Score; 2]| [one.and(three), two.and(four)];
+    let scores = fold(spool, write, columns, &chosen, |column, texts| columns[column].score(texts, write), together)?;
+
+    for (&position, scores) in chosen.iter().zip(scores) {
+        let name = spool.schema.field(position).name();
+        columns[position].choose_reading(scores, write, name, doubts_plain_text)?;
+    }
+    Ok(())
+}
+
+/// Folds what `look` makes of each chunk's values, for each of the `chosen` columns. It blocks, on all cores.
+fn fold<T: Default + Send>(
+    spool: &Spool,
+    write: &Write,
+    columns: &[Surveyed],
+    chosen: &[usize],
+    look: impl Fn(usize, &StringArray) -> T + Sync,
+    together: impl Fn(T, T) -> T + Sync,
+) -> Result<Vec<T>> {
+    let (markers, marker) = (Markers::new(write)?, positions(&spool.schema, &write.op_column).pop());
+    let of_chunk = |index| {
+        let chunk = spool.chunk(index)?;
+        let events = marker.map(|marker| markers.read(&chunk, marker)).transpose()?;
+        let deletes = events.map(|events| events.iter().map(|event| Some(!event.brings_values())).collect());
+        let of_column = |&column: &usize| {
+            let texts = cast_exactly(chunk.rows.column(column), &DataType::Utf8)?;
+            Ok(match deletes.as_ref().filter(|_| columns[column].skips_deletes) {
+                Some(deletes) => look(column, nullif(&texts, deletes)?.as_string()),
+                None => look(column, texts.as_string()),
+            })
+        };
+        chosen.iter().map(of_column).collect()
+    };
+    let chunks = (0..if chosen.is_empty() { 0 } else { spool.len() }).into_par_iter().map(of_chunk);
+    chunks.try_reduce(
+        || chosen.iter().map(|_| T::default()).collect(),
+        |left: Vec<T>, right| Ok(left.into_iter().zip(right).map(|(left, right)| together(left, right)).collect()),
+    )
+}

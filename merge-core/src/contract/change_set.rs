@@ -1,0 +1,180 @@
+//! What every mode is lowered to: a plan for each table, and rows that carry one of five actions.
+
+use arrow::array::{ArrayRef, RecordBatch};
+
+use super::error::{Error, ErrorKind, Result};
+use super::table::{Column, Table};
+
+/// What to do with a row, judged against the table as it was before the write.
+///
+/// Keys are compared column by column, and NULL equals NULL. A key has at most one update, upsert
+/// or delete, and at most one insert or upsert. Where the table holds a key several times, an
+/// update or a delete reaches all of its rows.
+///
+/// The five are closed on purpose: a connector that ignored a sixth would lose rows.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Action {
+    /// Delete the key's rows, if any.
+    Delete,
+    /// Update the key's rows, if any.
+    Update,
+    /// Update the key's rows, or add the row if there were none.
+    Upsert,
+    /// Add the row if its key had none.
+    Insert,
+    /// Add the row.
+    Append,
+}
+
+/// Rows of a change set that share an action and their columns.
+#[derive(Debug, Clone)]
+pub struct Part {
+    action: Action,
+    rows: RecordBatch,
+    update_columns: Vec<String>,
+}
+
+impl Part {
+    pub(crate) fn new(action: Action, rows: RecordBatch, update_columns: &[String]) -> Self {
+        let updates = matches!(action, Action::Update | Action::Upsert);
+        Self { action, rows, update_columns: if updates { update_columns.to_vec() } else { Vec::new() } }
+    }
+
+    /// What to do with the rows.
+    pub fn action(&self) -> Action {
+        self.action
+    }
+
+    /// The rows, with the table's names and types. An added row takes all these columns, and the
+    /// default, else NULL, in the table's others.
+    pub fn rows(&self) -> &RecordBatch {
+        &self.rows
+    }
+
+    /// The columns that an update writes. If there are none, the rows reached still count as updated.
+    pub fn update_columns(&self) -> &[String] {
+        &self.update_columns
+    }
+
+    /// The named columns of the rows, such as the plan's key.
+    ///
+    /// # Errors
+    /// The rows lack one of them.
+    pub fn columns(&self, names: &[String]) -> Result<Vec<ArrayRef>> {
+        let schema = self.rows.schema_ref();
+        names.iter().map(|name| Ok(self.rows.column(schema.index_of(name)?).clone())).collect()
+    }
+}
+
+/// A batch's identity, stored with its data.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BatchId {
+    /// The name of the job's batch, or of the stream.
+    pub name: String,
+    /// The highest number applied under that name.
+    pub number: i64,
+}
+
+/// What a write needs of one table before any row is staged.
+#[derive(Debug, Clone)]
+pub struct TablePlan {
+    pub(crate) name: String,
+    pub(crate) before: Option<Table>,
+    pub(crate) table: Table,
+    pub(crate) key: Vec<String>,
+    pub(crate) key_is_unique: bool,
+    pub(crate) clears: bool,
+    pub(crate) has_batch_id: bool,
+    pub(crate) reads: bool,
+    pub(crate) memory: usize,
+}
+
+impl TablePlan {
+    /// A plan that asks for no change.
+    pub(crate) fn for_reading(name: &str, before: Option<Table>) -> Self {
+        let table = before.clone().unwrap_or_else(|| Table::new(Vec::new()));
+        let (name, key) = (name.to_owned(), Vec::new());
+        Self {
+            name,
+            before,
+            table,
+            key,
+            key_is_unique: false,
+            clears: false,
+            has_batch_id: false,
+            reads: false,
+            memory: usize::MAX,
+        }
+    }
+
+    /// The table's name as the user gave it. [`Name::split`](crate::Name::split) takes it apart.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The table as it must be for the write: with its new columns, or as it is to be created.
+    pub fn table(&self) -> &Table {
+        &self.table
+    }
+
+    /// Whether the table is to be created. Batch ids of an earlier table of its name must be forgotten.
+    pub fn creates(&self) -> bool {
+        self.before.is_none()
+    }
+
+    /// The columns to add to an existing table. They are the last of [`table`](Self::table).
+    pub fn new_columns(&self) -> &[Column] {
+        self.before.as_ref().and_then(|before| self.table.columns.get(before.columns.len()..)).unwrap_or_default()
+    }
+
+    /// The columns of an existing table that get a wider type, as they are to be. Their stored values must
+    /// then read in that type. Needs [`Feature::WidenColumns`](crate::Feature) or `RetypeColumns`.
+    pub fn widened_columns(&self) -> Vec<&Column> {
+        let before = self.before.iter().flat_map(|before| &before.columns);
+        self.table.columns.iter().zip(before).filter(|(now, before)| now != before).map(|(now, _)| now).collect()
+    }
+
+    /// The columns that parts are matched by. Empty if there are only appends.
+    pub fn key(&self) -> &[String] {
+        &self.key
+    }
+
+    /// Whether a new table may take the key as its primary key: it never repeats or holds NULL.
+    pub fn key_is_unique(&self) -> bool {
+        self.key_is_unique
+    }
+
+    /// Whether the table is emptied before the parts apply. Every key is then absent.
+    pub fn clears(&self) -> bool {
+        self.clears
+    }
+
+    /// Whether a batch id will be looked up and stored.
+    pub fn has_batch_id(&self) -> bool {
+        self.has_batch_id
+    }
+
+    /// Whether the change set may depend on stored rows or on the clock. A session that would put its lock off
+    /// until the commit must then take it in `begin`.
+    pub fn reads(&self) -> bool {
+        self.reads
+    }
+
+    /// About how many bytes of parts a session may keep in memory. The change set can be far larger.
+    pub fn memory(&self) -> usize {
+        self.memory
+    }
+
+    /// Checks that the table is still the one that this plan was made for. A session calls it once
+    /// nobody else can change the table, with what `describe` would return at that moment.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Conflict`], upon which the driver plans again.
+    pub fn check_against(&self, current: Option<&Table>) -> Result<()> {
+        if current == self.before.as_ref() {
+            return Ok(());
+        }
+        Err(Error::new(ErrorKind::Conflict, "another writer created or altered the table").in_table(&self.name))
+    }
+}

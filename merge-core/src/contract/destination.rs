@@ -1,0 +1,132 @@
+//! The traits of a connector that commits several tables at once, or whose client is asynchronous.
+
+use arrow::array::RecordBatch;
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+
+use super::capabilities::Capabilities;
+use super::change_set::{BatchId, Part, TablePlan};
+use super::counts::Counts;
+use super::error::{Error, ErrorKind, Result};
+use super::table::{Column, Table};
+
+/// Record batches that arrive one by one.
+pub type BatchStream = BoxStream<'static, Result<RecordBatch>>;
+
+/// A place that holds tables. It is shared between writes, which may run at the same time.
+///
+/// Where each table commits on its own, implement the smaller [`TableStore`](crate::TableStore) instead.
+///
+/// No method may block the async runtime, panic on its input, or put a secret in an error.
+#[async_trait]
+pub trait Destination: Send + Sync + 'static {
+    /// What this destination can do. The driver refuses whatever is not declared.
+    fn capabilities(&self) -> Capabilities;
+
+    /// The table as it is now, or `None` if there is none of that name.
+    async fn describe(&self, table: &str) -> Result<Option<Table>>;
+
+    /// Starts a write to the tables of `plans`, which the session's methods refer to by position.
+    ///
+    /// This is the place for all DDL, since some databases commit on it. The session then takes its
+    /// lock or snapshot, and calls [`TablePlan::check_against`] for each table.
+    async fn begin(&self, plans: &[TablePlan]) -> Result<Box<dyn Session>>;
+
+    /// Every row of an existing table, with the columns that [`describe`](Self::describe) gives.
+    async fn scan(&self, table: &str) -> Result<BatchStream>;
+
+    /// The number that an existing table has stored for each batch name. Dry runs ask it, so it should change
+    /// nothing at all. The default asks a session, which will not do if beginning one creates a ledger.
+    async fn positions(&self, table: &str, batch_names: &[String]) -> Result<Vec<Option<i64>>> {
+        let plan = TablePlan { has_batch_id: true, ..TablePlan::for_reading(table, self.describe(table).await?) };
+        let (mut session, mut positions) = (self.begin(&[plan]).await?, Vec::new());
+        for name in batch_names {
+            positions.push(session.position(0, name).await?);
+        }
+        session.abort().await.map(|()| positions)
+    }
+
+    /// How a new column is stored, where that differs from what is wanted: a wider integer, or a
+    /// limit on length. `describe` must later give the same type. Only declared types are asked for.
+    fn new_column(&self, wanted: Column) -> Result<Column> {
+        Ok(wanted)
+    }
+
+    /// False for a destination that only passes rows on. It describes no table, is not reported to
+    /// create one, and gets untyped text as text.
+    fn has_tables(&self) -> bool {
+        true
+    }
+
+    /// What reports and errors call the table.
+    fn display_name(&self, table: &str) -> String {
+        table.to_owned()
+    }
+
+    /// Whether to redo a write that has now failed `failures` times, last with `error`. Allow it
+    /// only where the failed attempt is known to have changed nothing.
+    fn should_redo(&self, error: &Error, failures: u32) -> bool {
+        error.kind() == ErrorKind::Conflict && failures < 100
+    }
+}
+
+/// One attempt at a write. Dropping it before [`commit`](Self::commit) must change no row.
+///
+/// For each table the driver calls `position`, then the reads and `record`, then `stage` any number of times,
+/// then `apply` once. It takes a stream of rows to its end, or drops it, before its next call. A table that has the batch already gets `position` alone, and must be left as it is.
+#[async_trait]
+pub trait Session: Send {
+    /// The number stored for the batch name in this table. Needs [`Feature::BatchIds`](crate::Feature).
+    async fn position(&mut self, table: usize, batch_name: &str) -> Result<Option<i64>> {
+        let _ = (table, batch_name);
+        Err(Error::new(ErrorKind::Unsupported, "the destination does not store batch ids"))
+    }
+
+    /// The `columns` of all stored rows that have one of the `keys`, as they were before this write.
+    /// The keys are distinct, and of any of the table's columns, by name. A column that this write
+    /// adds reads as NULL. Needs [`Feature::StoredRows`](crate::Feature).
+    async fn read(&mut self, table: usize, keys: &RecordBatch, columns: &[String]) -> Result<BatchStream> {
+        let _ = (table, keys, columns);
+        Err(Error::new(ErrorKind::Unsupported, "the destination does not read stored rows"))
+    }
+
+    /// The `columns` of all stored rows, as they were before this write. Needs [`Feature::Snapshots`](crate::Feature).
+    async fn read_all(&mut self, table: usize, columns: &[String]) -> Result<BatchStream> {
+        let _ = (table, columns);
+        Err(Error::new(ErrorKind::Unsupported, "the destination does not list stored rows"))
+    }
+
+    /// Adds a batch id to the one that `apply` will get. Its [`position`](Self::position) has been asked for.
+    /// Needs [`Feature::Snapshots`](crate::Feature).
+    async fn record(&mut self, table: usize, batch: &BatchId) -> Result<()> {
+        let _ = (table, batch);
+        Err(Error::new(ErrorKind::Unsupported, "the destination stores one batch id in a write"))
+    }
+
+    /// The largest value of an integer column before this write. Needs [`Feature::StoredRows`](crate::Feature).
+    async fn maximum(&mut self, table: usize, column: &str) -> Result<Option<i64>> {
+        let _ = (table, column);
+        Err(Error::new(ErrorKind::Unsupported, "the destination does not read stored rows"))
+    }
+
+    /// Takes one part of the table's change set. Parts come in no particular order, except that those which leave
+    /// the write's identity to the destination follow those which bring it.
+    async fn stage(&mut self, table: usize, part: Part) -> Result<()>;
+
+    /// Ends the table's change set, which may be empty, and prepares it for the commit together with
+    /// the batch id. Whatever can refuse a row should do so by now. No reader sees anything yet.
+    async fn apply(&mut self, table: usize, batch: Option<&BatchId>) -> Result<()>;
+
+    /// Makes the applied tables visible and durable. Returns the counts of every table, by position.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Conflict`] if another writer changed what this session read or matched, and
+    /// [`ErrorKind::CommitUnknown`] if the outcome cannot be found out. A destination that commits
+    /// table by table adds the tables that it did commit, with [`Error::with_committed`].
+    async fn commit(self: Box<Self>) -> Result<Vec<Counts>>;
+
+    /// Gives up, and removes what was staged.
+    async fn abort(self: Box<Self>) -> Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,31 @@
+//! The types that core and the connectors share: tables, change sets, capabilities, errors, and the traits to implement.
+
+mod capabilities;
+mod change_set;
+mod counts;
+mod destination;
+mod error;
+mod keys;
+mod limits;
+mod names;
+mod redact;
+mod suggest;
+mod table;
+mod table_def;
+mod table_store;
+
+pub use self::capabilities::{Atomicity, Capabilities, Feature, ValueType};
+pub use self::change_set::{Action, BatchId, Part, TablePlan};
+pub use self::counts::Counts;
+pub use self::destination::{BatchStream, Destination, Session};
+pub use self::error::{Error, ErrorKind, Result};
+pub use self::keys::KeyIndex;
+pub(crate) use self::keys::{distinct_rows, with_one_zero_and_nan};
+pub use self::limits::Limits;
+pub use self::names::Name;
+pub(crate) use self::names::{plain_spelling, positions};
+pub use self::redact::{has_stray_password, redact, redact_reply};
+pub(crate) use self::suggest::suggest;
+pub use self::table::{Column, Table};
+pub use self::table_def::TableDef;
+pub use self::table_store::{Batches, Lookups, TableStore, Transaction};

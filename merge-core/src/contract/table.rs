@@ -1,0 +1,198 @@
+//! A table as its destination describes it: enough to cast values so that none is changed when stored.
+
+use std::sync::Arc;
+
+use arrow::array::Array;
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+
+/// One column of a table.
+#[derive(Debug, Clone, PartialEq)]
+#[must_use]
+pub struct Column {
+    pub(crate) field: Field,
+    max_length: Option<usize>,
+    fraction_digits: Option<u8>,
+    numbered: bool,
+    computed: bool,
+    respelt: bool,
+    pub(crate) rule: Option<Rule>,
+    pub(crate) key_size: Option<usize>,
+}
+
+/// A limit that only the destination knows.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Rule {
+    pub(crate) why: &'static str,
+    pub(crate) first_misfit: fn(&Column, &dyn Array) -> Option<usize>,
+}
+
+impl PartialEq for Rule {
+    fn eq(&self, other: &Self) -> bool {
+        self.why == other.why
+    }
+}
+
+impl Column {
+    /// A column that holds every value of the field's type. Values are cast to that type.
+    pub fn new(field: Field) -> Self {
+        Self {
+            field,
+            max_length: None,
+            fraction_digits: None,
+            numbered: false,
+            computed: false,
+            respelt: false,
+            rule: None,
+            key_size: None,
+        }
+    }
+
+    /// Limits text to so many characters, and binary values to so many bytes.
+    pub fn with_max_length(mut self, length: usize) -> Self {
+        self.max_length = Some(length);
+        self
+    }
+
+    /// Limits times and timestamps to so many digits after the second.
+    pub fn with_fraction_digits(mut self, digits: u8) -> Self {
+        self.fraction_digits = Some(digits);
+        self
+    }
+
+    /// Limits values by a rule of the destination's own. `first_misfit` gets values of the column's type, and finds
+    /// the first that is a bad row. `why` follows that value in the message, as in "is no UUID".
+    pub fn with_rule(mut self, why: &'static str, first_misfit: fn(&Self, &dyn Array) -> Option<usize>) -> Self {
+        self.rule = Some(Rule { why, first_misfit });
+        self
+    }
+
+    /// Marks a column that the destination numbers itself when an insert leaves it out.
+    pub fn numbered(mut self) -> Self {
+        self.numbered = true;
+        self
+    }
+
+    /// Marks a column that the destination computes from others, and that cannot be written.
+    pub fn computed(mut self) -> Self {
+        self.computed = true;
+        self
+    }
+
+    /// Marks a text column of JSON, UUIDs or numbers, which the destination spells its own way.
+    /// A history then takes only another meaning for a change, not another spelling.
+    pub fn respelt(mut self) -> Self {
+        self.respelt = true;
+        self
+    }
+
+    /// The same column with another type.
+    pub fn with_data_type(mut self, data_type: DataType) -> Self {
+        self.field.set_data_type(data_type);
+        self
+    }
+
+    /// The name, type and nullability.
+    pub fn field(&self) -> &Field {
+        &self.field
+    }
+
+    /// The name, as the table spells it.
+    pub fn name(&self) -> &str {
+        self.field.name()
+    }
+
+    /// The type that values are cast to.
+    pub fn data_type(&self) -> &DataType {
+        self.field.data_type()
+    }
+
+    /// See [`with_max_length`](Self::with_max_length).
+    pub fn max_length(&self) -> Option<usize> {
+        self.max_length
+    }
+
+    /// See [`with_fraction_digits`](Self::with_fraction_digits).
+    pub fn fraction_digits(&self) -> Option<u8> {
+        self.fraction_digits
+    }
+
+    /// See [`numbered`](Self::numbered).
+    pub fn is_numbered(&self) -> bool {
+        self.numbered
+    }
+
+    /// See [`computed`](Self::computed).
+    pub fn is_computed(&self) -> bool {
+        self.computed
+    }
+
+    /// For a column that is wanted in a new table's key, the number of columns in that key. An index may limit their
+    /// lengths. Only [`Destination::new_column`](crate::Destination::new_column) sees it.
+    pub fn key_size(&self) -> Option<usize> {
+        self.key_size
+    }
+
+    pub(crate) fn rename(&mut self, name: String) {
+        self.field.set_name(name);
+    }
+
+    /// See [`respelt`](Self::respelt).
+    pub fn is_respelt(&self) -> bool {
+        self.respelt
+    }
+
+    /// The field as it appears in change sets, where a delete leaves any column NULL.
+    pub(crate) fn nullable_field(&self) -> Field {
+        Field::new(self.name(), self.data_type().clone(), true)
+    }
+}
+
+/// A table's columns and layout.
+#[derive(Debug, Clone, PartialEq)]
+#[must_use]
+pub struct Table {
+    pub(crate) columns: Vec<Column>,
+    pub(crate) partition_by: Vec<String>,
+}
+
+impl Table {
+    /// A table of these columns.
+    pub fn new(columns: Vec<Column>) -> Self {
+        Self { columns, partition_by: Vec::new() }
+    }
+
+    /// A table whose columns hold every value of the schema's types.
+    pub fn from_schema(schema: &Schema) -> Self {
+        Self::new(schema.fields().iter().map(|field| Column::new(field.as_ref().clone())).collect())
+    }
+
+    /// The same table, partitioned by these columns.
+    pub fn partitioned_by(mut self, columns: Vec<String>) -> Self {
+        self.partition_by = columns;
+        self
+    }
+
+    /// The columns, in the table's order.
+    pub fn columns(&self) -> &[Column] {
+        &self.columns
+    }
+
+    /// The column of exactly this name.
+    pub fn column(&self, name: &str) -> Option<&Column> {
+        self.columns.iter().find(|column| column.name() == name)
+    }
+
+    /// The partition columns.
+    pub fn partition_by(&self) -> &[String] {
+        &self.partition_by
+    }
+
+    /// The columns as an Arrow schema.
+    pub fn schema(&self) -> SchemaRef {
+        Arc::new(Schema::new(self.columns.iter().map(|column| column.field.clone()).collect::<Vec<_>>()))
+    }
+
+    pub(crate) fn names(&self) -> Vec<&str> {
+        self.columns.iter().map(Column::name).collect()
+    }
+}

@@ -1,0 +1,195 @@
+//! Makes a destination of a store that commits table by table: one session over a transaction for each.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use arrow::array::RecordBatch;
+use async_trait::async_trait;
+use tokio::runtime::Handle;
+use tokio::task::spawn_blocking;
+use tracing::warn;
+
+use super::blocking::{blocking, stream_of};
+use super::scan::Scan;
+use crate::contract::{
+    BatchId, BatchStream, Capabilities, Column, Counts, Destination, Lookups, Part, Result, Session, Table, TablePlan,
+    TableStore, Transaction, plain_spelling,
+};
+
+#[async_trait]
+impl<S: TableStore> Destination for S {
+    fn capabilities(&self) -> Capabilities {
+        TableStore::capabilities(self)
+    }
+
+    async fn describe(&self, table: &str) -> Result<Option<Table>> {
+        let (store, table) = (self.clone(), table.to_owned());
+        blocking(move || TableStore::describe(&store, &table)).await
+    }
+
+    async fn begin(&self, plans: &[TablePlan]) -> Result<Box<dyn Session>> {
+        let (store, plans) = (self.clone(), plans.to_vec());
+        Ok(Box::new(blocking(move || PerTable::begin(store, plans)).await?))
+    }
+
+    async fn scan(&self, table: &str) -> Result<BatchStream> {
+        let (store, table) = (self.clone(), table.to_owned());
+        blocking(move || TableStore::scan(&store, &table)).await.map(stream_of)
+    }
+
+    fn new_column(&self, wanted: Column) -> Result<Column> {
+        TableStore::new_column(self, wanted)
+    }
+
+    fn display_name(&self, table: &str) -> String {
+        TableStore::display_name(self, table)
+    }
+}
+
+struct PerTable {
+    destination: Arc<dyn Destination>,
+    tables: Vec<OpenTable>,
+}
+
+struct OpenTable {
+    plan: TablePlan,
+    transaction: Arc<Mutex<Box<dyn Transaction>>>,
+    /// The batch ids that have been recorded so far.
+    batches: Vec<BatchId>,
+    is_prepared: bool,
+    _cancel_guard: Box<dyn Send + Sync>,
+}
+
+impl PerTable {
+    fn begin(store: impl TableStore, plans: Vec<TablePlan>) -> Result<Self> {
+        store.check_together(&plans)?;
+        let mut by_name: Vec<(usize, TablePlan)> = plans.into_iter().enumerate().collect();
+        by_name.sort_by_cached_key(|(_, plan)| plain_spelling(plan.name()));
+        let mut tables = BTreeMap::new();
+        for (position, plan) in by_name {
+            let name = TableStore::display_name(&store, plan.name());
+            let mut transaction = TableStore::begin(&store, &plan).map_err(|error| error.in_table(&name))?;
+            let (_cancel_guard, transaction) = (transaction.cancel_guard(), Arc::new(Mutex::new(transaction)));
+            tables.insert(
+                position,
+                OpenTable { plan, transaction, batches: Vec::new(), is_prepared: false, _cancel_guard },
+            );
+        }
+        Ok(Self { destination: Arc::new(store), tables: tables.into_values().collect() })
+    }
+
+    /// Runs `work` on a table's transaction, off the async runtime.
+    async fn on<T: Send + 'static>(
+        &self,
+        table: usize,
+        work: impl FnOnce(&mut dyn Transaction) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let transaction = Arc::clone(&self.tables[table].transaction);
+        blocking(move || work(transaction.lock().unwrap_or_else(PoisonError::into_inner).as_mut())).await
+    }
+
+    /// The answer of the transaction's own look-ups, or `None` if it has none.
+    async fn look_up<T: Send + 'static>(
+        &self,
+        table: usize,
+        ask: impl FnOnce(&mut dyn Lookups) -> Result<T> + Send + 'static,
+    ) -> Result<Option<T>> {
+        self.on(table, |transaction| transaction.lookups().map(ask).transpose()).await
+    }
+
+    fn scan(&self, table: usize) -> Scan<'_> {
+        Scan { destination: self.destination.as_ref(), plan: &self.tables[table].plan }
+    }
+
+    /// Commits the prepared tables in the write's order. An error names those that were committed before it.
+    async fn commit_each(&self) -> Result<Vec<Counts>> {
+        let prepared = || self.tables.iter().enumerate().filter(|(_, table)| table.is_prepared);
+        let mut counts = vec![Counts::default(); self.tables.len()];
+        for (position, table) in prepared() {
+            counts[position] = self.on(position, |transaction| transaction.commit()).await.map_err(|error| {
+                let error = error.in_table(&self.destination.display_name(table.plan.name()));
+                let committed = prepared().take_while(|(earlier, _)| *earlier < position);
+                committed
+                    .fold(error, |error, (earlier, table)| error.with_committed(table.plan.name(), counts[earlier]))
+            })?;
+        }
+        for (position, _) in prepared() {
+            if let Err(error) = self.on(position, |transaction| transaction.after_commit()).await {
+                warn!(%error, "the write is done, but the upkeep after it failed");
+            }
+        }
+        Ok(counts)
+    }
+
+    /// Drops the cancel guards at once, and returns the transactions, whose dropping may block.
+    fn close(&mut self) -> impl Send + use<> {
+        self.tables.drain(..).map(|table| table.transaction).collect::<Vec<_>>()
+    }
+}
+
+#[async_trait]
+impl Session for PerTable {
+    async fn position(&mut self, table: usize, batch_name: &str) -> Result<Option<i64>> {
+        let name = batch_name.to_owned();
+        self.on(table, move |transaction| transaction.position(&name)).await
+    }
+
+    async fn read(&mut self, table: usize, keys: &RecordBatch, columns: &[String]) -> Result<BatchStream> {
+        let (own_keys, own_columns) = (keys.clone(), columns.to_vec());
+        match self.look_up(table, move |lookups| lookups.read(&own_keys, &own_columns)).await? {
+            Some(rows) => Ok(stream_of(rows)),
+            None => self.scan(table).read(keys, columns).await,
+        }
+    }
+
+    async fn read_all(&mut self, table: usize, columns: &[String]) -> Result<BatchStream> {
+        let own_columns = columns.to_vec();
+        match self.look_up(table, move |lookups| lookups.read_all(&own_columns)).await? {
+            Some(rows) => Ok(stream_of(rows)),
+            None => self.scan(table).read_all(columns).await,
+        }
+    }
+
+    async fn maximum(&mut self, table: usize, column: &str) -> Result<Option<i64>> {
+        let own_column = column.to_owned();
+        match self.look_up(table, move |lookups| lookups.maximum(&own_column)).await? {
+            Some(maximum) => Ok(maximum),
+            None => self.scan(table).maximum(column).await,
+        }
+    }
+
+    async fn record(&mut self, table: usize, batch: &BatchId) -> Result<()> {
+        self.tables[table].batches.push(batch.clone());
+        Ok(())
+    }
+
+    async fn stage(&mut self, table: usize, part: Part) -> Result<()> {
+        self.on(table, move |transaction| transaction.stage(part)).await
+    }
+
+    async fn apply(&mut self, table: usize, batch: Option<&BatchId>) -> Result<()> {
+        let batches = self.tables[table].batches.iter().chain(batch).cloned().collect();
+        self.on(table, move |transaction| transaction.prepare(batches)).await?;
+        self.tables[table].is_prepared = true;
+        Ok(())
+    }
+
+    async fn commit(self: Box<Self>) -> Result<Vec<Counts>> {
+        let counts = self.commit_each().await;
+        self.abort().await.and(counts)
+    }
+
+    async fn abort(mut self: Box<Self>) -> Result<()> {
+        let transactions = self.close();
+        Ok(spawn_blocking(move || drop(transactions)).await?)
+    }
+}
+
+impl Drop for PerTable {
+    fn drop(&mut self) {
+        if let (false, Ok(runtime)) = (self.tables.is_empty(), Handle::try_current()) {
+            let transactions = self.close();
+            runtime.spawn_blocking(move || drop(transactions));
+        }
+    }
+}

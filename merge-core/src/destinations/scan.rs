@@ -1,0 +1,49 @@
+//! Look-ups of stored rows by a scan of their table, for destinations that have no faster way.
+
+use std::sync::Arc;
+
+use arrow::array::{AsArray, RecordBatch, UInt32Array};
+use arrow::compute::take_record_batch;
+use arrow::datatypes::{DataType, Int64Type, Schema};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::apply::with_columns_of;
+use super::blocking::{blocking, map_blocking};
+use crate::cast::cast_exactly;
+use crate::contract::{BatchStream, Column, Destination, KeyIndex, Result, TablePlan};
+
+/// Answers a session's reads of one table. Rows come in the types of the plan, and its new columns are NULL.
+pub(crate) struct Scan<'a> {
+    pub(crate) destination: &'a dyn Destination,
+    pub(crate) plan: &'a TablePlan,
+}
+
+impl Scan<'_> {
+    pub(crate) async fn read(&self, keys: &RecordBatch, columns: &[String]) -> Result<BatchStream> {
+        let key_names = keys.schema_ref().fields().iter().map(|field| field.name().clone());
+        let key_and_columns: Vec<String> = key_names.chain(columns.iter().cloned()).collect();
+        let (keys, key_width) = (keys.clone(), keys.num_columns());
+        let (index, _) = blocking(move || KeyIndex::of(keys.columns())).await?;
+        Ok(map_blocking(self.read_all(&key_and_columns).await?, move |rows| {
+            let found: UInt32Array =
+                index.find(&rows.columns()[..key_width])?.iter().map(|(row, _)| *row as u32).collect();
+            Ok(take_record_batch(&rows.project(&Vec::from_iter(key_width..rows.num_columns()))?, &found)?)
+        }))
+    }
+
+    pub(crate) async fn read_all(&self, columns: &[String]) -> Result<BatchStream> {
+        if self.plan.creates() {
+            return Ok(stream::empty().boxed());
+        }
+        let wanted = columns.iter().filter_map(|name| self.plan.table.column(name));
+        let schema = Arc::new(Schema::new(wanted.map(Column::nullable_field).collect::<Vec<_>>()));
+        Ok(map_blocking(self.destination.scan(self.plan.name()).await?, move |rows| with_columns_of(&schema, &rows)))
+    }
+
+    pub(crate) async fn maximum(&self, column: &str) -> Result<Option<i64>> {
+        let maxima = map_blocking(self.read_all(&[column.to_owned()]).await?, |rows| {
+            Ok(arrow::compute::max(cast_exactly(rows.column(0), &DataType::Int64)?.as_primitive::<Int64Type>()))
+        });
+        Ok(maxima.try_collect::<Vec<_>>().await?.into_iter().max().flatten())
+    }
+}

@@ -1,0 +1,206 @@
+//! Divides a keyed batch that is too large for memory by key, into buckets in a temporary file.
+//!
+//! A bucket has all events of its keys, in the input's order, and so is lowered like a whole batch. Everything here blocks.
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, NullArray, RecordBatch, UInt8Array, UInt32Array, UInt64Array,
+};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::{interleave, take_record_batch};
+use arrow::datatypes::{DataType, Int64Type, UInt8Type, UInt64Type};
+use arrow::row::{RowConverter, SortField};
+use foldhash::quality::FixedState;
+use rayon::prelude::*;
+
+use super::event_chunk::EventChunk;
+use super::keyed::{Events, Scattered};
+use super::summary::Summary;
+use crate::bind::Binding;
+use crate::cast::cast_exactly;
+use crate::contract::{Error, ErrorKind, Result, with_one_zero_and_nan};
+use crate::input::{Budget, Origin, SpillFile, Spool};
+use crate::spec::Event;
+
+/// The list of pieces grows with the square of this.
+const MOST_BUCKETS: usize = 4096;
+
+pub(crate) struct Buckets {
+    pub(crate) binding: Arc<Binding>,
+    pub(crate) summary: Arc<Summary>,
+    /// The largest identity that any row brings.
+    pub(crate) highest_identity: Option<i64>,
+    /// Pieces have the bound columns, then the unchanged cells of each, and last each row's event, number and rank.
+    events: Piles,
+    origins: Arc<[(u64, Origin)]>,
+}
+
+/// Batches in a temporary file, by bucket.
+pub(crate) struct Piles {
+    file: SpillFile,
+    offsets: Vec<Vec<u64>>,
+}
+
+impl Piles {
+    pub(crate) fn read(&self, bucket: usize) -> Result<Vec<RecordBatch>> {
+        self.offsets[bucket].iter().map(|offset| self.file.read_batch(*offset)).collect()
+    }
+
+    pub(crate) fn new(count: usize) -> Self {
+        Self { file: SpillFile::default(), offsets: vec![Vec::new(); count] }
+    }
+
+    /// Adds what `gather` makes of each bucket's `picks`.
+    fn add<T: Sync>(&mut self, picks: &[Vec<T>], gather: impl Fn(&[T]) -> Result<RecordBatch> + Sync) -> Result<()> {
+        let due = self.offsets.par_iter_mut().zip(picks).filter(|(_, picks)| !picks.is_empty());
+        due.try_for_each(|(offsets, picks)| self.file.write_batch(&gather(picks)?).map(|offset| offsets.push(offset)))
+    }
+}
+
+impl Buckets {
+    /// Casts the batch a window at a time, and divides it. `bytes` is what the whole of it would need in memory.
+    pub(crate) fn new(spool: &Spool, binding: Binding, bytes: usize, budget: Budget) -> Result<Self> {
+        let count = bytes.div_ceil(budget.bucket()).min(spool.rows as usize).clamp(1, MOST_BUCKETS);
+        let (mut summary, mut events, mut origins) = (Summary::default(), Piles::new(count), Vec::new());
+        let (rejected, mut next, mut highest_identity) = (AtomicU64::new(0), Counter::default(), None);
+        for window in spool.windows(budget.bucket()) {
+            let cast = window.into_par_iter().map(|index| EventChunk::new(spool.chunk(index)?, &binding, &rejected));
+            let mut chunks: Vec<EventChunk> = cast.collect::<Vec<_>>().into_iter().collect::<Result<_>>()?;
+            summary.add(&mut chunks, &binding)?;
+            let (mut picks, mut columns) = (vec![Vec::new(); count], Vec::new());
+            for (nth, chunk) in chunks.iter().enumerate() {
+                origins.push((next.number, chunk.origin.clone()));
+                let identities = binding.roles.identity.map(|column| &chunk.rows[column]);
+                highest_identity = highest_identity.max(identities.and_then(|own| largest(own, &chunk.events)));
+                let by_place = |row: usize| ((next.number + row as u64) * count as u64 / spool.rows) as usize;
+                deal(chunk, nth, &binding, by_place, &mut picks)?;
+                columns.push(to_columns(chunk, &chunks, &mut next));
+            }
+            events.add(&picks, |picks| {
+                let gathered = (0..columns[0].len()).map(|column| {
+                    let arrays: Vec<&dyn Array> = columns.iter().map(|own| own[column].as_ref()).collect();
+                    Ok(("", interleave(&arrays, picks)?, true))
+                });
+                Ok(RecordBatch::try_from_iter_with_nullable(gathered.collect::<Result<Vec<_>>>()?)?)
+            })?;
+        }
+        if binding.roles.commit.is_some() && !summary.losses.rejects.is_empty() {
+            let cause = "rows of a change data feed can be set aside only while all of it is in memory";
+            return Err(
+                Error::new(ErrorKind::Unsupported, cause).with_remedy("raise --memory-limit, or correct the rows")
+            );
+        }
+        Ok(Self { binding: binding.into(), summary: summary.into(), highest_identity, events, origins: origins.into() })
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.events.offsets.len()
+    }
+
+    pub(crate) fn events(&self, bucket: usize) -> Result<Events> {
+        let (mut chunks, mut places, width) = (Vec::new(), Vec::new(), self.binding.columns.len());
+        for piece in self.events.read(bucket)? {
+            let (values, rest) = piece.columns().split_at(width);
+            let (unchanged, own) = rest.split_at(width);
+            chunks.push(EventChunk {
+                rows: RecordBatch::try_new(self.binding.schema(self.binding.all_columns()), values.to_vec())?,
+                events: own[0].as_primitive::<UInt8Type>().values().iter().map(|code| EVENTS[*code as usize]).collect(),
+                unchanged: unchanged.iter().map(|cells| Some(cells.as_boolean_opt()?.values().clone())).collect(),
+                origin: Origin::default(),
+                losses: Default::default(),
+            });
+            places.push([1, 2].map(|column| own[column].as_primitive::<UInt64Type>().values().clone()));
+        }
+        let scattered = Some(Scattered { origins: Arc::clone(&self.origins), places });
+        Ok(Events { binding: Arc::clone(&self.binding), summary: Arc::clone(&self.summary), chunks, scattered })
+    }
+
+    /// Adds stored rows, which start with the key, to `piles` that are divided as the batch is.
+    pub(crate) fn divide(&self, stored: &RecordBatch, piles: &mut Piles) -> Result<()> {
+        let mut picks = vec![Vec::new(); self.len()];
+        let buckets = buckets_of(&self.binding, &stored.columns()[..self.binding.roles.key.len()], self.len())?;
+        (0..).zip(buckets).for_each(|(row, bucket)| picks[bucket].push(row));
+        piles.add(&picks, |picks| Ok(take_record_batch(stored, &UInt32Array::from(picks.to_vec()))?))
+    }
+}
+
+/// Adds each row of the `nth` chunk of a window to the `picks` of its bucket. `by_place` is the bucket of a row that has no key.
+fn deal(
+    chunk: &EventChunk,
+    nth: usize,
+    binding: &Binding,
+    by_place: impl Fn(usize) -> usize,
+    picks: &mut [Vec<(usize, usize)>],
+) -> Result<()> {
+    let key = binding.key_of(&chunk.rows);
+    for (row, bucket) in buckets_of(binding, &key, picks.len())?.into_iter().enumerate() {
+        match chunk.events[row] {
+            Event::PassedOver => {}
+            // A truncation reaches every key, and a rejected row may be any key's missing image.
+            Event::Truncate | Event::Rejected if binding.marker.is_some() => {
+                picks.iter_mut().for_each(|own| own.push((nth, row)))
+            }
+            // Rows without an identity to match on share no key, and are numbered in their order.
+            _ if binding.matches_on_identity() && key[0].is_null(row) => picks[by_place(row)].push((nth, row)),
+            _ => picks[bucket].push((nth, row)),
+        }
+    }
+    Ok(())
+}
+
+/// How many rows have gone by, and how many of those had a known marker.
+#[derive(Default)]
+struct Counter {
+    number: u64,
+    rank: u64,
+}
+
+/// The events in the order of their codes in a piece.
+const EVENTS: [Event; 9] = {
+    use Event::*;
+    [Insert, Update, Upsert, Delete, Before, After, Truncate, PassedOver, Rejected]
+};
+
+/// A chunk in the form of a piece. All of a `window` have the same types.
+fn to_columns(chunk: &EventChunk, window: &[EventChunk], next: &mut Counter) -> Vec<ArrayRef> {
+    let count = chunk.events.len();
+    let unchanged = chunk.unchanged.iter().enumerate().map(|(column, cells)| -> ArrayRef {
+        if window.iter().all(|other| other.unchanged[column].is_none()) {
+            return Arc::new(NullArray::new(count));
+        }
+        Arc::new(BooleanArray::from(cells.clone().unwrap_or_else(|| BooleanBuffer::new_unset(count))))
+    });
+    let code = |event: &Event| EVENTS.iter().position(|known| known == event).unwrap_or_default() as u8;
+    let rank = |event: &Event| {
+        next.rank += u64::from(*event != Event::PassedOver);
+        next.rank
+    };
+    let own: [ArrayRef; 3] = [
+        Arc::new(UInt8Array::from_iter_values(chunk.events.iter().map(code))),
+        Arc::new(UInt64Array::from_iter_values(next.number..next.number + count as u64)),
+        Arc::new(UInt64Array::from_iter_values(chunk.events.iter().map(rank))),
+    ];
+    next.number += count as u64;
+    chunk.rows.columns().iter().cloned().chain(unchanged).chain(own).collect()
+}
+
+fn buckets_of(binding: &Binding, key: &[ArrayRef], count: usize) -> Result<Vec<usize>> {
+    let key: Vec<ArrayRef> = binding.by_meaning(key).iter().map(with_one_zero_and_nan).collect();
+    let converter = RowConverter::new(key.iter().map(|column| SortField::new(column.data_type().clone())).collect())?;
+    let hasher = FixedState::default();
+    Ok(converter
+        .convert_columns(&key)?
+        .iter()
+        .map(|key| (hasher.hash_one(key.data()) % count as u64) as usize)
+        .collect())
+}
+
+/// The largest identity of the rows that are written. Identities that are no integers are never counted up.
+fn largest(identities: &ArrayRef, events: &[Event]) -> Option<i64> {
+    let numbers = cast_exactly(identities, &DataType::Int64).ok()?;
+    let rows = numbers.as_primitive::<Int64Type>().iter().zip(events);
+    rows.filter_map(|(number, event)| number.filter(|_| event.brings_values())).max()
+}

@@ -1,0 +1,196 @@
+//! Turns input rows into events: cast to the table's types, checked, and each with its marker read.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use arrow::array::{
+    Array, ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions, Scalar, StringArray, UInt32Array, new_null_array,
+};
+use arrow::buffer::BooleanBuffer;
+use arrow::compute::kernels::cmp::distinct;
+use arrow::compute::take;
+use rayon::prelude::*;
+
+use super::cells::Caster;
+use super::rejects::{Faults, Losses};
+use crate::bind::{Binding, BoundColumn, BoundIndex, ColumnSource, InputIndex};
+use crate::cast::{Reading, cast_exactly, show_value, to_column};
+use crate::contract::{Column, Error, ErrorKind, Result};
+use crate::input::{Chunk, Origin, Spool};
+use crate::spec::{Event, NullKeys, unknown_marker};
+
+/// A chunk of the input, with the binding's columns.
+pub(crate) struct EventChunk {
+    pub(crate) rows: RecordBatch,
+    pub(crate) events: Vec<Event>,
+    /// For each column, the cells that the rows do not bring, if there are any. They are NULL in `rows`.
+    pub(crate) unchanged: Vec<Option<BooleanBuffer>>,
+    pub(crate) origin: Origin,
+    pub(crate) losses: Losses,
+}
+
+impl EventChunk {
+    /// Casts and checks a chunk. `rejected` counts the rejects of all chunks.
+    pub(crate) fn new(chunk: Chunk, binding: &Binding, rejected: &AtomicU64) -> Result<Self> {
+        let mut faults = Faults::new(&binding.write, rejected);
+        let events = read_events(&chunk, binding, &mut faults)?;
+        let unchanged = binding.all_columns().map(|column| unchanged_cells(&chunk, binding, column, &events)).collect();
+        let rows = columns(binding, &events, |index, reading, column| {
+            Caster::new(binding, column, reading).cast(chunk.rows.column(index.0), &events, &chunk.origin, &mut faults)
+        })?;
+        let mut this = Self { rows, events, unchanged, origin: chunk.origin.clone(), losses: Losses::default() };
+        for column in binding.all_columns() {
+            this.check_nulls(column, binding, &mut faults)?;
+            this.check_slice(column, binding, &mut faults)?;
+        }
+        for (&row, error) in &faults.of_rows {
+            this.events[row] = Event::Rejected;
+            if binding.write.delete_missing && binding.roles.key.iter().any(|&column| this.rows[column].is_null(row)) {
+                let cause = format!(
+                    "a snapshot cannot set a row aside whose key is unknown, since that key would be deleted ({error})"
+                );
+                return Err(Error::new(ErrorKind::BadRow, cause).with_remedy("correct the row"));
+            }
+        }
+        this.losses = faults.into_losses(&chunk, &binding.dropped, |row| this.events[row].brings_values())?;
+        Ok(this)
+    }
+
+    pub(crate) fn brings(&self, column: BoundIndex, row: usize) -> bool {
+        !self.unchanged[column].as_ref().is_some_and(|cells| cells.value(row))
+    }
+
+    fn bad_row(&self, row: usize, position: BoundIndex, cause: &str, remedy: &str) -> Error {
+        let error = Error::new(ErrorKind::BadRow, format!("{}: {cause}", self.origin.locate(row)));
+        error.with_remedy(remedy).in_column(self.rows.schema_ref().field(position.0).name())
+    }
+
+    fn check_nulls(&self, position: BoundIndex, binding: &Binding, faults: &mut Faults) -> Result<()> {
+        let (values, is_key) = (&self.rows[position], binding.roles.key.contains(&position));
+        let gets_numbered = binding.roles.identity == Some(position) && (!is_key || binding.matches_on_identity());
+        if values.null_count() == 0 || gets_numbered {
+            return Ok(());
+        }
+        let mut refuse = |matters: &dyn Fn(Event) -> bool, cause: &str, remedy: &str| {
+            let mut rows = (0..self.events.len())
+                .filter(|&row| values.is_null(row) && self.brings(position, row) && matters(self.events[row]));
+            rows.try_for_each(|row| faults.add(row, self.bad_row(row, position, cause, remedy)))
+        };
+        if is_key && binding.write.null_keys == NullKeys::Refuse {
+            return refuse(
+                &Event::has_key,
+                "the key is NULL",
+                "fill it in, or let NULL equal NULL with --null-keys match",
+            );
+        }
+        if binding.orders_by(position) {
+            let remedy = "fill it in, in deletes too, or order the rows by another column";
+            return refuse(&|event| event != Event::PassedOver, "the sequence is NULL", remedy);
+        }
+        if binding.column(position).field().is_nullable() {
+            return Ok(());
+        }
+        // Whether an upsert writes a column that updates leave out, only the destination can tell.
+        let is_updated = binding.roles.updated.contains(&position) && !binding.write.ignore_null_updates;
+        let is_written = |event: Event| event == Event::Insert || is_updated && event.brings_values();
+        refuse(&is_written, "the value is NULL, but the column is required", "fill it in, or let the column allow NULL")
+    }
+
+    fn check_slice(&self, position: BoundIndex, binding: &Binding, faults: &mut Faults) -> Result<()> {
+        let Some((_, text)) = binding.roles.slice.iter().find(|(column, _)| *column == position) else { return Ok(()) };
+        let (values, wanted) = (&self.rows[position], constant(text, binding.column(position), "--where")?);
+        distinct(values, &Scalar::new(wanted))?.values().set_indices().try_for_each(|row| {
+            let cause = format!("the value {} is outside the slice, which has {text:?}", show_value(values, row));
+            faults.add(row, self.bad_row(row, position, &cause, "leave the row out, or correct --where"))
+        })
+    }
+}
+
+/// What each row asks for. A row that could not be read, or whose marker has no meaning, is rejected.
+fn read_events(chunk: &Chunk, binding: &Binding, faults: &mut Faults) -> Result<Vec<Event>> {
+    let mut events = match &binding.marker {
+        Some((index, markers)) => markers.read(chunk, index.0)?,
+        None if binding.write.updates_known_keys() => vec![Event::Upsert; chunk.rows.num_rows()],
+        None => vec![Event::Insert; chunk.rows.num_rows()],
+    };
+    for (row, cause) in &chunk.faults {
+        faults.add(*row, Error::new(ErrorKind::Input, cause))?;
+        events[*row] = Event::Rejected;
+    }
+    if let Some((index, _)) = &binding.marker {
+        for row in (0..events.len()).filter(|&row| events[row] == Event::Rejected) {
+            faults.add(row, unknown_marker(chunk, index.0, row))?;
+        }
+    }
+    Ok(events)
+}
+
+/// The cells of a column that the rows do not bring, if a row that is written has such a one.
+fn unchanged_cells(chunk: &Chunk, binding: &Binding, column: BoundIndex, events: &[Event]) -> Option<BooleanBuffer> {
+    let ColumnSource::Input(index, _) = &binding.columns[column].source else { return None };
+    let cells = chunk.unchanged.get(chunk.rows.schema_ref().field(index.0).name())?;
+    let matters = binding.may_be_left_out(column) && cells.set_indices().any(|row| events[row].brings_values());
+    matters.then(|| cells.clone())
+}
+
+/// Casts every chunk on all cores, and keeps what `keep` makes of each. It reports the earliest chunk's error.
+pub(crate) fn cast_all<T: Send>(spool: &Spool, binding: &Binding, keep: fn(EventChunk) -> T) -> Result<Vec<T>> {
+    let rejected = AtomicU64::new(0);
+    let chunks = (0..spool.len())
+        .into_par_iter()
+        .map(|index| EventChunk::new(spool.chunk(index)?, binding, &rejected).map(keep));
+    chunks.collect::<Vec<_>>().into_iter().collect()
+}
+
+/// One row with the write's constants, and NULL elsewhere. As an event it is a delete.
+pub(crate) fn constants_row(binding: &Binding) -> Result<RecordBatch> {
+    columns(binding, &[Event::Delete], |_, _, position| Ok(new_null_array(binding.column(position).data_type(), 1)))
+}
+
+/// The values of `--where` as one row, if there are any.
+pub(crate) fn slice_row(binding: &Binding) -> Result<Option<RecordBatch>> {
+    let cells = binding.roles.slice.iter().map(|(position, text)| {
+        let column = binding.column(*position);
+        Ok((column.name(), constant(text, column, "--where")?, true))
+    });
+    let cells = cells.collect::<Result<Vec<_>>>()?;
+    Ok((!cells.is_empty()).then(|| RecordBatch::try_from_iter_with_nullable(cells)).transpose()?)
+}
+
+/// Rows of the bound columns, one for each event. `of_input` gives the values of those that come from the input.
+fn columns(
+    binding: &Binding,
+    events: &[Event],
+    mut of_input: impl FnMut(InputIndex, &Reading, BoundIndex) -> Result<ArrayRef>,
+) -> Result<RecordBatch> {
+    let columns = binding.all_columns().zip(&binding.columns).map(|(position, BoundColumn { source, column })| {
+        let values = match source {
+            ColumnSource::Input(index, reading) => of_input(*index, reading, position),
+            ColumnSource::Constant(text) => {
+                constant(text, column, "the constant").and_then(|value| repeat(&value, events.len()))
+            }
+            ColumnSource::Null => Ok(new_null_array(column.data_type(), events.len())),
+            ColumnSource::IsDeleted => {
+                let flags = BooleanArray::from(events.iter().map(|event| !event.brings_values()).collect::<Vec<_>>());
+                cast_exactly(&(Arc::new(flags) as ArrayRef), column.data_type())
+            }
+        };
+        values.map_err(|error| error.in_column(column.name()))
+    });
+    let options = RecordBatchOptions::new().with_row_count(Some(events.len()));
+    Ok(RecordBatch::try_new_with_options(
+        binding.schema(binding.all_columns()),
+        columns.collect::<Result<_>>()?,
+        &options,
+    )?)
+}
+
+/// An option's text as one value of the column. `what` names the option in an error.
+pub(crate) fn constant(text: &str, column: &Column, what: &str) -> Result<ArrayRef> {
+    let text: ArrayRef = Arc::new(StringArray::from(vec![text]));
+    to_column(&text, column).map_err(|misfit| misfit.explain(&text, |_| what.to_owned()).in_column(column.name()))
+}
+
+fn repeat(value: &dyn Array, times: usize) -> Result<ArrayRef> {
+    Ok(take(value, &UInt32Array::from(vec![0; times]), None)?)
+}

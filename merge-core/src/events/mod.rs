@@ -1,0 +1,17 @@
+//! Turns input rows into events: cast to the table's types, checked, and put in the order in which they apply.
+
+mod buckets;
+mod cells;
+mod event_chunk;
+mod keyed;
+mod rejects;
+mod summary;
+mod timeline;
+
+pub(crate) use self::buckets::{Buckets, Piles};
+pub(crate) use self::event_chunk::{EventChunk, cast_all, constant, constants_row, slice_row};
+pub(crate) use self::keyed::{Events, Pick, RowRef};
+pub use self::rejects::Reject;
+pub(crate) use self::rejects::as_rows;
+pub(crate) use self::summary::Summary;
+pub(crate) use self::timeline::{Step, Timeline};

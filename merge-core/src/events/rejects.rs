@@ -1,0 +1,189 @@
+//! The bad rows that a write sets aside, and the count of the cells that it changes.
+
+use std::collections::BTreeMap;
+use std::ops::AddAssign;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray, StructArray};
+use arrow::datatypes::DataType;
+
+use crate::cast::cast_exactly;
+use crate::contract::{Error, ErrorKind, Result};
+use crate::input::Chunk;
+use crate::spec::{OnError, Write};
+
+const USUAL_LIMIT: u64 = 10_000;
+
+/// A bad row that was set aside.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Reject {
+    /// Its file, if it came from one.
+    pub file_name: Option<String>,
+    /// Its line, or its row's number where there are no lines.
+    pub line_number: u64,
+    /// The row as its file spells it, or else as a JSON object.
+    pub line_rejected: String,
+    /// What is wrong with it.
+    pub error_message: String,
+    /// The header of its file, if that has one.
+    pub header: Option<Arc<str>>,
+    in_table: InTable,
+}
+
+/// What a rejects table gets of a row. It holds no column that the write leaves out.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+enum InTable {
+    WholeLine,
+    /// The columns that are loaded, as a JSON object.
+    Loaded(String),
+    /// The line could not be split into columns.
+    Nothing,
+}
+
+impl Reject {
+    /// Whether a rejects table gets only this row's place and error. That is so if the write leaves columns out, and
+    /// the line cannot be split to take them out of it. The line then needs saving elsewhere.
+    pub fn is_withheld_from_table(&self) -> bool {
+        self.in_table == InTable::Nothing
+    }
+
+    fn line_for_table(&self) -> &str {
+        match &self.in_table {
+            InTable::WholeLine => &self.line_rejected,
+            InTable::Loaded(object) => object,
+            InTable::Nothing => "",
+        }
+    }
+}
+
+/// What was set aside or changed.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Losses {
+    pub(crate) rejects: Vec<Reject>,
+    pub(crate) nulled: u64,
+    pub(crate) rounded: u64,
+    pub(crate) truncated: u64,
+}
+
+impl AddAssign for Losses {
+    fn add_assign(&mut self, later: Self) {
+        self.rejects.extend(later.rejects);
+        self.nulled += later.nulled;
+        self.rounded += later.rounded;
+        self.truncated += later.truncated;
+    }
+}
+
+/// What a write did to a cell.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Change {
+    Nulled,
+    Rounded,
+    Truncated,
+}
+
+/// The faults of one chunk's rows.
+pub(crate) struct Faults<'a> {
+    write: &'a Write,
+    /// The rejects of all chunks, so that a file of nothing else fails early.
+    count: &'a AtomicU64,
+    pub(crate) of_rows: BTreeMap<usize, Error>,
+    pub(crate) changes: Vec<(usize, Change)>,
+}
+
+impl<'a> Faults<'a> {
+    pub(crate) fn new(write: &'a Write, count: &'a AtomicU64) -> Self {
+        Self { write, count, of_rows: BTreeMap::new(), changes: Vec::new() }
+    }
+
+    /// Keeps a row's first fault, or fails the write with it.
+    pub(crate) fn add(&mut self, row: usize, error: Error) -> Result<()> {
+        let limit = self.write.max_rejects.unwrap_or(USUAL_LIMIT);
+        if self.write.on_error == OnError::Abort {
+            return Err(error);
+        }
+        if !self.of_rows.contains_key(&row) && self.count.fetch_add(1, Ordering::Relaxed) >= limit {
+            let cause = format!(
+                "more than {limit} rows are bad, among them {}",
+                self.of_rows.values().next().unwrap_or(&error)
+            );
+            return Err(Error::new(ErrorKind::BadRow, cause).with_remedy("or raise --max-rejects"));
+        }
+        self.of_rows.entry(row).or_insert(error);
+        Ok(())
+    }
+
+    /// Changes count in the rows that are `written`. `dropped` are the incoming columns that the table does not take.
+    pub(crate) fn into_losses(
+        self,
+        chunk: &Chunk,
+        dropped: &[String],
+        is_written: impl Fn(usize) -> bool,
+    ) -> Result<Losses> {
+        let count =
+            |kind| self.changes.iter().filter(|(row, change)| *change == kind && is_written(*row)).count() as u64;
+        let fields = chunk.rows.schema_ref().fields();
+        let loaded: Vec<usize> = (0..fields.len()).filter(|&column| !dropped.contains(fields[column].name())).collect();
+        let leaves_columns_out = chunk.has_skipped_columns || loaded.len() < fields.len();
+        let rejects = self.of_rows.iter().map(|(&row, error)| {
+            let line_rejected = match &chunk.texts {
+                Some(texts) => texts.value(row).to_owned(),
+                None => as_json(&chunk.rows.slice(row, 1))?,
+            };
+            let in_table = if self.write.rejects_table.is_none() || !leaves_columns_out {
+                InTable::WholeLine
+            } else if loaded.is_empty() || chunk.faults.iter().any(|(unread, _)| *unread == row) {
+                InTable::Nothing
+            } else {
+                InTable::Loaded(as_json(&chunk.rows.slice(row, 1).project(&loaded)?)?)
+            };
+            Ok(Reject {
+                file_name: chunk.origin.file.as_deref().map(str::to_owned),
+                line_number: chunk.origin.number(row),
+                line_rejected,
+                in_table,
+                error_message: error.to_string(),
+                header: chunk.origin.header.clone(),
+            })
+        });
+        Ok(Losses {
+            rejects: rejects.collect::<Result<_>>()?,
+            nulled: count(Change::Nulled),
+            rounded: count(Change::Rounded),
+            truncated: count(Change::Truncated),
+        })
+    }
+}
+
+/// An instant beyond the calendar, such as DuckDB's infinity, has only its ticks.
+fn as_json(row: &RecordBatch) -> Result<String> {
+    let members = row.schema_ref().fields().iter().zip(row.columns()).map(|(field, value)| {
+        let has_no_spelling = value.data_type().is_temporal() && cast_exactly(value, &DataType::Utf8).is_err();
+        let value = if has_no_spelling { arrow::compute::cast(value, &DataType::Int64)? } else { Arc::clone(value) };
+        Ok((field.name().as_str(), value))
+    });
+    let object: ArrayRef = Arc::new(StructArray::try_from(members.collect::<Result<Vec<_>>>()?)?);
+    Ok(cast_exactly(&object, &DataType::Utf8)?.as_string::<i32>().value(0).to_owned())
+}
+
+/// The rows of a rejects table, of pairs of a table's name and its reject. Databases hold no NUL in text.
+pub(crate) fn as_rows(rejects: &[(&str, &Reject)]) -> Result<RecordBatch> {
+    let texts = |text: for<'a> fn(&'a str, &'a Reject) -> Option<&'a str>| -> ArrayRef {
+        Arc::new(
+            rejects
+                .iter()
+                .map(|(table, reject)| Some(text(table, reject)?.replace('\0', "\u{fffd}")))
+                .collect::<StringArray>(),
+        )
+    };
+    let numbers = Int64Array::from_iter_values(rejects.iter().map(|(_, reject)| reject.line_number.cast_signed()));
+    Ok(RecordBatch::try_from_iter([
+        ("line_number", Arc::new(numbers) as ArrayRef),
+        ("line_rejected", texts(|_, reject| Some(reject.line_for_table()))),
+        ("error_message", texts(|_, reject| Some(&reject.error_message))),
+        ("file_name", texts(|_, reject| reject.file_name.as_deref())),
+        ("table_name", texts(|table, _| Some(table))),
+    ])?)
+}

@@ -1,0 +1,58 @@
+//! What holds for a keyed batch as a whole, gathered a chunk at a time.
+
+use std::collections::BTreeSet;
+
+use arrow::array::{Array, BooleanArray, RecordBatch};
+use arrow::compute::{concat_batches, filter_record_batch};
+
+use super::event_chunk::EventChunk;
+use super::rejects::Losses;
+use crate::bind::{Binding, BoundIndex};
+use crate::contract::{Result, distinct_rows};
+use crate::spec::Event;
+
+#[derive(Default)]
+pub(crate) struct Summary {
+    /// The columns that some rows leave unchanged.
+    pub(crate) partial: BTreeSet<BoundIndex>,
+    pub(crate) truncates: bool,
+    /// Whether any row is more than a delete.
+    pub(crate) brings_values: bool,
+    pub(crate) passed_over: u64,
+    pub(crate) losses: Losses,
+    /// The distinct values of the columns that limit a snapshot with `--scope`.
+    pub(crate) scopes: Option<RecordBatch>,
+}
+
+impl Summary {
+    /// Adds the next `chunks`, and takes their losses out of them.
+    pub(crate) fn add(&mut self, chunks: &mut [EventChunk], binding: &Binding) -> Result<()> {
+        for chunk in chunks.iter_mut() {
+            let is_partial = |column: &BoundIndex| {
+                chunk.unchanged[*column].is_some()
+                    || binding.ignores_nulls(*column) && chunk.rows[*column].null_count() > 0
+            };
+            self.partial.extend(binding.stored_columns().filter(is_partial));
+            self.brings_values |= chunk.events.iter().any(|event| event.brings_values());
+            self.truncates |= chunk.events.contains(&Event::Truncate);
+            self.passed_over += chunk.events.iter().filter(|event| **event == Event::PassedOver).count() as u64;
+            self.losses += std::mem::take(&mut chunk.losses);
+        }
+        if binding.roles.scope.is_empty() {
+            return Ok(());
+        }
+        let columns: BTreeSet<BoundIndex> =
+            binding.roles.scope.iter().chain(binding.roles.slice.iter().map(|(column, _)| column)).copied().collect();
+        let (columns, mut values): (Vec<BoundIndex>, Vec<_>) =
+            (Vec::from_iter(columns), Vec::from_iter(self.scopes.take()));
+        for chunk in chunks {
+            let counts: BooleanArray = chunk.events.iter().map(|event| Some(event.has_key())).collect();
+            values.push(distinct_rows(&filter_record_batch(
+                &chunk.rows.project(&BoundIndex::positions(&columns))?,
+                &counts,
+            )?)?);
+        }
+        self.scopes = Some(distinct_rows(&concat_batches(&binding.schema(columns), &values)?)?);
+        Ok(())
+    }
+}

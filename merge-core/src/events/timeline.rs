@@ -1,0 +1,154 @@
+//! Puts a batch's events in the order in which they apply, and numbers their keys.
+
+use arrow::array::AsArray;
+use arrow::compute::SortOptions;
+use arrow::datatypes::Int64Type;
+use arrow::row::{RowConverter, SortField};
+use rayon::prelude::*;
+
+use super::keyed::{Events, RowRef};
+use crate::contract::{Error, ErrorKind, KeyIndex, Result, with_one_zero_and_nan};
+use crate::spec::{Event, Prefer};
+
+/// An insert, update, upsert, delete or truncation.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Step {
+    pub(crate) at: RowRef,
+    pub(crate) event: Event,
+    /// A position in the timeline's keys. A truncation has none.
+    pub(crate) key: u32,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Key {
+    /// The key's first event.
+    pub(crate) first: RowRef,
+    /// Whether this is a row without an identity to match on, which is new by definition.
+    pub(crate) is_new: bool,
+}
+
+/// A batch's events in the order in which they apply. It does not depend on stored rows, so a redo reuses it.
+pub(crate) struct Timeline {
+    pub(crate) events: Events,
+    pub(crate) steps: Vec<Step>,
+    /// In order of first appearance.
+    pub(crate) keys: Vec<Key>,
+    /// The rows that were set aside.
+    pub(crate) rejected: Vec<RowRef>,
+}
+
+impl Timeline {
+    pub(crate) fn new(events: Events) -> Result<Self> {
+        let binding = &events.binding;
+        let (mut steps, distinct_keys) = in_input_order(&events)?;
+        let commit_of = |step: &Step| {
+            let commits = &events.chunks[step.at.chunk as usize].rows[binding.roles.commit?];
+            Some(commits.as_primitive::<Int64Type>().value(step.at.row as usize))
+        };
+        if binding.roles.commit.is_some() {
+            // The rows of one commit have no order, and a key that it frees may be one that it takes.
+            steps.par_sort_by_key(|step| (commit_of(step), !matches!(step.event, Event::Before | Event::Delete)));
+        }
+        pair_images(&mut steps, distinct_keys, &events, commit_of);
+        let rejected = steps.extract_if(.., |step| step.event == Event::Rejected).map(|step| step.at).collect();
+        sort_by_sequence(&mut steps, &events)?;
+        if !binding.deletes_need_stored_rows() {
+            // The plan clears the table, and what came before need not be applied.
+            steps.drain(..steps.iter().rposition(|step| step.event == Event::Truncate).map_or(0, |last| last + 1));
+        }
+        Ok(Self { keys: number_keys(&mut steps, distinct_keys, &events)?, steps, rejected, events })
+    }
+}
+
+/// The steps, with numbers for their keys that hold only until they are in order, and how many of those there are.
+fn in_input_order(events: &Events) -> Result<(Vec<Step>, usize)> {
+    let binding = &events.binding;
+    let row_count = events.chunks.iter().map(|chunk| chunk.events.len()).sum();
+    let mut index =
+        KeyIndex::new(binding.roles.key.iter().map(|&column| binding.column(column).data_type().clone()), row_count)?;
+    let mut steps = Vec::with_capacity(row_count);
+    for (number, chunk) in (0..).zip(&events.chunks) {
+        let rows = (0..).zip(&chunk.events).zip(index.insert(&binding.key_of(&chunk.rows))?);
+        let all = rows.map(|((row, &event), key)| Step { at: RowRef { chunk: number, row }, event, key });
+        steps.extend(all.filter(|step| step.event != Event::PassedOver));
+    }
+    Ok((steps, index.len()))
+}
+
+/// Drops each image from before an update that keeps its key, and makes the others deletes. The two images of
+/// an update are next to each other, or in one commit. An image whose other half was rejected deletes nothing.
+fn pair_images(steps: &mut Vec<Step>, distinct_keys: usize, events: &Events, commit_of: impl Fn(&Step) -> Option<i64>) {
+    if !steps.iter().any(|step| matches!(step.event, Event::Before | Event::After)) {
+        return;
+    }
+    let mut next_update = vec![None; distinct_keys];
+    for position in (0..steps.len()).rev() {
+        let step = steps[position];
+        if step.event == Event::Truncate {
+            continue;
+        }
+        let may_be_update = matches!(step.event, Event::After | Event::Rejected);
+        let next = std::mem::replace(&mut next_update[step.key as usize], may_be_update.then_some(position));
+        let next = steps.get(position + 1).filter(|next| next.event == Event::Rejected).map(|_| position + 1).or(next);
+        let is_pair = |next: usize| match commit_of(&step) {
+            Some(own) => commit_of(&steps[next]) == Some(own),
+            None => next == position + 1 && !events.are_apart(step.at, steps[next].at),
+        };
+        steps[position].event = match step.event {
+            Event::Before if !next.is_some_and(is_pair) => Event::Delete,
+            Event::After => Event::Upsert,
+            other => other,
+        };
+    }
+    steps.retain(|step| step.event != Event::Before);
+}
+
+/// Orders the steps by their sequence. The sort is stable, so ties stay in input order.
+fn sort_by_sequence(steps: &mut [Step], events: &Events) -> Result<()> {
+    let binding = &events.binding;
+    if binding.roles.sequence.is_empty() {
+        return Ok(());
+    }
+    let options = SortOptions { descending: binding.write.prefer == Prefer::Lower, nulls_first: true };
+    let types = binding.roles.sequence.iter().map(|&column| binding.column(column).data_type().clone());
+    let converter =
+        RowConverter::new(types.map(|data_type| SortField::new_with_options(data_type, options)).collect())?;
+    let sortable = events.chunks.par_iter().map(|chunk| {
+        let columns = binding.roles.sequence.iter().map(|&column| with_one_zero_and_nan(&chunk.rows[column]));
+        converter.convert_columns(&columns.collect::<Vec<_>>())
+    });
+    let sortable: Vec<_> = sortable.collect::<Result<_, _>>()?;
+    steps.par_sort_by_key(|step| sortable[step.at.chunk as usize].row(step.at.row as usize));
+    Ok(())
+}
+
+fn number_keys(steps: &mut [Step], distinct_keys: usize, events: &Events) -> Result<Vec<Key>> {
+    let binding = &events.binding;
+    let may_repeat = binding.write.keys_may_repeat();
+    let identity = binding.roles.identity.filter(|_| binding.matches_on_identity());
+    let (mut keys, mut numbers) = (Vec::<Key>::with_capacity(distinct_keys), vec![None; distinct_keys]);
+    for step in steps.iter_mut().filter(|step| step.event.has_key()) {
+        let rows = &events.chunks[step.at.chunk as usize].rows;
+        let is_new = identity.is_some_and(|column| rows[column].is_null(step.at.row as usize));
+        let number = &mut numbers[step.key as usize];
+        step.key = match number.filter(|_| !is_new) {
+            Some(known) if may_repeat => known,
+            Some(known) => return Err(repeated_key(events, keys[known as usize].first, step.at)),
+            None => {
+                keys.push(Key { first: step.at, is_new });
+                *number.insert(keys.len() as u32 - 1)
+            }
+        };
+    }
+    Ok(keys)
+}
+
+fn repeated_key(events: &Events, first: RowRef, second: RowRef) -> Error {
+    let (key, first, second) = (events.show_key(first), events.locate(first), events.locate(second));
+    let remedy = match events.binding.write.refuses_known_keys() {
+        true => "check that --key names the whole key, or remove one of the rows",
+        false => "check that --key names the whole key, or apply the rows in order with --duplicates allow",
+    };
+    Error::new(ErrorKind::DuplicateKey, format!("the key {key} is in the batch twice, at {first} and {second}"))
+        .with_remedy(remedy)
+}

@@ -1,0 +1,16 @@
+//! The rows that a write takes, and where they wait: in memory, or in a temporary file.
+
+mod budget;
+mod chunk;
+mod rows;
+mod spill;
+mod spool;
+
+pub(crate) use self::budget::Budget;
+pub use self::chunk::Chunk;
+pub(crate) use self::chunk::Origin;
+pub use self::rows::Input;
+pub(crate) use self::rows::{is_free_text, is_untyped};
+pub(crate) use self::spill::SpillFile;
+pub use self::spool::own_bytes;
+pub(crate) use self::spool::{Spool, rows_per_piece};

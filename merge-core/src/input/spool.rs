@@ -1,0 +1,188 @@
+//! Keeps a write's input, because a redo cannot read a stream twice.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{ArrayData, ArrayRef, AsArray, RecordBatch, make_array};
+use arrow::datatypes::{DataType, SchemaRef};
+use futures::TryStreamExt;
+use tokio::task::spawn_blocking;
+
+use super::chunk::{Chunk, Origin};
+use super::rows::{Input, Provenance, is_untyped};
+use super::spill::{SpillFile, Spilled};
+use crate::cast::TypeGuess;
+use crate::contract::{Error, Result};
+
+/// The input as it arrived: in memory up to a limit, and past that in a temporary file.
+pub(crate) struct Spool {
+    pub(crate) schema: SchemaRef,
+    pub(crate) provenance: Provenance,
+    pub(crate) rows: u64,
+    /// What each column's values look like, if it is untyped text throughout. They are looked at as they come,
+    /// beside the reader and before any are spilled.
+    pub(crate) guesses: Vec<Option<TypeGuess>>,
+    /// A chunk that was spilled lacks its columns and its texts, which follow it in that order.
+    chunks: Vec<(Chunk, Vec<Spilled>)>,
+    /// What all chunks would need in memory, and what each would.
+    pub(crate) bytes: usize,
+    sizes: Vec<usize>,
+    file: SpillFile,
+}
+
+impl Spool {
+    pub(crate) async fn fill(mut input: Input, memory_limit: usize) -> Result<Self> {
+        let guesses = input.schema.fields().iter().map(|field| is_untyped(field).then_some(TypeGuess::NoValue));
+        let (guesses, file) = (guesses.collect(), SpillFile::default());
+        let mut spool = Self {
+            schema: input.schema,
+            provenance: input.provenance,
+            rows: 0,
+            guesses,
+            chunks: Vec::new(),
+            bytes: 0,
+            sizes: Vec::new(),
+            file,
+        };
+        while let Some(chunk) = input.chunks.try_next().await? {
+            spool = spawn_blocking(move || spool.add(chunk, memory_limit).map(|()| spool)).await??;
+        }
+        Ok(spool)
+    }
+
+    fn add(&mut self, mut chunk: Chunk, memory_limit: usize) -> Result<()> {
+        if chunk.origin.file.is_none() {
+            chunk.origin.rows_before = self.rows;
+        }
+        self.check_columns(&chunk.rows, &chunk.origin)?;
+        if chunk.rows.num_rows() == 0 {
+            return Ok(());
+        }
+        self.rows += chunk.rows.num_rows() as u64;
+        for (guess, values) in self.guesses.iter_mut().zip(chunk.rows.columns()) {
+            if guess.is_some_and(|guess| !matches!(guess, TypeGuess::Text)) && !values.data_type().is_null() {
+                let own = values.as_string_opt::<i32>().map(TypeGuess::of_column);
+                *guess = guess.zip(own).map(|(guess, own)| guess.and(own));
+            }
+        }
+        let texts = chunk.texts.clone().map(|texts| Arc::new(texts) as ArrayRef);
+        let columns: Vec<ArrayRef> = chunk.rows.columns().iter().cloned().chain(texts).collect();
+        let size = columns.iter().map(column_bytes).sum();
+        self.sizes.push(size);
+        self.bytes = self.bytes.saturating_add(size);
+        let mut spilled = Vec::new();
+        if self.bytes > memory_limit && chunk.rows.num_columns() > 0 {
+            spilled = columns.iter().map(|values| self.file.write(values)).collect::<Result<_>>()?;
+            (chunk.rows, chunk.texts) = (RecordBatch::new_empty(chunk.rows.schema()), None);
+        }
+        self.chunks.push((chunk, spilled));
+        Ok(())
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.chunks.len()
+    }
+
+    /// Runs of chunks that have about so many `bytes` together.
+    pub(crate) fn windows(&self, bytes: usize) -> Vec<Range<usize>> {
+        let (mut windows, mut room) = (Vec::<Range<usize>>::new(), 0);
+        for (index, size) in self.sizes.iter().enumerate() {
+            match windows.last_mut().filter(|_| *size <= room) {
+                Some(window) => window.end += 1,
+                None => {
+                    windows.push(index..index + 1);
+                    room = bytes;
+                }
+            }
+            room = room.saturating_sub(*size);
+        }
+        windows
+    }
+
+    /// Blocks if the chunk was spilled.
+    pub(crate) fn chunk(&self, index: usize) -> Result<Chunk> {
+        let (chunk, spilled) = &self.chunks[index];
+        if spilled.is_empty() {
+            return Ok(chunk.clone());
+        }
+        let mut columns = spilled.iter().map(|column| self.file.read(column)).collect::<Result<Vec<_>>>()?;
+        let texts = columns.split_off(chunk.rows.num_columns()).pop().map(|texts| texts.as_string().clone());
+        Ok(Chunk { rows: RecordBatch::try_new(chunk.rows.schema(), columns)?, texts, ..chunk.clone() })
+    }
+
+    fn check_columns(&self, rows: &RecordBatch, origin: &Origin) -> Result<()> {
+        let names = |schema: &SchemaRef| schema.fields().iter().map(|field| field.name().clone()).collect::<Vec<_>>();
+        let (expected, found) = (names(&self.schema), names(rows.schema_ref()));
+        if expected == found {
+            return Ok(());
+        }
+        Err(Error::schema(
+            format!("the columns change from {expected:?} to {found:?} at {}", origin.locate(0)),
+            "give every batch of a write the same columns in the same order",
+        ))
+    }
+}
+
+/// The bytes of these rows alone. Slices, and the columns of an Arrow file, share far larger buffers.
+pub fn own_bytes(rows: &RecordBatch) -> usize {
+    rows.columns().iter().map(column_bytes).sum()
+}
+
+fn column_bytes(values: &ArrayRef) -> usize {
+    let data = values.to_data();
+    data.get_slice_memory_size().unwrap_or_else(|_| values.get_array_memory_size()).saturating_add(hidden_bytes(&data))
+}
+
+/// What Arrow leaves out of its count and a cast brings out: the texts behind views, and the repeats of a dictionary's.
+fn hidden_bytes(data: &ArrayData) -> usize {
+    match (data.data_type(), data.child_data()) {
+        (DataType::Utf8View | DataType::BinaryView, _) => {
+            // A view starts with its length.
+            data.buffer::<u128>(0).iter().take(data.len()).map(|view| *view as u32 as usize).sum()
+        }
+        (DataType::Dictionary(..), [values]) | (DataType::RunEndEncoded(..), [_, values]) => {
+            (column_bytes(&make_array(values.clone())) / values.len().max(1)).saturating_mul(data.len())
+        }
+        (_, children) => children.iter().map(hidden_bytes).sum(),
+    }
+}
+
+/// How many such rows to gather at once, to stay far from the 2 GB that one Arrow column of text can hold.
+pub(crate) fn rows_per_piece<'a>(batches: impl IntoIterator<Item = &'a RecordBatch>) -> usize {
+    const PIECE_BYTES: usize = 128 << 20;
+    let widest = batches.into_iter().map(|rows| own_bytes(rows) / rows.num_rows().max(1)).max().unwrap_or(0);
+    (PIECE_BYTES / widest.max(1)).clamp(1, 32_768)
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::array::{DictionaryArray, Int8Array, Int64Array, StringArray, StringViewArray};
+
+    use super::*;
+
+    #[test]
+    fn views_and_dictionaries_count_as_the_texts_that_they_stand_for() {
+        let text = "x".repeat(1000);
+        let views: ArrayRef = Arc::new(StringViewArray::from(vec![text.as_str(); 300]).slice(100, 100));
+        let keys = Int8Array::from(vec![0; 100]);
+        let repeats: ArrayRef = Arc::new(DictionaryArray::new(keys, Arc::new(StringArray::from(vec![text]))));
+        assert!([views, repeats].iter().all(|values| (100_000..110_000).contains(&column_bytes(values))));
+    }
+
+    #[tokio::test]
+    async fn spilled_chunks_come_back_in_any_order_with_their_places() {
+        let texts = |texts: &[Option<&str>]| Arc::new(StringArray::from(texts.to_vec()).slice(1, texts.len() - 1));
+        let ids: [ArrayRef; 3] = [
+            Arc::new(Int64Array::from(vec![1, 2])),
+            texts(&[Some("cut off"), Some("é"), None, Some(""), Some(&"x".repeat(255))]),
+            texts(&[None, None, Some(&"x".repeat(256))]),
+        ];
+        let batches = ids.map(|ids| RecordBatch::try_from_iter([("id", ids)]).unwrap()).to_vec();
+        let spool = Spool::fill(batches.clone().into(), 0).await.unwrap();
+        for index in [2, 0, 1] {
+            assert!(!spool.chunks[index].1.is_empty());
+            assert_eq!(spool.chunk(index).unwrap().rows, batches[index]);
+        }
+        assert_eq!(spool.chunk(1).unwrap().origin.locate(0), "row 3");
+    }
+}

@@ -1,0 +1,33 @@
+//! Renders change sets as SQL, for connectors that load a stage table and apply it with statements.
+//!
+//! A connector gives a [`Dialect`](crate::sql::Dialect). It splits each [`Part`](crate::Part) into [`Shape`]s, loads their rows into
+//! one stage per table, and runs what [`Statements`] renders: one MERGE, or a shape's delete,
+//! then update, then insert.
+//! Values never appear in the text, and every name is quoted.
+
+mod collation;
+mod dialect;
+mod ledger;
+mod ledger_row;
+mod lookup;
+mod lost_commit;
+mod merge;
+mod options;
+mod order;
+mod query;
+mod query_session;
+mod shape;
+mod statements;
+
+pub use self::collation::KeyNumbers;
+pub use self::dialect::{Dialect, JoinSyntax};
+pub use self::ledger::Ledger;
+pub use self::ledger_row::{BatchRows, LedgerRow};
+pub use self::lookup::{KeyLookup, parse_maximum, with_asked_keys};
+pub use self::lost_commit::find_out_commit;
+pub use self::options::{SinkOptions, after_commits};
+pub use self::order::{Step, check_distinct, order_steps};
+pub use self::query::{Query, fingerprint};
+pub use self::query_session::{QueryRunner, QuerySession};
+pub use self::shape::Shape;
+pub use self::statements::Statements;

@@ -1,0 +1,61 @@
+//! The state of one table's lowering, from bucket to bucket. A batch in memory is one bucket.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use futures::TryStreamExt;
+
+use super::history_time::Stamps;
+use crate::contract::{Result, Session, TablePlan};
+use crate::events::{Buckets, Piles};
+
+pub(crate) struct Lowering<'a> {
+    pub(crate) session: &'a mut dyn Session,
+    /// The table's position in the session.
+    pub(crate) table: usize,
+    /// Whether every key is absent, so that nothing needs to be read or matched.
+    pub(crate) starts_empty: bool,
+    /// The buckets of a batch that was spilled, and the one whose turn it is.
+    pub(super) buckets: Option<Arc<Buckets>>,
+    pub(crate) bucket: usize,
+    /// A history's times, which hold for the whole write.
+    pub(super) stamps: Option<Stamps>,
+    /// The stored rows that a spilled snapshot is compared with, by bucket.
+    pub(super) listed: Option<Arc<Piles>>,
+    /// How many stored rows so far were live, and how many of those a snapshot lacks.
+    pub(super) live_rows: usize,
+    pub(super) missing_rows: usize,
+    /// The largest identity so far, once any has been given out.
+    pub(super) highest_identity: Option<i64>,
+}
+
+impl<'a> Lowering<'a> {
+    pub(crate) fn new(
+        session: &'a mut dyn Session,
+        table: usize,
+        plan: &TablePlan,
+        buckets: Option<Arc<Buckets>>,
+    ) -> Self {
+        Self {
+            session,
+            table,
+            starts_empty: plan.clears() || plan.creates(),
+            buckets,
+            bucket: 0,
+            stamps: None,
+            listed: None,
+            live_rows: 0,
+            missing_rows: 0,
+            highest_identity: None,
+        }
+    }
+
+    /// The `columns` of the stored rows that have one of the `keys`.
+    pub(crate) async fn read(&mut self, keys: &RecordBatch, columns: &[String]) -> Result<Vec<RecordBatch>> {
+        self.session.read(self.table, keys, columns).await?.try_collect().await
+    }
+
+    pub(super) fn is_last_bucket(&self) -> bool {
+        self.buckets.as_ref().is_none_or(|buckets| self.bucket + 1 == buckets.len())
+    }
+}

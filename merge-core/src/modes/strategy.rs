@@ -1,0 +1,79 @@
+//! Chooses how a batch is lowered, and builds the plan that follows from that.
+
+use std::sync::Arc;
+
+use super::insert::check_keys_are_new;
+use super::lowered::Lowered;
+use super::lowering::Lowering;
+use super::{blind, current, history, identity};
+use crate::bind::Binding;
+use crate::contract::{Result, TablePlan};
+use crate::destinations::blocking;
+use crate::events::{Summary, Timeline};
+use crate::spec::{Mode, NullKeys};
+
+/// The way in which a keyed batch becomes a change set.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Strategy {
+    /// Each key's events fold into actions, and no stored row is read.
+    Blind,
+    /// Every key of the batch is deleted, and every row appended.
+    ReplaceKeys,
+    /// As blind, but new rows are numbered.
+    Identity,
+    /// Each key is followed from its stored row.
+    Current,
+    /// Each key's versions are rebuilt.
+    History,
+}
+
+impl Strategy {
+    pub(crate) fn choose(binding: &Binding, summary: &Summary) -> Self {
+        let write = &binding.write;
+        let stored_rows_decide = binding.deletes_need_stored_rows() && write.mode != Mode::InsertMissing
+            || write.delete_missing
+            || !summary.partial.is_empty();
+        match write.mode {
+            Mode::OverwriteByKey => Self::ReplaceKeys,
+            Mode::Type2 => Self::History,
+            _ if stored_rows_decide => Self::Current,
+            Mode::Type1Identity => Self::Identity,
+            _ => Self::Blind,
+        }
+    }
+
+    /// What the write needs of its table. A session may keep so many bytes of parts in `memory`.
+    pub(crate) fn plan(self, binding: &Binding, summary: &Summary, memory: usize) -> TablePlan {
+        let write = &binding.write;
+        TablePlan {
+            name: write.table.clone(),
+            before: binding.before.clone(),
+            table: binding.table.clone(),
+            key: binding.matched_names(),
+            key_is_unique: write.has_unique_keys() && write.null_keys == NullKeys::Refuse,
+            clears: write.clears_table() || summary.truncates && !binding.deletes_need_stored_rows(),
+            has_batch_id: write.batch_id.is_some() || write.stores_snapshot_time(),
+            reads: write.reads_stored_rows() || self == Self::Current,
+            memory,
+        }
+    }
+
+    /// Lowers one bucket of events.
+    pub(crate) async fn lower(self, timeline: Arc<Timeline>, lowering: &mut Lowering<'_>) -> Result<Lowered> {
+        let write = &timeline.events.binding.write;
+        if timeline.steps.is_empty() && !write.delete_missing {
+            return Ok(Lowered::default());
+        }
+        if write.refuses_known_keys() {
+            check_keys_are_new(Arc::clone(&timeline), lowering).await?;
+        }
+        let are_keys_new = lowering.starts_empty || write.refuses_known_keys();
+        match self {
+            Self::Blind => blocking(move || Ok(blind::lower(&timeline, |_| are_keys_new.then_some(false)))).await,
+            Self::ReplaceKeys => blocking(move || Ok(blind::replace_keys(&timeline, are_keys_new))).await,
+            Self::Identity => identity::lower(timeline, lowering).await,
+            Self::Current => current::lower(timeline, lowering).await,
+            Self::History => history::lower(timeline, lowering).await,
+        }
+    }
+}

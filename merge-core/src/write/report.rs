@@ -1,0 +1,141 @@
+//! What a write did, table by table.
+
+use std::ops::AddAssign;
+
+use serde::Serialize;
+
+use crate::events::Reject;
+
+/// Whether a table took the batch.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Status {
+    /// The batch was committed.
+    Applied,
+    /// The table had this batch id already, and was left alone.
+    AlreadyApplied,
+    /// The counts are those that the write would have had.
+    DryRun,
+}
+
+/// What a write did to one table.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct TableReport {
+    /// The table's name.
+    pub table: String,
+    /// Whether the table took the batch.
+    pub status: Status,
+    /// Input rows.
+    pub received: u64,
+    /// Table rows added, net of the batch.
+    pub inserted: u64,
+    /// Table rows updated, net of the batch.
+    pub updated: u64,
+    /// Table rows removed, net of the batch.
+    pub deleted: u64,
+    /// Input rows passed over for their marker: one that is mapped to `skip`, or in a merge an unknown one.
+    pub unknown_marker: u64,
+    /// Input rows passed over as older than the stored row.
+    pub stale: u64,
+    /// Bad input rows that were set aside.
+    pub rejected: u64,
+    /// Keys of the batch that changed nothing. A lower bound where the table holds a key several
+    /// times, or where one batch both deletes keys and deletes and re-inserts others.
+    pub unchanged_keys: u64,
+    /// Whether the write created the table.
+    pub created: bool,
+    /// Incoming columns that the table lacks and that were dropped, as the write asked.
+    pub dropped_columns: Vec<String>,
+    /// Columns that the write added to an existing table.
+    pub added_columns: Vec<String>,
+    /// Columns that the write gave a wider type.
+    pub widened_columns: Vec<String>,
+    /// Sequence columns that the table lacks. They order the batch, but cannot show that a row is stale.
+    pub unstored_sequence: Vec<String>,
+    /// Input rows of a stream that were dropped as at or below the stored position. They are not `received`.
+    pub replayed: u64,
+    /// Bad cells that became NULL.
+    pub nulled: u64,
+    /// Numbers and times that lost digits.
+    pub rounded: u64,
+    /// Texts that were cut.
+    pub truncated: u64,
+    /// The name and type of each column that was created, added or widened. The type is in a table definition's form.
+    pub new_types: Vec<(String, serde_json::Value)>,
+    /// The rows that are counted as `rejected`.
+    #[serde(skip)]
+    pub rejects: Vec<Reject>,
+}
+
+impl TableReport {
+    /// The report of a table that was left alone.
+    pub(crate) fn untouched(table: String) -> Self {
+        Self {
+            table,
+            status: Status::AlreadyApplied,
+            received: 0,
+            inserted: 0,
+            updated: 0,
+            deleted: 0,
+            unknown_marker: 0,
+            stale: 0,
+            rejected: 0,
+            unchanged_keys: 0,
+            created: false,
+            dropped_columns: Vec::new(),
+            added_columns: Vec::new(),
+            widened_columns: Vec::new(),
+            unstored_sequence: Vec::new(),
+            replayed: 0,
+            nulled: 0,
+            rounded: 0,
+            truncated: 0,
+            new_types: Vec::new(),
+            rejects: Vec::new(),
+        }
+    }
+}
+
+/// Adds a later write to the same table.
+impl AddAssign for TableReport {
+    fn add_assign(&mut self, later: Self) {
+        if later.status == Status::Applied {
+            self.status = Status::Applied;
+        }
+        self.received += later.received;
+        self.inserted += later.inserted;
+        self.updated += later.updated;
+        self.deleted += later.deleted;
+        self.unknown_marker += later.unknown_marker;
+        self.stale += later.stale;
+        self.rejected += later.rejected;
+        self.unchanged_keys += later.unchanged_keys;
+        self.replayed += later.replayed;
+        self.nulled += later.nulled;
+        self.rounded += later.rounded;
+        self.truncated += later.truncated;
+        self.rejects.extend(later.rejects);
+        self.new_types.retain(|(name, _)| later.new_types.iter().all(|(other, _)| other != name));
+        self.new_types.extend(later.new_types);
+        self.created |= later.created;
+        for (names, mut more) in [
+            (&mut self.dropped_columns, later.dropped_columns),
+            (&mut self.added_columns, later.added_columns),
+            (&mut self.widened_columns, later.widened_columns),
+            (&mut self.unstored_sequence, later.unstored_sequence),
+        ] {
+            more.retain(|name| !names.contains(name));
+            names.extend(more);
+        }
+    }
+}
+
+/// What a write did.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// One entry per table, in the order given.
+    pub tables: Vec<TableReport>,
+}

@@ -1,0 +1,38 @@
+//! The connectors that are compiled in.
+
+use crate::connectors::Connectors;
+
+impl Connectors {
+    /// The connectors that are compiled in.
+    #[allow(clippy::let_and_return, reason = "the features decide which steps there are")]
+    pub fn new() -> Self {
+        let all = Self::none();
+        #[cfg(feature = "delta")]
+        let all = super::delta::register(all);
+        #[cfg(all(feature = "delta", feature = "cli"))]
+        let all = all.with_subcommand("compact", super::compact::run);
+        #[cfg(feature = "jdbc")]
+        let all = all.register_feature("jdbc", |url, options| async move {
+            let options = options.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+            Ok(merge_core::Sink::new(connector_jdbc::Database::new(&url, options)?))
+        });
+        #[cfg(feature = "snowflake")]
+        let all = all.register_feature("snowflake", |url, options| async move {
+            let options: Vec<_> = options.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
+            Ok(merge_core::Sink::new(connector_snowflake::Snowflake::open(&url, options).await?))
+        });
+        #[cfg(feature = "kinetica")]
+        let all = super::kinetica::register(all);
+        #[cfg(all(feature = "kinetica", feature = "job"))]
+        let all = all.extend_feature("kinetica", |kinetica| kinetica.read_load = Some(super::kinetica_loads::read));
+        #[cfg(all(feature = "kinetica", feature = "cli"))]
+        let all = all.with_subcommand("kinetica", super::kinetica_command::run);
+        all
+    }
+}
+
+impl Default for Connectors {
+    fn default() -> Self {
+        Self::new()
+    }
+}

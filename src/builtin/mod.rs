@@ -1,0 +1,13 @@
+//! Registers this project's own connectors, each with its options and its subcommands. No other folder names one.
+
+mod all;
+#[cfg(all(feature = "delta", feature = "cli"))]
+mod compact;
+#[cfg(feature = "delta")]
+mod delta;
+#[cfg(feature = "kinetica")]
+mod kinetica;
+#[cfg(all(feature = "kinetica", feature = "cli"))]
+mod kinetica_command;
+#[cfg(all(feature = "kinetica", feature = "job"))]
+mod kinetica_loads;

@@ -1,0 +1,175 @@
+//! The life of the process: its arguments, its threads, its signals and its exit code.
+
+use std::io::{self, Write as _};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::{ArgMatches, FromArgMatches};
+use futures::FutureExt;
+use merge_core::{Counts, Error, ErrorKind, Result, Status};
+use serde_json::json;
+use tokio::sync::Notify;
+
+use super::args::{Cli, Command, completions, definition};
+use super::output::{self, print};
+use super::progress::Bar;
+use super::resources::return_freed_memory_soon;
+use super::signals::Signals;
+use super::trace::{quieten_caught_panics, trace};
+use super::{check, infer, read, rejects};
+use crate::connectors::{Answer, Connectors};
+use crate::job::Job;
+
+/// Runs the command on the process's arguments. It starts its own runtime, so call it from a plain `main`.
+///
+/// The exit code is 0 for success, 1 for a failed write or read, 2 for wrong usage, 130 after Ctrl-C and
+/// 143 after SIGTERM.
+///
+/// ```no_run
+/// fn main() -> std::process::ExitCode {
+///     mergesink::cli::main(mergesink::Connectors::new())
+/// }
+/// ```
+pub fn main(connectors: Connectors) -> ExitCode {
+    let parsed =
+        definition(&connectors).try_get_matches().and_then(|matches| Ok((Cli::from_arg_matches(&matches)?, matches)));
+    let (cli, matches) = match parsed {
+        Ok(parsed) => parsed,
+        // The message quotes the argument.
+        Err(wrong) if wrong.use_stderr() => {
+            let _ = io::stderr().write_all(output::lines(&wrong.to_string()).as_bytes());
+            return ExitCode::from(2);
+        }
+        Err(help) => {
+            return output::printed(help.print()).map_or_else(|error| fail(&error, false), |()| ExitCode::SUCCESS);
+        }
+    };
+    trace(cli.verbose);
+    if cli.verbose == 0 {
+        quieten_caught_panics();
+    }
+    let wants_json = matches.subcommand().is_some_and(|(_, own)| matches!(own.try_get_one("json"), Ok(Some(true))));
+    let runtime = match cli.resources.start_threads() {
+        Ok(runtime) => runtime,
+        Err(error) => return fail(&error, wants_json),
+    };
+    let finished = runtime.block_on(
+        Invocation { cli, matches, wants_json, connectors, is_stream: Notify::new(), stop: Notify::new() }
+            .run_until_interrupted(),
+    );
+    if !matches!(finished, Ok(Ok(()))) {
+        runtime.block_on(let_cleanup_finish());
+    }
+    let code = match finished {
+        Ok(Ok(())) => ExitCode::SUCCESS,
+        Ok(Err(error)) => fail(&error, wants_json),
+        Err(code) => {
+            let _ = writeln!(io::stderr(), "interrupted: each table is as it was, unless its commit had begun");
+            code
+        }
+    };
+    // Lets work under way remove its files, without waiting for ever on a pipe.
+    runtime.shutdown_timeout(Duration::from_secs(5));
+    code
+}
+
+/// One run of the command.
+struct Invocation {
+    cli: Cli,
+    matches: ArgMatches,
+    wants_json: bool,
+    connectors: Connectors,
+    /// Told once a stream has begun, and when that is to end.
+    is_stream: Notify,
+    stop: Notify,
+}
+
+impl Invocation {
+    /// The command's result, or the exit code of the signal that interrupted it. A stream ends by itself after the first
+    /// signal, and only a second one interrupts it.
+    async fn run_until_interrupted(&self) -> Result<Result<()>, ExitCode> {
+        let interrupted = async {
+            let Ok(mut signals) = Signals::catch() else { return std::future::pending().await };
+            let code = signals.next().await;
+            if self.is_stream.notified().now_or_never().is_none() {
+                return code;
+            }
+            self.stop.notify_one();
+            signals.next().await
+        };
+        // A signal that has ended the producer too goes before the end of its pipe.
+        tokio::select! {
+            biased;
+            code = interrupted => Err(code),
+            result = self.run() => Ok(result),
+        }
+    }
+
+    async fn run(&self) -> Result<()> {
+        let Self { connectors, matches, .. } = self;
+        if let Some((name, own)) = matches.subcommand()
+            && let Some(subcommand) = connectors.subcommands.iter().find(|known| known.definition.get_name() == name)
+        {
+            return self.print((subcommand.run)(own.clone()).await?).await;
+        }
+        match Command::from_arg_matches(matches).map_err(|error| Error::new(ErrorKind::Usage, error.to_string()))? {
+            Command::Write(arguments) => self.run_job(arguments.into_job(connectors)?).await,
+            Command::Run(arguments) => self.run_job(arguments.into_job(connectors)?).await,
+            Command::Infer(arguments) => infer::run(arguments, self.cli.verbose == 0).await,
+            Command::Rejects(arguments) => rejects::run(arguments).await,
+            Command::Read(arguments) => read::run(arguments, connectors).await,
+            Command::Check(arguments) => self.print(check::run(arguments, connectors).await?).await,
+            Command::Completions { shell } => print(completions(shell, connectors)).await,
+        }
+    }
+
+    async fn run_job(&self, mut job: Job) -> Result<()> {
+        job.memory_limit = self.cli.resources.memory_limit;
+        if job.options.is_stream() || job.memory_limit.is_some() {
+            return_freed_memory_soon();
+        }
+        if job.options.is_stream() {
+            self.is_stream.notify_one();
+        }
+        let bar = Arc::new(Bar::new(self.cli.verbose == 0 && !job.options.is_stream()));
+        let report = job.with_progress(bar.clone()).run_until(&self.connectors, self.stop.notified()).await;
+        let steps = bar.finish();
+        if !self.wants_json && !steps.is_empty() {
+            print(output::lines(&steps)).await?;
+        }
+        let report = report?;
+        let text = report.lines().iter().map(|line| output::line(line)).collect();
+        self.print(Answer { json: json!(report), text }).await.map_err(|error| {
+            let applied =
+                report.tables.iter().map(|table| &table.report).filter(|report| report.status == Status::Applied);
+            applied.fold(error, |error, report| {
+                error
+                    .with_remedy("only the report is lost, so do not repeat the write without a batch id")
+                    .with_committed(&report.table, Counts::new(report.inserted, report.updated, report.deleted))
+            })
+        })
+    }
+
+    async fn print(&self, answer: Answer) -> Result<()> {
+        print(if self.wants_json { output::json(answer.json) } else { output::lines(&answer.text) }).await
+    }
+}
+
+/// Waits a little for the tasks that are left. A write that was dropped may still be cancelling its query and closing its session.
+async fn let_cleanup_finish() {
+    let metrics = tokio::runtime::Handle::current().metrics();
+    for _ in (0..300).take_while(|_| metrics.num_alive_tasks() > 0) {
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
+
+fn fail(error: &Error, wants_json: bool) -> ExitCode {
+    let _ = io::stderr().write_all(output::line(&format!("error: {error}")).as_bytes());
+    if wants_json {
+        let committed: Vec<&str> = error.committed_tables().collect();
+        let details = json!({"kind": error.kind(), "message": error.to_string(), "table": error.table(), "column": error.column(), "committed": committed});
+        let _ = io::stdout().write_all(output::json(json!({"error": details})).as_bytes());
+    }
+    ExitCode::from(if error.kind() == ErrorKind::Usage { 2 } else { 1 })
+}

@@ -1,0 +1,32 @@
+//! What the command says on standard error of its own workings.
+
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::fmt::format::FmtSpan;
+use tracing_subscriber::prelude::*;
+
+use super::output;
+
+/// A panic on a worker thread comes back as an error, which says the same without a backtrace.
+pub(super) fn quieten_caught_panics() {
+    let print = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if std::thread::current().name() == Some("main") {
+            print(panic);
+        }
+    }));
+}
+
+/// Sets up the trace. Other libraries' events stay out unless asked for: they repeat what our errors say.
+pub(super) fn trace(verbosity: u8) {
+    let ours = if verbosity == 0 { LevelFilter::WARN } else { LevelFilter::DEBUG };
+    let others = if verbosity > 1 { LevelFilter::INFO } else { LevelFilter::OFF };
+    let targets =
+        Targets::new().with_default(others).with_targets(["merge", "connector_"].map(|prefix| (prefix, ours)));
+    let lines = tracing_subscriber::fmt::layer().with_writer(|| output::Trace).with_ansi(false).with_target(false);
+    let lines = match verbosity {
+        0 => lines.without_time().boxed(),
+        _ => lines.with_timer(tracing_subscriber::fmt::time::uptime()).with_span_events(FmtSpan::CLOSE).boxed(),
+    };
+    // A binary that has set up its own tracing keeps it.
+    let _ = tracing_subscriber::registry().with(lines).with(targets).try_init();
+}

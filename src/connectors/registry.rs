@@ -1,0 +1,159 @@
+//! Finds the connector for a URL.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::BoxFuture;
+#[cfg(feature = "cli")]
+use merge_core::ErrorKind;
+use merge_core::kit::Entry;
+use merge_core::{Error, Result, Sink};
+use serde_json::Value;
+
+use super::schemes::{FEATURES, scheme, schemes_of};
+
+/// A destination's own options, by name: the command's `-o NAME=VALUE`.
+pub type Options = BTreeMap<String, String>;
+
+/// What a connector's own task or subcommand has done.
+#[derive(Debug, Clone)]
+pub struct Answer {
+    /// For programs.
+    pub json: Value,
+    /// For people, in whole lines.
+    pub text: String,
+}
+
+/// A function of a destination's URL and its options.
+pub(crate) type AtUrl<T> = Arc<dyn Fn(String, Options) -> BoxFuture<'static, Result<T>> + Send + Sync>;
+
+/// Reads an entry of a job file's `[[loads]]`, whose files count from a folder, as the work to do.
+type ReadLoad = fn(Entry, &Path) -> Result<AtUrl<Answer>>;
+
+/// The connectors that URLs can be opened with.
+pub struct Connectors {
+    by_scheme: BTreeMap<String, Connector>,
+    #[cfg(feature = "cli")]
+    pub(crate) subcommands: Vec<Subcommand>,
+}
+
+/// What a connector has registered under one of its schemes.
+#[derive(Clone)]
+pub(crate) struct Connector {
+    open: AtUrl<Sink>,
+    /// Its options that a job file may give in a table's entry.
+    pub(crate) table_options: &'static [&'static str],
+    pub(crate) read_load: Option<ReadLoad>,
+    /// Adds to the remedy of a job that has failed with these options.
+    pub(crate) advise: fn(Error, &Options) -> Error,
+}
+
+#[cfg(feature = "cli")]
+pub(crate) struct Subcommand {
+    pub(crate) definition: clap::Command,
+    pub(crate) run: Box<dyn Fn(clap::ArgMatches) -> BoxFuture<'static, Result<Answer>> + Send + Sync>,
+}
+
+impl Connectors {
+    pub(crate) fn none() -> Self {
+        Self {
+            by_scheme: BTreeMap::new(),
+            #[cfg(feature = "cli")]
+            subcommands: Vec::new(),
+        }
+    }
+
+    /// Adds a connector for URLs that start with `scheme` and a colon, or replaces one. `open` gets
+    /// the whole URL, and should refuse an option that it does not know with [`Error::unknown_name`].
+    #[must_use]
+    pub fn register<F>(mut self, scheme: &str, open: impl Fn(String, Options) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Sink>> + Send + 'static,
+    {
+        let connector = Connector {
+            open: Arc::new(move |url, options| open(url, options).boxed()),
+            table_options: &[],
+            read_load: None,
+            advise: |error, _| error,
+        };
+        self.by_scheme.insert(scheme.to_lowercase(), connector);
+        self
+    }
+
+    /// Lets a job file give these options of a registered connector in a table's entry. The connector gets each as
+    /// `NAME.TABLE`, and a list as its items with commas between them.
+    #[must_use]
+    pub fn with_table_options(mut self, scheme: &str, names: &'static [&'static str]) -> Self {
+        if let Some(connector) = self.by_scheme.get_mut(&scheme.to_lowercase()) {
+            connector.table_options = names;
+        }
+        self
+    }
+
+    /// Registers one of this project's connectors under all of its schemes.
+    pub(crate) fn register_feature<F>(self, feature: &str, open: fn(String, Options) -> F) -> Self
+    where
+        F: Future<Output = Result<Sink>> + Send + 'static,
+    {
+        schemes_of(feature).iter().fold(self, |all, scheme| all.register(scheme, open))
+    }
+
+    /// Changes what such a connector has registered.
+    pub(crate) fn extend_feature(mut self, feature: &str, change: fn(&mut Connector)) -> Self {
+        let own = self.by_scheme.iter_mut().filter(|(scheme, _)| schemes_of(feature).contains(&scheme.as_str()));
+        own.for_each(|(_, connector)| change(connector));
+        self
+    }
+
+    /// Adds a subcommand to the command. Its flags and its help are those of the type `A`. It also gets `--json`, and
+    /// the command prints the answer that `run` gives.
+    #[cfg(feature = "cli")]
+    #[must_use]
+    pub fn with_subcommand<A, F>(mut self, name: &'static str, run: fn(A) -> F) -> Self
+    where
+        A: clap::Args + Send + 'static,
+        F: Future<Output = Result<Answer>> + Send + 'static,
+    {
+        let run = move |matches: clap::ArgMatches| {
+            let arguments =
+                A::from_arg_matches(&matches).map_err(|error| Error::new(ErrorKind::Usage, error.to_string()));
+            async move { run(arguments?).await }.boxed()
+        };
+        self.subcommands.push(Subcommand { definition: A::augment_args(clap::Command::new(name)), run: Box::new(run) });
+        self
+    }
+
+    /// Opens the destination at `url`. One without a scheme is a path, and goes to the connector for `file`.
+    ///
+    /// # Errors
+    /// No connector takes the URL, or the connector cannot open it.
+    pub async fn open(&self, url: &str, options: Options) -> Result<Sink> {
+        (self.find(url)?.open)(url.to_owned(), options).await
+    }
+
+    pub(crate) fn find(&self, url: &str) -> Result<&Connector> {
+        let first = scheme(url).unwrap_or("file").to_lowercase();
+        // A scheme of two parts, such as `jdbc:snowflake`, wins over its first.
+        let second = url.get(first.len() + 1..).and_then(scheme).unwrap_or_default().to_lowercase();
+        let schemes = [format!("{first}:{second}"), first.clone()];
+        schemes.iter().find_map(|scheme| self.by_scheme.get(scheme)).ok_or_else(|| {
+            let feature =
+                schemes.iter().find_map(|scheme| FEATURES.iter().find(|(_, own)| own.contains(&scheme.as_str())));
+            let remedy = match feature {
+                Some((feature, _)) => format!("build mergesink with the feature `{feature}`"),
+                None => format!("use one of {self:?}, or start a path that holds a colon with ./"),
+            };
+            // The rest of the URL may hold a password.
+            Error::usage(format!("there is no connector for `{first}:` URLs"), remedy)
+        })
+    }
+}
+
+impl fmt::Debug for Connectors {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.by_scheme.keys()).finish()
+    }
+}

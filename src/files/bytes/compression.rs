@@ -1,0 +1,78 @@
+//! Unpacks gzip, bzip2 and zstd, which their first bytes give away.
+
+use std::cell::Cell;
+use std::fmt;
+use std::io::{self, Cursor, Read};
+use std::rc::Rc;
+
+pub(crate) const EXTENSIONS: [&str; 6] = ["gz", "gzip", "bz2", "zst", "zstd", "bzip2"];
+
+/// Past this size, an input that has grown over a thousandfold is a bomb. Even repetitive data stays far below that.
+const SUSPECT_BYTES: u64 = 128 << 20;
+const LARGEST_RATIO: u64 = 1000;
+
+/// Why a reader of bytes stopped, and the remedy. It travels inside an `io::Error`.
+#[derive(Debug)]
+pub(crate) struct Refusal(pub(crate) String, pub(crate) &'static str);
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+/// The bytes, unpacked if need be, and whether they were.
+pub(crate) fn unpack(mut bytes: impl Read + 'static) -> io::Result<(Box<dyn Read>, bool)> {
+    let mut start = Vec::new();
+    bytes.by_ref().take(4).read_to_end(&mut start)?;
+    let taken = Rc::new(Cell::new(0));
+    let packed = Counted { bytes: Cursor::new(start.clone()).chain(bytes), count: Rc::clone(&taken) };
+    let decoder: Box<dyn Read> = match start[..] {
+        [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(packed)),
+        [b'B', b'Z', b'h', b'1'..=b'9'] => Box::new(bzip2::read::MultiBzDecoder::new(packed)),
+        [0x28, 0xb5, 0x2f, 0xfd] | [0x50..=0x5f, 0x2a, 0x4d, 0x18] => Box::new(zstd::Decoder::new(packed)?),
+        [b'P', b'K', 3, 4] | [0xfd, b'7', b'z', b'X'] => {
+            let remedy = "unpack it, or from a spreadsheet save it as CSV";
+            return Err(io::Error::other(Refusal("it is a workbook, or a zip or xz archive".to_owned(), remedy)));
+        }
+        _ => return Ok((Box::new(packed.bytes), false)),
+    };
+    Ok((Box::new(Guarded { decoder, taken, given: 0 }), true))
+}
+
+struct Counted<R> {
+    bytes: R,
+    count: Rc<Cell<u64>>,
+}
+
+impl<R: Read> Read for Counted<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.bytes.read(buffer).inspect(|count| self.count.update(|before| before + *count as u64))
+    }
+}
+
+struct Guarded {
+    decoder: Box<dyn Read>,
+    taken: Rc<Cell<u64>>,
+    given: u64,
+}
+
+impl Read for Guarded {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let refuse = |cause, remedy| io::Error::other(Refusal(cause, remedy));
+        let count = self
+            .decoder
+            .read(buffer)
+            .map_err(|error| refuse(format!("it is cut off or damaged ({error})"), "export or copy it again"))?;
+        self.given += count as u64;
+        if self.given > SUSPECT_BYTES.max(self.taken.get().saturating_mul(LARGEST_RATIO)) {
+            return Err(refuse(
+                format!("it unpacks to over {LARGEST_RATIO} times its size"),
+                "if you trust it, unpack it first",
+            ));
+        }
+        Ok(count)
+    }
+}

@@ -1,0 +1,127 @@
+//! Tells whether an input is whole: not cut off, not still being written, and not changed while it is read.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::fs::{self, Metadata};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+/// What differs once a file has been written to, or replaced. It is compared only with itself, never with a clock.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) struct Stamp {
+    pub(crate) size: u64,
+    modified: Option<SystemTime>,
+    /// The time of the last change of any kind, which a copy that keeps times cannot set back.
+    changed: (i64, i64),
+}
+
+impl Stamp {
+    pub(crate) fn of_file(metadata: &Metadata) -> Self {
+        #[cfg(unix)]
+        let changed =
+            (std::os::unix::fs::MetadataExt::ctime(metadata), std::os::unix::fs::MetadataExt::ctime_nsec(metadata));
+        #[cfg(not(unix))]
+        let changed = (0, 0);
+        Self { size: metadata.len(), modified: metadata.modified().ok(), changed }
+    }
+
+    pub(crate) fn of_object(size: u64, modified: SystemTime) -> Self {
+        Self { size, modified: Some(modified), changed: (0, 0) }
+    }
+}
+
+/// The files that other processes have open for writing, as far as Linux shows them: those of this user, and to root
+/// those of all. Each is a link in `/proc`, listed under its file's name.
+pub(crate) struct Writers(HashMap<OsString, Vec<PathBuf>>);
+
+impl Writers {
+    /// It blocks.
+    pub(crate) fn now() -> Self {
+        let entries = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+        let is_other_process = |folder: &PathBuf| {
+            let id = folder.file_name().and_then(|name| name.to_str()?.parse::<u32>().ok());
+            id.is_some_and(|id| id != std::process::id())
+        };
+        let mut links: HashMap<OsString, Vec<PathBuf>> = HashMap::new();
+        for link in
+            entries(Path::new("/proc")).filter(is_other_process).flat_map(|process| entries(&process.join("fd")))
+        {
+            // A link has the permissions with which its file was opened.
+            if link.symlink_metadata().is_ok_and(|own| !own.permissions().readonly())
+                && let Some(name) = link.read_link().ok().as_deref().and_then(Path::file_name)
+            {
+                links.entry(name.to_owned()).or_default().push(link);
+            }
+        }
+        Self(links)
+    }
+
+    /// Whether one of them still has this file open. Only links of its name are followed, since another may lead to a
+    /// server that is down.
+    pub(crate) fn have(&self, path: &Path) -> bool {
+        let Ok(real) = path.canonicalize() else { return false };
+        let stamp = |path: &Path| fs::metadata(path).ok().map(|metadata| identity(&metadata));
+        let mut links = real.file_name().and_then(|name| self.0.get(name)).into_iter().flatten();
+        links.any(|link| stamp(link).is_some_and(|own| Some(own) == stamp(&real)))
+    }
+}
+
+#[cfg(unix)]
+fn identity(metadata: &Metadata) -> (u64, u64) {
+    (std::os::unix::fs::MetadataExt::dev(metadata), std::os::unix::fs::MetadataExt::ino(metadata))
+}
+
+#[cfg(not(unix))]
+fn identity(_: &Metadata) {}
+
+/// A reader that remembers how its bytes end. The decoders take input that breaks off in some places for whole input.
+pub(crate) struct Ending<R> {
+    bytes: R,
+    /// The last bytes so far.
+    pub(crate) tail: Vec<u8>,
+    /// Whether more was asked for than there was.
+    pub(crate) is_reached: bool,
+}
+
+impl<R> Ending<R> {
+    /// Avro's marker is the longest.
+    const TAIL_BYTES: usize = 16;
+
+    pub(crate) fn new(bytes: R) -> Self {
+        Self { bytes, tail: Vec::new(), is_reached: false }
+    }
+}
+
+impl<R: Read> Read for Ending<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.bytes.read(buffer)?;
+        self.is_reached |= count == 0 && !buffer.is_empty();
+        self.tail.extend(&buffer[count.saturating_sub(Self::TAIL_BYTES)..count]);
+        self.tail.drain(..self.tail.len().saturating_sub(Self::TAIL_BYTES));
+        Ok(count)
+    }
+}
+
+/// Text that, if it ends inside a line, gives the result of `verdict` in place of its end.
+pub(crate) struct Lines<R, F> {
+    text: Ending<R>,
+    verdict: F,
+}
+
+impl<R, F> Lines<R, F> {
+    pub(crate) fn new(text: R, verdict: F) -> Self {
+        Self { text: Ending::new(text), verdict }
+    }
+}
+
+impl<R: Read, F: Fn() -> io::Result<()>> Read for Lines<R, F> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.text.read(buffer)?;
+        let last = self.text.tail.iter().rfind(|byte| **byte != b' ');
+        if self.text.is_reached && !self.text.tail.is_empty() && !matches!(last, Some(b'\n' | b'\r')) {
+            (self.verdict)()?;
+        }
+        Ok(count)
+    }
+}

@@ -1,0 +1,26 @@
+//! What the readers hand on, and the limits that they share.
+
+use merge_core::{Chunk, Result};
+
+/// Text is handed on in chunks of about this many bytes, and binary files in chunks of at most so many rows.
+pub(crate) const CHUNK_BYTES: usize = 8 << 20;
+pub(crate) const CHUNK_ROWS: usize = 65_536;
+
+/// The longest line or CSV row. Without a limit, one unclosed quote would pull in the whole file.
+pub(crate) const LONGEST_ROW: usize = 128 << 20;
+
+/// Objects that use their member names as data would otherwise make a column of each.
+pub(crate) const MOST_COLUMNS: usize = 10_000;
+
+/// Casts and flattening go one call deeper for each level.
+pub(crate) const DEEPEST_NESTING: usize = 64;
+
+/// Takes a file's rows, and fails once nobody wants more.
+pub(crate) type Emit<'a> = dyn FnMut(Chunk) -> Result<()> + 'a;
+
+/// A stretch of one input's records, which are counted from 1.
+pub(crate) struct Portion {
+    /// Each table's position, its rows, and the record that each row came from.
+    pub(crate) rows: Vec<(usize, Chunk, Vec<u64>)>,
+    pub(crate) last_record: u64,
+}

@@ -1,0 +1,9 @@
+//! Reads CSV as untyped text, which the write then parses by the table's types.
+
+mod column;
+mod layout;
+mod marks;
+mod reader;
+mod rows;
+
+pub(crate) use self::reader::{csv_columns, read_csv};

@@ -1,0 +1,10 @@
+//! Reads Debezium's JSON events, and gives each table the rows of its source, with their markers.
+
+mod event;
+mod reader;
+mod routes;
+mod table;
+mod values;
+
+pub(crate) use self::reader::read_debezium;
+pub(crate) use self::routes::{OP_COLUMN, OP_MAP, Route, Routes};

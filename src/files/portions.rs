@@ -1,0 +1,57 @@
+//! Reads inputs that are not one table's batch: a stream's, and Debezium's events.
+
+use std::path::PathBuf;
+
+use merge_core::{Chunk, Result};
+use tokio::task::spawn_blocking;
+
+use super::bytes::{Reading, Source};
+use super::formats::{Portion, Routes, read_debezium};
+use super::options::Format;
+use super::progress::Meter;
+use super::read::{decoding, read, sources};
+
+/// Reads one input of a stream. Without `routes`, each of the `tables` gets every row. It blocks.
+pub(crate) fn read_portions(
+    source: &Source,
+    routes: Option<&Routes>,
+    tables: usize,
+    mut take: impl FnMut(Portion) -> Result<()>,
+) -> Result<()> {
+    let (progress, mut last_record) = (Meter::default(), 0);
+    // Each portion may be committed before the next is read.
+    let mut take = |portion| source.check_unchanged().and_then(|()| take(portion));
+    decoding(source, || match routes {
+        Some(routes) => read_debezium(source, routes, &progress, &mut take),
+        None => read(source, &[], &progress, &mut |chunk| {
+            let chunk = if source.format == Format::Jsonl { chunk } else { chunk.with_fixed_columns() };
+            let records: Vec<u64> = (last_record + 1..).take(chunk.rows().num_rows()).collect();
+            last_record += records.len() as u64;
+            take(Portion {
+                rows: (0..tables).map(|table| (table, chunk.clone(), records.clone())).collect(),
+                last_record,
+            })
+        }),
+    })
+}
+
+/// Reads all of Debezium's events in `paths`, and returns each table's rows.
+pub(crate) async fn read_events(
+    paths: Vec<PathBuf>,
+    reading: Reading,
+    routes: Routes,
+    progress: Meter,
+) -> Result<Vec<Vec<Chunk>>> {
+    spawn_blocking(move || {
+        let mut tables = vec![Vec::new(); routes.tables.len()];
+        for source in sources(&paths, reading, &progress)? {
+            let mut take = |portion: Portion| {
+                portion.rows.into_iter().for_each(|(table, chunk, _)| tables[table].push(chunk));
+                Ok(())
+            };
+            decoding(&source, || read_debezium(&source, &routes, &progress, &mut take))?;
+        }
+        Ok(tables)
+    })
+    .await?
+}

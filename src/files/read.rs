@@ -1,0 +1,103 @@
+//! Hands each file to the reader of its format.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Field};
+use merge_core::{Chunk, Error, ErrorKind, Result};
+
+use super::bytes::{Reading, Source};
+use super::find::{Listing, list};
+use super::formats::{DEEPEST_NESTING, Emit, batches, columnar, csv_columns, json_lines, read_csv};
+use super::options::{Format, ReadOptions};
+use super::progress::Meter;
+use super::shape;
+
+pub(crate) fn sources(paths: &[PathBuf], reading: Reading, progress: &Meter) -> Result<Vec<Source>> {
+    let (reading, mut sources) = (Arc::new(reading), Vec::new());
+    for path in paths {
+        let found = list(path, &reading.options, Listing::Whole)?;
+        if found.is_empty() {
+            return Err(Error::new(ErrorKind::Input, format!("{} names no files", path.display()))
+                .with_remedy("check its path"));
+        }
+        for found in found {
+            sources.push(Source::new(found, Arc::clone(&reading))?);
+        }
+    }
+    progress.tell(|progress| progress.found(sources.iter().map(Source::size).sum()));
+    Ok(sources)
+}
+
+/// Runs a reader over the source. Whatever it made of a file that has changed meanwhile does not count. Arrow's
+/// decoders panic on some damage, and on types that they do not know.
+pub(crate) fn decoding<T>(source: &Source, decode: impl FnOnce() -> Result<T>) -> Result<T> {
+    let decoded = catch_unwind(AssertUnwindSafe(decode));
+    source.check_unchanged()?;
+    decoded.unwrap_or_else(|panic| {
+        let why = panic
+            .downcast_ref::<String>()
+            .map(String::as_str)
+            .or(panic.downcast_ref::<&str>().copied())
+            .unwrap_or_default();
+        Err(source.error(
+            format!("it is damaged, or has a type that cannot be decoded ({why})"),
+            "export it again, with common types",
+        ))
+    })
+}
+
+pub(crate) fn columns_of(source: &Source) -> Result<Vec<Field>> {
+    let columns = match source.format {
+        Format::Parquet => columnar::parquet_columns(source)?,
+        Format::Arrow | Format::Avro => batches::columns(source)?,
+        Format::Csv => csv_columns(source)?,
+        Format::Jsonl | Format::Debezium => json_lines::columns(source)?,
+    };
+    match columns.iter().find(|column| !is_within_depth(column.data_type(), DEEPEST_NESTING)) {
+        Some(deep) => Err(source.error(
+            format!("the column `{}` is nested over {DEEPEST_NESTING} deep", deep.name()),
+            "export it as JSON text",
+        )),
+        None => Ok(columns),
+    }
+}
+
+/// `known` are the file's own columns, if they have been read.
+pub(crate) fn read(source: &Source, known: &[Field], progress: &Meter, emit: &mut Emit) -> Result<()> {
+    let emit = &mut |chunk: Chunk| {
+        let rows = shape::shape(source, chunk.rows())?;
+        let chunk = if source.reading.options.leaves_columns_out() { chunk.with_skipped_columns() } else { chunk };
+        emit(chunk.with_rows(rows)?)
+    };
+    match source.format {
+        Format::Parquet => columnar::read_parquet(source, progress, emit),
+        Format::Arrow | Format::Avro => batches::read(source, progress, emit),
+        Format::Csv => read_csv(source, progress, emit),
+        Format::Jsonl | Format::Debezium => json_lines::read(source, known, progress, emit),
+    }
+}
+
+/// The rows of a CSV file as they are, with no option. It blocks.
+pub(crate) fn read_plain_csv(path: &std::path::Path, mut take: impl FnMut(&RecordBatch) -> Result<()>) -> Result<()> {
+    let reading = Reading { options: ReadOptions::default().format(Format::Csv).skip_lines(0), ..Reading::default() };
+    let progress = Meter::default();
+    sources(&[path.to_owned()], reading, &progress)?
+        .iter()
+        .try_for_each(|source| read_csv(source, &progress, &mut |chunk| take(chunk.rows())))
+}
+
+fn is_within_depth(data_type: &DataType, levels: usize) -> bool {
+    match data_type {
+        DataType::Struct(members) => {
+            levels > 0 && members.iter().all(|member| is_within_depth(member.data_type(), levels - 1))
+        }
+        DataType::List(item)
+        | DataType::LargeList(item)
+        | DataType::FixedSizeList(item, _)
+        | DataType::Map(item, _) => levels > 0 && is_within_depth(item.data_type(), levels - 1),
+        _ => true,
+    }
+}

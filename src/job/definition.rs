@@ -1,0 +1,107 @@
+//! What a job is to write, whether flags, a job file or a program said so.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use merge_core::{Error, Mode, Result, Write};
+
+use super::options::JobOptions;
+use crate::connectors::{Answer, AtUrl, Options};
+use crate::files::{Format, Meter, OP_COLUMN, OP_MAP, Progress, ReadOptions};
+
+/// Files to write to the tables of one destination, in one write or as a stream.
+#[non_exhaustive]
+pub struct Job {
+    /// The destination's URL.
+    pub to: String,
+    /// The destination's own options.
+    pub destination_options: Options,
+    /// The options that hold for all tables.
+    pub options: JobOptions,
+    /// The tables, in the order of the report.
+    pub tables: Vec<TableJob>,
+    /// See [`Sink::with_memory_limit`](crate::Sink::with_memory_limit).
+    pub memory_limit: Option<usize>,
+    /// The connector's own work, which is done before the tables are written.
+    pub(crate) loads: Vec<AtUrl<Answer>>,
+    pub(crate) meter: Meter,
+}
+
+/// One table of a job, and its input.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct TableJob {
+    /// What to do with the rows.
+    pub write: Write,
+    /// Files, folders, patterns, cloud URLs, or `-` for standard input.
+    pub input: Vec<PathBuf>,
+    /// How they are read.
+    pub read: ReadOptions,
+    /// Counted as the input is read.
+    pub(crate) blank_rows: Arc<AtomicU64>,
+}
+
+impl Job {
+    /// A job for the destination at the URL `to`, with no option.
+    pub fn new(to: impl Into<String>, tables: Vec<TableJob>) -> Self {
+        Self {
+            to: to.into(),
+            destination_options: Options::new(),
+            options: JobOptions::default(),
+            tables,
+            memory_limit: None,
+            loads: Vec::new(),
+            meter: Meter::default(),
+        }
+    }
+
+    /// Has the job tell `progress` how far it has got.
+    #[must_use]
+    pub fn with_progress(self, progress: Arc<dyn Progress>) -> Self {
+        Self { meter: Meter(Some(progress)), ..self }
+    }
+
+    pub(crate) fn writes(&self) -> impl Iterator<Item = &Write> {
+        self.tables.iter().map(|table| &table.write)
+    }
+}
+
+/// Its URL and its options may hold a password.
+impl fmt::Debug for Job {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Job").field("options", &self.options).finish_non_exhaustive()
+    }
+}
+
+impl TableJob {
+    /// A write of the files of `input`. Debezium's events bring their own op column and markers.
+    ///
+    /// # Errors
+    /// The write cannot follow such events.
+    pub fn new(
+        mut write: Write,
+        input: impl IntoIterator<Item = impl Into<PathBuf>>,
+        read: ReadOptions,
+    ) -> Result<Self> {
+        if read.format == Some(Format::Debezium) {
+            if write.op_column.is_some() || !write.op_map.is_empty() {
+                return Err(Error::usage(
+                    "Debezium's events have markers of their own",
+                    "leave out --op-column and --op-map",
+                ));
+            }
+            if !matches!(write.mode, Mode::Cdc | Mode::Merge | Mode::Type2) {
+                return Err(Error::usage(
+                    format!("mode {} cannot follow Debezium's events", write.mode),
+                    "use cdc or type-2",
+                ));
+            }
+            // Events may be sent again, so an insert may meet its own row.
+            write = OP_MAP.into_iter().fold(write, |write, (marker, meaning)| write.op_map(marker, meaning));
+            write = write.op_column(OP_COLUMN).markers_upsert(true);
+        }
+        Ok(Self { write, input: input.into_iter().map(Into::into).collect(), read, blank_rows: Arc::default() })
+    }
+}

@@ -1,0 +1,104 @@
+//! One input of a job, and the tables that it is read for.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use arrow::datatypes::Field;
+use merge_core::{Error, Input, Name, Result, Sink, Write};
+use tracing::warn;
+
+use super::definition::{Job, TableJob};
+use super::rejects::check_not_mended;
+use crate::files::{Format, ReadOptions, Reading, Route, Routes, open_checked, read_events};
+
+pub(crate) struct Feed<'a> {
+    job: &'a Job,
+    pub(crate) input: &'a [PathBuf],
+    pub(crate) options: &'a ReadOptions,
+    pub(crate) positions: Vec<usize>,
+}
+
+impl<'a> Feed<'a> {
+    /// The inputs of a job. Tables share one reading of a stream, or of Debezium's events.
+    pub(crate) fn all_of(job: &'a Job) -> Vec<Self> {
+        let mut feeds: Vec<Self> = Vec::new();
+        for (position, TableJob { input, read, .. }) in job.tables.iter().enumerate() {
+            let is_shared =
+                job.options.is_stream() && !read.matches_by_position() || read.format == Some(Format::Debezium);
+            match feeds.iter_mut().find(|feed| is_shared && feed.input == input && reads_alike(feed.options, read)) {
+                Some(feed) => feed.positions.push(position),
+                None => feeds.push(Self { job, input, options: read, positions: vec![position] }),
+            }
+        }
+        feeds
+    }
+
+    pub(crate) async fn reading(&self, sink: &Sink) -> Result<Reading> {
+        Ok(Reading {
+            is_stream: self.job.options.is_stream(),
+            blank_rows: Arc::clone(&self.job.tables[self.positions[0]].blank_rows),
+            ..Reading::for_writes(self.options, sink, &self.writes()).await?
+        })
+    }
+
+    pub(crate) fn writes(&self) -> Vec<Write> {
+        self.positions.iter().map(|&position| self.job.tables[position].write.clone()).collect()
+    }
+
+    /// The tables that Debezium's events go to, with the columns that the tables have now.
+    pub(crate) async fn routes(&self, sink: &Sink) -> Result<Option<Routes>> {
+        if self.options.format != Some(Format::Debezium) {
+            return Ok(None);
+        }
+        let mut tables = Vec::new();
+        for TableJob { write, read: ReadOptions { source, .. }, .. } in
+            self.positions.iter().map(|&position| &self.job.tables[position])
+        {
+            if source.is_none() && self.positions.len() > 1 {
+                return Err(
+                    Error::usage("it shares its input with other tables", "give it a `source`").in_table(write.table())
+                );
+            }
+            let [key, sequence] =
+                [&write.key, &write.sequence].map(|names| names.iter().map(|name| Name::parse(name)).collect());
+            tables.push(Route { source: source.clone(), key, sequence, columns: sink.columns(write).await? });
+        }
+        Ok(Some(Routes { tables, skips_others: self.job.options.skip_other_sources }))
+    }
+
+    /// Each table's position and its rows.
+    pub(crate) async fn open(&self, sink: &Sink) -> Result<Vec<(usize, Input)>> {
+        let Some(routes) = self.routes(sink).await? else {
+            let (write, reject_file) =
+                (&self.job.tables[self.positions[0]].write, self.job.options.rejects.clone().map(PathBuf::from));
+            let may_undo_first_write = write.replaces_stored_rows() && write.sets_rows_aside();
+            let has_own_names = self.options.column_names.is_empty();
+            let check = move |rows, columns: &[Field]| match may_undo_first_write {
+                true => check_not_mended(reject_file.as_deref(), rows, if has_own_names { columns } else { &[] }),
+                false => Ok(()),
+            };
+            let input =
+                open_checked(self.input.to_vec(), self.reading(sink).await?, self.job.meter.clone(), check).await?;
+            return Ok(vec![(self.positions[0], input)]);
+        };
+        let can_wait: Vec<bool> =
+            routes.tables.iter().map(|route| route.source.is_some() && route.columns.fields().is_empty()).collect();
+        let tables =
+            read_events(self.input.to_vec(), self.reading(sink).await?, routes, self.job.meter.clone()).await?;
+        let mut inputs = Vec::new();
+        for ((&position, chunks), can_wait) in self.positions.iter().zip(tables).zip(can_wait) {
+            match can_wait && chunks.is_empty() {
+                true => {
+                    warn!(table = self.job.tables[position].write.table(), "not created, since its source has no event")
+                }
+                false => inputs.push((position, Input::from_chunks(chunks).of_files())),
+            }
+        }
+        Ok(inputs)
+    }
+}
+
+/// Whether two tables read their input alike, whichever source each takes from it.
+fn reads_alike(one: &ReadOptions, other: &ReadOptions) -> bool {
+    ReadOptions { source: other.source.clone(), ..one.clone() } == *other
+}

@@ -1,0 +1,216 @@
+//! Reads a job file: TOML with `to`, `[options]` and one `[[tables]]` entry per table.
+
+use std::path::{Path, PathBuf};
+
+use merge_core::kit::{Declared, Entry, Reach};
+use merge_core::{Error, Result, Write};
+use serde_json::Value;
+
+use super::definition::{Job, TableJob};
+use super::entry::{as_list, as_text, check_keys, parse, take_text};
+use super::from_entry::{imply_mode_of_format, table_options};
+use super::options::JobOptions;
+use super::places::{resolve_destination, resolve_location};
+use super::spellings::{jdbc_sink, load_options, translate_entry};
+use crate::connectors::{Connectors, Options};
+use crate::files::{ReadOptions, is_in_cloud};
+
+/// The options that name a file, whose path counts from the job file's folder.
+const FILE_OPTIONS: [&str; 5] =
+    ["password_file", "private_key_file", "private_key_path", "token_file", "token_file_path"];
+
+impl Job {
+    /// The job of a TOML file. It blocks.
+    ///
+    /// # Errors
+    /// The file cannot be read, or a key or a value is wrong.
+    pub fn from_file(path: impl AsRef<Path>, connectors: &Connectors) -> Result<Self> {
+        Self::from_file_with(path.as_ref(), Entry::new(), connectors)
+    }
+
+    /// The same, with the flags of one run, which win over the file.
+    pub(crate) fn from_file_with(path: &Path, flags: Entry, connectors: &Connectors) -> Result<Self> {
+        let folder = path.parent().unwrap_or(Path::new(""));
+        let mut file = JobFile::read(path)?;
+        let (mut of_job, of_writes): (Entry, Entry) = flags.into_iter().partition(|(key, _)| is_job_option(key));
+        if !file.loads.is_empty() && (of_writes.contains_key("dry_run") || file.top.contains_key("dry_run")) {
+            let remedy = "give each of them `ingestion_mode = \"dry_run\"` instead";
+            return Err(Error::usage("a dry run cannot try [[loads]]", remedy));
+        }
+        for (key, value) in std::mem::take(&mut file.top) {
+            if is_job_option(&key) { &mut of_job } else { &mut file.top }.entry(key).or_insert(value);
+        }
+        let own_options = table_options(connectors, file.to.as_deref().unwrap_or_default());
+        flatten_options("", std::mem::take(&mut file.connection).into(), own_options, &mut file.options)?;
+        file.top.extend(jdbc_sink::take_write_options(&mut file.options, own_options));
+
+        let mut tables = Vec::new();
+        for (position, entry) in std::mem::take(&mut file.tables).into_iter().enumerate() {
+            tables.push(file.table(position, entry, &of_writes, own_options, folder)?);
+        }
+        for (_, path) in file
+            .options
+            .iter_mut()
+            .filter(|(name, path)| FILE_OPTIONS.contains(&name.as_str()) && !path.starts_with("~/"))
+        {
+            *path = folder.join(&path).display().to_string();
+        }
+        let to = resolve_destination(file.to.as_deref().unwrap_or("."), folder)?;
+        let loads = file.loads.into_iter().map(|entry| match connectors.find(&to)?.read_load {
+            Some(read) => read(entry, folder),
+            None => Err(Error::usage("the destination runs no [[loads]]", "write its files with [[tables]]")),
+        });
+        let mut job =
+            Self { tables, loads: loads.collect::<Result<_>>()?, ..Self::of_entry(&to, file.options, &mut of_job)? };
+        job.options.rejects = job.options.rejects.map(|path| folder.join(path).display().to_string());
+        Ok(job)
+    }
+}
+
+fn is_job_option(key: &str) -> bool {
+    JobOptions::OPTIONS.iter().any(|option| option.name == key)
+}
+
+/// A job file, taken apart.
+struct JobFile {
+    to: Option<String>,
+    /// Whether that was spelt `url`, which makes the entries those of a JDBC sink.
+    has_url: bool,
+    /// The destination's options as the file nests them, and by their full names.
+    connection: Entry,
+    options: Options,
+    /// The options of the job, and those that hold for every table.
+    top: Entry,
+    tables: Vec<Entry>,
+    loads: Vec<Entry>,
+}
+
+impl JobFile {
+    fn read(path: &Path) -> Result<Self> {
+        let mut top = parse(path)?;
+        let mut connection = jdbc_sink::take_connection(&mut top);
+        let of_writes = Write::OPTIONS.iter().filter(|option| option.reach >= Reach::Job);
+        let declared = of_writes.chain(ReadOptions::OPTIONS).chain(JobOptions::OPTIONS).map(|option| option.name);
+        check_keys(
+            &top,
+            "key at the top of the job file",
+            declared.chain(["to", "options", "tables", "loads", "input"]),
+        )?;
+        let mut tables: Vec<Entry> =
+            top.remove("tables").and_then(|tables| serde_json::from_value(tables).ok()).unwrap_or_default();
+        let loads = top.remove("loads").map_or(Ok(Vec::new()), serde_json::from_value::<Vec<Entry>>);
+        let loads =
+            loads.map_err(|_| Error::usage("`loads` is no list of tables", "start each entry with [[loads]]"))?;
+        if tables.is_empty() && loads.is_empty() {
+            return Err(Error::usage(
+                format!("{} lists no tables", path.display()),
+                "start each table's entry with [[tables]]",
+            ));
+        }
+        for own in tables.iter_mut().filter_map(|entry| entry.shift_remove("rejects")) {
+            if *top.entry("rejects").or_insert(own.clone()) != own {
+                return Err(Error::usage("the job names two reject files", "give `rejects` once, at its top"));
+            }
+        }
+        join_options(&mut connection, &mut top, &mut tables)?;
+        let (url, to) = (take_text(&mut connection, "url")?, take_text(&mut top, "to")?);
+        if url.is_some() && to.is_some() {
+            return Err(Error::usage("`url` and `to` mean the same, and the job has both", "keep one of them"));
+        }
+        top.extend(connection.shift_remove_entry("primary_keys"));
+        Ok(Self { has_url: url.is_some(), to: to.or(url), connection, options: Options::new(), top, tables, loads })
+    }
+
+    /// The table of an entry. What it says of the destination joins the options.
+    fn table(
+        &mut self,
+        position: usize,
+        mut entry: Entry,
+        flags: &Entry,
+        own_options: &[&str],
+        folder: &Path,
+    ) -> Result<TableJob> {
+        let own_folder = translate_entry(&mut entry)?;
+        for (key, value) in &self.top {
+            entry.entry(key).or_insert_with(|| value.clone());
+        }
+        imply_mode_of_format(&mut entry);
+        take_table_options(&mut entry, own_options, &mut self.options)?;
+        let is_load = load_options::translate(&mut entry)?;
+        if self.has_url || jdbc_sink::implies_mode(&entry, &self.options) {
+            jdbc_sink::translate(&mut entry, self.options.contains_key("query"))?;
+        }
+        entry.extend(flags.clone());
+        let name = entry.get("table").and_then(as_text).unwrap_or_else(|| format!("entry {}", position + 1));
+        let input = take_input(&mut entry, folder);
+        let table = TableJob::of_entry(input, entry, folder).and_then(|table| match table.input.is_empty() {
+            true => Err(Error::usage("`input` is missing", "give a path, or a list of them")),
+            false => Ok(table),
+        });
+        let mut table = table.map_err(|error| error.in_table(&name))?;
+        table.read.usual_null_string = is_load.then_some("\\N");
+        if let Some(own) = own_folder {
+            let location = resolve_location(own, folder).map_err(|error| error.in_table(&name))?;
+            self.options.insert(format!("location.{}", table.write.table), location);
+        } else if self.to.is_none() {
+            return Err(Error::usage("the job file does not say where to write", "add `to = \"URL\"` at its top"));
+        }
+        Ok(table)
+    }
+}
+
+fn take_input(entry: &mut Entry, folder: &Path) -> Vec<PathBuf> {
+    let paths: Option<Vec<PathBuf>> =
+        entry.remove("input").and_then(|input| serde_json::from_value(as_list(input)).ok());
+    let from_folder =
+        |path: PathBuf| if path == Path::new("-") || is_in_cloud(&path) { path } else { folder.join(path) };
+    paths.into_iter().flatten().map(from_folder).collect()
+}
+
+/// Moves the connector's `own` options out of a table's entry, and into the destination's as `NAME.TABLE`.
+/// With no key and no mode, `primary_keys` stays too, and means what it does to a JDBC sink.
+fn take_table_options(entry: &mut Entry, own: &[&str], options: &mut Options) -> Result<()> {
+    let table = entry.get("table").and_then(as_text).unwrap_or_default();
+    for &key in own {
+        let stays = key == "primary_keys" && !entry.contains_key("mode") && !entry.contains_key("key");
+        if let Some(value) = if stays { entry.get(key).cloned() } else { entry.shift_remove(key) } {
+            flatten_options(&format!("{key}.{table}"), value, own, options)?;
+        }
+    }
+    Ok(())
+}
+
+/// Adds the options under `[options]` and in the entries to those of the `connection`.
+fn join_options(connection: &mut Entry, top: &mut Entry, entries: &mut [Entry]) -> Result<()> {
+    let listed = top.remove("options").map(serde_json::from_value::<Entry>).transpose();
+    let listed = listed.map_err(|_| Error::usage("`options` is not a table", "put the options under [options]"))?;
+    for (key, value) in entries.iter_mut().flat_map(jdbc_sink::take_connection).chain(listed.unwrap_or_default()) {
+        if connection.insert(key.clone(), value.clone()).is_some_and(|other| other != value) {
+            return Err(Error::usage(
+                format!("the job gives `{key}` two values, but a write has one connection"),
+                "make two jobs of it",
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// Adds an option by its full name, since TOML reads `delta.appendOnly = true` as a nested table. The connector's `own`
+/// options of a table may be lists.
+fn flatten_options(name: &str, value: Value, own: &[&str], options: &mut Options) -> Result<()> {
+    let text = match value {
+        Value::Object(members) => {
+            let dot = if name.is_empty() { "" } else { "." };
+            return members
+                .into_iter()
+                .try_for_each(|(key, value)| flatten_options(&format!("{name}{dot}{key}"), value, own, options));
+        }
+        Value::Array(items) if own.iter().any(|key| name.starts_with(key)) => {
+            items.iter().map(as_text).collect::<Option<Vec<_>>>().map(|items| items.join(","))
+        }
+        value => as_text(&value),
+    };
+    let text = text.ok_or_else(|| Error::usage(format!("the option `{name}` is a list"), "give it one value"))?;
+    options.insert(name.to_owned(), text);
+    Ok(())
+}

@@ -1,0 +1,126 @@
+//! Runs a job: its connector's own work, and then its tables, once or as a stream.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use merge_core::kit::blocking;
+use merge_core::{Error, Result, Sink, TableReport, Write};
+use tokio::sync::watch;
+
+use super::definition::{Job, TableJob};
+use super::feed::Feed;
+use super::rejects::RejectFile;
+use super::stream::{Stop, run_stream};
+use super::summary::{JobReport, TableOutcome};
+use crate::connectors::{Answer, Connectors};
+
+impl Job {
+    /// Runs the job. A stream ends only with its input, or by its option `until_idle`.
+    ///
+    /// # Errors
+    /// The options contradict each other, or those of any write.
+    pub async fn run(&self, connectors: &Connectors) -> Result<JobReport> {
+        self.run_until(connectors, std::future::pending()).await
+    }
+
+    /// The same, but once `stop` is ready, a stream commits what it has and ends.
+    ///
+    /// # Errors
+    /// As for [`run`](Self::run).
+    pub async fn run_until(&self, connectors: &Connectors, stop: impl Future<Output = ()>) -> Result<JobReport> {
+        self.validate()?;
+        let mut loads = Vec::new();
+        for load in &self.loads {
+            let Answer { json, text } = load(self.to.clone(), self.destination_options.clone()).await?;
+            self.meter.tell(|progress| progress.step_done(&text));
+            loads.push(json);
+        }
+        let advise = connectors.find(&self.to)?.advise;
+        let sink = connectors.open(&self.to, self.destination_options.clone()).await?;
+        let (ask_to_stop, stopped) = watch::channel(false);
+        let relay = async {
+            stop.await;
+            ask_to_stop.send_replace(true);
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            never = relay => never,
+            tables = self.write(sink, &stopped) => Ok(JobReport { loads, tables: tables.map_err(|error| advise(error, &self.destination_options))? }),
+        }
+    }
+
+    pub(crate) fn validate(&self) -> Result<()> {
+        self.options.stream_settings()?;
+        for TableJob { write, read, .. } in &self.tables {
+            write.validate()?;
+            read.validate().map_err(|error| error.in_table(&write.table))?;
+            if read.limit.is_some() && self.options.is_stream() {
+                return Err(Error::usage("a stream has no row limit", "leave --limit out"));
+            }
+            if read.limit.is_some() && write.delete_missing {
+                return Err(Error::usage("a snapshot would delete the rows past the limit", "leave --limit out"));
+            }
+        }
+        if self.options.rejects.is_some() && !self.writes().any(Write::sets_rows_aside) {
+            return Err(Error::usage("--rejects needs rows to set aside", "give --on-error skip"));
+        }
+        // A second reading would be empty, and an overwrite would then empty its table.
+        if Feed::all_of(self).iter().flat_map(|feed| feed.input).filter(|path| *path == Path::new("-")).count() > 1 {
+            return Err(Error::usage("standard input is named twice", "save it to a file first"));
+        }
+        Ok(())
+    }
+
+    async fn write(&self, mut sink: Sink, stop: &Stop) -> Result<Vec<TableOutcome>> {
+        if let Some(bytes) = self.memory_limit {
+            sink = sink.with_memory_limit(bytes);
+        }
+        let reject_file = self.reject_file().await?;
+        if let Some(file) = reject_file.clone() {
+            sink = sink.keeping_rejects(move |rejects| file.keep(rejects));
+        }
+        let reports = match self.options.stream_settings()? {
+            Some(settings) => run_stream(self, &sink, settings, stop).await?.tables.into_iter().enumerate().collect(),
+            None => self.write_once(&sink).await?,
+        };
+        let reject_file = reject_file.filter(|file| file.is_used()).map(|file| file.path.display().to_string());
+        let outcome = |(position, report): (usize, TableReport)| TableOutcome {
+            write: self.tables[position].write.clone(),
+            is_stream: self.options.is_stream(),
+            blank_rows: self.tables[position].blank_rows.swap(0, Ordering::Relaxed),
+            reject_file: if report.rejected > 0 { reject_file.clone() } else { None },
+            report,
+        };
+        Ok(reports.into_iter().map(outcome).collect())
+    }
+
+    /// The file for the rows that are set aside, if any may be. A dry run writes one only if it is named.
+    async fn reject_file(&self) -> Result<Option<Arc<RejectFile>>> {
+        let (named, skipping) =
+            (self.options.rejects.clone(), || self.writes().filter(|write| write.sets_rows_aside()));
+        if named.is_none() && skipping().all(|write| write.dry_run) {
+            return Ok(None);
+        }
+        let is_beside_table = named.is_none() && skipping().all(|write| write.rejects_table.is_some());
+        let inputs: Vec<PathBuf> = self.tables.iter().flat_map(|table| table.input.clone()).collect();
+        Ok(Some(
+            blocking(move || RejectFile::new(named.as_ref().map(Path::new), is_beside_table, &inputs)).await?.into(),
+        ))
+    }
+
+    /// Writes all tables in one write. Each report comes with its table's position.
+    pub(crate) async fn write_once(&self, sink: &Sink) -> Result<Vec<(usize, TableReport)>> {
+        let mut inputs = Vec::new();
+        for feed in Feed::all_of(self) {
+            inputs.extend(feed.open(sink).await?);
+        }
+        inputs.sort_by_key(|(position, _)| *position);
+        let (positions, writes): (Vec<usize>, _) = inputs
+            .into_iter()
+            .map(|(position, input)| (position, (self.tables[position].write.clone(), input)))
+            .unzip();
+        Ok(positions.into_iter().zip(sink.write_all(writes).await?.tables).collect())
+    }
+}

@@ -1,0 +1,7 @@
+//! Jobs without end: a pipe that is followed, or a folder that is watched.
+
+mod quiet;
+mod run;
+mod watched;
+
+pub(crate) use self::run::{Stop, run_stream};

@@ -50,3 +50,8 @@ pub use crate::connectors::{Answer, Connectors, Options};
 pub async fn open(url: &str) -> Result<Sink> {
     Connectors::new().open(url, Options::new()).await
 }
+
+/// The manual's Rust, which `cargo test` compiles.
+#[cfg(all(doctest, feature = "job"))]
+#[doc = concat!(include_str!("../docs/library.md"), include_str!("../docs/streams.md"))]
+struct Manual;

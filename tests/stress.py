@@ -3,6 +3,7 @@
 Usage: python tests/stress.py MERGESINK KILLS ROUNDS SEED
 """
 
+import contextlib
 import os
 import random
 import subprocess
@@ -33,15 +34,42 @@ class Table:
         self.mergesink, self.url, self.store, self.flags = mergesink, url, store, flags
         self.store_flags = [word for name, value in store.items() for word in ("-o", f"{name}={value}")]
 
-    def start(self, csv: str, *flags: str) -> subprocess.Popen[bytes]:
+    def start(
+        self, csv: str, *flags: str, stdout: int = subprocess.DEVNULL, stderr: int | None = None
+    ) -> subprocess.Popen[bytes]:
         command = [self.mergesink, "write", "-", "--format", "csv", "--to", self.url, *self.store_flags, *self.flags]
         with tempfile.TemporaryFile() as feed:
             feed.write(csv.encode())
             feed.seek(0)
-            return subprocess.Popen([*command, *flags], stdin=feed, stdout=subprocess.DEVNULL)
+            return subprocess.Popen([*command, *flags], stdin=feed, stdout=stdout, stderr=stderr)
 
     def write(self, csv: str, *flags: str) -> None:
         check(self.start(csv, *flags).wait() == 0, "a write failed")
+
+    def kill_after_commit(self, csv: str, *flags: str) -> int:
+        """Kills a write once it has traced its commit. Its report goes to a full pipe, so it cannot end first."""
+        unread, full = os.pipe()
+        os.set_blocking(full, False)
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                os.write(full, bytes(4096))
+        os.set_blocking(full, True)
+        with self.start(csv, *flags, "-v", stdout=full, stderr=subprocess.PIPE) as writer:
+            has_committed = any(b" committed version=" in line for line in writer.stderr or [])
+            writer.kill()
+        os.close(unread)
+        os.close(full)
+        check(has_committed, "a write did not commit")
+        return writer.returncode
+
+    def kill_after(self, seconds: float, csv: str, *flags: str) -> int:
+        writer = self.start(csv, *flags)
+        time.sleep(seconds)
+        writer.kill()
+        return writer.wait()
+
+    def version(self) -> int:
+        return DeltaTable(self.url, storage_options=self.store).version()
 
     def rows(self) -> Rows:
         query = QueryBuilder().register("t", DeltaTable(self.url, storage_options=self.store))
@@ -76,16 +104,20 @@ def kill(table: Table, kills: int, rng: random.Random) -> str:
             events = {rng.randrange(300): rng.choice([None, f"n{number}", f"m{number}"]) for _ in range(20)}
             csv, flags, after = as_feed(events), CDC, merged(rows, events)
         flags = [*flags, "--batch-id", "stress", "--batch-number", str(number)]
-        writer = table.start(csv, *flags)
-        time.sleep(rng.uniform(0, seconds))
-        writer.kill()
-        was_killed, found = writer.wait() < 0, table.rows()
-        check(found == after or was_killed and found == rows, f"batch {number} left neither the old table nor the new")
-        outcomes["after" if found == after else "before"] += was_killed
-        # The delays follow the time that a write takes, so that some kills come after its commit.
-        seconds *= 1.04 if was_killed else 0.8
+        version, is_placed = table.version(), number % 3 == 0
+        if is_placed:
+            was_killed = table.kill_after_commit(csv, *flags) < 0
+        else:
+            was_killed = table.kill_after(rng.uniform(0, seconds), csv, *flags) < 0
+            # The delays follow the time that a write takes, so that they cover all of it.
+            seconds *= 1.04 if was_killed else 0.8
+        has_committed = table.version() > version
+        check(has_committed or was_killed and not is_placed, f"batch {number} has lost its commit")
+        check(table.rows() == (after if has_committed else rows), f"batch {number} left neither table, old or new")
+        outcomes["after" if has_committed else "before"] += was_killed
         table.write(csv, *flags)
         check(table.rows() == (rows := after), f"the retry of batch {number} lost or doubled rows")
+    check(kills < 3 or min(outcomes["before"], outcomes["after"]) > 0, "the kills all fell on one side of the commit")
     return f"{outcomes.total()} kills, {outcomes['after']} of them after the commit"
 
 

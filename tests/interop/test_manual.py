@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from delta_tables import run
 ROOT = Path(__file__).parents[2]
 PAGES = {page.name: page.read_text() for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 COMMANDS = re.compile(r"^```sh\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.M | re.S)
+SHELL_BLOCKS = re.compile(r"^```shell\n(.*?)^```", re.M | re.S)
 TABLES = re.compile(r"^`(--mode [^`]*)`.*\n\n(\| Before: .*\n(?:\|.*\n)+)", re.M)
 CHOICE_OF_POSTGRES = "export TO=postgres://app@localhost/shop\n"
 
@@ -97,3 +99,49 @@ def test_a_table_of_before_and_after_is_true(flags, table, tmp_path):
         (tmp_path / "rows.csv").write_text("\n".join(lines))
         run("write", tmp_path / "rows.csv", "--to", tmp_path / "t", *mode.split())
     assert sorted(run("read", "--from", tmp_path / "t", "--format", "csv").stdout.splitlines()) == sorted(after)
+
+
+# What a `shell` block may hold that cannot run here, and why.
+NOT_RUN = {
+    r"cargo xtask test": "this is that command",
+    r"bench": "a benchmark needs a release build and a quiet machine",
+    r"sudo ": "it installs system packages",
+    r"datasource_name": "the Kinetica test double has no data sources",
+}
+
+
+def shell_blocks():
+    """Each block's lines that can run as one script, and each of its other lines with the reason why not."""
+    for name, page in PAGES.items():
+        for block in SHELL_BLOCKS.findall(page):
+            script = ""
+            for line in block.splitlines(keepends=True):
+                if why := next((why for words, why in NOT_RUN.items() if re.search(words, line)), None):
+                    yield pytest.param(line, id=line.strip()[:60], marks=pytest.mark.skip(f"not run: {why}"))
+                else:
+                    script += line
+            if script:
+                yield pytest.param(script, id=name)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("script", shell_blocks())
+def test_a_shell_block_works(script, tmp_path):
+    """Builds are unoptimised, and the test servers stand for the reader's own."""
+    stand_ins = {
+        r"(MERGESINK_TEST_\w+=\S+ )+(cargo xtask conformance .*)": r"\2 --case modes::",
+        r"cargo install (.*)": rf"cargo install --debug --force --root {tmp_path} \1 && {tmp_path}/bin/mergesink --version",
+        r"--git URL": f"--git {ROOT.as_uri()}",
+        r"maturin build --release": "maturin build",
+        r"\bdist\b": f"{tmp_path}/dist",
+    }
+    for shown, own in stand_ins.items():
+        script = re.sub(shown, own, script)
+    subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("MERGESINK")}
+    environment["PATH"] = f"{tmp_path}/venv/bin:{os.environ['PATH']}"
+    # Another build in the tests' own target folder would replace the binary that they run.
+    if "install" in script:
+        environment["CARGO_TARGET_DIR"] = str(Path(os.environ["MERGESINK"]).parents[1] / "manual")
+    done = subprocess.run(["bash", "-euo", "pipefail", "-c", script], cwd=ROOT, env=environment, capture_output=True)
+    assert done.returncode == 0, (done.stdout + done.stderr).decode()[-3000:]

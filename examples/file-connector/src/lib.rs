@@ -134,3 +134,7 @@ fn failed(error: io::Error) -> Error {
         .with_remedy("check the folder and its permissions")
         .with_source(error)
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/connectors.md")]
+struct Manual;

@@ -7,8 +7,10 @@ use merge_core::{Error, ErrorKind};
 
 pub(crate) fn log_error(error: impl Display) -> Error {
     let cause = redact_reply(&error.to_string(), []);
-    Error::new(ErrorKind::Destination, format!("the table's log cannot be used: {cause}"))
-        .with_remedy("check that _delta_log and the files it names are complete and readable")
+    Error::destination(
+        format!("the table's log cannot be used: {cause}"),
+        "check that _delta_log and the files it names are complete and readable",
+    )
 }
 
 pub(crate) fn conflict(what_others_did: &str) -> Error {

@@ -1,13 +1,10 @@
 //! A SQL database as a destination.
 
-use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use merge_core::kit::sql::{Query, SinkOptions};
-use merge_core::{
-    BatchStream, Capabilities, Column, Destination, Error, ErrorKind, Feature, Result, Session, Table, TablePlan,
-};
+use merge_core::{BatchStream, Capabilities, Column, Destination, Error, Feature, Result, Session, Table, TablePlan};
 
 use crate::dialects::{COMMON_TYPES, Location, Portable, Vendor, named, of_product};
 use crate::odbc::{Access, Address, Product, Settings, encode};
@@ -17,6 +14,8 @@ use crate::write::{TableSession, ledger, query};
 /// A database behind a JDBC URL, a `postgres:`, `mysql:` or `sqlite:` URL, or `odbc:` and a connection string.
 ///
 /// It connects on first use, and keeps idle connections for later writes.
+#[derive(derive_more::Debug)]
+#[debug("Database({:?})", pool.settings.address.product)]
 pub struct Database {
     pool: Arc<Pool>,
     /// Known from the URL, except behind `odbc:`, where the first connection tells.
@@ -55,10 +54,10 @@ impl Database {
     async fn check_access(&self) -> Result<()> {
         match self.pool.settings.address.access {
             Access::Read => Err(Error::usage("the URL says mode=ro, so the file can only be read", "leave that out")),
-            Access::Write if self.is_missing_file().await? => {
-                Err(Error::new(ErrorKind::Connection, "the file does not exist, and mode=rw does not create it")
-                    .with_remedy("check its path, or leave that out"))
-            }
+            Access::Write if self.is_missing_file().await? => Err(Error::connection(
+                "the file does not exist, and mode=rw does not create it",
+                "check its path, or leave that out",
+            )),
             Access::Write | Access::Create => Ok(()),
         }
     }
@@ -72,20 +71,14 @@ impl Database {
     }
 }
 
-impl fmt::Debug for Database {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Database").field("product", &self.pool.settings.address.product).finish_non_exhaustive()
-    }
-}
-
 #[async_trait]
 impl Destination for Database {
     fn capabilities(&self) -> Capabilities {
         let of_tables = [Feature::StoredRows, Feature::AddColumns, Feature::NullKeys, Feature::Snapshots];
-        let of_tables = of_tables.iter().chain(self.vendor().more_features()).filter(|_| self.has_tables());
+        let of_tables = of_tables.iter().chain(self.vendor().facts().more_features).filter(|_| self.has_tables());
         Capabilities::new(self.options().atomicity())
             .with_features([Feature::BatchIds].into_iter().chain(of_tables.copied()))
-            .with_types(COMMON_TYPES.iter().chain(self.vendor().more_types()).copied())
+            .with_types(COMMON_TYPES.iter().chain(self.vendor().facts().more_types).copied())
     }
 
     async fn describe(&self, table: &str) -> Result<Option<Table>> {

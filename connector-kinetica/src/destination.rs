@@ -1,6 +1,5 @@
 //! A Kinetica server as a destination, and the upkeep of its interrupted writes.
 
-use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -14,7 +13,8 @@ use crate::tables::{Location, StoredColumn, catalog, records, types};
 use crate::write::{KineticaSession, Ledger, Unfinished, replay};
 
 /// A server behind a `kinetica://` URL, or `kineticas://` for TLS. It is cheap to clone.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Kinetica({})", client.settings.server)]
 pub struct Kinetica {
     pub(crate) client: Arc<Client>,
 }
@@ -57,12 +57,6 @@ impl Kinetica {
                 .await
         };
         Ok(idle.await.map_err(|error| error.in_table(table))?.taken_over.is_some())
-    }
-}
-
-impl fmt::Debug for Kinetica {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Kinetica").field("server", &self.client.settings.server.as_str()).finish_non_exhaustive()
     }
 }
 

@@ -1,7 +1,6 @@
 //! A Snowflake account as a destination.
 
-use std::fmt;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
@@ -11,6 +10,7 @@ use merge_core::{
     BatchStream, Capabilities, Column, Destination, Error, ErrorKind, Feature, Result, Session, Table, TablePlan,
     ValueType,
 };
+use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 
 use crate::login::Settings;
@@ -19,6 +19,8 @@ use crate::tables::{Location, catalog, has_ledger, ledger, types};
 use crate::write::{TableSession, query};
 
 /// An account behind a `snowflake://` or `jdbc:snowflake://` URL. It logs in on first use, and anew for each write.
+#[derive(derive_more::Debug)]
+#[debug("Snowflake({})", account.settings.account)]
 pub struct Snowflake {
     account: Arc<Account>,
     /// The session that described the tables, which the write then takes over.
@@ -45,22 +47,12 @@ impl Snowflake {
         Ok(Self { account: Arc::new(account.await??), idle: Mutex::new(None) })
     }
 
-    fn idle(&self) -> MutexGuard<'_, Option<Arc<Connection>>> {
-        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     async fn connection(&self) -> Result<Arc<Connection>> {
-        let idle = self.idle().take();
+        let idle = self.idle.lock().take();
         match idle {
             Some(connection) => Ok(connection),
             None => Connection::open(&self.account).await,
         }
-    }
-}
-
-impl fmt::Debug for Snowflake {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Snowflake").field("account", &self.account.settings.account).finish_non_exhaustive()
     }
 }
 
@@ -91,7 +83,7 @@ impl Destination for Snowflake {
             true => Location::of(&connection, table)?.describe(&connection).await?,
             false => None,
         };
-        *self.idle() = Some(connection);
+        *self.idle.lock() = Some(connection);
         Ok(described)
     }
 
@@ -126,7 +118,7 @@ impl Destination for Snowflake {
                 *position = ledger::read(&connection, &location, name).await?.number();
             }
         }
-        *self.idle() = Some(connection);
+        *self.idle.lock() = Some(connection);
         Ok(positions)
     }
 

@@ -120,7 +120,9 @@ impl Harness for Account {
         let table = table_name(place, table);
         let mut statements = vec![format!("CREATE TABLE {table} ({})", definitions.join(", "))];
         let values: Vec<String> = values.iter().map(|row| format!("({})", row.join(", "))).collect();
-        statements.extend((!values.is_empty()).then(|| format!("INSERT INTO {table} VALUES {}", values.join(", "))));
+        if !values.is_empty() {
+            statements.push(format!("INSERT INTO {table} VALUES {}", values.join(", ")));
+        }
         self.run(statements).await
     }
 

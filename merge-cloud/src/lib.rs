@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use merge_core::kit::redact_reply;
-use merge_core::{Error, ErrorKind, Result};
+use merge_core::{Error, Result};
 pub use object_store;
 use object_store::ObjectStore;
 
@@ -85,8 +85,7 @@ pub fn failed(verb: &str, place: &str, error: &object_store::Error) -> Error {
         PermissionDenied { .. } | Unauthenticated { .. } => "check the credentials and what they permit",
         _ => "check the endpoint, the bucket, the region and the credentials",
     };
-    Error::new(ErrorKind::Destination, format!("cannot {verb} {place}: {}", redact_reply(&error.to_string(), [])))
-        .with_remedy(remedy)
+    Error::destination(format!("cannot {verb} {place}: {}", redact_reply(&error.to_string(), [])), remedy)
 }
 
 #[cfg(test)]

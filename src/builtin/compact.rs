@@ -89,7 +89,9 @@ fn describe(compaction: &Compaction, vacuumed: Option<&Vacuumed>, is_dry_run: bo
             "{deleted} {count} ({}) that no version of the last {hours} hours needs",
             HumanBytes(*bytes)
         ));
-        lines.extend(names.iter().filter(|_| is_dry_run).map(|name| format!("  {name}")));
+        if is_dry_run {
+            lines.extend(names.iter().map(|name| format!("  {name}")));
+        }
     }
     lines.join("\n") + "\n"
 }

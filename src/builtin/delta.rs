@@ -33,7 +33,7 @@ pub(crate) fn delta_lake(url: &str, options: &Options) -> Result<DeltaLake> {
 fn local_path(url: &str) -> Result<std::path::PathBuf> {
     let is_plain = |url: &url::Url| url.query().or(url.fragment()).is_none();
     let path = match scheme(url) {
-        None => check_is_path(url).map(|()| Some(url.into()).filter(|_| !url.is_empty()))?,
+        None => check_is_path(url).map(|()| (!url.is_empty()).then(|| url.into()))?,
         Some(_) => url::Url::parse(url).ok().filter(is_plain).and_then(|url| url.to_file_path().ok()),
     };
     let remedy = "give a path, or file:///PATH with no parameters";

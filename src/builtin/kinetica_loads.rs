@@ -102,7 +102,9 @@ fn describe(report: &LoadReport) -> String {
             .iter()
             .map(|path| format!("  the table reads the uploaded files again, so they stay in {path}")),
     );
-    lines.extend((report.bad_record_count > 0).then(|| format!("  bad records: {}", grouped(report.bad_record_count))));
+    if report.bad_record_count > 0 {
+        lines.push(format!("  bad records: {}", grouped(report.bad_record_count)));
+    }
     for record in report.bad_records.iter().take(SHOWN) {
         let line = record.line_number.map_or("?".to_owned(), |number| number.to_string());
         lines.push(format!("    line {line}: {:?}: {}", record.line_rejected, record.error_message));

@@ -4,10 +4,9 @@
 use std::borrow::Cow;
 use std::io::{self, IsTerminal, Write};
 
-use merge_core::kit::redact;
-use merge_core::{Error, ErrorKind, Result};
+use merge_core::kit::{blocking, redact};
+use merge_core::{Error, Result};
 use serde_json::Value;
-use tokio::task::spawn_blocking;
 
 /// Whether a terminal would obey the character, or reorder the line for it.
 fn is_control(character: char) -> bool {
@@ -67,16 +66,16 @@ pub(super) fn escaped_json(json: &str) -> String {
 /// # Errors
 /// The text could not be written, as on a full disk. A closed pipe is no error: a reader such as `head` has seen enough.
 pub(super) async fn print(text: String) -> Result<()> {
-    spawn_blocking(move || printed(io::stdout().write_all(text.as_bytes()))).await?
+    blocking(move || printed(io::stdout().write_all(text.as_bytes()))).await
 }
 
 /// The outcome of a write to standard output, once that is flushed.
 pub(super) fn printed(written: io::Result<()>) -> Result<()> {
     match written.and_then(|()| io::stdout().flush()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Error::new(ErrorKind::Destination, format!("cannot print to standard output: {error}"))
-                .with_remedy("check the disk that it goes to"))
-        }
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Error::destination(
+            format!("cannot print to standard output: {error}"),
+            "check the disk that it goes to",
+        )),
         _ => Ok(()),
     }
 }

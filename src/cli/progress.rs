@@ -1,6 +1,6 @@
 //! The progress bar, and the lines of the steps that come before the tables.
 
-use std::sync::{Mutex, PoisonError};
+use parking_lot::Mutex;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressState, ProgressStyle};
@@ -31,7 +31,7 @@ impl Bar {
     /// Clears the bar, and returns the lines of the steps that are done.
     pub(super) fn finish(&self) -> String {
         self.bar.finish_and_clear();
-        self.steps.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.steps.lock().clone()
     }
 }
 
@@ -45,6 +45,6 @@ impl Progress for Bar {
     }
 
     fn step_done(&self, text: &str) {
-        self.steps.lock().unwrap_or_else(PoisonError::into_inner).push_str(text);
+        self.steps.lock().push_str(text);
     }
 }

@@ -10,13 +10,12 @@ use arrow::util::display::{ArrayFormatter, FormatOptions};
 use arrow::util::pretty::pretty_format_batches;
 use clap::{Args, ValueEnum};
 use futures::StreamExt;
-use merge_core::kit::cast_exactly;
+use merge_core::kit::{blocking, cast_exactly};
 use merge_core::{Error, ErrorKind, Result};
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
 use tokio::runtime::Handle;
-use tokio::task::spawn_blocking;
 
 use super::flags::DestinationOptions;
 use super::output::escaped;
@@ -78,7 +77,7 @@ pub(super) async fn run(arguments: Arguments, connectors: &Connectors) -> Result
             batch.map(|batch| batch.slice(0, batch.num_rows().min(wanted))).inspect(|batch| wanted -= batch.num_rows()),
         )
     });
-    spawn_blocking(move || {
+    blocking(move || {
         let mut out = BufWriter::new(Stdout { is_closed: false, is_terminal: io::stdout().is_terminal() });
         match print(arguments.format, arguments.null_string.as_deref().unwrap_or_default(), schema, batches, &mut out)
             .and_then(|()| Ok(out.flush()?))
@@ -91,7 +90,7 @@ pub(super) async fn run(arguments: Arguments, connectors: &Connectors) -> Result
             _ => Ok(()),
         }
     })
-    .await?
+    .await
 }
 
 fn print(

@@ -1,7 +1,6 @@
 //! Finds the connector for a URL.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -13,7 +12,7 @@ use merge_core::kit::Entry;
 use merge_core::{Error, Result, Sink};
 use serde_json::Value;
 
-use super::schemes::{FEATURES, scheme, schemes_of};
+use super::location::{FEATURES, scheme, schemes_of};
 
 /// A destination's own options, by name: the command's `-o NAME=VALUE`.
 pub type Options = BTreeMap<String, String>;
@@ -34,6 +33,8 @@ pub(crate) type AtUrl<T> = Arc<dyn Fn(String, Options) -> BoxFuture<'static, Res
 type ReadLoad = fn(Entry, &Path) -> Result<AtUrl<Answer>>;
 
 /// The connectors that URLs can be opened with.
+#[derive(derive_more::Debug)]
+#[debug("{:?}", by_scheme.keys())]
 pub struct Connectors {
     by_scheme: BTreeMap<String, Connector>,
     #[cfg(feature = "cli")]
@@ -149,11 +150,5 @@ impl Connectors {
             // The rest of the URL may hold a password.
             Error::usage(format!("there is no connector for `{first}:` URLs"), remedy)
         })
-    }
-}
-
-impl fmt::Debug for Connectors {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list().entries(self.by_scheme.keys()).finish()
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, new_null_array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use futures::StreamExt;
+use merge_core::kit::blocking;
 use merge_core::{Chunk, Error, ErrorKind, Input, Name, Result, Sink, Write};
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
@@ -52,7 +53,7 @@ pub(crate) async fn open_checked(
     check: impl FnOnce(usize, &[Field]) -> Result<()> + Send + 'static,
 ) -> Result<Input> {
     let (mut wanted_rows, bar) = (reading.options.limit.map_or(usize::MAX, |limit| limit as usize), progress.clone());
-    let (files, schema) = spawn_blocking(move || {
+    let (files, schema) = blocking(move || {
         let files = sources(&paths, reading, &bar)?.into_iter().map(|source| {
             let own = decoding(&source, || columns_of(&source))?;
             let shaped = shape::shape(&source, &RecordBatch::new_empty(Arc::new(Schema::new(own.clone()))))?.schema();
@@ -61,7 +62,7 @@ pub(crate) async fn open_checked(
         let files: Vec<Opened> = files.collect::<Result<_>>()?;
         common_schema(&files).map(|schema| (files, schema))
     })
-    .await??;
+    .await?;
 
     let wanted = Arc::clone(&schema);
     let chunks = futures::stream::once(async move {

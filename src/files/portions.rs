@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
+use merge_core::kit::blocking;
 use merge_core::{Chunk, Result};
-use tokio::task::spawn_blocking;
 
 use super::bytes::{Reading, Source};
 use super::formats::{Portion, Routes, read_debezium};
@@ -42,7 +42,7 @@ pub(crate) async fn read_events(
     routes: Routes,
     progress: Meter,
 ) -> Result<Vec<Vec<Chunk>>> {
-    spawn_blocking(move || {
+    blocking(move || {
         let mut tables = vec![Vec::new(); routes.tables.len()];
         for source in sources(&paths, reading, &progress)? {
             let mut take = |portion: Portion| {
@@ -53,5 +53,5 @@ pub(crate) async fn read_events(
         }
         Ok(tables)
     })
-    .await?
+    .await
 }

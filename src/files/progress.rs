@@ -27,20 +27,22 @@ impl Meter {
     }
 
     /// The reader, which now counts its bytes.
-    pub(crate) fn counting<R>(&self, reader: R) -> Counting<R> {
-        Counting(reader, self.clone())
+    pub(crate) fn counting<R>(&self, reader: R) -> Counting<R, impl Fn(u64) + use<R>> {
+        let meter = self.clone();
+        Counting(reader, move |bytes| meter.tell(|progress| progress.read(bytes)))
     }
 }
 
-pub(crate) struct Counting<R>(R, Meter);
+/// A reader that tells a function how many bytes each read has given.
+pub(crate) struct Counting<R, F>(pub(crate) R, pub(crate) F);
 
-impl<R: Read> Read for Counting<R> {
+impl<R: Read, F: Fn(u64)> Read for Counting<R, F> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.read(buffer).inspect(|bytes| self.1.tell(|progress| progress.read(*bytes as u64)))
+        self.0.read(buffer).inspect(|bytes| self.1(*bytes as u64))
     }
 }
 
-impl<R: Seek> Seek for Counting<R> {
+impl<R: Seek, F> Seek for Counting<R, F> {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         self.0.seek(to)
     }

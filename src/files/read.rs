@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field};
-use merge_core::{Chunk, Error, ErrorKind, Result};
+use merge_core::{Chunk, Error, Result};
 
 use super::bytes::{Reading, Source};
 use super::find::{Listing, list};
@@ -20,8 +20,7 @@ pub(crate) fn sources(paths: &[PathBuf], reading: Reading, progress: &Meter) -> 
     for path in paths {
         let found = list(path, &reading.options, Listing::Whole)?;
         if found.is_empty() {
-            return Err(Error::new(ErrorKind::Input, format!("{} names no files", path.display()))
-                .with_remedy("check its path"));
+            return Err(Error::input(format!("{} names no files", path.display()), "check its path"));
         }
         for found in found {
             sources.push(Source::new(found, Arc::clone(&reading))?);

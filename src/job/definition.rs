@@ -1,6 +1,5 @@
 //! What a job is to write, whether flags, a job file or a program said so.
 
-use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -12,7 +11,9 @@ use crate::connectors::{Answer, AtUrl, Options};
 use crate::files::{Format, Meter, OP_COLUMN, OP_MAP, Progress, ReadOptions};
 
 /// Files to write to the tables of one destination, in one write or as a stream.
+#[derive(derive_more::Debug)]
 #[non_exhaustive]
+#[debug("Job({options:?})")]
 pub struct Job {
     /// The destination's URL.
     pub to: String,
@@ -65,13 +66,6 @@ impl Job {
 
     pub(crate) fn writes(&self) -> impl Iterator<Item = &Write> {
         self.tables.iter().map(|table| &table.write)
-    }
-}
-
-/// Its URL and its options may hold a password.
-impl fmt::Debug for Job {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Job").field("options", &self.options).finish_non_exhaustive()
     }
 }
 

@@ -17,7 +17,6 @@ mod definition;
 mod entry;
 mod feed;
 mod from_entry;
-mod infer;
 mod job_file;
 mod options;
 mod places;

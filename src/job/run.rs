@@ -1,11 +1,12 @@
-//! Runs a job: its connector's own work, and then its tables, once or as a stream.
+//! Runs a job: its connector's own work, and then its tables, once or as a stream. A trial run infers a table.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use merge_core::kit::blocking;
-use merge_core::{Error, Result, Sink, TableReport, Write};
+use merge_core::{Error, Memory, Result, Sink, TableReport, Write};
+use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::definition::{Job, TableJob};
@@ -14,6 +15,7 @@ use super::rejects::RejectFile;
 use super::stream::{Stop, run_stream};
 use super::summary::{JobReport, TableOutcome};
 use crate::connectors::{Answer, Connectors};
+use crate::files::{Format, Meter, Progress};
 
 impl Job {
     /// Runs the job. A stream ends only with its input, or by its option `until_idle`.
@@ -122,5 +124,25 @@ impl Job {
             .map(|(position, input)| (position, (self.tables[position].write.clone(), input)))
             .unzip();
         Ok(positions.into_iter().zip(sink.write_all(writes).await?.tables).collect())
+    }
+}
+
+impl TableJob {
+    /// The table that this write would create, in the JSON form of a [`TableDef`](crate::TableDef).
+    ///
+    /// # Errors
+    /// The input cannot be read, or has no columns.
+    pub async fn infer(mut self, progress: Option<Arc<dyn Progress>>) -> Result<Value> {
+        if self.read.format == Some(Format::Debezium) {
+            let remedy = "see their table with `mergesink write --dry-run`";
+            return Err(Error::usage("Debezium's events need a key to be read", remedy));
+        }
+        self.write = self.write.dry_run(true);
+        let job = Job { meter: Meter(progress), ..Job::new("", vec![self]) };
+        job.validate()?;
+        let reports = job.write_once(&Sink::new(Memory::new())).await?;
+        let types = reports.into_iter().flat_map(|(_, report)| report.new_types);
+        let fields = types.map(|(name, spelt)| json!({"name": name, "type": spelt, "nullable": true, "metadata": {}}));
+        Ok(json!({"type": "struct", "fields": fields.collect::<Value>()}))
     }
 }

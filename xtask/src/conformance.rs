@@ -74,7 +74,10 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
         };
         suite.envs(running.iter().flat_map(|running| running.environment.clone()));
         all_succeeded &= succeeds(suite.stdout(std::io::stderr()))?;
-        if let Some(running) = running.first().filter(|_| *name == "kinetica" && arguments.case.is_none()) {
+        if *name == "kinetica"
+            && arguments.case.is_none()
+            && let Some(running) = running.first()
+        {
             all_succeeded &= succeeds(probes(&Python::install()?).envs(running.environment.clone()))?;
         }
     }

@@ -43,7 +43,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     install("git", &["--locked", "--git", &format!("file://{}", project_root().display()), "mergesink"])?;
 
     // Building them below is the verification, and a registry that lacks them cannot serve as their source.
-    check(&mut cargo("package --workspace --exclude xtask --locked --no-verify"))?;
+    check(&mut cargo("package --workspace --exclude xtask --exclude file-connector --locked --no-verify"))?;
     let mut patches = "[patch.crates-io]\n".to_owned();
     for name in LIBRARIES.iter().chain(&["mergesink"]) {
         let archive = target_folder().join(format!("package/{name}-{VERSION}.crate"));

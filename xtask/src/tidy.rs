@@ -183,7 +183,9 @@ fn dependencies() -> Result<Vec<String>> {
 
     let all = linked("--package mergesink --all-features")?;
     let arrows = all.iter().filter(|(name, ..)| name == "arrow-array").count();
-    faults.extend((arrows != 1).then(|| format!("there are {arrows} versions of Arrow")));
+    if arrows != 1 {
+        faults.push(format!("there are {arrows} versions of Arrow"));
+    }
     let unlicensed = all.iter().filter(|(.., licence)| !is_allowed(licence));
     faults.extend(unlicensed.map(|(name, _, licence)| format!("{name} has the licence `{licence}`")));
     Ok(faults)

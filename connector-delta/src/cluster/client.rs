@@ -75,11 +75,12 @@ impl Connection {
         let said: String = self.address.without_secrets(said).chars().take(600).collect();
         let engine = format!("the engine at {}", self.address.authority);
         if is_disconnect(status) {
-            Error::new(ErrorKind::Connection, format!("cannot reach {engine}: {said}"))
-                .with_remedy("check that it runs, and the host, port and use_ssl of the option `engine`")
+            Error::connection(
+                format!("cannot reach {engine}: {said}"),
+                "check that it runs, and the host, port and use_ssl of the option `engine`",
+            )
         } else if is_refusal(status) {
-            Error::new(ErrorKind::Destination, format!("{engine} refuses the login: {said}"))
-                .with_remedy("check the token of the option `engine`")
+            Error::destination(format!("{engine} refuses the login: {said}"), "check the token of the option `engine`")
         } else {
             Error::new(ErrorKind::Destination, format!("{engine} says: {said}"))
         }

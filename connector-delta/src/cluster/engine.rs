@@ -1,9 +1,8 @@
 //! A Spark Connect engine, and what it can do.
 
-use std::fmt;
 use std::sync::Arc;
 
-use merge_core::{Error, ErrorKind, Feature, Result, ValueType};
+use merge_core::{Error, Feature, Result, ValueType};
 
 use super::address::Address;
 use super::client::{Connection, Session};
@@ -12,7 +11,8 @@ use super::client::{Connection, Session};
 pub(super) const BATCH_NAME: &str = "spark.databricks.delta.write.txnAppId";
 pub(super) const BATCH_NUMBER: &str = "spark.databricks.delta.write.txnVersion";
 
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Cluster(is_spark: {is_spark})")]
 pub(crate) struct Cluster {
     connection: Arc<Connection>,
     /// Whether it has the settings of Delta on Spark. Sail has not.
@@ -45,10 +45,10 @@ impl Cluster {
         let is_pattern = |letter: char| "*?[]{}".contains(letter);
         let needs_escape = |letter: char| !letter.is_ascii_graphic() || "\"#%<>`".contains(letter);
         match location.chars().find(|letter| is_pattern(*letter) || needs_escape(*letter) && !self.is_spark) {
-            Some(letter) => {
-                Err(Error::new(ErrorKind::Unsupported, format!("the engine cannot open a path with {letter:?}"))
-                    .with_remedy("give the table another folder"))
-            }
+            Some(letter) => Err(Error::unsupported(
+                format!("the engine cannot open a path with {letter:?}"),
+                "give the table another folder",
+            )),
             None => Ok(()),
         }
     }
@@ -62,11 +62,5 @@ impl Cluster {
             tracing::debug!(%error, "left substitution on");
         }
         Ok(session)
-    }
-}
-
-impl fmt::Debug for Cluster {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Cluster").field("is_spark", &self.is_spark).finish_non_exhaustive()
     }
 }

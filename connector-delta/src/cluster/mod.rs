@@ -3,7 +3,6 @@
 mod address;
 mod client;
 mod engine;
-mod landed;
 mod reads;
 mod runner;
 mod sql;

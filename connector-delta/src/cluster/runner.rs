@@ -1,12 +1,15 @@
-//! Runs one table's statements, and finds out why one failed.
+//! Runs one table's statements, and finds out why one failed, or whether a MERGE has landed.
 
 use arrow::array::RecordBatch;
-use merge_core::{Error, ErrorKind, Result};
+use merge_core::{Counts, Error, ErrorKind, Result};
+use serde_json::Value;
 
 use super::client::{Session, Wanted};
 use super::sql::{self, GUARD_FAILED};
 use super::stage::Stage;
-use crate::error::conflict;
+use crate::error::{conflict, log_error};
+use crate::log::Log;
+use crate::storage::commit_name;
 
 /// How Delta on Spark and Sail say that they lost a race. Sail can also trip over a commit made while it lists the log.
 const LOST_RACE: [&str; 5] = [
@@ -46,15 +49,43 @@ impl Runner {
         } else if LOST_RACE.iter().any(|words| said.contains(words)) {
             conflict(&format!("committed while the cluster was at work ({error})"))
         } else if let Some(why) = stage.and_then(|stage| cannot_read("shape", stage.relation())) {
-            Error::new(ErrorKind::Destination, format!("the cluster cannot read the stage in {}: {why}", self.location))
-                .with_remedy(
-                    "give --to a folder or URL that the cluster reaches by the same name, with its own credentials",
-                )
+            Error::destination(
+                format!("the cluster cannot read the stage in {}: {why}", self.location),
+                "give --to a folder or URL that the cluster reaches by the same name, with its own credentials",
+            )
         } else if let Some(why) = cannot_read("*", self.target()) {
-            Error::new(ErrorKind::Destination, format!("the cluster cannot open the Delta table: {why}"))
-                .with_remedy("Spark needs the package delta-spark with its extension and catalog")
+            Error::destination(
+                format!("the cluster cannot open the Delta table: {why}"),
+                "Spark needs the package delta-spark with its extension and catalog",
+            )
         } else {
             error.with_remedy("if the engine lacks a feature of the table, write without the option `engine`")
         }
     }
+}
+
+pub(super) struct Landed {
+    pub(super) counts: Counts,
+    pub(super) batch_names: Vec<String>,
+}
+
+/// The commit after version `since` whose operation holds the `mark`.
+pub(super) fn find_landed(log: &Log, since: u64, mark: &str) -> Result<Option<Landed>> {
+    for version in since + 1.. {
+        let Some(entry) = log.storage.read_all(&commit_name(version))? else { break };
+        let actions: Result<Vec<Value>, _> = serde_json::Deserializer::from_slice(&entry).into_iter().collect();
+        let actions = actions.map_err(log_error)?;
+        let mut infos = actions.iter().map(|action| &action["commitInfo"]);
+        let Some(info) = infos.find(|info| info["operationParameters"].to_string().contains(mark)) else { continue };
+        // Spark writes its numbers as text.
+        let count = |name: &str| {
+            let number = &info["operationMetrics"][format!("numTargetRows{name}")];
+            number.as_u64().or_else(|| number.as_str()?.parse().ok()).unwrap_or_default()
+        };
+        return Ok(Some(Landed {
+            counts: Counts::new(count("Inserted"), count("Updated"), count("Deleted")),
+            batch_names: actions.iter().filter_map(|action| Some(action["txn"]["appId"].as_str()?.into())).collect(),
+        }));
+    }
+    Ok(None)
 }

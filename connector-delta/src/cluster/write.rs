@@ -11,9 +11,8 @@ use tokio::sync::watch;
 use uuid::Uuid;
 
 use super::engine::{BATCH_NAME, BATCH_NUMBER, Cluster};
-use super::landed;
 use super::reads::{Reads, first_number};
-use super::runner::Runner;
+use super::runner::{Runner, find_landed};
 use super::sql::{self, Spark, Stored};
 use super::stage::Stage;
 use crate::error::conflict;
@@ -49,12 +48,11 @@ impl ClusterWrite {
         let definition = Definition::new(Some(&base), &plan, properties)?;
         // Spark does not move the high-water mark past values that it is given.
         if let Some(column) = plan.table().columns().iter().find(|column| column.is_numbered()) {
-            return Err(Error::new(
-                ErrorKind::Unsupported,
+            return Err(Error::unsupported(
                 "a cluster cannot merge into a table with an identity column",
+                "write without the option `engine`",
             )
-            .in_column(column.name())
-            .with_remedy("write without the option `engine`"));
+            .in_column(column.name()));
         }
         let is_instant = |name: &String| {
             plan.table()
@@ -63,8 +61,10 @@ impl ClusterWrite {
         };
         // Its sessions are in UTC, so it would match no stored key of such a column.
         if base.layout.partition_zone.is_some() && plan.table().partition_by().iter().any(is_instant) {
-            return Err(Error::new(ErrorKind::Unsupported, "a cluster cannot honour `partition_time_zone`")
-                .with_remedy("write without the option `engine`"));
+            return Err(Error::unsupported(
+                "a cluster cannot honour `partition_time_zone`",
+                "write without the option `engine`",
+            ));
         }
         let (is_wanted, wanted) = watch::channel(());
         let runner = Runner { session: cluster.session()?, wanted, location: log.storage.to_string() };
@@ -98,9 +98,11 @@ impl ClusterWrite {
             };
             let count = Statements::new(&Spark, table, &target, &staged).count_new(number, shape);
             if first_number(&self.runner.run(count, Some(&self.stage))?) != Some(0) {
-                return Err(Error::new(ErrorKind::BadRow, "a new row has no value for a required column")
-                    .in_column(lacking.name())
-                    .with_remedy("add the column to the input"));
+                return Err(Error::bad_row(
+                    "a new row has no value for a required column",
+                    "add the column to the input",
+                )
+                .in_column(lacking.name()));
             }
         }
         Ok(())
@@ -139,7 +141,7 @@ impl ClusterWrite {
         let unknown = |cause: String| {
             Error::new(ErrorKind::CommitUnknown, cause).with_remedy("see the table's history before running it again")
         };
-        let landed = landed::find(&self.log, since, &mark).map_err(|error| unknown(error.to_string()))?;
+        let landed = find_landed(&self.log, since, &mark).map_err(|error| unknown(error.to_string()))?;
         match (landed, answer) {
             (Some(landed), _) if self.batch.iter().all(|batch| landed.batch_names.contains(&batch.name)) => {
                 self.log.storage.sync_log().map(|()| Some(landed.counts))
@@ -187,7 +189,9 @@ impl Transaction for ClusterWrite {
         {
             let known = self.shapes.iter().position(|known| *known == shape);
             self.stage.add(known.unwrap_or(self.shapes.len()), &rows)?;
-            self.shapes.extend(known.is_none().then_some(shape));
+            if known.is_none() {
+                self.shapes.push(shape);
+            }
         }
         Ok(())
     }

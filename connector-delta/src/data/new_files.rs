@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch, new_null_array};
 use merge_core::kit::own_bytes;
-use merge_core::{Error, ErrorKind, Result};
+use merge_core::{Error, Result};
 use rayon::iter::Either;
 use rayon::prelude::*;
 
@@ -75,9 +75,11 @@ impl NewFiles {
                 .cloned()
                 .unwrap_or_else(|| new_null_array(field.data_type(), rows.num_rows()));
             if !field.is_nullable() && values.null_count() > 0 {
-                return Err(Error::new(ErrorKind::BadRow, "a new row has no value here, but the column is required")
-                    .in_column(field.name())
-                    .with_remedy("bring the column in the input, or give it a value with --set"));
+                return Err(Error::bad_row(
+                    "a new row has no value here, but the column is required",
+                    "bring the column in the input, or give it a value with --set",
+                )
+                .in_column(field.name()));
             }
             Ok(values)
         });

@@ -128,7 +128,9 @@ impl ParquetFile {
         columns.sort_by_key(|(position, _)| schema.field(*position).data_type().is_primitive());
         for (position, encoded, any_nan) in columns.into_iter().par_bridge().map(encode).collect::<Result<Vec<_>>>()? {
             chunks.insert(position, encoded);
-            self.may_hold_nan.extend(any_nan.then(|| self.output.stored.field(position).name().clone()));
+            if any_nan {
+                self.may_hold_nan.insert(self.output.stored.field(position).name().clone());
+            }
         }
 
         let mut row_group = self.writer.next_row_group().map_err(failed)?;

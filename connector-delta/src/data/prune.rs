@@ -49,7 +49,7 @@ impl Pruner {
                 }
                 Some((value.clone(), value))
             } else {
-                let name = layout.stored_name(column.field.name()).filter(|_| column.values.null_count() == 0);
+                let name = if column.values.null_count() == 0 { layout.stored_name(column.field.name()) } else { None };
                 let bound = |side| statistics.bound(name?, &column.field, side);
                 bound(Side::Lower).zip(bound(Side::Upper))
             };

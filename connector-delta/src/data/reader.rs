@@ -240,8 +240,10 @@ impl OpenFile {
 }
 
 pub(crate) fn damaged(file: &DataFile, error: impl Display) -> Error {
-    Error::new(ErrorKind::Destination, format!("the table's file {} cannot be read: {error}", file.path))
-        .with_remedy("restore it, or an earlier version of the table")
+    Error::destination(
+        format!("the table's file {} cannot be read: {error}", file.path),
+        "restore it, or an earlier version of the table",
+    )
 }
 
 /// The batches of several readers, each of which is opened when its turn comes.

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use delta_kernel::actions::deletion_vector_writer::{self, StreamingDeletionVectorWriter};
-use merge_core::{Error, ErrorKind, Result};
+use merge_core::{Error, Result};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use roaring::RoaringTreemap;
 use serde::{Deserialize, Serialize};
@@ -98,8 +98,7 @@ pub(crate) fn write(uncommitted: &UncommittedFiles, bitmaps: &[&RoaringTreemap])
     let mut writer = StreamingDeletionVectorWriter::new(&mut file);
     let vectors = bitmaps.iter().map(|bitmap| {
         let written = writer.write_deletion_vector(Bitmap(bitmap)).map_err(|error| {
-            Error::new(ErrorKind::Unsupported, format!("the deletion vectors cannot be written: {error}"))
-                .with_remedy("split the batch")
+            Error::unsupported(format!("the deletion vectors cannot be written: {error}"), "split the batch")
         })?;
         Ok(DeletionVector {
             storage_type: "u".to_owned(),

@@ -120,8 +120,10 @@ impl Counter {
     }
 
     fn generated_always(&self) -> Error {
-        Error::new(ErrorKind::Unsupported, "the identity is GENERATED ALWAYS, and the write would give it values")
-            .in_column(self.field.name())
-            .with_remedy("leave the column out of the input, or leave it empty in new rows and name it with --identity")
+        Error::unsupported(
+            "the identity is GENERATED ALWAYS, and the write would give it values",
+            "leave the column out of the input, or leave it empty in new rows and name it with --identity",
+        )
+        .in_column(self.field.name())
     }
 }

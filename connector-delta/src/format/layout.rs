@@ -38,7 +38,7 @@ impl Layout {
             Some(Field::new(name, DataType::Int64, true))
         };
         let tracks = protocol.has("rowTracking") && metadata.is_enabled("delta.enableRowTracking");
-        let tracking = hidden("RowId").zip(hidden("RowCommitVersion")).filter(|_| tracks);
+        let tracking = if tracks { hidden("RowId").zip(hidden("RowCommitVersion")) } else { None };
         Ok(Self {
             table: Table::new(columns.collect()).partitioned_by(metadata.partition_columns.clone()),
             mapping: Mapping::of(protocol, metadata),

@@ -63,7 +63,7 @@ impl Mapping {
             DataType::Map(entries, sorted) => DataType::Map(self.stored_field(entries), *sorted),
             other => other.clone(),
         };
-        let id = field.metadata().get(ID).filter(|_| self != Self::None);
+        let id = if self != Self::None { field.metadata().get(ID) } else { None };
         let metadata: HashMap<_, _> =
             id.map(|id| (PARQUET_FIELD_ID_META_KEY.to_owned(), id.clone())).into_iter().collect();
         Arc::new(Field::new(self.stored_name(field), data_type, field.is_nullable()).with_metadata(metadata))

@@ -7,7 +7,7 @@ use arrow::compute::{CastOptions, cast_with_options, take_record_batch};
 use arrow::datatypes::{DataType, Field};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use merge_core::kit::cast_exactly;
-use merge_core::{Error, ErrorKind, KeyIndex, Result, Table};
+use merge_core::{Error, KeyIndex, Result, Table};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::actions::PartitionValues;
@@ -21,18 +21,16 @@ pub(crate) type Zone = Option<Arc<str>>;
 
 pub(crate) fn check(table: &Table) -> Result<()> {
     if table.partition_by().len() == table.columns().len() {
-        return Err(Error::new(ErrorKind::Schema, "every column is a partition column")
-            .with_remedy("partition by fewer columns"));
+        return Err(Error::schema("every column is a partition column", "partition by fewer columns"));
     }
     let mut columns = table.partition_by().iter().filter_map(|name| table.column(name));
     match columns.find(|column| column.data_type().is_nested()) {
         None => Ok(()),
-        Some(column) => Err(Error::new(
-            ErrorKind::Unsupported,
+        Some(column) => Err(Error::unsupported(
             format!("a partition column cannot be of type {}", column.data_type()),
+            "partition by another column",
         )
-        .in_column(column.name())
-        .with_remedy("partition by another column")),
+        .in_column(column.name())),
     }
 }
 
@@ -97,7 +95,7 @@ fn text(column: &dyn Array, row: usize) -> Result<Option<String>> {
         .with_display_error(false)
         .with_timestamp_format(Some("%Y-%m-%d %H:%M:%S%.6f"))
         .with_timestamp_tz_format(Some("%Y-%m-%dT%H:%M:%S%.6fZ"));
-    let refusal = |cause| Error::new(ErrorKind::BadRow, cause).with_remedy("give those rows another value, or NULL");
+    let refusal = |cause| Error::bad_row(cause, "give those rows another value, or NULL");
     let text = match column.as_binary_opt::<i32>() {
         Some(bytes) => String::from_utf8(bytes.value(row).to_vec())
             .map_err(|_| refusal("a binary partition value is not UTF-8, which Delta's log cannot hold"))?,

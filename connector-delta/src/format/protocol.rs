@@ -1,6 +1,6 @@
 //! Decides whether this writer can honour a table's protocol, and raises it for a feature that a user asks for.
 
-use merge_core::{Error, ErrorKind, Result};
+use merge_core::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::actions::Metadata;
@@ -85,8 +85,10 @@ impl Protocol {
 }
 
 pub(crate) fn unsupported(feature: &str) -> Error {
-    Error::new(ErrorKind::Unsupported, format!("the table uses the Delta feature {feature}, which mergesink lacks"))
-        .with_remedy("use a table without it, or an engine that has it, such as Spark")
+    Error::unsupported(
+        format!("the table uses the Delta feature {feature}, which mergesink lacks"),
+        "use a table without it, or an engine that has it, such as Spark",
+    )
 }
 
 /// Refuses a table that any commit or vacuum of ours could damage. A feature that is listed and unused is no obstacle.
@@ -121,7 +123,9 @@ pub(crate) fn check_known(protocol: &Protocol, metadata: &Metadata) -> Result<()
 /// Refuses a table whose new rows are subject to SQL expressions, which this writer cannot evaluate.
 pub(crate) fn check_rules(protocol: &Protocol, metadata: &Metadata) -> Result<()> {
     let constraint = metadata.configuration.keys().find_map(|key| key.strip_prefix("delta.constraints."));
-    if let Some(name) = constraint.filter(|_| protocol.has("checkConstraints")) {
+    if protocol.has("checkConstraints")
+        && let Some(name) = constraint
+    {
         return Err(unsupported(&format!("checkConstraints (for `{name}`)")));
     }
     let of_columns = [

@@ -15,9 +15,11 @@ const DECLARED_TEXT_TYPE: &str = "__CHAR_VARCHAR_TYPE_STRING";
 pub(crate) fn columns(schema_string: &str) -> Result<Vec<Column>> {
     match schema_string.parse::<TableDef>() {
         Ok(definition) => Ok(definition.columns().to_vec()),
-        Err(error) => Err(Error::new(ErrorKind::Unsupported, "its type is one that mergesink cannot read or write")
-            .in_column(error.column().unwrap_or_default())
-            .with_remedy("use a table without variant, void and interval columns")),
+        Err(error) => Err(Error::unsupported(
+            "its type is one that mergesink cannot read or write",
+            "use a table without variant, void and interval columns",
+        )
+        .in_column(error.column().unwrap_or_default())),
     }
 }
 
@@ -26,8 +28,10 @@ pub(crate) fn stored_column(wanted: Column) -> Result<Column> {
     if let Some(key) =
         wanted.field().metadata().keys().find(|key| key.starts_with("delta.") || *key == "CURRENT_DEFAULT")
     {
-        return Err(Error::new(ErrorKind::Unsupported, format!("mergesink cannot create a column with {key}"))
-            .with_remedy("take it out of the table definition; --identity numbers a plain integer column"));
+        return Err(Error::unsupported(
+            format!("mergesink cannot create a column with {key}"),
+            "take it out of the table definition; --identity numbers a plain integer column",
+        ));
     }
     let stored = signed(wanted.data_type());
     Ok(wanted.with_data_type(stored))
@@ -90,14 +94,11 @@ fn check_names(data_type: &Value) -> Result<()> {
     let mut seen = std::collections::HashMap::new();
     for name in fields.iter().filter_map(|field| field["name"].as_str()) {
         if let Some(other) = seen.insert(name.to_lowercase(), name) {
-            return Err(Error::new(ErrorKind::Schema, format!("Delta cannot tell `{other}` from `{name}`"))
-                .with_remedy("rename one of them"));
+            return Err(Error::schema(format!("Delta cannot tell `{other}` from `{name}`"), "rename one of them"));
         }
     }
     if fields.is_empty() {
-        return Err(
-            Error::new(ErrorKind::Unsupported, "Delta has no struct without members").with_remedy("drop the column")
-        );
+        return Err(Error::unsupported("Delta has no struct without members", "drop the column"));
     }
     fields.iter().try_for_each(|field| check_names(&field["type"]))
 }

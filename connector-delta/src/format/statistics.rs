@@ -64,8 +64,8 @@ impl Statistics {
             let Some((null_count, bounds)) = of_column(footer, column) else { continue };
             let path = column.path.as_slice();
             nulls.push((path, null_count));
-            if let Some((own_lower, own_upper)) =
-                bounds.filter(|_| !column.field.data_type().is_floating() || !may_hold_nan.contains(&path[0]))
+            if (!column.field.data_type().is_floating() || !may_hold_nan.contains(&path[0]))
+                && let Some((own_lower, own_upper)) = bounds
             {
                 lower.push((path, own_lower));
                 upper.push((path, own_upper));

@@ -6,7 +6,7 @@ use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, n
 use arrow::compute::min;
 use arrow::datatypes::{DataType, Date32Type, FieldRef, Schema, TimeUnit, TimestampMicrosecondType};
 use merge_core::kit::cast_exactly;
-use merge_core::{Error, ErrorKind, Result};
+use merge_core::{Error, Result};
 use parquet::file::metadata::FileMetaData;
 
 use super::mapping::Mapping;
@@ -107,7 +107,8 @@ impl Conversion {
         if self.has_old_calendar && is_unsure() {
             let cause =
                 "a file has dates before 1582 or times before 1900 in Spark's legacy calendar, which would shift";
-            return Err(Error::new(ErrorKind::Unsupported, cause).with_remedy(
+            return Err(Error::unsupported(
+                cause,
                 "have Spark rewrite the table with datetimeRebaseModeInWrite and int96RebaseModeInWrite CORRECTED",
             ));
         }

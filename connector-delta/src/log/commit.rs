@@ -60,7 +60,8 @@ impl Commit {
         let interval =
             definition.metadata.property(CHECKPOINT_INTERVAL).and_then(|interval| interval.parse().ok()).unwrap_or(10);
         // The write has succeeded, and a missing checkpoint only makes readers slower.
-        if let Some(base) = base.filter(|_| version.is_multiple_of(interval))
+        if version.is_multiple_of(interval)
+            && let Some(base) = base
             && let Err(error) = base.advanced_to(Some(version)).and_then(|committed| checkpoint::write(&committed))
         {
             warn!(%error, version, "could not write a checkpoint");

@@ -4,7 +4,7 @@
 //! from the next checkpoint, and a vacuum would delete their files.
 
 use delta_kernel::Snapshot;
-use merge_core::{Error, ErrorKind, Result};
+use merge_core::{Error, Result};
 use serde_json::Value;
 
 use crate::storage::{Listed, Storage, commit_name, commit_number};
@@ -39,7 +39,8 @@ fn is_whole(entry: &[u8]) -> bool {
 }
 
 fn damaged(version: u64, how: &str) -> Error {
-    Error::new(ErrorKind::Destination, format!("the table's log is damaged: {} {how}", commit_name(version))).with_remedy(
+    Error::destination(
+        format!("the table's log is damaged: {} {how}", commit_name(version)),
         r#"restore that file from a copy; or, to give up that commit's changes for good, replace its text with {"commitInfo":{}}"#,
     )
 }

@@ -1,7 +1,7 @@
 //! The metadata and protocol that a table has after a write.
 
 use chrono::Utc;
-use merge_core::{Error, ErrorKind, Result, TablePlan};
+use merge_core::{Error, Result, TablePlan};
 use serde_json::json;
 use uuid::Uuid;
 
@@ -37,7 +37,7 @@ impl Definition {
             (Some(Mapping::None), Mapping::Name) => mapping::assign(&mut new.metadata, true)?,
             (Some(before), now) if before != now => {
                 let cause = "an existing table's column mapping can only change from none to name";
-                return Err(Error::new(ErrorKind::Unsupported, cause).with_remedy("leave out delta.columnMapping.mode"));
+                return Err(Error::unsupported(cause, "leave out delta.columnMapping.mode"));
             }
             _ => {}
         }
@@ -61,9 +61,10 @@ impl Definition {
         let mut names = plan.table().columns().iter().map(|column| column.name());
         match names.find(|name| new.has_change_feed() && CHANGE_COLUMNS.contains(&name.to_lowercase().as_str())) {
             None => Ok(new),
-            Some(name) => Err(Error::new(ErrorKind::Schema, "the change data feed needs this name for itself")
-                .in_column(name)
-                .with_remedy("rename the column")),
+            Some(name) => {
+                Err(Error::schema("the change data feed needs this name for itself", "rename the column")
+                    .in_column(name))
+            }
         }
     }
 

@@ -1,21 +1,23 @@
 //! Finds each table's folder or cloud prefix from its name.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fmt;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use arrow::array::timezone::Tz;
 use merge_core::{Error, Name, Result};
+use parking_lot::Mutex;
 use url::Url;
 
 use super::version::Log;
 use crate::format::Zone;
 use crate::storage::{Bucket, Folder, Prefix, Storage, absolute};
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, derive_more::Display)]
 pub(crate) enum Place {
+    #[display("{}", _0.display())]
     Local(PathBuf),
+    #[display("{bucket}/{path}")]
     Cloud { bucket: String, path: String },
 }
 
@@ -66,16 +68,8 @@ impl Place {
     }
 }
 
-impl fmt::Display for Place {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Local(folder) => folder.display().fmt(f),
-            Self::Cloud { bucket, path } => write!(f, "{bucket}/{path}"),
-        }
-    }
-}
-
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Places({root:?}, {own:?})")]
 pub(crate) struct Places {
     pub(crate) root: Place,
     pub(crate) own: BTreeMap<String, Place>,
@@ -123,7 +117,7 @@ impl Places {
 
     /// Blocks, since a client reads certificates and key files.
     pub(crate) fn log(&self, table: &str) -> Result<Arc<Log>> {
-        let (place, mut opened) = (self.of(table)?, self.opened.lock().unwrap_or_else(PoisonError::into_inner));
+        let (place, mut opened) = (self.of(table)?, self.opened.lock());
         if let Some(log) = opened.logs.get(&place) {
             return Ok(Arc::clone(log));
         }
@@ -137,12 +131,6 @@ impl Places {
             }
         };
         Ok(Arc::clone(opened.logs.entry(place).or_insert(Arc::new(Log::new(storage, self.partition_zone.clone())))))
-    }
-}
-
-impl fmt::Debug for Places {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Places").field("root", &self.root).field("own", &self.own).finish_non_exhaustive()
     }
 }
 

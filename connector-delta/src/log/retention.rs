@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use merge_core::{Error, ErrorKind, Result};
+use merge_core::{Error, Result};
 
 use super::version::Version;
 use crate::format::Metadata;
@@ -26,8 +26,10 @@ pub(crate) fn check_checkpoints(version: &Version) -> Result<()> {
 
 fn unreadable(metadata: &Metadata) -> Error {
     let text = metadata.property(PROPERTY).unwrap_or_default();
-    Error::new(ErrorKind::Unsupported, format!("the table's {PROPERTY}, `{text}`, is not in the usual form"))
-        .with_remedy("set it in lower case with one unit, as in `interval 30 days`")
+    Error::unsupported(
+        format!("the table's {PROPERTY}, `{text}`, is not in the usual form"),
+        "set it in lower case with one unit, as in `interval 30 days`",
+    )
 }
 
 /// As Spark spells it, without months and years, which Delta forbids.

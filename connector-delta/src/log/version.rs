@@ -1,6 +1,7 @@
 //! The versions of a table, as the Delta kernel reads them from its log. Everything here blocks.
 
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use parking_lot::Mutex;
+use std::sync::{Arc, OnceLock};
 
 use arrow::array::RecordBatch;
 use arrow::json::WriterBuilder;
@@ -37,7 +38,7 @@ impl Log {
     /// `None` if there is no table.
     pub(crate) fn latest(&self) -> Result<Option<Arc<Version>>> {
         let stamp = |version: u64| self.storage.stamp(&commit_name(version));
-        let last_seen = self.last_seen.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let last_seen = self.last_seen.lock().clone();
         let latest = match last_seen {
             Some((seen, own)) if stamp(seen.number())?.as_ref() == Some(&own) => match stamp(seen.number() + 1)? {
                 None => return Ok(Some(seen)),
@@ -47,8 +48,7 @@ impl Log {
             _ => return Ok(None),
         };
         let (stamp, latest) = (stamp(latest.number())?, Arc::new(latest));
-        *self.last_seen.lock().unwrap_or_else(PoisonError::into_inner) =
-            stamp.map(|stamp| (Arc::clone(&latest), stamp));
+        *self.last_seen.lock() = stamp.map(|stamp| (Arc::clone(&latest), stamp));
         Ok(Some(latest))
     }
 

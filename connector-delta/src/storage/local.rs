@@ -1,25 +1,26 @@
 //! A table on a file system. Writes bypass object_store's local store, which never syncs.
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use merge_core::{Error, ErrorKind, Result};
 use object_store::ObjectStore;
 use object_store::local::LocalFileSystem;
+use parking_lot::Mutex;
 use percent_encoding::percent_decode;
 use url::Url;
 use uuid::Uuid;
 use walkdir::WalkDir;
 
-use super::backend::{FileBytes, Listed, NewFile, Pending, Storage};
-use super::names::{LOG_FOLDER, STAGE_PREFIX};
+use super::backend::{FileBytes, LOG_FOLDER, Listed, NewFile, Pending, STAGE_PREFIX, Storage};
 
+#[derive(derive_more::Display)]
+#[display("{}", path.display())]
 pub(crate) struct Folder {
     path: PathBuf,
     /// The folders that this process made, and that no commit of its own needs yet.
@@ -37,20 +38,18 @@ impl Folder {
         let bytes = path.as_os_str().as_encoded_bytes();
         if percent_decode(bytes).ne(bytes.iter().copied()) || cfg!(unix) && bytes.contains(&b'\\') {
             let cause = "Delta readers misread a path with a backslash or an escape such as %20";
-            return Err(Error::new(ErrorKind::Unsupported, cause).with_remedy("choose a folder without one"));
+            return Err(Error::unsupported(cause, "choose a folder without one"));
         }
         Ok(Self { path, made: Mutex::default() })
-    }
-
-    fn made(&self) -> MutexGuard<'_, BTreeSet<PathBuf>> {
-        self.made.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn open_logged(&self, logged: &str) -> Result<(File, PathBuf)> {
         let path = match Url::parse(logged) {
             Ok(url) => url.to_file_path().ok().filter(|_| url.scheme() == "file").ok_or_else(|| {
-                Error::new(ErrorKind::Unsupported, "the table has files outside this machine's file system")
-                    .with_remedy("use a full copy of it rather than a shallow clone")
+                Error::unsupported(
+                    "the table has files outside this machine's file system",
+                    "use a full copy of it rather than a shallow clone",
+                )
             })?,
             Err(_) => self.path.join(&*percent_decode(logged.as_bytes()).decode_utf8_lossy()),
         };
@@ -70,7 +69,7 @@ impl Folder {
         let mut attempts = 0;
         loop {
             let missing: Vec<&Path> = path.ancestors().skip(1).take_while(|folder| !folder.exists()).collect();
-            self.made().extend(missing.iter().map(|folder| folder.to_path_buf()));
+            self.made.lock().extend(missing.iter().map(|folder| folder.to_path_buf()));
             attempts += 1;
             match missing.first().map_or(Ok(()), fs::create_dir_all).and_then(|()| File::create_new(&path)) {
                 // A writer that gave up has just removed the empty folder that it had made.
@@ -78,12 +77,6 @@ impl Folder {
                 created => return created.map_err(|error| io_error("create", &path, &error)),
             }
         }
-    }
-}
-
-impl fmt::Display for Folder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.path.display().fmt(f)
     }
 }
 
@@ -166,7 +159,7 @@ impl Storage for Folder {
             }
         }
         drop(draft);
-        self.made().retain(|folder| folder.to_string_lossy().contains(STAGE_PREFIX));
+        self.made.lock().retain(|folder| folder.to_string_lossy().contains(STAGE_PREFIX));
         self.sync_log().map(|()| true).map_err(|error| {
             let cause = format!("the commit is visible, but may not survive a power cut ({error})");
             Error::new(ErrorKind::CommitUnknown, cause)
@@ -208,7 +201,7 @@ impl Storage for Folder {
     }
 
     fn remove_empty_folders(&self) {
-        let mut made = self.made();
+        let mut made = self.made.lock();
         made.iter().rev().for_each(|folder| drop(fs::remove_dir(folder)));
         made.retain(|folder| folder.exists());
     }
@@ -276,5 +269,5 @@ fn io_error(verb: &str, path: &Path, error: &io::Error) -> Error {
         io::ErrorKind::NotFound if verb == "read" => "restore it, unless a vacuum has removed this version's files",
         _ => "check the path and its permissions",
     };
-    Error::new(ErrorKind::Destination, format!("cannot {verb} {}: {error}", path.display())).with_remedy(remedy)
+    Error::destination(format!("cannot {verb} {}: {error}", path.display()), remedy)
 }

@@ -1,7 +1,6 @@
 //! A bucket, and the objects in it.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
@@ -16,7 +15,7 @@ use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use super::names::LOG_FOLDER;
+use super::backend::LOG_FOLDER;
 
 pub(crate) struct Bucket {
     pub(super) url: String,
@@ -34,7 +33,8 @@ impl Bucket {
 }
 
 /// An object, or what the names of several start with.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Display)]
+#[display("{}/{path}", bucket.url)]
 pub(crate) struct Prefix {
     pub(super) bucket: Arc<Bucket>,
     pub(super) path: Path,
@@ -71,8 +71,10 @@ impl Prefix {
         let name = |bucket: &str| bucket.split_once("://").map(|(_, name)| name.to_owned());
         match merge_cloud::split(&decoded) {
             Some((bucket, path)) if name(bucket) == name(&self.bucket.url) => Self::new(Arc::clone(&self.bucket), path),
-            _ => Err(Error::new(ErrorKind::Unsupported, "the table has files outside its bucket")
-                .with_remedy("use a full copy of it rather than a shallow clone")),
+            _ => Err(Error::unsupported(
+                "the table has files outside its bucket",
+                "use a full copy of it rather than a shallow clone",
+            )),
         }
     }
 
@@ -136,15 +138,8 @@ impl Prefix {
 }
 
 fn no_conditional_puts() -> Error {
-    Error::new(
-        ErrorKind::Unsupported,
+    Error::unsupported(
         "the store has no conditional puts, so one writer's commit could replace another's",
+        "use a version of it that honours If-None-Match, and do not disable aws_conditional_put",
     )
-    .with_remedy("use a version of it that honours If-None-Match, and do not disable aws_conditional_put")
-}
-
-impl fmt::Display for Prefix {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.bucket.url, self.path)
-    }
 }

@@ -1,14 +1,14 @@
 //! The files that one write adds to a table: committed together, or removed again.
 
 use std::collections::{HashSet, VecDeque};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use merge_core::{Error, ErrorKind, Result};
+use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 use tracing::warn;
 
-use super::backend::{NewFile, Pending, Storage};
-use super::names::commit_name;
+use super::backend::{NewFile, Pending, Storage, commit_name};
 use super::runtime::start;
 
 /// The files that a write has added and no commit names yet. Dropping it removes them.
@@ -24,13 +24,9 @@ impl UncommittedFiles {
         Self { storage, names: Mutex::default(), finishing: Mutex::default() }
     }
 
-    fn names(&self) -> MutexGuard<'_, Vec<String>> {
-        self.names.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub(crate) fn create(&self, name: &str) -> Result<Box<dyn NewFile>> {
         let file = self.storage.create(name)?;
-        self.names().push(name.to_owned());
+        self.names.lock().push(name.to_owned());
         Ok(file)
     }
 
@@ -46,7 +42,7 @@ impl UncommittedFiles {
     pub(crate) fn finish(&self, file: &mut dyn NewFile) -> Result<()> {
         let work = file.finish();
         let started = start(async { spawn_blocking(work).await? });
-        self.finishing.lock().unwrap_or_else(PoisonError::into_inner).push_back(Box::new(started));
+        self.finishing.lock().push_back(Box::new(started));
         // A file system syncs many files for the price of one, while each upload holds its last part in memory.
         self.wait_until_left(if self.storage.is_remote() { 8 } else { 32 })
     }
@@ -56,7 +52,7 @@ impl UncommittedFiles {
     }
 
     fn wait_until_left(&self, left: usize) -> Result<()> {
-        let mut finishing = self.finishing.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut finishing = self.finishing.lock();
         let due = finishing.len().saturating_sub(left);
         let due: Vec<Pending> = finishing.drain(..due).collect();
         drop(finishing);
@@ -68,7 +64,7 @@ impl UncommittedFiles {
     /// taken that.
     pub(crate) fn commit(&self, version: u64, entry: String, named: &HashSet<String>) -> Result<bool> {
         self.wait_until_durable()?;
-        let mut names = self.names();
+        let mut names = self.names.lock();
         let own: Vec<&str> = names.iter().filter(|name| named.contains(*name)).map(String::as_str).collect();
         let published = self.storage.publish(&commit_name(version), entry.into(), &own);
         if published.as_ref().map_or_else(|error| error.kind() == ErrorKind::CommitUnknown, |is_ours| *is_ours) {
@@ -81,7 +77,7 @@ impl UncommittedFiles {
 impl Drop for UncommittedFiles {
     fn drop(&mut self) {
         let _ = self.wait_until_durable();
-        let names = self.names();
+        let names = self.names.lock();
         if !names.is_empty()
             && let Err(error) = self.storage.remove(&names)
         {

@@ -58,7 +58,7 @@ impl NewRows {
 
     /// A commit that removes no file needs no change files, and saves writing those that still wait.
     pub(crate) fn finish(&mut self, with_changes: bool) -> Result<Written> {
-        let changes = self.changes.as_mut().filter(|_| with_changes);
+        let changes = if with_changes { self.changes.as_mut() } else { None };
         let (data, changes) =
             rayon::join(|| self.data.finish(), || changes.map_or(Ok(Vec::new()), |(files, _)| files.finish()));
         Ok(Written { data: data?, changes: changes? })

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use merge_core::kit::own_bytes;
-use merge_core::{Action, BatchId, Batches, Counts, Error, ErrorKind, Lookups, Part, Result, TablePlan, Transaction};
+use merge_core::{Action, BatchId, Batches, Counts, Error, Lookups, Part, Result, TablePlan, Transaction};
 use rayon::prelude::*;
 use serde_json::{Value, json};
 use tracing::debug_span;
@@ -142,8 +142,10 @@ impl TableTransaction {
         if removed.is_empty() || !self.definition.metadata.is_enabled(APPEND_ONLY) {
             return Ok(());
         }
-        Err(Error::new(ErrorKind::Unsupported, "the table is append-only, and the write would change or delete rows")
-            .with_remedy("only add rows, or lift the rule with -o delta.appendOnly=false"))
+        Err(Error::unsupported(
+            "the table is append-only, and the write would change or delete rows",
+            "only add rows, or lift the rule with -o delta.appendOnly=false",
+        ))
     }
 
     /// Writes the merged and the appended rows, and meanwhile replaces the files that lose rows. Returns the

@@ -24,7 +24,7 @@ pub(crate) fn named(name: &str) -> Result<&'static dyn Vendor> {
 
 /// The dialect that a URL implies, where it does. MySQL's and MariaDB's declare the same.
 pub(crate) fn of_product(product: Product) -> Option<&'static dyn Vendor> {
-    NAMED.iter().map(|(_, vendor)| *vendor).find(|vendor| vendor.product() == Some(product))
+    NAMED.iter().map(|(_, vendor)| *vendor).find(|vendor| vendor.facts().product == Some(product))
 }
 
 /// The dialect for an open connection: the one asked for, or else that of the product that answers.

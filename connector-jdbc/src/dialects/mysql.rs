@@ -3,11 +3,11 @@
 use arrow::datatypes::{DataType, TimeUnit};
 use merge_core::kit::sql::SinkOptions;
 use merge_core::sql::{Dialect, JoinSyntax};
-use merge_core::{Column, Error, ErrorKind, Feature, Result, ValueType};
+use merge_core::{Column, Error, Feature, Result, ValueType};
 
 use super::location::{Location, StoredColumn, locations};
 use super::types::{cannot_widen, decimal, is_exact_type, marked, no_type, parse_type, sized_column, timestamp};
-use super::vendor::{Vendor, lock_timed_out};
+use super::vendor::{Facts, Vendor, lock_timed_out};
 use crate::odbc::{Driver, Odbc, Product, classify};
 
 pub(super) struct MySql {
@@ -97,29 +97,21 @@ impl Dialect for MySql {
 }
 
 impl Vendor for MySql {
-    fn product(&self) -> Option<Product> {
-        Some(Product::MySql)
-    }
-
-    /// MariaDB's driver sends an INSERT's array as one statement.
-    fn driver(&self) -> Driver {
-        Driver {
-            check_hidden_error,
-            stops_array_inserts: self.exact_collation == MARIADB.exact_collation,
-            ..Driver::STANDARD
+    fn facts(&self) -> Facts {
+        Facts {
+            product: Some(Product::MySql),
+            // MariaDB's driver sends an INSERT's array as one statement.
+            driver: Driver {
+                check_hidden_error,
+                stops_array_inserts: self.exact_collation == MARIADB.exact_collation,
+                ..Driver::STANDARD
+            },
+            has_backslash_escapes: true,
+            more_types: &[ValueType::Binary, ValueType::Timestamp],
+            more_features: &[Feature::WidenColumns, Feature::RetypeColumns],
+            begin: Some("START TRANSACTION"),
+            ..Facts::STANDARD
         }
-    }
-
-    fn has_backslash_escapes(&self) -> bool {
-        true
-    }
-
-    fn more_types(&self) -> &'static [ValueType] {
-        &[ValueType::Binary, ValueType::Timestamp]
-    }
-
-    fn more_features(&self) -> &'static [Feature] {
-        &[Feature::WidenColumns, Feature::RetypeColumns]
     }
 
     /// MODIFY drops whatever it does not repeat, so the rest of the definition is taken from the server.
@@ -135,7 +127,7 @@ impl Vendor for MySql {
         };
         // Our own collation or comment follows the first space. The column has its own.
         let full = self.type_name(wider)?;
-        let type_name = full.split(' ').next().filter(|_| !wider.data_type().is_integer()).unwrap_or(&full);
+        let type_name = if wider.data_type().is_integer() { &full } else { full.split(' ').next().unwrap_or(&full) };
         Ok(format!("ALTER TABLE {table} MODIFY {name} {type_name}{}", rest.trim_end_matches(',')))
     }
 
@@ -160,14 +152,6 @@ impl Vendor for MySql {
             ),
             "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED".to_owned(),
         ]
-    }
-
-    fn begin(&self) -> Option<&'static str> {
-        Some("START TRANSACTION")
-    }
-
-    fn has_transactional_ddl(&self) -> bool {
-        false
     }
 
     fn lock(&self, connection: &Odbc, table: &Location) -> Result<()> {
@@ -232,11 +216,10 @@ impl Vendor for MySql {
         );
         match connection.value(&sql, &[&table.schema, &table.name])? {
             None => Ok(()),
-            Some(engine) => Err(Error::new(
-                ErrorKind::Unsupported,
+            Some(engine) => Err(Error::unsupported(
                 format!("the table's engine, {engine}, cannot roll a failed write back"),
-            )
-            .with_remedy("convert it with ALTER TABLE … ENGINE=InnoDB")),
+                "convert it with ALTER TABLE … ENGINE=InnoDB",
+            )),
         }
     }
 

@@ -2,13 +2,13 @@
 
 use arrow::datatypes::{DataType, TimeUnit};
 use merge_core::sql::{Dialect, JoinSyntax};
-use merge_core::{Column, Error, Result, ValueType};
+use merge_core::{Column, Error, Result};
 use odbc_api::sys::SqlDataType;
 
 use super::location::{Location, StoredColumn, lossy};
 use super::types::{decimal, is_exact_type, no_type, sized_column, timestamp, with_signed_type};
-use super::vendor::Vendor;
-use crate::odbc::{Odbc, Product};
+use super::vendor::{Facts, Vendor};
+use crate::odbc::Odbc;
 
 pub(crate) struct Portable;
 
@@ -39,8 +39,8 @@ impl Dialect for Portable {
 }
 
 impl Vendor for Portable {
-    fn product(&self) -> Option<Product> {
-        None
+    fn facts(&self) -> Facts {
+        Facts { has_lock: false, ..Facts::STANDARD }
     }
 
     /// No query is known that every database takes.
@@ -48,25 +48,9 @@ impl Vendor for Portable {
         connection.call(|odbc| odbc.is_dead()).is_ok_and(|is_dead| !is_dead)
     }
 
-    fn has_lock(&self) -> bool {
-        false
-    }
-
-    fn more_types(&self) -> &'static [ValueType] {
-        &[]
-    }
-
     fn new_column(&self, wanted: Column, _: usize) -> Column {
         let is_unbounded = wanted.data_type() == &DataType::Utf8 && wanted.max_length().is_none();
         if is_unbounded { wanted.with_max_length(TEXT_LENGTH) } else { with_signed_type(wanted) }
-    }
-
-    fn begin(&self) -> Option<&'static str> {
-        None
-    }
-
-    fn has_transactional_ddl(&self) -> bool {
-        false
     }
 
     /// ODBC cannot tell, so a name without a schema is left to the database.
@@ -80,7 +64,9 @@ impl Vendor for Portable {
             let location = Location { schema: schema.unwrap_or_default().to_owned(), name: spelling };
             // The catalog takes names as patterns, and does not say which schema is the default.
             let is_listed = !self.columns(connection, &location)?.is_empty();
-            found.extend((is_listed && !found.contains(&location)).then_some(location));
+            if is_listed && !found.contains(&location) {
+                found.push(location);
+            }
         }
         Ok(found)
     }

@@ -7,7 +7,7 @@ use merge_core::{Column, Error, Feature, Result, ValueType};
 
 use super::location::{Location, StoredColumn, locations};
 use super::types::{cannot_widen, decimal, marked, no_type, parse_type, sized_column, timestamp, with_signed_type};
-use super::vendor::Vendor;
+use super::vendor::{Facts, Vendor};
 use crate::odbc::{Driver, Odbc, Packing, Product};
 
 pub(super) struct Postgres;
@@ -92,25 +92,22 @@ impl Dialect for Postgres {
 }
 
 impl Vendor for Postgres {
-    fn product(&self) -> Option<Product> {
-        Some(Product::Postgres)
-    }
-
-    fn driver(&self) -> Driver {
-        Driver { stops_arrays: true, ..Driver::STANDARD }
+    fn facts(&self) -> Facts {
+        Facts {
+            product: Some(Product::Postgres),
+            driver: Driver { stops_arrays: true, ..Driver::STANDARD },
+            more_types: &[ValueType::Binary, ValueType::Timestamp, ValueType::NonFiniteFloat, ValueType::List],
+            more_features: &[Feature::WidenColumns, Feature::RetypeColumns],
+            // A stricter level would take its snapshot before the lock, and miss the writer that it waited for.
+            begin: Some("BEGIN ISOLATION LEVEL READ COMMITTED"),
+            has_transactional_ddl: true,
+            ..Facts::STANDARD
+        }
     }
 
     /// The driver would hold the whole result in memory.
     fn cursor(&self, select: &str) -> Option<(String, &'static str)> {
         Some((format!("DECLARE scan NO SCROLL CURSOR FOR {select}"), "FETCH 8192 FROM scan"))
-    }
-
-    fn more_types(&self) -> &'static [ValueType] {
-        &[ValueType::Binary, ValueType::Timestamp, ValueType::NonFiniteFloat, ValueType::List]
-    }
-
-    fn more_features(&self) -> &'static [Feature] {
-        &[Feature::WidenColumns, Feature::RetypeColumns]
     }
 
     /// Without its COLLATE, the column would go back to the default one. A domain would lose its rules.
@@ -142,15 +139,6 @@ impl Vendor for Postgres {
             "SET TimeZone = 'UTC'; SET DateStyle = 'ISO'; SET bytea_output = 'hex'; SET extra_float_digits = 3";
         let speed = "SET work_mem = '256MB'; SET temp_buffers = '256MB'; SET jit = off";
         vec![format!("{spelling}; {speed}; SET lock_timeout = '{}s'", options.lock_timeout_sec)]
-    }
-
-    /// A stricter level would take its snapshot before the lock, and miss the writer that it waited for.
-    fn begin(&self) -> Option<&'static str> {
-        Some("BEGIN ISOLATION LEVEL READ COMMITTED")
-    }
-
-    fn has_transactional_ddl(&self) -> bool {
-        true
     }
 
     fn lock(&self, connection: &Odbc, table: &Location) -> Result<()> {

@@ -3,11 +3,11 @@
 use arrow::datatypes::{DataType, TimeUnit};
 use merge_core::kit::sql::SinkOptions;
 use merge_core::sql::{Dialect, JoinSyntax};
-use merge_core::{Column, Error, ErrorKind, Name, Result, ValueType};
+use merge_core::{Column, Error, Name, Result, ValueType};
 
 use super::location::{Location, StoredColumn};
 use super::types::{decimal, is_exact_type, marked, no_type, sized_column, timestamp};
-use super::vendor::Vendor;
+use super::vendor::{Facts, Vendor};
 use crate::odbc::{Odbc, Product};
 
 pub(super) struct Snowflake;
@@ -35,16 +35,14 @@ impl Dialect for Snowflake {
 }
 
 impl Vendor for Snowflake {
-    fn product(&self) -> Option<Product> {
-        Some(Product::Snowflake)
-    }
-
-    fn has_lock(&self) -> bool {
-        false
-    }
-
-    fn more_types(&self) -> &'static [ValueType] {
-        &[ValueType::Binary, ValueType::Timestamp]
+    fn facts(&self) -> Facts {
+        Facts {
+            product: Some(Product::Snowflake),
+            more_types: &[ValueType::Binary, ValueType::Timestamp],
+            begin: Some("BEGIN"),
+            has_lock: false,
+            ..Facts::STANDARD
+        }
     }
 
     fn new_column(&self, wanted: Column, _: usize) -> Column {
@@ -64,14 +62,6 @@ impl Vendor for Snowflake {
         vec![format!(
             "ALTER SESSION SET TIMEZONE = 'UTC', QUOTED_IDENTIFIERS_IGNORE_CASE = FALSE, LOCK_TIMEOUT = {wait}"
         )]
-    }
-
-    fn begin(&self) -> Option<&'static str> {
-        Some("BEGIN")
-    }
-
-    fn has_transactional_ddl(&self) -> bool {
-        false
     }
 
     fn default_schema(&self, connection: &Odbc) -> Result<String> {
@@ -97,9 +87,9 @@ impl Vendor for Snowflake {
                     // Bound as text, JSON would be stored as one string rather than parsed.
                     other => {
                         let cause = format!("a column of type {other} cannot be written through ODBC");
-                        return Err(Error::new(ErrorKind::Unsupported, cause)
-                            .in_column(&name)
-                            .with_remedy("load it as VARCHAR, and parse it in a view"));
+                        return Err(
+                            Error::unsupported(cause, "load it as VARCHAR, and parse it in a view").in_column(&name)
+                        );
                     }
                 };
                 let column = marked(sized_column(&name, data_type, size, nullable == "YES"), identity == "YES", false);

@@ -7,7 +7,7 @@ use merge_core::{Column, Result, ValueType};
 
 use super::location::{Location, StoredColumn};
 use super::types::{decimal, is_exact_type, marked, no_type, sized_column, timestamp, with_signed_type};
-use super::vendor::{Vendor, lock_timed_out};
+use super::vendor::{Facts, Vendor, lock_timed_out};
 use crate::odbc::{Driver, Odbc, Product};
 
 pub(super) struct SqlServer;
@@ -52,20 +52,16 @@ impl Dialect for SqlServer {
 }
 
 impl Vendor for SqlServer {
-    fn product(&self) -> Option<Product> {
-        Some(Product::SqlServer)
-    }
-
-    fn driver(&self) -> Driver {
-        Driver { needs_wide_text: true, ..Driver::STANDARD }
-    }
-
-    fn commit_frees_locks(&self) -> bool {
-        true
-    }
-
-    fn more_types(&self) -> &'static [ValueType] {
-        &[ValueType::Binary, ValueType::Timestamp]
+    fn facts(&self) -> Facts {
+        Facts {
+            product: Some(Product::SqlServer),
+            driver: Driver { needs_wide_text: true, ..Driver::STANDARD },
+            more_types: &[ValueType::Binary, ValueType::Timestamp],
+            begin: Some("BEGIN TRANSACTION"),
+            has_transactional_ddl: true,
+            commit_frees_locks: true,
+            ..Facts::STANDARD
+        }
     }
 
     /// A clustered index holds 900 bytes, at two a character.
@@ -81,14 +77,6 @@ impl Vendor for SqlServer {
 
     fn session_settings(&self, options: &SinkOptions) -> Vec<String> {
         vec![format!("SET XACT_ABORT ON; SET DATEFORMAT ymd; SET LOCK_TIMEOUT {}", options.lock_timeout_sec * 1000)]
-    }
-
-    fn begin(&self) -> Option<&'static str> {
-        Some("BEGIN TRANSACTION")
-    }
-
-    fn has_transactional_ddl(&self) -> bool {
-        true
     }
 
     fn lock(&self, connection: &Odbc, table: &Location) -> Result<()> {

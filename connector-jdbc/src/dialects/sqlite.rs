@@ -9,7 +9,7 @@ use merge_core::{Column, Error, ErrorKind, Result, ValueType};
 
 use super::location::{Location, StoredColumn, locations};
 use super::types::{decimal, marked, no_type, parse_type, sized_column, timestamp};
-use super::vendor::Vendor;
+use super::vendor::{Facts, Vendor};
 use crate::odbc::{Driver, Odbc, Packing, Product};
 
 pub(super) struct Sqlite;
@@ -107,25 +107,27 @@ impl Dialect for Sqlite {
 }
 
 impl Vendor for Sqlite {
-    fn product(&self) -> Option<Product> {
-        Some(Product::Sqlite)
-    }
-
-    fn driver(&self) -> Driver {
-        Driver { times_statements: false, binds_blob_arrays: false, stops_arrays: true, ..Driver::STANDARD }
+    fn facts(&self) -> Facts {
+        Facts {
+            product: Some(Product::Sqlite),
+            driver: Driver {
+                times_statements: false,
+                binds_blob_arrays: false,
+                stops_arrays: true,
+                ..Driver::STANDARD
+            },
+            has_decimals: false,
+            // NaN would become NULL.
+            more_types: &[ValueType::Binary, ValueType::Timestamp],
+            // Takes the file's write lock at once, which is all the locking that a write needs.
+            begin: Some("BEGIN IMMEDIATE"),
+            has_transactional_ddl: true,
+            ..Facts::STANDARD
+        }
     }
 
     fn is_alive(&self, _: &Odbc) -> bool {
         true
-    }
-
-    fn has_decimals(&self) -> bool {
-        false
-    }
-
-    /// NaN would become NULL.
-    fn more_types(&self) -> &'static [ValueType] {
-        &[ValueType::Binary, ValueType::Timestamp]
     }
 
     fn new_column(&self, wanted: Column, _: usize) -> Column {
@@ -144,15 +146,6 @@ impl Vendor for Sqlite {
     /// A stage is read in key order, not in its own, so the default cache of 2 MB would read it many times.
     fn session_settings(&self, _: &SinkOptions) -> Vec<String> {
         vec!["PRAGMA temp.cache_size = -32768".to_owned()]
-    }
-
-    /// Takes the file's write lock at once, which is all the locking that a write needs.
-    fn begin(&self) -> Option<&'static str> {
-        Some("BEGIN IMMEDIATE")
-    }
-
-    fn has_transactional_ddl(&self) -> bool {
-        true
     }
 
     fn default_schema(&self, _: &Odbc) -> Result<String> {
@@ -228,9 +221,7 @@ impl Vendor for Sqlite {
         // Through a view's triggers, SQLite counts no rows.
         match connection.value("SELECT 1 FROM sqlite_master WHERE type = 'view' AND name = ?", &[&table.name])? {
             None => Ok(()),
-            Some(_) => {
-                Err(Error::new(ErrorKind::Unsupported, "it is a view").with_remedy("write to the table behind it"))
-            }
+            Some(_) => Err(Error::unsupported("it is a view", "write to the table behind it")),
         }
     }
 

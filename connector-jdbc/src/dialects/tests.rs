@@ -41,7 +41,7 @@ fn render(vendor: &dyn Vendor) -> String {
     let ledger = Ledger::new(vendor, &ledger_name);
 
     let mut sql = vendor.session_settings(&SinkOptions::parse(&[], &[]).unwrap());
-    sql.extend(vendor.begin().map(str::to_owned));
+    sql.extend(vendor.facts().begin.map(str::to_owned));
     sql.extend([
         statements.create_table(key).unwrap(),
         statements.add_column(&table.columns()[4]).unwrap(),

@@ -1,16 +1,20 @@
 //! Helps the dialects to turn a catalog's types into columns, and columns into types that SQL has.
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
-use merge_core::{Column, Error, ErrorKind};
+use merge_core::{Column, Error};
 
 pub(super) fn no_type(column: &Column) -> Error {
-    Error::new(ErrorKind::Unsupported, format!("the database has no type for {}", column.data_type()))
-        .with_remedy("create the table first, or make the column a string with --table-def")
+    Error::unsupported(
+        format!("the database has no type for {}", column.data_type()),
+        "create the table first, or make the column a string with --table-def",
+    )
 }
 
 pub(super) fn cannot_widen(type_name: &str) -> Error {
-    Error::new(ErrorKind::Unsupported, format!("the batch needs a wider type, but the column's is {type_name}"))
-        .with_remedy("change the column's type yourself, or correct the value")
+    Error::unsupported(
+        format!("the batch needs a wider type, but the column's is {type_name}"),
+        "change the column's type yourself, or correct the value",
+    )
 }
 
 /// SQL has no unsigned or one-byte integers, so those take the next wider type.

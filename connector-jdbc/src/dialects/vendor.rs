@@ -5,41 +5,56 @@ use std::borrow::Cow;
 use arrow::datatypes::DataType;
 use merge_core::kit::sql::{SinkOptions, Statements};
 use merge_core::sql::Dialect;
-use merge_core::{Column, Error, ErrorKind, Feature, Name, Result, ValueType};
+use merge_core::{Column, Error, Feature, Name, Result, ValueType};
 
 use super::location::{Location, StoredColumn, locations, lossy};
 use super::types::no_type;
 use crate::odbc::{Driver, Odbc, Packing, Product};
 
+/// What a database can do, and how its transactions behave.
+pub(crate) struct Facts {
+    pub(crate) product: Option<Product>,
+    pub(crate) driver: Driver,
+    pub(crate) has_backslash_escapes: bool,
+    /// Whether any column keeps a fraction exactly.
+    pub(crate) has_decimals: bool,
+    /// The types that a new table can have beyond [`COMMON_TYPES`].
+    pub(crate) more_types: &'static [ValueType],
+    /// What it can do to a column's type, with [`Vendor::widen`].
+    pub(crate) more_features: &'static [Feature],
+    /// The statement that begins a transaction. Without one, the driver's own calls are used.
+    pub(crate) begin: Option<&'static str>,
+    /// Whether CREATE and ALTER roll back. Otherwise they run before the transaction.
+    pub(crate) has_transactional_ddl: bool,
+    /// Whether writers to a table take turns.
+    pub(crate) has_lock: bool,
+    /// Whether a write that commits batch by batch has to take its locks again for each.
+    pub(crate) commit_frees_locks: bool,
+}
+
+impl Facts {
+    pub(super) const STANDARD: Self = Self {
+        product: None,
+        driver: Driver::STANDARD,
+        has_backslash_escapes: false,
+        has_decimals: true,
+        more_types: &[],
+        more_features: &[],
+        begin: None,
+        has_transactional_ddl: false,
+        has_lock: true,
+        commit_frees_locks: false,
+    };
+}
+
 /// A database. The defaults are those of standard SQL.
 pub(crate) trait Vendor: Dialect {
-    fn product(&self) -> Option<Product>;
-
-    fn driver(&self) -> Driver {
-        Driver::STANDARD
-    }
+    fn facts(&self) -> Facts;
 
     /// Whether an idle connection still answers.
     fn is_alive(&self, connection: &Odbc) -> bool {
         let timeout = Some(connection.settings.options.connection_timeout_sec as usize);
         connection.call(|odbc| odbc.execute("SELECT 1", (), timeout).map(drop)).is_ok()
-    }
-
-    fn has_backslash_escapes(&self) -> bool {
-        false
-    }
-
-    /// Whether any column keeps a fraction exactly.
-    fn has_decimals(&self) -> bool {
-        true
-    }
-
-    /// The types that a new table can have beyond [`COMMON_TYPES`].
-    fn more_types(&self) -> &'static [ValueType];
-
-    /// What it can do to a column's type, with [`widen`](Self::widen).
-    fn more_features(&self) -> &'static [Feature] {
-        &[]
     }
 
     /// The statement that gives a column the type of `wider`, and keeps its default, collation and all else.
@@ -62,22 +77,6 @@ pub(crate) trait Vendor: Dialect {
 
     fn session_settings(&self, _options: &SinkOptions) -> Vec<String> {
         Vec::new()
-    }
-
-    /// The statement that begins a transaction. Without one, the driver's own calls are used.
-    fn begin(&self) -> Option<&'static str>;
-
-    /// Whether CREATE and ALTER roll back. Otherwise they run before the transaction.
-    fn has_transactional_ddl(&self) -> bool;
-
-    /// Whether writers to a table take turns.
-    fn has_lock(&self) -> bool {
-        true
-    }
-
-    /// Whether a write that commits batch by batch has to take its locks again for each.
-    fn commit_frees_locks(&self) -> bool {
-        false
     }
 
     /// Waits until no other writer has the table. It is called inside the transaction if DDL is.
@@ -196,6 +195,8 @@ pub(crate) const COMMON_TYPES: [ValueType; 9] = [
 ];
 
 pub(crate) fn lock_timed_out() -> Error {
-    Error::new(ErrorKind::Destination, "timed out waiting for the lock of another write to the table")
-        .with_remedy("wait for that write, or raise -o lock_timeout_sec")
+    Error::destination(
+        "timed out waiting for the lock of another write to the table",
+        "wait for that write, or raise -o lock_timeout_sec",
+    )
 }

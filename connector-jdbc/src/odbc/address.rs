@@ -6,7 +6,7 @@ use merge_core::{Error, Result};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub(crate) enum Product {
     Postgres,
     MySql,
@@ -14,19 +14,21 @@ pub(crate) enum Product {
     SqlServer,
     Snowflake,
     /// Whatever an `odbc:` connection string leads to.
+    #[default]
     Other,
 }
 
 /// What a SQLite URL's `mode` allows.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub(crate) enum Access {
     Read,
     Write,
+    #[default]
     Create,
 }
 
 /// It holds the password, so it has no `Debug`.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(crate) struct Address {
     pub(crate) product: Product,
     /// Whether the scheme is `mariadb`, whose defaults differ from those of `mysql`.
@@ -53,7 +55,7 @@ fn decode(text: &str) -> String {
 }
 
 impl Address {
-    /// SinkOptions win over the URL.
+    /// Options win over the URL.
     pub(crate) fn parse(url: &str, options: &SinkOptions) -> Result<Self> {
         let url = url.get(..5).filter(|start| start.eq_ignore_ascii_case("jdbc:")).map_or(url, |_| &url[5..]);
         let (scheme, rest) = url.split_once(':').ok_or_else(|| malformed("it has no scheme"))?;
@@ -126,17 +128,7 @@ impl Address {
     }
 
     fn at(product: Product, database: &str) -> Self {
-        Self {
-            product,
-            says_mariadb: false,
-            host: String::new(),
-            port: None,
-            database: database.to_owned(),
-            user: None,
-            password: None,
-            access: Access::Create,
-            parameters: Vec::new(),
-        }
+        Self { product, database: database.to_owned(), ..Self::default() }
     }
 
     fn of_server(product: Product, rest: &str) -> Result<Self> {

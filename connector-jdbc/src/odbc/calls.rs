@@ -71,8 +71,9 @@ impl Odbc {
     /// The seconds that the next statement may take.
     fn time_left(&self) -> Result<Option<usize>> {
         match self.deadline.get().map(|deadline| deadline.checked_duration_since(Instant::now())) {
-            Some(None) => Err(Error::new(ErrorKind::Destination, "the transaction ran out of time")
-                .with_remedy("raise -o transaction_timeout_sec")),
+            Some(None) => {
+                Err(Error::destination("the transaction ran out of time", "raise -o transaction_timeout_sec"))
+            }
             _ if !self.driver.times_statements => Ok(None),
             left => Ok(left.flatten().map(|left| left.as_secs() as usize + 1)),
         }

@@ -10,7 +10,7 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Date32Type, TimeUnit, TimestampMicrosecondType};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use merge_core::kit::cast_exactly;
-use merge_core::{Column, Error, ErrorKind, Result};
+use merge_core::{Column, Error, Result};
 
 use super::calls::longest_value;
 
@@ -18,7 +18,7 @@ use super::calls::longest_value;
 const STATEMENT_BYTES: usize = 4 << 20;
 
 fn bad_value(cause: &str) -> Error {
-    Error::new(ErrorKind::BadRow, cause).with_remedy("correct the value")
+    Error::bad_row(cause, "correct the value")
 }
 
 /// Has core refuse what [`text`] would, where the row is still known and can be set aside.

@@ -91,6 +91,5 @@ fn missing_driver(product: Product) -> Error {
         Product::Snowflake => "install Snowflake's package snowflake-odbc",
         Product::Other => "install it, or check the Driver or DSN in the URL",
     };
-    Error::new(ErrorKind::Unsupported, "the ODBC driver was not found")
-        .with_remedy(format!("{remedy}; -o driver=PATH names one elsewhere"))
+    Error::unsupported("the ODBC driver was not found", format!("{remedy}; -o driver=PATH names one elsewhere"))
 }

@@ -1,6 +1,6 @@
 //! Finds tables by the names that users give, and describes them.
 
-use merge_core::{Error, ErrorKind, Name, Result, Table};
+use merge_core::{Error, Name, Result, Table};
 
 use super::connection::Connection;
 use crate::dialects::{Location, StoredColumn, Vendor};
@@ -43,8 +43,7 @@ pub(crate) fn check_name(vendor: &dyn Vendor, name: &str) -> Result<()> {
     if !vendor.is_name_too_long(name) && !name.contains('\0') {
         return Ok(());
     }
-    Err(Error::new(ErrorKind::Unsupported, format!("the name {name:?} is too long for the database, or holds a NUL"))
-        .with_remedy("shorten it"))
+    Err(Error::unsupported(format!("the name {name:?} is too long for the database, or holds a NUL"), "shorten it"))
 }
 
 pub(crate) fn describe(connection: &Connection, name: &str) -> Result<(Location, Option<Vec<StoredColumn>>)> {

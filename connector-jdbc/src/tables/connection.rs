@@ -1,31 +1,24 @@
 //! A connection that knows its database's dialect. Every call blocks, so it lives on a worker's thread.
 
-use std::ops::Deref;
 use std::sync::Arc;
 
-use merge_core::{Error, ErrorKind, Result};
+use merge_core::{Error, Result};
 
 use crate::dialects::{Vendor, choose};
 use crate::odbc::{Address, ConnectionString, Odbc, Product, Settings};
 
+#[derive(derive_more::Deref)]
 pub(crate) struct Connection {
+    #[deref]
     odbc: Odbc,
     pub(crate) vendor: &'static dyn Vendor,
-}
-
-impl Deref for Connection {
-    type Target = Odbc;
-
-    fn deref(&self) -> &Odbc {
-        &self.odbc
-    }
 }
 
 impl Connection {
     fn connect(settings: &Arc<Settings>, address: &Address, text: &ConnectionString) -> Result<Self> {
         let mut odbc = Odbc::connect(settings, address, text)?;
         let vendor = choose(&odbc)?;
-        (odbc.product, odbc.driver) = (vendor.product().unwrap_or(address.product), vendor.driver());
+        (odbc.product, odbc.driver) = (vendor.facts().product.unwrap_or(address.product), vendor.facts().driver);
         Ok(Self { odbc, vendor })
     }
 
@@ -40,14 +33,16 @@ impl Connection {
         let mut connection = Self::connect(&settings, &address, &text)?;
         // Behind `odbc:`, only a connection shows which database it is.
         if address.product == Product::Other
-            && connection.vendor.product() == Some(Product::MySql)
+            && connection.vendor.facts().product == Some(Product::MySql)
             && text.complete_for_mysql(connection.is_encrypted_mysql()?)
         {
             connection = Self::connect(&settings, &address, &text)?;
         }
         if text.must_check_tls && !connection.is_encrypted_mysql()? {
-            return Err(Error::new(ErrorKind::Connection, "the URL requires TLS, and the server does not offer it")
-                .with_remedy("enable it on the server"));
+            return Err(Error::connection(
+                "the URL requires TLS, and the server does not offer it",
+                "enable it on the server",
+            ));
         }
         connection
             .vendor
@@ -65,7 +60,7 @@ impl Connection {
     /// Begins a transaction. Where the database has statements for it, transactions use those: psqlODBC's own commit
     /// reports success on a lost connection, and SQLite's driver cannot begin with a write lock.
     pub(crate) fn begin(&self) -> Result<()> {
-        match self.vendor.begin() {
+        match self.vendor.facts().begin {
             Some(begin) => self.execute(begin, &[]).map(drop),
             None => self.call(|odbc| odbc.set_autocommit(false)),
         }
@@ -74,13 +69,13 @@ impl Connection {
     pub(crate) fn end(&self, commits: bool) -> Result<()> {
         // Cancelling a commit would leave its outcome open.
         let deadline = self.deadline.take();
-        let ended = match (self.vendor.begin(), commits) {
+        let ended = match (self.vendor.facts().begin, commits) {
             (Some(_), true) => self.execute("COMMIT", &[]).map(drop),
             (Some(_), false) => self.execute("ROLLBACK", &[]).map(drop),
             (None, true) => self.call(|odbc| odbc.commit().and_then(|()| odbc.set_autocommit(true))),
             (None, false) => self.call(|odbc| odbc.rollback().and_then(|()| odbc.set_autocommit(true))),
         };
-        self.deadline.set(deadline.filter(|_| commits));
+        self.deadline.set(if commits { deadline } else { None });
         ended
     }
 }

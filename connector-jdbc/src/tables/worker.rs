@@ -1,6 +1,7 @@
 //! Gives each connection a thread of its own, and keeps idle ones for the next write.
 
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use parking_lot::Mutex;
+use std::sync::{Arc, mpsc};
 
 use arrow::array::RecordBatch;
 use futures::future::BoxFuture;
@@ -76,7 +77,7 @@ impl Pool {
 
     /// An idle connection that still answers, or a new one.
     pub(crate) async fn take(&self) -> Result<Worker> {
-        let next_idle = || self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
+        let next_idle = || self.idle.lock().pop();
         while let Some(worker) = next_idle() {
             if worker.run(|connection| Ok(connection.vendor.is_alive(connection))).await.unwrap_or(false) {
                 return Ok(worker);
@@ -87,7 +88,7 @@ impl Pool {
 
     /// Only for a connection that is outside any transaction and holds no lock.
     pub(crate) fn give_back(&self, worker: Worker) {
-        let mut idle = self.idle.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut idle = self.idle.lock();
         if idle.len() < 4 + self.settings.options.parallelism.unwrap_or(1) {
             idle.push(worker);
         }

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use merge_core::kit::sql::{Shape, Statements, Step, after_commits, order_steps};
+use merge_core::kit::sql::{Contents, Purpose, Shape, StagedShape, Statements, Step, after_commits, order_steps};
 use merge_core::{Action, Column, Counts, Error, ErrorKind, Result};
 
-use super::stage::{Contents, Purpose, StagedShape, Target};
+use super::stage::Target;
 use super::transaction;
 use crate::dialects::Location;
 use crate::tables::Connection;
@@ -30,11 +30,10 @@ pub(crate) fn check_stage(connection: &Connection, target: &Target, contents: &C
         return Err(contents.keys.collision(&numbers[0], &numbers[1]));
     }
     let columns = target.plan.key().iter().map(|name| statements.stage_column(name));
-    let ready = target
-        .vendor
-        .prepare_stage(&target.stage, &columns.collect::<Vec<_>>())
-        .filter(|_| !target.plan.key().is_empty());
-    ready.map_or(Ok(()), |sql| connection.execute(&sql, &[]).map(drop))
+    match target.vendor.prepare_stage(&target.stage, &columns.collect::<Vec<_>>()) {
+        Some(sql) if !target.plan.key().is_empty() => connection.execute(&sql, &[]).map(drop),
+        _ => Ok(()),
+    }
 }
 
 /// Applies the tables in an order that keeps their foreign keys, and returns their counts.

@@ -21,7 +21,7 @@ pub(crate) struct Runner {
 
 pub(crate) async fn begin(pool: Arc<Pool>, query: &str, plans: &[TablePlan]) -> Result<QuerySession<Runner>> {
     let mut transaction = Transaction::new(Arc::clone(&pool)).await?;
-    let query = Query::new(query, plans, transaction.worker.vendor.has_backslash_escapes())?;
+    let query = Query::new(query, plans, transaction.worker.vendor.facts().has_backslash_escapes)?;
     let schema = transaction.worker.run(|connection| connection.vendor.default_schema(connection)).await?;
     transaction.tables = vec![Location { schema, name: query.ledger_name.clone() }];
     let (tables, has_batch_id) = (transaction.tables.clone(), plans.iter().any(TablePlan::has_batch_id));
@@ -48,7 +48,8 @@ impl QueryRunner for Runner {
         let (sql, is_insert) = (query.sql.clone(), query.is_insert());
         let run = move |connection: &Connection| {
             // As a double, 1.1 would reach a decimal column as 1.1000000000000001.
-            let encoded = parameters.iter().map(|values| encode::parameter(values, !connection.vendor.has_decimals()));
+            let encoded =
+                parameters.iter().map(|values| encode::parameter(values, !connection.vendor.facts().has_decimals));
             let encoded: Vec<ArrayRef> = encoded.collect::<Result<_>>()?;
             let rows = 0..encoded.first().map_or(0, |values| values.len());
             let ranges = match connection.driver.stops_arrays || is_insert && connection.driver.stops_array_inserts {

@@ -8,12 +8,14 @@ use arrow::compute::{filter_record_batch, not, take_record_batch};
 use async_trait::async_trait;
 use futures::future::{BoxFuture, try_join_all};
 use futures::{StreamExt, stream};
-use merge_core::kit::map_blocking;
-use merge_core::kit::sql::{BatchRows, KeyLookup, Shape, after_commits, parse_maximum, with_asked_keys};
+use merge_core::kit::sql::{
+    BatchRows, Contents, KeyLookup, Purpose, Shape, after_commits, parse_maximum, with_asked_keys,
+};
+use merge_core::kit::{blocking, map_blocking};
 use merge_core::{Action, BatchId, BatchStream, Column, Counts, Error, KeyIndex, Part, Result, Session, TablePlan};
 use tokio::task::spawn_blocking;
 
-use super::stage::{Contents, Piece, Purpose, Target};
+use super::stage::{Piece, Target};
 use super::transaction::Transaction;
 use super::{apply, ledger, setup};
 use crate::dialects::Location;
@@ -64,15 +66,15 @@ impl TableSession {
             let StagedTable { target, contents, .. } = &mut self.tables[table];
             let is_checked = purpose != Purpose::LookUp && target.may_equate_keys();
             let key_numbers = if is_checked { contents.keys.number(&rows, target.plan.key()).await? } else { None };
-            let piece = contents.add(shape, purpose, rows, key_numbers);
-            self.send(table, piece).await?;
+            let (shape, first_row) = contents.add(shape, purpose, rows.num_rows());
+            self.send(table, Piece { rows, shape, first_row, key_numbers }).await?;
         }
         Ok(())
     }
 
     async fn send(&mut self, table: usize, piece: Piece) -> Result<()> {
         let target = Arc::clone(&self.tables[table].target);
-        let loads = spawn_blocking(move || target.loads(&piece)).await??;
+        let loads = blocking(move || target.loads(&piece)).await?;
         let worker = self.fillers.get(self.pieces_sent % self.fillers.len().max(1)).unwrap_or(&self.transaction.worker);
         self.pieces_sent += 1;
         self.in_flight.push_back(worker.run(move |connection| loads.iter().try_for_each(|load| load.send(connection))));
@@ -187,7 +189,9 @@ impl Session for TableSession {
 
     async fn stage(&mut self, table: usize, part: Part) -> Result<()> {
         let StagedTable { target, held_parts, .. } = &mut self.tables[table];
-        if let Some(held) = held_parts.as_mut().filter(|_| !target.plan.key().is_empty()) {
+        if !target.plan.key().is_empty()
+            && let Some(held) = held_parts.as_mut()
+        {
             held.push(part.clone());
             if part.action() == Action::Delete {
                 return Ok(());

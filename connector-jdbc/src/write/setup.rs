@@ -85,7 +85,7 @@ fn define_table(connection: &Connection, plan: TablePlan, is_shared: bool) -> Re
 
 /// Drops the shared stages that killed writers left for this table. Under its lock, none can be in use.
 fn sweep_stages(connection: &Connection, table: &Location) -> Result<()> {
-    if !connection.vendor.has_lock() {
+    if !connection.vendor.facts().has_lock {
         return Ok(());
     }
     let sql = "SELECT TABLE_NAME FROM INFORMATION_SCHEMA.TABLES WHERE TABLE_SCHEMA = ? AND TABLE_NAME LIKE ?";

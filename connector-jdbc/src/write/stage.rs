@@ -1,13 +1,13 @@
-//! One table's stage: its definition, the shapes that it holds, and the statements that fill it.
+//! One table's stage: its definition, and the statements that fill it.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int32Array, Int64Array, RecordBatch, UInt32Array};
 use arrow::datatypes::{DataType, Field};
-use merge_core::kit::sql::{KeyNumbers, Shape, Statements};
+use merge_core::kit::sql::Statements;
 use merge_core::sql::JoinSyntax;
-use merge_core::{Column, Error, ErrorKind, Result, Table, TablePlan};
+use merge_core::{Column, Error, Result, Table, TablePlan};
 
 use crate::dialects::{Location, StoredColumn, Vendor};
 use crate::odbc::encode;
@@ -37,7 +37,7 @@ impl Target {
     pub(crate) fn new(connection: &Connection, plan: TablePlan, location: Location, is_shared: bool) -> Result<Self> {
         let vendor = connection.vendor;
         let name = format!("{}{:.12}", shared_prefix(&location), uuid::Uuid::new_v4().simple().to_string());
-        let temporary = vendor.temporary_name(&name).filter(|_| !is_shared);
+        let temporary = if is_shared { None } else { vendor.temporary_name(&name) };
         let columns = vendor.columns(connection, &location)?;
         Ok(Self {
             vendor,
@@ -95,10 +95,10 @@ impl Target {
     fn unless_changed(&self, encoded: ArrayRef, stored: &StoredColumn) -> Result<ArrayRef> {
         let test = self.vendor.would_change(stored).zip(encoded.as_string_opt::<i32>());
         match test.and_then(|(would_change, texts)| texts.iter().flatten().find(|text| would_change(text))) {
-            Some(text) => {
-                Err(Error::new(ErrorKind::BadRow, format!("the column's type would store {text:?} as another value"))
-                    .with_remedy("correct the value, or give the column another type"))
-            }
+            Some(text) => Err(Error::bad_row(
+                format!("the column's type would store {text:?} as another value"),
+                "correct the value, or give the column another type",
+            )),
             None => Ok(encoded),
         }
     }
@@ -189,48 +189,4 @@ pub(crate) struct Piece {
     pub(crate) shape: usize,
     pub(crate) first_row: u64,
     pub(crate) key_numbers: Option<UInt32Array>,
-}
-
-/// What the rows of a shape are staged for.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Purpose {
-    LookUp,
-    /// Deletes of keys that are appended again.
-    MakeRoom,
-    Change,
-}
-
-pub(crate) struct StagedShape {
-    pub(crate) shape: Shape,
-    pub(crate) purpose: Purpose,
-    /// The stretches of `n` that its rows have.
-    pub(crate) rows: Vec<Range<u64>>,
-}
-
-/// What has been put in a stage so far.
-#[derive(Default)]
-pub(crate) struct Contents {
-    pub(crate) shapes: Vec<StagedShape>,
-    pub(crate) rows: u64,
-    pub(crate) keys: KeyNumbers,
-}
-
-impl Contents {
-    pub(crate) fn add(
-        &mut self,
-        shape: &Shape,
-        purpose: Purpose,
-        rows: RecordBatch,
-        key_numbers: Option<UInt32Array>,
-    ) -> Piece {
-        let known = self.shapes.iter().position(|staged| staged.shape == *shape && staged.purpose == purpose);
-        let number = known.unwrap_or_else(|| {
-            self.shapes.push(StagedShape { shape: shape.clone(), purpose, rows: Vec::new() });
-            self.shapes.len() - 1
-        });
-        let first_row = self.rows;
-        self.rows += rows.num_rows() as u64;
-        self.shapes[number].rows.push(first_row..self.rows);
-        Piece { rows, shape: number, first_row, key_numbers }
-    }
 }

@@ -13,7 +13,7 @@ use crate::tables::{Connection, Pool, Worker};
 
 /// Takes the tables' locks, in one order for all writers. Where DDL rolls back, the transaction begins first.
 pub(crate) fn lock(connection: &Connection, tables: &[Location]) -> Result<()> {
-    if connection.vendor.has_transactional_ddl() {
+    if connection.vendor.facts().has_transactional_ddl {
         connection.begin()?;
     }
     let mut tables: Vec<&Location> = tables.iter().collect();
@@ -23,7 +23,7 @@ pub(crate) fn lock(connection: &Connection, tables: &[Location]) -> Result<()> {
 
 /// Ends the DDL that follows [`lock`]. From here on, everything rolls back.
 pub(crate) fn start(connection: &Connection) -> Result<()> {
-    if connection.vendor.has_transactional_ddl() { Ok(()) } else { connection.begin() }
+    if connection.vendor.facts().has_transactional_ddl { Ok(()) } else { connection.begin() }
 }
 
 pub(crate) fn start_clock(connection: &Connection) {
@@ -44,7 +44,7 @@ pub(crate) fn commit_batch(connection: &Connection) -> Result<()> {
 /// Begins the transaction of the next batch, and takes the locks again that ended with the last.
 pub(crate) fn go_on(connection: &Connection, tables: &[Location]) -> Result<()> {
     start_clock(connection);
-    if connection.vendor.commit_frees_locks() { lock(connection, tables) } else { connection.begin() }
+    if connection.vendor.facts().commit_frees_locks { lock(connection, tables) } else { connection.begin() }
 }
 
 /// A connection with the locks of a write. Dropping it rolls back.
@@ -88,7 +88,7 @@ impl Transaction {
             Err(error) => {
                 let Self { pool, tables, worker, .. } = self;
                 // Without a lock to wait for, the commit could still be running when the ledger is read.
-                let witness = witness.filter(|_| worker.vendor.has_lock());
+                let witness = if worker.vendor.facts().has_lock { witness } else { None };
                 drop(worker);
                 let look = || has_landed(&pool, &tables, witness.as_ref(), &write_id);
                 find_out_commit(&error, witness.is_some(), pool.settings.options.max_commit_attempts, look).await
@@ -97,7 +97,7 @@ impl Transaction {
     }
 
     async fn is_connected(&self) -> bool {
-        self.worker.vendor.product().is_some()
+        self.worker.vendor.facts().product.is_some()
             && self.worker.run(|connection| Ok(connection.vendor.is_alive(connection))).await.unwrap_or(false)
     }
 

@@ -4,7 +4,8 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use merge_core::{Error, ErrorKind, Result};
+use merge_core::kit::blocking;
+use merge_core::{Error, Result};
 use tokio::task::spawn_blocking;
 use tracing::debug;
 
@@ -19,15 +20,14 @@ pub(super) struct Upload {
 }
 
 fn unreadable(path: &Path, error: &std::io::Error) -> Error {
-    Error::new(ErrorKind::Input, format!("cannot read {}: {error}", path.display()))
-        .with_remedy("give the path of a file")
+    Error::input(format!("cannot read {}: {error}", path.display()), "give the path of a file")
 }
 
 impl Upload {
     /// Checks the files, which keep their names: those of a shapefile belong together by them.
     pub(super) async fn new(paths: Vec<PathBuf>) -> Result<Self> {
         let mut upload = Self { folder: format!("{DIRECTORY}/{}/", new_id()), files: Vec::new() };
-        spawn_blocking(move || {
+        blocking(move || {
             for path in paths {
                 File::open(&path)
                     .and_then(|mut file| file.read(&mut [0]))
@@ -43,7 +43,7 @@ impl Upload {
             }
             Ok(upload)
         })
-        .await?
+        .await
     }
 
     /// The path that matches them all, if there are any.

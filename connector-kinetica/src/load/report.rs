@@ -12,7 +12,7 @@ use crate::tables::{Location, records, types};
 const SHOWN_BAD_RECORDS: usize = 100;
 
 /// What a load did, or in a dry run would do.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Default)]
 #[non_exhaustive]
 pub struct LoadReport {
     /// The table's name.
@@ -83,9 +83,7 @@ impl LoadReport {
             updated: fields.count()?,
             info: fields.map(Reader::text)?,
             files: if has_files { fields.texts()? } else { Vec::new() },
-            kept_upload: None,
-            bad_record_count: 0,
-            bad_records: Vec::new(),
+            ..Self::default()
         })
     }
 

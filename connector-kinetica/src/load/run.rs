@@ -49,7 +49,7 @@ impl Kinetica {
             upload.remove(client).await;
         }
         let mut report = LoadReport::read(&reply?, &mode, endpoint != Endpoint::Query)?;
-        report.kept_upload = upload.path().filter(|_| reads_again);
+        report.kept_upload = if reads_again { upload.path() } else { None };
         if let Some(bad_record_table) = &bad_record_table
             && let Err(error) = report.add_bad_records(client, bad_record_table).await
         {
@@ -111,8 +111,7 @@ impl Kinetica {
     async fn external_table(&self, name: &str) -> Result<Location> {
         match Location::of(&self.client, name)?.show(&self.client).await? {
             Some(table) if table.is("EXTERNAL") => Ok(table.location),
-            Some(_) => Err(Error::new(ErrorKind::Unsupported, "it is no external table, and is left as it is")
-                .with_remedy("check the name")),
+            Some(_) => Err(Error::unsupported("it is no external table, and is left as it is", "check the name")),
             None => Err(Error::new(ErrorKind::NotFound, "there is no such table")
                 .with_remedy("check the name, whose letter case counts")),
         }

@@ -10,7 +10,7 @@ use super::options::LoadOption;
 /// An external table to create, or data to load into an ordinary table, which is created if it is missing.
 ///
 /// Its source is [`paths`](Self::paths), [`upload`](Self::upload) or the option `remote_query`.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 #[must_use]
 pub struct Load {
     pub(super) table: String,
@@ -24,14 +24,7 @@ pub struct Load {
 impl Load {
     /// A load into an ordinary table.
     pub fn into_table(table: impl Into<String>) -> Self {
-        Self {
-            table: table.into(),
-            is_external: false,
-            paths: Vec::new(),
-            uploads: Vec::new(),
-            table_def: None,
-            options: Options::new(),
-        }
+        Self { table: table.into(), ..Self::default() }
     }
 
     /// A new external table.

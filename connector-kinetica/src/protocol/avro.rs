@@ -2,9 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use merge_core::Result;
-
-use super::failure::unexpected;
+use merge_core::{Error, ErrorKind, Result};
 
 pub(crate) fn put_long(out: &mut Vec<u8>, value: i64) {
     let mut rest = ((value << 1) ^ (value >> 63)).cast_unsigned();
@@ -123,6 +121,10 @@ impl<'a> Reader<'a> {
     pub(crate) fn map<T>(&mut self, mut read: impl FnMut(&mut Self) -> Result<T>) -> Result<BTreeMap<String, T>> {
         Ok(self.items(|reader| Ok((reader.text()?, read(reader)?)))?.into_iter().collect())
     }
+}
+
+pub(crate) fn unexpected(what: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Destination, format!("Kinetica's answer is not as expected: {what}"))
 }
 
 #[cfg(test)]

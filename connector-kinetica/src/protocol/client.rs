@@ -91,21 +91,20 @@ impl Client {
         let mut envelope = Reader(&body);
         let fields = (|| Ok::<_, Error>((envelope.text()?, envelope.text()?, envelope.text()?, envelope.bytes()?)))();
         match fields {
-            _ if [StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN].contains(&status) => {
-                Err(Error::new(ErrorKind::Connection, format!("Kinetica refused the credentials: {status}"))
-                    .with_remedy("check -o user and MERGESINK_PASSWORD, or the token"))
-            }
+            _ if [StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN].contains(&status) => Err(Error::connection(
+                format!("Kinetica refused the credentials: {status}"),
+                "check -o user and MERGESINK_PASSWORD, or the token",
+            )),
             Ok((outcome, _, _, data)) if outcome == "OK" && status.is_success() => Ok(body.slice_ref(data)),
             Ok((outcome, message, ..)) if outcome == "ERROR" && status.is_server_error() => {
                 Err(self.unanswered(&message))
             }
             Ok((outcome, message, ..)) if outcome == "ERROR" => Err(self.refusal(&message)),
             _ if status.is_server_error() => Err(self.unanswered(&format!("it answered {status}"))),
-            _ => Err(Error::new(
-                ErrorKind::Connection,
+            _ => Err(Error::connection(
                 format!("{} answered {status}, and not as Kinetica does", self.settings.server),
-            )
-            .with_remedy("check the URL: the usual port is 9191, and a proxy may need a path such as /gpudb-0")),
+                "check the URL: the usual port is 9191, and a proxy may need a path such as /gpudb-0",
+            )),
         }
     }
 
@@ -118,11 +117,10 @@ impl Client {
     }
 
     fn unanswered(&self, why: &str) -> Error {
-        Error::new(
-            ErrorKind::Connection,
+        Error::connection(
             format!("{} is not available: {}", self.settings.server, self.without_secret(why)),
+            "check the URL and the server, or raise -o timeout_sec",
         )
-        .with_remedy("check the URL and the server, or raise -o timeout_sec")
         .transient()
     }
 

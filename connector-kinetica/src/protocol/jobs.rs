@@ -8,9 +8,8 @@ use merge_core::kit::backoff;
 use serde_json::Value;
 use tracing::debug;
 
-use super::avro::{Reader, Request};
+use super::avro::{Reader, Request, unexpected};
 use super::client::{Client, new_id};
-use super::failure::unexpected;
 
 /// A job by its id, or by the tag that it was submitted with where the id was never heard.
 #[derive(Clone, Copy)]

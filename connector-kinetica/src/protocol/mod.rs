@@ -2,12 +2,10 @@
 
 mod avro;
 mod client;
-mod failure;
 pub(crate) mod jobs;
 pub(crate) mod settings;
 
-pub(crate) use self::avro::{Reader, Request, put_bytes, put_long};
+pub(crate) use self::avro::{Reader, Request, put_bytes, put_long, unexpected};
 pub(crate) use self::client::{Client, new_id};
-pub(crate) use self::failure::unexpected;
 pub(crate) use self::jobs::Job;
 pub(crate) use self::settings::Settings;

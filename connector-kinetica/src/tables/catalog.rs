@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use merge_core::{Error, ErrorKind, Name, Result};
+use merge_core::{Error, Name, Result};
 
 use super::types::{self, StoredColumn};
 use crate::protocol::{Client, Reader, Request};
@@ -34,8 +34,7 @@ pub(crate) fn check_length(name: &str) -> Result<()> {
     if name.len() <= LONGEST_NAME {
         return Ok(());
     }
-    Err(Error::new(ErrorKind::Unsupported, format!("the name {name:?} has over {LONGEST_NAME} characters"))
-        .with_remedy("shorten it"))
+    Err(Error::unsupported(format!("the name {name:?} has over {LONGEST_NAME} characters"), "shorten it"))
 }
 
 impl Location {

@@ -129,7 +129,9 @@ fn put_digits(out: &mut Vec<u8>, mut value: u64, width: usize) {
 
 fn put_decimal(out: &mut Vec<u8>, value: i128, scale: usize) {
     const LOW_DIGITS: usize = 19;
-    out.extend((value < 0).then_some(b'-'));
+    if value < 0 {
+        out.push(b'-');
+    }
     match u64::try_from(value.unsigned_abs()) {
         Ok(digits) => put_digits(out, digits, scale + 1),
         Err(_) => {

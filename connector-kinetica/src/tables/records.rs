@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use futures::stream::{self, StreamExt};
+use merge_core::kit::blocking;
 use merge_core::{BatchStream, Error, ErrorKind, Result};
 use tokio::task::spawn_blocking;
 use tracing::debug_span;
@@ -39,10 +40,10 @@ pub(crate) async fn insert(client: Arc<Client>, table: StoredTable, rows: Record
     let mut fields = Reader(&reply);
     match (fields.texts()?, fields.count()?) {
         (_, taken) if taken == sent => Ok(()),
-        (_, taken) => {
-            Err(Error::new(ErrorKind::BadRow, format!("Kinetica took {taken} of {sent} records, and did not say why"))
-                .with_remedy("look into the server's log"))
-        }
+        (_, taken) => Err(Error::bad_row(
+            format!("Kinetica took {taken} of {sent} records, and did not say why"),
+            "look into the server's log",
+        )),
     }
 }
 
@@ -56,7 +57,7 @@ pub(crate) async fn page(
 ) -> Result<(RecordBatch, usize)> {
     let request = table.location.request().long(offset as i64).long(limit as i64).text("binary").map(options);
     let (reply, columns) = (client.ask("/get/records", request).await?, Arc::clone(&table.columns));
-    spawn_blocking(move || {
+    blocking(move || {
         let mut fields = Reader(&reply);
         let (_table, _type, schema, records) =
             (fields.text()?, fields.text()?, fields.text()?, fields.items(Reader::bytes)?);
@@ -68,7 +69,7 @@ pub(crate) async fn page(
         let (_as_json, total) = (fields.texts()?, fields.count()?);
         Ok((decode::rows(&records, &columns)?, total as usize))
     })
-    .await?
+    .await
 }
 
 /// All rows that the expression selects, or all rows if it is empty.

@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use arrow::array::{Array, AsArray};
 use arrow::datatypes::{DataType, Date32Type, Field, TimeUnit, TimestampMicrosecondType};
 use chrono::{Datelike, NaiveDate};
-use merge_core::{Column, Error, ErrorKind, Limits, Result, Table};
+use merge_core::{Column, Error, Limits, Result, Table};
 use serde_json::{Value, json};
 
 use crate::protocol::unexpected;
@@ -143,8 +143,10 @@ impl StoredColumn {
             }
             nested if nested.is_nested() => plain("string", "json"),
             other => {
-                return Err(Error::new(ErrorKind::Unsupported, format!("Kinetica has no type for {other}"))
-                    .with_remedy("give the column another type, such as string, with --table-def"));
+                return Err(Error::unsupported(
+                    format!("Kinetica has no type for {other}"),
+                    "give the column another type, such as string, with --table-def",
+                ));
             }
         };
         Ok(Self::new(wanted.name(), avro, &[&property]).nullable(wanted.field().is_nullable()))
@@ -152,7 +154,9 @@ impl StoredColumn {
 
     pub(crate) fn nullable(mut self, is_nullable: bool) -> Self {
         self.properties.retain(|property| property != "nullable");
-        self.properties.extend(is_nullable.then(|| "nullable".to_owned()));
+        if is_nullable {
+            self.properties.push("nullable".to_owned());
+        }
         Self { null_branch: is_nullable.then_some(1), ..self }
     }
 

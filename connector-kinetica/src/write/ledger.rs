@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray};
 use arrow::datatypes::Int64Type;
-use merge_core::{Error, ErrorKind, Result};
+use merge_core::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::seal::Seal;
@@ -107,11 +107,10 @@ impl Ledger {
             rows.column_by_name("details").and_then(|details| details.as_string_opt::<i32>()?.iter().next()?);
         let parse = |details: &str| {
             serde_json::from_str(details).ok().filter(|entry: &Entry| entry.format == FORMAT).ok_or_else(|| {
-                Error::new(
-                    ErrorKind::Unsupported,
+                Error::unsupported(
                     format!("{} has an entry of an unknown format", self.journal.location.plain()),
+                    "use the version of mergesink that wrote it",
                 )
-                .with_remedy("use the version of mergesink that wrote it")
             })
         };
         Ok((details.map(parse).transpose()?, total))

@@ -43,7 +43,7 @@ pub(crate) async fn wait_until_idle(ledger: &Ledger, unfinished: Unfinished) -> 
             let applies = unfinished == Unfinished::Finish && ledger.table.show(&ledger.client).await?.is_some();
             let is_done =
                 if applies { resume(ledger, entry.clone()).await? } else { end(ledger, &entry, entry.number).await? };
-            taken_over = is_done.then_some(entry.seal).filter(|_| applies || unfinished == Unfinished::Abandon);
+            taken_over = (is_done && (applies || unfinished == Unfinished::Abandon)).then_some(entry.seal);
             last = ledger.last().await?;
         }
     }
@@ -77,7 +77,9 @@ async fn resume(ledger: &Ledger, entry: Entry) -> Result<bool> {
         false => 0,
     };
     let mut is_applied = false;
-    if let Some(before) = seal.rows_before.filter(|_| entry.has_started) {
+    if entry.has_started
+        && let Some(before) = seal.rows_before
+    {
         let (now, rows) = (client.count(&table.quoted()).await?, seal.rows_to_write());
         is_applied = now == before + rows;
         if !is_applied && now != before {

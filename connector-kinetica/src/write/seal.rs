@@ -12,7 +12,7 @@ pub(crate) const TO_LOOK_UP: i32 = -1;
 pub(crate) const FOUND: i32 = -2;
 
 /// It holds names and no SQL, so that whoever can write the journal cannot have another user run statements.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, Default)]
 pub(crate) struct Seal {
     /// Also names the stage.
     pub(crate) id: String,

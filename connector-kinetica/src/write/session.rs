@@ -57,17 +57,7 @@ impl StagedTable {
     async fn begin(client: &Arc<Client>, plan: &TablePlan, location: &Location) -> Result<Self> {
         let ledger = Ledger::open(client, location).await?;
         let (target, last_entry) = setup::prepare(&ledger, plan).await?;
-        let seal = Seal {
-            id: new_id(),
-            batch: None,
-            more_batches: Vec::new(),
-            clears: plan.clears(),
-            key: plan.key().to_vec(),
-            has_primary_key: false,
-            deletes: 0,
-            parts: Vec::new(),
-            rows_before: None,
-        };
+        let seal = Seal { id: new_id(), clears: plan.clears(), key: plan.key().to_vec(), ..Seal::default() };
         Ok(Self {
             name: plan.name().to_owned(),
             ledger,

@@ -60,11 +60,10 @@ pub(crate) async fn prepare(ledger: &Ledger, plan: &TablePlan) -> Result<(Stored
 fn widen(table: &StoredTable, wider: &Column) -> Result<String> {
     let stored = table.columns.iter().find(|column| column.name == wider.name());
     if let Some(property) = stored.and_then(StoredColumn::property_beyond_type) {
-        return Err(Error::new(
-            ErrorKind::Unsupported,
+        return Err(Error::unsupported(
             format!("the batch needs a wider type, but the column is `{property}`"),
-        )
-        .with_remedy("change the column's type yourself, or correct the value"));
+            "change the column's type yourself, or correct the value",
+        ));
     }
     let (name, sql_type) = (quote(wider.name()), StoredColumn::for_new(wider, false)?.sql_type());
     let required = if wider.field().is_nullable() { "" } else { " NOT NULL" };
@@ -72,7 +71,7 @@ fn widen(table: &StoredTable, wider: &Column) -> Result<String> {
 }
 
 fn check_writable(table: &StoredTable, key: &[String]) -> Result<()> {
-    let refuse = |cause: String, remedy: &str| Err(Error::new(ErrorKind::Unsupported, cause).with_remedy(remedy));
+    let refuse = |cause: String, remedy: &str| Err(Error::unsupported(cause, remedy));
     if table.is("EXTERNAL") || table.is("VIEW") || table.is("JOIN") {
         return refuse(
             format!("it is a {}", table.descriptions.join(" ").to_lowercase().replace('_', " ")),
@@ -101,8 +100,10 @@ fn check_primary_key(primary_key: &[String], key: &[String]) -> Result<()> {
         primary_key.join(", "),
         key.join(", ")
     );
-    Err(Error::new(ErrorKind::Unsupported, cause)
-        .with_remedy("make the two the same; a history is matched by its key and the start of its versions"))
+    Err(Error::unsupported(
+        cause,
+        "make the two the same; a history is matched by its key and the start of its versions",
+    ))
 }
 
 /// The planned columns, with the keys and the text search that the options ask for.

@@ -145,7 +145,9 @@ impl Stage {
         let names: Vec<String> = names.filter(|name| rows.column_by_name(name).is_some()).collect();
         let known = self.seal.parts.iter().position(|(own, _)| *own == names);
         let position = known.unwrap_or(self.seal.parts.len());
-        self.seal.parts.extend(known.is_none().then_some((names, 0)));
+        if known.is_none() {
+            self.seal.parts.push((names, 0));
+        }
         self.seal.parts[position].1 += rows.num_rows() as u64;
         self.send(rows, position as i32 + 1, None).await
     }
@@ -158,9 +160,11 @@ impl Stage {
         };
         match self.target.columns.iter().filter(|column| column.null_branch.is_none()).find(is_missing) {
             None => Ok(()),
-            Some(column) => Err(Error::new(ErrorKind::BadRow, "a row has no value, but the column is required")
-                .in_column(&column.name)
-                .with_remedy("fill it in, or let the column allow NULL")),
+            Some(column) => Err(Error::bad_row(
+                "a row has no value, but the column is required",
+                "fill it in, or let the column allow NULL",
+            )
+            .in_column(&column.name)),
         }
     }
 
@@ -245,7 +249,9 @@ impl Stage {
 impl Drop for Stage {
     fn drop(&mut self) {
         let (client, stage) = (Arc::clone(&self.client), self.seal.stage(&self.target.location));
-        if let Some(runtime) = tokio::runtime::Handle::try_current().ok().filter(|_| self.is_owned) {
+        if self.is_owned
+            && let Some(runtime) = tokio::runtime::Handle::try_current().ok()
+        {
             runtime.spawn(async move { stage.drop(&client).await });
         }
     }

@@ -36,7 +36,9 @@ impl Layer {
     /// Returns whether the name is that of a setting. An empty value is what an unset variable leaves.
     pub(crate) fn set(&mut self, name: &str, value: &str) -> bool {
         let own = NAMES.iter().find(|names| names.iter().any(|known| known.eq_ignore_ascii_case(name)));
-        self.0.extend(own.filter(|_| !value.is_empty()).map(|names| (names[0], value.to_owned())));
+        if let (Some(names), false) = (own, value.is_empty()) {
+            self.0.insert(names[0], value.to_owned());
+        }
         own.is_some()
     }
 

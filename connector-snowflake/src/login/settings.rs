@@ -173,7 +173,10 @@ fn server(layers: &[Layer]) -> Result<(Url, String)> {
     let mut labels = account.split('.');
     let name = labels.next().unwrap_or_default();
     // Such a URL has the id of an organization's link after the account.
-    let name = name.rsplit_once('-').filter(|_| labels.next() == Some("global")).map_or(name, |(name, _)| name);
+    let name = match name.rsplit_once('-') {
+        Some((account, _)) if labels.next() == Some("global") => account,
+        _ => name,
+    };
     Ok((server, name.to_uppercase()))
 }
 

@@ -60,7 +60,9 @@ impl Account {
             request = request.query(&[("retry", "true"), ("retryCount", &attempt.to_string())]);
         }
         let authorization = HeaderValue::try_from(format!("Snowflake Token=\"{}\"", token.expose_secret()));
-        if let Some(mut value) = authorization.ok().filter(|_| !token.expose_secret().is_empty()) {
+        if !token.expose_secret().is_empty()
+            && let Some(mut value) = authorization.ok()
+        {
             value.set_sensitive(true);
             request = request.header(AUTHORIZATION, value);
         }

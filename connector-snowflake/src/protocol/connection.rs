@@ -1,10 +1,11 @@
 //! One session with Snowflake: its login, its statements one at a time, and its end.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use merge_core::kit::{backoff, redact_reply};
-use merge_core::{Error, ErrorKind, Name, Result};
+use merge_core::{Error, Name, Result};
+use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Map, Value, json};
 use tokio::time::Instant;
@@ -58,14 +59,18 @@ impl Connection {
         let login = account.call(&url, Uuid::new_v4(), 3, &no_token, Some(&body)).instrument(debug_span!("login"));
         let limit = Some(settings.options.connection_timeout_sec).filter(|seconds| *seconds > 0).unwrap_or(u32::MAX);
         let reply = tokio::time::timeout(Duration::from_secs(limit.into()), login).await.map_err(|_| {
-            Error::new(ErrorKind::Connection, format!("{} did not answer the login in {limit} s", settings.server))
-                .with_remedy("check the network, or raise -o connection_check_timeout_sec")
-                .transient()
+            Error::connection(
+                format!("{} did not answer the login in {limit} s", settings.server),
+                "check the network, or raise -o connection_check_timeout_sec",
+            )
+            .transient()
         })??;
         let Some(token) = reply.data["token"].as_str().filter(|_| reply.success) else {
             let cause = redact_reply(&failure::quote(&reply), [secret.expose_secret()]);
-            return Err(Error::new(ErrorKind::Connection, format!("Snowflake refused the login: {cause}"))
-                .with_remedy("check the account, the user, the role and the credential"));
+            return Err(Error::connection(
+                format!("Snowflake refused the login: {cause}"),
+                "check the account, the user, the role and the credential",
+            ));
         };
         // The server leaves out a name that it cannot find, and then a statement says so better than we could.
         let current = |field: &str, given: &Option<String>| {
@@ -82,13 +87,9 @@ impl Connection {
         }))
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Gives the statements from now on `transaction_timeout_sec` in all.
     pub(crate) fn start_clock(&self) {
-        self.state().deadline =
+        self.state.lock().deadline =
             self.account.settings.options.transaction_timeout.map(|timeout| Instant::now() + timeout);
     }
 
@@ -112,21 +113,23 @@ impl Connection {
         if !bindings.is_empty() {
             body["bindings"] = (1..).map(|number: u32| number.to_string()).zip(bindings).collect::<Map<_, _>>().into();
         }
-        let (id, deadline) = (Uuid::new_v4(), self.state().deadline);
+        let (id, deadline) = (Uuid::new_v4(), self.state.lock().deadline);
         let timed_out = || {
-            Error::new(ErrorKind::Destination, "the transaction ran out of time")
-                .with_remedy("write less at once, or raise -o transaction_timeout_sec")
+            Error::destination(
+                "the transaction ran out of time",
+                "write less at once, or raise -o transaction_timeout_sec",
+            )
         };
         if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
             return Err(timed_out());
         }
-        self.state().running = Some((id, sql.to_owned()));
+        self.state.lock().running = Some((id, sql.to_owned()));
         let run = self.run(id, &body, attempts).instrument(debug_span!("statement", sql));
         let reply = match deadline {
             Some(deadline) => tokio::time::timeout_at(deadline, run).await.map_err(|_| timed_out())??,
             None => run.await?,
         };
-        self.state().running = None;
+        self.state.lock().running = None;
         Ok(reply)
     }
 
@@ -146,7 +149,7 @@ impl Connection {
     /// Renews the session's token if it has expired.
     async fn call(&self, url: &Url, id: Uuid, attempts: u32, body: Option<&Value>) -> Result<Reply> {
         let (token, master_token) = {
-            let state = self.state();
+            let state = self.state.lock();
             (state.token.clone(), state.master_token.clone())
         };
         let reply = self.account.call(url, id, attempts, &token, body).await?;
@@ -162,7 +165,7 @@ impl Connection {
             return Err(failure::of_statement(&renewed));
         };
         {
-            let mut state = self.state();
+            let mut state = self.state.lock();
             state.token = token.clone();
             state.master_token = renewed.data["masterToken"].as_str().map_or(master_token, SecretString::from);
         }
@@ -170,19 +173,19 @@ impl Connection {
     }
 
     pub(crate) fn is_closed(&self) -> bool {
-        self.state().token.expose_secret().is_empty()
+        self.state.lock().token.expose_secret().is_empty()
     }
 
     /// Does what dropping it does, and waits for that.
     pub(crate) async fn close(&self) {
-        let state = std::mem::take(&mut *self.state());
+        let state = std::mem::take(&mut *self.state.lock());
         self.account.close(state).await;
     }
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        let (account, state) = (Arc::clone(&self.account), std::mem::take(&mut *self.state()));
+        let (account, state) = (Arc::clone(&self.account), std::mem::take(&mut *self.state.lock()));
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             runtime.spawn(async move { account.close(state).await });
         }

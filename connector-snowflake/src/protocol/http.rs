@@ -38,8 +38,10 @@ pub(crate) struct Response {
 impl Response {
     pub(crate) fn into_reply(self) -> Result<Reply> {
         serde_json::from_slice(&self.body).map_err(|_| {
-            Error::new(ErrorKind::Connection, format!("the server answered {}, and not as Snowflake does", self.status))
-                .with_remedy("check the account's name, any proxy, and the account's network policy")
+            Error::connection(
+                format!("the server answered {}, and not as Snowflake does", self.status),
+                "check the account's name, any proxy, and the account's network policy",
+            )
         })
     }
 }
@@ -91,9 +93,11 @@ pub(crate) async fn send(attempts: u32, request: impl Fn(u32) -> RequestBuilder)
         };
         attempt += 1;
         if attempt >= attempts {
-            return Err(Error::new(ErrorKind::Connection, format!("cannot reach {host}: {fault}"))
-                .with_remedy("check the account's name, the network and the account's network policy")
-                .transient());
+            return Err(Error::connection(
+                format!("cannot reach {host}: {fault}"),
+                "check the account's name, the network and the account's network policy",
+            )
+            .transient());
         }
         let wait = asked_wait.or(waits.next()).unwrap_or_default();
         debug!(fault, ?wait, "repeating a request");

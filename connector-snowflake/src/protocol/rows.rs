@@ -11,10 +11,10 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use flate2::read::MultiGzDecoder;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use merge_core::kit::blocking;
 use merge_core::{Counts, Result};
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use tokio::task::spawn_blocking;
 
 use super::account::{ATTEMPTS, Account};
 use super::failure::{self, unexpected};
@@ -85,11 +85,11 @@ impl Rows {
             (None, None) => Vec::new(),
         };
         let inline = stream::once(async move {
-            spawn_blocking(move || match result.rowset_base64.filter(|_| is_arrow) {
-                Some(text) => from_arrow(&STANDARD.decode(text).map_err(unexpected)?, width),
-                None => from_json(&result.rowset.unwrap_or_default(), width),
+            blocking(move || match result.rowset_base64 {
+                Some(text) if is_arrow => from_arrow(&STANDARD.decode(text).map_err(unexpected)?, width),
+                _ => from_json(&result.rowset.unwrap_or_default(), width),
             })
-            .await?
+            .await
         });
         let headers = Arc::new(headers);
         let chunks = stream::iter(result.chunks.unwrap_or_default())
@@ -161,7 +161,7 @@ async fn fetch(
     if !response.status.is_success() {
         return Err(unexpected(format!("a chunk of a result could not be fetched: {}", response.status)));
     }
-    spawn_blocking(move || {
+    blocking(move || {
         let (mut body, mut bytes) = (&*response.body, Vec::new());
         let read = if response.is_gzipped {
             MultiGzDecoder::new(body).read_to_end(&mut bytes)
@@ -176,7 +176,7 @@ async fn fetch(
         let rows: Vec<_> = serde_json::from_slice(&[b"[", bytes.as_slice(), b"]"].concat()).map_err(unexpected)?;
         from_json(&rows, width)
     })
-    .await?
+    .await
 }
 
 fn from_json(rows: &[Vec<Option<String>>], width: usize) -> Result<Vec<Page>> {

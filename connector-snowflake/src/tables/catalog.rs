@@ -2,7 +2,7 @@
 
 use merge_core::kit::map_blocking;
 use merge_core::sql::Dialect;
-use merge_core::{BatchStream, Column, Error, ErrorKind, Name, Result, Table};
+use merge_core::{BatchStream, Column, Error, Name, Result, Table};
 
 use super::types::{self, SnowflakeSql};
 use crate::protocol::{Connection, MISSING, unexpected};
@@ -104,11 +104,10 @@ pub(crate) fn check_name(name: &str) -> Result<()> {
     if name.chars().count() <= LONGEST_NAME && !name.contains('\0') {
         return Ok(());
     }
-    Err(Error::new(
-        ErrorKind::Unsupported,
+    Err(Error::unsupported(
         format!("the name {name:?} has over {LONGEST_NAME} characters, or holds a NUL"),
-    )
-    .with_remedy("shorten it"))
+        "shorten it",
+    ))
 }
 
 impl Location {

@@ -88,8 +88,10 @@ fn new_type(column: &Column) -> Result<String> {
         DataType::List(_) => "ARRAY".to_owned(),
         DataType::Struct(_) | DataType::Map(..) => "OBJECT".to_owned(),
         other => {
-            return Err(Error::new(ErrorKind::Unsupported, format!("Snowflake has no type for {other}"))
-                .with_remedy("give the column another type, such as string, with --table-def"));
+            return Err(Error::unsupported(
+                format!("Snowflake has no type for {other}"),
+                "give the column another type, such as string, with --table-def",
+            ));
         }
     })
 }
@@ -137,12 +139,11 @@ pub(crate) fn column(name: &str, declared: &str, is_nullable: bool, masking_poli
 /// A new version would inherit the mask in place of the value.
 pub(crate) fn check_unmasked(column: &Column) -> Result<()> {
     let Some(policy) = column.field().metadata().get(POLICY) else { return Ok(()) };
-    Err(Error::new(
-        ErrorKind::Unsupported,
+    Err(Error::unsupported(
         format!("this write needs its stored values, which the policy {policy} may mask"),
+        "put the policy on a view of the table instead",
     )
-    .in_column(column.name())
-    .with_remedy("put the policy on a view of the table instead"))
+    .in_column(column.name()))
 }
 
 /// The column's type in a staged file. Snowflake documents no exact reading of wide Parquet decimals
@@ -167,9 +168,8 @@ pub(crate) fn to_staged(column: &Column, values: &ArrayRef) -> Result<ArrayRef> 
             Ok(Arc::new(shapes.iter().map(|shape| shape.map(text)).collect::<StringArray>()))
         }
         _ if base_name(declared(column)) == "VECTOR" => {
-            Err(Error::new(ErrorKind::Unsupported, "COPY cannot load a VECTOR")
-                .in_column(column.name())
-                .with_remedy("write to an ARRAY column, and cast it in a view"))
+            Err(Error::unsupported("COPY cannot load a VECTOR", "write to an ARRAY column, and cast it in a view")
+                .in_column(column.name()))
         }
         (Family::Json, _, Some(texts)) => {
             texts.iter().flatten().try_for_each(|text| check_json(column, text)).map(|()| Arc::clone(values))
@@ -187,17 +187,18 @@ fn check_json(column: &Column, text: &str) -> Result<()> {
     };
     if text.trim_start().starts_with(start) && serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok() {
         return rounded_number(text).map_or(Ok(()), |number| {
-            Err(Error::new(ErrorKind::BadRow, format!("Snowflake would round the number {number:.80} inside JSON"))
-                .in_column(column.name())
-                .with_remedy("put it in quotes, or give it at most 38 digits and no exponent"))
+            Err(Error::bad_row(
+                format!("Snowflake would round the number {number:.80} inside JSON"),
+                "put it in quotes, or give it at most 38 digits and no exponent",
+            )
+            .in_column(column.name()))
         });
     }
-    Err(Error::new(
-        ErrorKind::BadRow,
+    Err(Error::bad_row(
         format!("the value {:?} is not {what}", text.chars().take(80).collect::<String>()),
+        "correct the value; plain text needs its JSON quotes",
     )
-    .in_column(column.name())
-    .with_remedy("correct the value; plain text needs its JSON quotes"))
+    .in_column(column.name()))
 }
 
 /// The first number in valid JSON that Snowflake keeps as a double, and that a double does not hold. It keeps one exactly

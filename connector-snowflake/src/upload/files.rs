@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
+use merge_core::kit::blocking;
 use merge_core::{Error, ErrorKind, Result};
 use parquet::arrow::arrow_writer::{ArrowColumnChunk, ArrowWriter, ArrowWriterOptions, compute_leaves};
 use parquet::basic::Compression;
@@ -82,7 +83,9 @@ impl Files {
         self.waiting_bytes = 0;
         // An allocator keeps memory for each thread that has used it, and rayon has the fewest.
         let encode = |pieces| spawn_blocking(move || rayon::scope(|_| encode(pieces, &schema)));
-        self.encoding.extend((!pieces.is_empty()).then(|| encode(pieces)));
+        if !pieces.is_empty() {
+            self.encoding.push_back(encode(pieces));
+        }
     }
 
     async fn write_row_groups(&mut self, still_encoding: usize) -> Result<()> {
@@ -90,7 +93,7 @@ impl Files {
             && let Some(oldest) = self.encoding.pop_front()
         {
             let (chunks, open, schema) = (oldest.await??, self.open.take(), Arc::clone(&self.schema));
-            let file = spawn_blocking(move || append(open, chunks, &schema).map_err(temporary_file_failed)).await??;
+            let file = blocking(move || append(open, chunks, &schema).map_err(temporary_file_failed)).await?;
             if self.open.insert(file).bytes_written() >= self.connection.account.settings.file_bytes {
                 self.start_upload().await?;
             }
@@ -100,7 +103,7 @@ impl Files {
 
     async fn start_upload(&mut self) -> Result<()> {
         let Some(open) = self.open.take() else { return Ok(()) };
-        let file = spawn_blocking(move || open.into_inner().map_err(temporary_file_failed)).await??;
+        let file = blocking(move || open.into_inner().map_err(temporary_file_failed)).await?;
         self.wait_for_uploads(UPLOADS_AT_ONCE - 1).await?;
         let name = format!("{}.parquet", self.count);
         self.count += 1;

@@ -9,7 +9,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use bytes::Bytes;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
-use merge_core::kit::{backoff, redact_reply};
+use merge_core::kit::{backoff, blocking, redact_reply};
 use merge_core::{Error, ErrorKind, Result};
 use object_store::aws::AmazonS3Builder;
 use object_store::azure::{AzureConfigKey, MicrosoftAzureBuilder};
@@ -52,11 +52,11 @@ struct StageInfo {
 /// `folder` is in the form that PUT takes.
 pub(crate) async fn upload(connection: Arc<Connection>, file: File, folder: String, name: String) -> Result<()> {
     let file = Arc::new(file);
-    let (length, digest) = spawn_blocking({
+    let (length, digest) = blocking({
         let file = Arc::clone(&file);
         move || measure(&file).map_err(temporary_file_failed)
     })
-    .await??;
+    .await?;
     // The file that is named need not exist, and no path that the server echoes is opened.
     let put = format!("PUT 'file:///{name}' {folder} AUTO_COMPRESS = FALSE OVERWRITE = TRUE");
     let (mut uploads, mut waits) = (0, backoff(Duration::from_millis(100), Duration::from_secs(2)));
@@ -84,11 +84,10 @@ pub(crate) async fn upload(connection: Arc<Connection>, file: File, folder: Stri
         let Err(fault) = sent.map_err(|fault| stage.without_secrets(&fault)) else { return Ok(()) };
         uploads += 1;
         if uploads == UPLOADS {
-            return Err(Error::new(
-                ErrorKind::Connection,
+            return Err(Error::connection(
                 format!("a file could not be uploaded to the stage on {}: {fault}", stage.location_type),
+                "check that this machine can reach the stage hosts that SYSTEM$ALLOWLIST() lists",
             )
-            .with_remedy("check that this machine can reach the stage hosts that SYSTEM$ALLOWLIST() lists")
             .transient());
         }
         debug!(fault, "repeating an upload");
@@ -269,8 +268,10 @@ impl StageInfo {
 }
 
 pub(crate) fn temporary_file_failed(error: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Destination, format!("rows could not be kept in a temporary file: {error}"))
-        .with_remedy("free some space, or point TMPDIR at a larger disk")
+    Error::destination(
+        format!("rows could not be kept in a temporary file: {error}"),
+        "free some space, or point TMPDIR at a larger disk",
+    )
 }
 
 #[cfg(test)]

@@ -1,15 +1,15 @@
 //! The statements that apply one loaded stage.
 
 use merge_core::Action;
-use merge_core::kit::sql::{Shape, SinkOptions, Statements};
+use merge_core::kit::sql::{Purpose, Shape, SinkOptions, StagedShape, Statements};
 
-use super::stage::{Stage, StagedShape};
+use super::stage::Stage;
 
 /// One MERGE, or an INSERT for each shape of a plain append. Some options ask for separate statements instead.
 pub(crate) fn statements(stage: &Stage, options: &SinkOptions) -> Vec<String> {
     let statements = stage.statements();
     let changes: Vec<(usize, &StagedShape)> =
-        stage.shapes.iter().enumerate().filter(|(_, staged)| !staged.is_lookup).collect();
+        stage.contents.shapes.iter().enumerate().filter(|(_, staged)| staged.purpose != Purpose::LookUp).collect();
     let is_keyed = changes.iter().any(|(_, staged)| staged.shape.action != Action::Append);
     if is_keyed && !options.portable_statements && !options.auto_commit {
         return vec![

@@ -10,7 +10,7 @@ use arrow::compute::take_record_batch;
 use async_trait::async_trait;
 use futures::{StreamExt, stream};
 use merge_core::kit::map_blocking;
-use merge_core::kit::sql::{BatchRows, KeyLookup, Shape, after_commits, parse_maximum, with_asked_keys};
+use merge_core::kit::sql::{BatchRows, KeyLookup, Purpose, Shape, after_commits, parse_maximum, with_asked_keys};
 use merge_core::sql::Dialect;
 use merge_core::{BatchId, BatchStream, Column, Counts, Part, Result, Session, TablePlan};
 
@@ -122,13 +122,9 @@ impl Session for TableSession {
         let stage = &mut self.tables[table].stage;
         let (mut lookups, mut streams) = (Vec::new(), Vec::new());
         for (shape, positions) in Shape::of_keys(keys)? {
-            let (first_row, keys) = (stage.rows, take_record_batch(keys, &positions)?);
-            lookups.push(KeyLookup {
-                number: stage.add(shape.clone(), true, keys.clone()).await?,
-                shape,
-                keys,
-                first_row,
-            });
+            let (first_row, keys) = (stage.contents.rows, take_record_batch(keys, &positions)?);
+            let number = stage.add(&shape, Purpose::LookUp, keys.clone()).await?;
+            lookups.push(KeyLookup { number, shape, keys, first_row });
         }
         stage.load().await?;
         for lookup in lookups {
@@ -167,7 +163,7 @@ impl Session for TableSession {
     async fn stage(&mut self, table: usize, part: Part) -> Result<()> {
         let stage = &mut self.tables[table].stage;
         for (shape, rows) in Shape::of_part(&part, stage.plan.key())? {
-            stage.add(shape, false, rows).await?;
+            stage.add(&shape, Purpose::Change, rows).await?;
         }
         Ok(())
     }

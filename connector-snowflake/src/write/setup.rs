@@ -82,11 +82,10 @@ pub(crate) async fn prepare_ledger(transaction: &mut Transaction, plan: &TablePl
         (true, _) => transaction.lock_for(table),
         (false, false) => warn!("the role cannot use {}, so this write does not wait its turn", ledger.quoted()),
         (false, true) => {
-            return Err(Error::new(
-                ErrorKind::Destination,
+            return Err(Error::destination(
                 format!("the role can neither see nor create {}", ledger.quoted()),
-            )
-            .with_remedy("grant it CREATE TABLE on the schema, or SELECT, INSERT, UPDATE and DELETE on that table"));
+                "grant it CREATE TABLE on the schema, or SELECT, INSERT, UPDATE and DELETE on that table",
+            ));
         }
     }
     Ok(existed)
@@ -111,10 +110,10 @@ async fn create_table(connection: &Connection, table: &Location, create: &str, a
     let outcome = match connection.execute_unless(create, &[EXISTS, HIDDEN]).await {
         Ok(Some(_)) => Ok(()),
         Ok(None) if table.describe(connection).await?.is_some() => Err(conflict("another writer created the table")),
-        Ok(None) => {
-            Err(Error::new(ErrorKind::Destination, format!("{} exists, but the role may not see it", table.quoted()))
-                .with_remedy("grant the role SELECT, INSERT, UPDATE and DELETE on it"))
-        }
+        Ok(None) => Err(Error::destination(
+            format!("{} exists, but the role may not see it", table.quoted()),
+            "grant the role SELECT, INSERT, UPDATE and DELETE on it",
+        )),
         Err(error) => Err(error),
     };
     // A CREATE that went unanswered may have made the table, and the old batches must not count for that.

@@ -1,15 +1,14 @@
 //! One table's temporary table: its definition, the shapes that it holds, and the COPY that fills it.
 
 use std::collections::BTreeSet;
-use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, UInt32Array, new_null_array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use merge_core::kit::own_bytes;
-use merge_core::kit::sql::{KeyNumbers, Shape, Statements};
+use merge_core::kit::sql::{Contents, Purpose, Shape, Statements};
 use merge_core::sql::Dialect;
-use merge_core::{Column, Error, ErrorKind, Result, TablePlan};
+use merge_core::{Column, Error, Result, TablePlan};
 
 use crate::protocol::Connection;
 use crate::tables::{Location, SnowflakeSql, types};
@@ -21,20 +20,10 @@ const FILE_FORMAT: &str =
 /// The columns of its own that [`Statements`] expects of a stage.
 const OWN_COLUMNS: [&str; 3] = ["shape", "n", "k"];
 
-pub(crate) struct StagedShape {
-    pub(crate) shape: Shape,
-    /// Whether its rows are keys to look up, rather than changes.
-    pub(crate) is_lookup: bool,
-    /// The stretches of `n` that its rows have.
-    pub(crate) rows: Vec<Range<u64>>,
-}
-
 pub(crate) struct Stage {
     pub(crate) plan: TablePlan,
     pub(crate) location: Location,
-    pub(crate) shapes: Vec<StagedShape>,
-    /// How many rows it has been given.
-    pub(crate) rows: u64,
+    pub(crate) contents: Contents,
     connection: Arc<Connection>,
     /// The target and the temporary table, quoted.
     names: [String; 2],
@@ -43,7 +32,6 @@ pub(crate) struct Stage {
     temporary_name: String,
     /// The files that are not copied yet, the table's columns that they have values for, and their first row.
     unloaded: Option<(Files, BTreeSet<usize>, u64)>,
-    key_numbers: KeyNumbers,
 }
 
 impl Stage {
@@ -65,14 +53,12 @@ impl Stage {
         Ok(Self {
             plan: plan.clone(),
             location,
-            shapes: Vec::new(),
-            rows: 0,
+            contents: Contents::default(),
             connection: Arc::clone(connection),
             names,
             file_stage: file_stage.clone(),
             temporary_name,
             unloaded: None,
-            key_numbers: KeyNumbers::default(),
         })
     }
 
@@ -90,19 +76,16 @@ impl Stage {
     }
 
     /// Returns the shape's number.
-    pub(crate) async fn add(&mut self, shape: Shape, is_lookup: bool, rows: RecordBatch) -> Result<usize> {
-        let known = self.shapes.iter().position(|staged| staged.shape == shape && staged.is_lookup == is_lookup);
-        let number = known.unwrap_or(self.shapes.len());
-        self.shapes.extend(known.is_none().then_some(StagedShape { shape, is_lookup, rows: Vec::new() }));
+    pub(crate) async fn add(&mut self, shape: &Shape, purpose: Purpose, rows: RecordBatch) -> Result<usize> {
+        let (number, first_row) = self.contents.add(shape, purpose, rows.num_rows());
         let mut key_numbers = None;
-        if !is_lookup && self.may_equate_keys() {
-            key_numbers = self.key_numbers.number(&rows, self.plan.key()).await?;
+        if purpose != Purpose::LookUp && self.may_equate_keys() {
+            key_numbers = self.contents.keys.number(&rows, self.plan.key()).await?;
         }
-
         let columns: Arc<[Column]> = self.plan.table().columns().into();
-        let (schema, folder) = (file_schema(&columns), self.folder(self.rows));
+        let (schema, folder) = (file_schema(&columns), self.folder(first_row));
         let (files, used, _) = self.unloaded.get_or_insert_with(|| {
-            (Files::new(Arc::clone(&self.connection), Arc::clone(&schema), folder), BTreeSet::new(), self.rows)
+            (Files::new(Arc::clone(&self.connection), Arc::clone(&schema), folder), BTreeSet::new(), first_row)
         });
         used.extend((0..columns.len()).filter(|&column| rows.column_by_name(columns[column].name()).is_some()));
         let row_bytes = own_bytes(&rows) / rows.num_rows().max(1) + 8 * OWN_COLUMNS.len();
@@ -112,21 +95,20 @@ impl Stage {
             let piece = Piece {
                 rows: rows.slice(start, length),
                 shape: number,
-                first_row: self.rows + start as u64,
+                first_row: first_row + start as u64,
                 key_numbers: key_numbers.as_ref().map(|numbers| numbers.slice(start, length)),
             };
             let (columns, schema) = (Arc::clone(&columns), Arc::clone(&schema));
             files.add(Box::new(move || piece.staged(&columns, schema)), length * row_bytes).await?;
         }
-        let end = self.rows + rows.num_rows() as u64;
-        self.shapes[number].rows.push(self.rows..end);
-        self.rows = end;
+
         Ok(number)
     }
 
     /// Uploads what is left, and copies it into the temporary table.
     pub(crate) async fn load(&mut self) -> Result<()> {
-        let Some((files, used, first_row)) = self.unloaded.take().filter(|unloaded| unloaded.2 < self.rows) else {
+        let Some((files, used, first_row)) = self.unloaded.take().filter(|unloaded| unloaded.2 < self.contents.rows)
+        else {
             return Ok(());
         };
         files.finish().await?;
@@ -146,19 +128,18 @@ impl Stage {
         );
         // Finding no file is no error to COPY.
         let loaded = self.connection.execute(&sql, &[]).await?.records().await?.sum("rows_loaded")?;
-        if loaded != self.rows - first_row {
-            return Err(Error::new(
-                ErrorKind::Destination,
-                format!("{} rows were uploaded, but COPY loaded {loaded}", self.rows - first_row),
-            )
-            .with_remedy("run the write again"));
+        if loaded != self.contents.rows - first_row {
+            return Err(Error::destination(
+                format!("{} rows were uploaded, but COPY loaded {loaded}", self.contents.rows - first_row),
+                "run the write again",
+            ));
         }
         Ok(())
     }
 
     /// Refuses two loaded keys that a collation makes one.
     pub(crate) async fn check_keys(&self) -> Result<()> {
-        if self.rows == 0 || !self.may_equate_keys() {
+        if self.contents.rows == 0 || !self.may_equate_keys() {
             return Ok(());
         }
         let sql = format!("{} LIMIT 1", self.statements().colliding_keys(self.plan.key()));
@@ -166,7 +147,7 @@ impl Stage {
         numbers
             .first(0)
             .zip(numbers.first(1))
-            .map_or(Ok(()), |(one, other)| Err(self.key_numbers.collision(one, other)))
+            .map_or(Ok(()), |(one, other)| Err(self.contents.keys.collision(one, other)))
     }
 }
 

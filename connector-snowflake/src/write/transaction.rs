@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use merge_core::kit::sql::{LedgerRow, find_out_commit};
-use merge_core::{BatchId, Error, ErrorKind, Result};
+use merge_core::{BatchId, Error, Result};
 
 use crate::protocol::{Connection, conflict, failure, unexpected};
 use crate::tables::{Location, for_ledger, ledger};
@@ -83,8 +83,10 @@ impl Transaction {
         let Some(schema) = self.locks.first() else { return Ok(None) };
         match ledger::read(&self.connection, schema, "").await?.stored {
             Some((turn, write_id)) if write_id == self.write_id => Ok(Some(turn)),
-            _ => Err(Error::new(ErrorKind::Destination, "Snowflake ended the transaction before its commit")
-                .with_remedy("check the table, and write less at once")),
+            _ => Err(Error::destination(
+                "Snowflake ended the transaction before its commit",
+                "check the table, and write less at once",
+            )),
         }
     }
 
@@ -133,9 +135,7 @@ impl Transaction {
     /// Begins the transaction that follows the commit of a batch, under `auto_commit`.
     pub(crate) async fn begin_next(&mut self) -> Result<()> {
         if self.connection.is_closed() {
-            return Err(
-                Error::new(ErrorKind::Connection, "the session was lost after a commit").with_remedy("check the table")
-            );
+            return Err(Error::connection("the session was lost after a commit", "check the table"));
         }
         self.begin().await
     }

@@ -13,7 +13,7 @@ use super::incoming::ColumnSource;
 use super::index::BoundIndex;
 use super::roles::BoundColumn;
 use crate::cast::{Misfit, show_value, to_column, wider_column};
-use crate::contract::{Column, Destination, Error, ErrorKind, Feature, Result};
+use crate::contract::{Column, Destination, Error, Feature, Result};
 use crate::input::Spool;
 
 /// A column that would hold all of the batch, and the first value that needs it.
@@ -44,12 +44,11 @@ pub(crate) async fn widen(binding: Binding, spool: Arc<Spool>, destination: &dyn
         };
         let refuse = |why: String| {
             let length = wanted.max_length().map(|length| format!(" of length {length}")).unwrap_or_default();
-            Error::new(
-                ErrorKind::Unsupported,
+            Error::unsupported(
                 format!("{reason} needs the type {}{length}, but {why}", wanted.data_type()),
+                "change the column's type yourself, or correct the value",
             )
             .in_column(column.name())
-            .with_remedy("change the column's type yourself, or correct the value")
         };
         if !destination.capabilities().has(feature) {
             return Err(refuse(format!("the destination cannot {}", feature.describe())));

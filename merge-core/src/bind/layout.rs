@@ -4,7 +4,7 @@ use arrow::datatypes::{DataType, Field, TimeUnit};
 
 use super::incoming::Incoming;
 use super::index::TableIndex;
-use crate::contract::{Column, Destination, Error, ErrorKind, Feature, Name, Result, Table, suggest};
+use crate::contract::{Column, Destination, Error, Feature, Name, Result, Table, suggest};
 use crate::spec::{SchemaPolicy, Write};
 
 /// The table for a write, and the positions in it of the columns that options name.
@@ -197,12 +197,11 @@ fn stored_as(mut wanted: Column, key_size: Option<usize>, destination: &dyn Dest
     let name = wanted.name().to_owned();
     destination.capabilities().limits().check_column_name(&name)?;
     if !destination.capabilities().can_create(wanted.data_type()) {
-        return Err(Error::new(
-            ErrorKind::Unsupported,
+        return Err(Error::unsupported(
             format!("the destination has no type for {}", wanted.data_type()),
+            "give the column another type, such as string, with --table-def",
         )
-        .in_column(&name)
-        .with_remedy("give the column another type, such as string, with --table-def"));
+        .in_column(&name));
     }
     wanted.key_size = key_size;
     let mut stored = destination.new_column(wanted).map_err(|error| error.in_column(&name))?;

@@ -13,7 +13,7 @@ use tracing::warn;
 
 use super::rivals::Score;
 use crate::cast::{Reading, TypeGuess, cast_exactly, is_year_first, plain_type, to_type};
-use crate::contract::{Column, Error, ErrorKind, Name, Result, positions, suggest};
+use crate::contract::{Column, Error, Name, Result, positions, suggest};
 use crate::input::{Spool, is_free_text, is_untyped};
 use crate::spec::{DecimalMark, Markers, Write};
 
@@ -102,12 +102,12 @@ fn check_order(spool: &Spool, column: usize) -> Result<()> {
             example.get_or_insert_with(|| format!("{text:?} at {}", chunk.origin.locate(row)));
         }
     }
-    let Some((ordered, other)) = ordered.zip(other).filter(|_| lengths.len() > 1) else { return Ok(()) };
-    Err(Error::new(ErrorKind::Input, format!("the sequence has {ordered} but {other}, and would be ordered as text"))
-        .with_remedy(
-            "correct the value, name a missing one with --null-string, or give the table a column of the right type",
-        )
-        .in_column(spool.schema.field(column).name()))
+    let (Some(ordered), Some(other), 2..) = (ordered, other, lengths.len()) else { return Ok(()) };
+    Err(Error::input(
+        format!("the sequence has {ordered} but {other}, and would be ordered as text"),
+        "correct the value, name a missing one with --null-string, or give the table a column of the right type",
+    )
+    .in_column(spool.schema.field(column).name()))
 }
 
 impl Surveyed {
@@ -220,7 +220,7 @@ impl Surveyed {
                 }
             };
             let cause = format!("the value {value:?} has two readings, and no other value of the column settles it");
-            return Err(Error::new(ErrorKind::Input, cause).with_remedy(remedy).in_column(name));
+            return Err(Error::input(cause, remedy).in_column(name));
         }
         let winner = usize::from(misfits[1] < misfits[0]);
         if let Some(value) = plain
@@ -305,9 +305,9 @@ fn fold<T: Default + Send>(
         let deletes = events.map(|events| events.iter().map(|event| Some(!event.brings_values())).collect());
         let of_column = |&column: &usize| {
             let texts = cast_exactly(chunk.rows.column(column), &DataType::Utf8)?;
-            Ok(match deletes.as_ref().filter(|_| columns[column].skips_deletes) {
-                Some(deletes) => look(column, nullif(&texts, deletes)?.as_string()),
-                None => look(column, texts.as_string()),
+            Ok(match &deletes {
+                Some(deletes) if columns[column].skips_deletes => look(column, nullif(&texts, deletes)?.as_string()),
+                _ => look(column, texts.as_string()),
             })
         };
         chosen.iter().map(of_column).collect()

@@ -5,7 +5,7 @@ use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 use arrow::util::display::{ArrayFormatter, FormatOptions, array_value_to_string};
 
-use crate::contract::{Error, ErrorKind, Result};
+use crate::contract::{Error, Result};
 
 /// Why a cast failed.
 #[derive(Debug)]
@@ -30,10 +30,10 @@ impl Misfit {
     /// The error for a user, who finds the row of `values` by what `locate` says.
     pub(crate) fn explain(self, values: &dyn Array, locate: impl Fn(usize) -> String) -> Error {
         match self {
-            Self::Value { row, why } => {
-                Error::new(ErrorKind::BadRow, format!("{}: the value {} {why}", locate(row), show_value(values, row)))
-                    .with_remedy("correct the value, or change the column so that it fits")
-            }
+            Self::Value { row, why } => Error::bad_row(
+                format!("{}: the value {} {why}", locate(row), show_value(values, row)),
+                "correct the value, or change the column so that it fits",
+            ),
             Self::Type(why) => Error::schema(why, "convert the column first, or change its type in the table"),
         }
     }

@@ -21,7 +21,9 @@ pub(crate) fn shorten(
     let (texts, mut changed) = (to_type(values, &DataType::Utf8)?, Vec::new());
     let shortened = texts.as_string::<i32>().iter().enumerate().map(|(row, text)| {
         let shorter = shorter(text?, column, lengths_in_bytes);
-        changed.extend(shorter.is_some().then_some(row));
+        if shorter.is_some() {
+            changed.push(row);
+        }
         shorter.or(text.map(Cow::from))
     });
     Ok((Arc::new(shortened.collect::<StringArray>()), changed))

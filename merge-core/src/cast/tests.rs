@@ -79,6 +79,8 @@ fn values_that_would_change_are_refused() {
         ("2016-12-31T23:59:60Z", &["Timestamp(µs)"]),
         ("03-04-24", &["Date32"]),
         ("2024-02-30", &["Date32"]),
+        ("1900-02-29", &["Date32"]),
+        ("202a-01-01", &["Date32"]),
         ("5", &["Int64", "Timestamp(µs)"]),
         ("[1.5]", &["List(Int64)"]),
         ("[1] [2]", &["List(Int64)"]),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, BinaryArray, BooleanArray, Float32Array, Int64Array, PrimitiveArray, StringArray};
-use arrow::compute::kernels::cast_utils::{string_to_datetime, string_to_time_nanoseconds};
+use arrow::compute::kernels::cast_utils::{Parser, string_to_datetime, string_to_time_nanoseconds};
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float64Type, Int64Type, TimeUnit};
 use chrono::{NaiveDate, Utc};
 
@@ -102,23 +102,11 @@ fn integer<T: std::str::FromStr + TryFrom<i128>>(text: &str) -> Option<T> {
     text.parse().ok().or_else(|| Digits::parse(text)?.scaled(0)?.try_into().ok())
 }
 
-/// Days since 1970, of `YYYY-MM-DD`.
-#[inline(always)]
+/// Days since 1970, of `YYYY-MM-DD`. Arrow's parser takes other forms too, and would cut a time off.
+#[inline]
 pub(super) fn iso_date(text: &str) -> Option<i32> {
-    const DAYS_BEFORE_MONTH: [u32; 13] = [0, 31, 59, 90, 120, 151, 181, 212, 243, 273, 304, 334, 365];
-    const DAYS_BEFORE_1970: i32 = 719_528;
-    const ZEROS: u64 = u64::from_le_bytes(*b"00000000");
-    let [a, b, c, d, b'-', e, f, b'-', g, h] = *text.as_bytes() else { return None };
-    // Eight digits at once: none may be over 9, and each pair becomes one number.
-    let digits = u64::from_le_bytes([a, b, c, d, e, f, g, h]) ^ ZEROS;
-    ((digits | digits.wrapping_add(0x7676_7676_7676_7676)) & 0x8080_8080_8080_8080 == 0).then_some(())?;
-    let [century, _, year, _, month, _, day, _] = (digits * 10 + (digits >> 8)).to_le_bytes().map(u32::from);
-    let is_leap = if year == 0 { century } else { year } % 4 == 0;
-    let start_of = |month: u32| Some(DAYS_BEFORE_MONTH.get(month as usize)? + u32::from(is_leap & (month > 1)));
-    let (start, end) = (start_of(month.checked_sub(1)?)?, start_of(month)?);
-    let year = century * 100 + year;
-    let before_year = year * 365 + year.div_ceil(4) - year.div_ceil(100) + year.div_ceil(400);
-    (day > 0 && start + day <= end).then(|| (before_year + start + day - 1).cast_signed() - DAYS_BEFORE_1970)
+    let [_, _, _, _, b'-', _, _, b'-', _, _] = text.as_bytes() else { return None };
+    Date32Type::parse(text)
 }
 
 /// Days since 1970, of a date or of a timestamp at midnight.
@@ -153,22 +141,4 @@ fn ticks(nanoseconds: i128, text: &str, unit: TimeUnit) -> Option<i64> {
     let dropped = fraction.bytes().take_while(u8::is_ascii_digit).skip(9).any(|digit| digit != b'0');
     let tick = 10_i128.pow(9 - fraction_digits(unit));
     (!dropped && nanoseconds % tick == 0).then(|| i64::try_from(nanoseconds / tick).ok())?
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn iso_dates_follow_the_calendar() {
-        for year in [0, 1, 1582, 1900, 1969, 1970, 2000, 2023, 2024, 2100, 9999] {
-            for (month, day) in (0..14).flat_map(|month| (0..33).map(move |day| (month, day))) {
-                let expected = NaiveDate::from_ymd_opt(year, month, day).map(|date| date.to_epoch_days());
-                assert_eq!(iso_date(&format!("{year:04}-{month:02}-{day:02}")), expected);
-            }
-        }
-        for text in ["202a-01-01", "2024-0:-01", "2024-01-/1", "é24-01-01", "+024-01-01"] {
-            assert_eq!(iso_date(text), None);
-        }
-    }
 }

@@ -63,7 +63,9 @@ pub(super) fn type_cases(file: &str, limits: &Limits) -> HarnessResult<Vec<Case>
         // The connector's own reader is tried on the last write, so the refused ones go before it.
         case.write[2..].rotate_left(1);
         cases.push(case);
-        cases.extend((!entry.not_as_key).then(|| as_key(&entry.name, incoming, stored, &values)));
+        if !entry.not_as_key {
+            cases.push(as_key(&entry.name, incoming, stored, &values));
+        }
     }
     Ok(cases)
 }
@@ -153,8 +155,12 @@ fn every_mode(name: String, table: Option<&String>, key: &str, column: &str, tex
     let (header, text) = (format!("{} | {}", quote(key), quote(column)), quote(text));
     let options = |mode: &str| {
         let mut options = toml! { mode = mode };
-        options.extend((mode != "overwrite").then(|| ("key".to_owned(), vec![quoted_name(key)].into())));
-        options.extend((mode == "cdc").then(|| ("op_column".to_owned(), "op".into())));
+        if mode != "overwrite" {
+            options.insert("key".to_owned(), vec![quoted_name(key)].into());
+        }
+        if mode == "cdc" {
+            options.insert("op_column".to_owned(), "op".into());
+        }
         options
     };
     let rows = |lines: &[&str]| self::table(&header, lines.iter().map(|line| line.replace('@', &text)));

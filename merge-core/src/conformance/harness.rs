@@ -1,6 +1,5 @@
 //! What a connector supplies to be tested.
 
-use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -12,25 +11,18 @@ use crate::contract::{Destination, Result};
 pub type HarnessResult<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 /// How much a result says about the real thing.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, derive_more::Display)]
 #[non_exhaustive]
 pub enum Backend {
     /// The server or storage that users run.
+    #[display("real")]
     Real,
     /// Somebody else's imitation of it.
+    #[display("emulator")]
     Emulator,
     /// A stand-in written for tests.
+    #[display("test double")]
     TestDouble,
-}
-
-impl fmt::Display for Backend {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Real => "real",
-            Self::Emulator => "emulator",
-            Self::TestDouble => "test double",
-        })
-    }
 }
 
 /// Connects the suite to one backend.

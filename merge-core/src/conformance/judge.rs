@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
-use arrow::datatypes::DataType;
 use futures::{FutureExt, TryStreamExt};
 use serde_json::{Value, json};
 
 use super::case::{Case, Step, quoted_name};
 use super::grid::{DefaultTypes, Grid, quote};
 use super::harness::{Harness, HarnessResult};
+use crate::cast::plain_type;
 use crate::contract::{Capabilities, ErrorKind, Feature, Name, Result, ValueType};
 use crate::input::Input;
 use crate::spec::{NullKeys, SchemaPolicy, Write};
@@ -134,14 +134,21 @@ impl Case {
             let features = features.into_iter().filter_map(|(feature, is_needed)| is_needed.then_some(feature));
             needs.extend(write.features().chain(features).map(Need::Feature));
             let mut defined = write.table_def.iter().flat_map(|definition| definition.columns());
-            needs.extend(defined.any(|column| column.max_length().is_some()).then_some(Need::LengthsInCharacters));
+            if defined.any(|column| column.max_length().is_some()) {
+                needs.push(Need::LengthsInCharacters);
+            }
         }
         for table in self.before.iter().chain(self.write.iter().filter_map(|step| step.after.as_ref())) {
             let grid = Grid::parse(table, types)?;
             needs.extend(grid.fields.iter().map(|field| Need::ColumnName(field.name().clone())));
             let schema = arrow::datatypes::Schema::new(grid.fields.clone());
-            needs
-                .extend(schema.flattened_fields().iter().filter_map(|field| family(field.data_type())).map(Need::Type));
+            needs.extend(
+                schema
+                    .flattened_fields()
+                    .iter()
+                    .filter_map(|field| ValueType::of(&plain_type(field.data_type())))
+                    .map(Need::Type),
+            );
             let is_non_finite = |cell: &Option<String>| {
                 cell.as_ref().is_some_and(|text| text.parse::<f64>().is_ok_and(|value| !value.is_finite()))
             };
@@ -152,26 +159,6 @@ impl Case {
         }
         Ok(needs)
     }
-}
-
-fn family(data_type: &DataType) -> Option<ValueType> {
-    Some(match data_type {
-        DataType::Boolean => ValueType::Boolean,
-        DataType::UInt64 => ValueType::UnsignedLong,
-        integer if integer.is_integer() => ValueType::Integer,
-        float if float.is_floating() => ValueType::Float,
-        DataType::Decimal128(..) => ValueType::Decimal,
-        DataType::Utf8 => ValueType::Text,
-        DataType::Binary => ValueType::Binary,
-        DataType::Date32 => ValueType::Date,
-        DataType::Time32(_) | DataType::Time64(_) => ValueType::Time,
-        DataType::Timestamp(_, Some(_)) => ValueType::Timestamp,
-        DataType::Timestamp(_, None) => ValueType::NaiveTimestamp,
-        DataType::List(_) => ValueType::List,
-        DataType::Struct(_) => ValueType::Struct,
-        DataType::Map(..) => ValueType::Map,
-        _ => return None,
-    })
 }
 
 impl Step {

@@ -266,7 +266,9 @@ async fn every_case_holds_when_its_batches_spill() {
         file.case.iter_mut().for_each(|case| case.spills = true);
         for test in Test::of_cases(group, file.case, &file.types).unwrap() {
             let outcome = test.run(BrokenHarness::shared(Flaw::None, &[])).await.0;
-            failures.extend((!matches!(outcome, Outcome::Passed)).then(|| format!("{}: {outcome:?}", test.name)));
+            if !matches!(outcome, Outcome::Passed) {
+                failures.push(format!("{}: {outcome:?}", test.name));
+            }
         }
     }
     assert!(failures.is_empty(), "{}", failures.join("\n"));

@@ -1,10 +1,11 @@
 //! What a destination can do, as data. The driver refuses the rest, and the conformance suite
 //! selects its cases from the same declaration.
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Fields};
 use serde::{Deserialize, Serialize};
+use strum::VariantArray;
 
-use super::error::{Error, ErrorKind, Result};
+use super::error::{Error, Result};
 use super::limits::Limits;
 
 /// What a failed write can leave behind.
@@ -28,7 +29,7 @@ pub enum Atomicity {
 }
 
 /// Something that not every destination offers.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, VariantArray)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Feature {
@@ -52,16 +53,7 @@ pub enum Feature {
 
 impl Feature {
     /// Every feature of this version.
-    pub const ALL: &[Self] = &[
-        Self::BatchIds,
-        Self::StoredRows,
-        Self::AddColumns,
-        Self::Partitions,
-        Self::NullKeys,
-        Self::Snapshots,
-        Self::WidenColumns,
-        Self::RetypeColumns,
-    ];
+    pub const ALL: &[Self] = Self::VARIANTS;
 
     pub(crate) fn describe(self) -> &'static str {
         match self {
@@ -78,7 +70,7 @@ impl Feature {
 }
 
 /// A family of Arrow types that a destination can create columns for.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, VariantArray)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ValueType {
@@ -116,23 +108,28 @@ pub enum ValueType {
 
 impl ValueType {
     /// Every family of this version.
-    pub const ALL: &[Self] = &[
-        Self::Boolean,
-        Self::Integer,
-        Self::UnsignedLong,
-        Self::Float,
-        Self::NonFiniteFloat,
-        Self::Decimal,
-        Self::Text,
-        Self::Binary,
-        Self::Date,
-        Self::Time,
-        Self::Timestamp,
-        Self::NaiveTimestamp,
-        Self::List,
-        Self::Struct,
-        Self::Map,
-    ];
+    pub const ALL: &[Self] = Self::VARIANTS;
+
+    /// The family of a plain type, such as `cast::plain_type` gives.
+    pub(crate) fn of(data_type: &DataType) -> Option<Self> {
+        Some(match data_type {
+            DataType::Boolean => Self::Boolean,
+            DataType::UInt64 => Self::UnsignedLong,
+            integer if integer.is_integer() => Self::Integer,
+            DataType::Float32 | DataType::Float64 => Self::Float,
+            DataType::Decimal128(..) => Self::Decimal,
+            DataType::Utf8 => Self::Text,
+            DataType::Binary => Self::Binary,
+            DataType::Date32 => Self::Date,
+            DataType::Time64(_) => Self::Time,
+            DataType::Timestamp(_, Some(_)) => Self::Timestamp,
+            DataType::Timestamp(_, None) => Self::NaiveTimestamp,
+            DataType::List(_) => Self::List,
+            DataType::Struct(_) => Self::Struct,
+            DataType::Map(..) => Self::Map,
+            _ => return None,
+        })
+    }
 }
 
 /// A destination's declaration of what it can do.
@@ -213,35 +210,23 @@ impl Capabilities {
             Feature::Snapshots => ", such as --delete-missing",
             _ => "",
         };
-        Err(Error::new(ErrorKind::Unsupported, format!("the destination cannot {}", feature.describe()))
-            .with_remedy(format!("leave out the option that needs it{example}")))
+        Err(Error::unsupported(
+            format!("the destination cannot {}", feature.describe()),
+            format!("leave out the option that needs it{example}"),
+        ))
     }
 
-    /// Whether a column can be created for a plain type, such as `cast::plain_type` gives.
+    /// Whether a column can be created for a plain type, and for all types inside it.
     pub(crate) fn can_create(&self, data_type: &DataType) -> bool {
-        match data_type {
-            DataType::Boolean => self.stores(ValueType::Boolean),
-            DataType::UInt64 => self.stores(ValueType::UnsignedLong),
-            integer if integer.is_integer() => self.stores(ValueType::Integer),
-            DataType::Float32 | DataType::Float64 => self.stores(ValueType::Float),
-            DataType::Decimal128(..) => self.stores(ValueType::Decimal),
-            DataType::Utf8 => self.stores(ValueType::Text),
-            DataType::Binary => self.stores(ValueType::Binary),
-            DataType::Date32 => self.stores(ValueType::Date),
-            DataType::Time64(_) => self.stores(ValueType::Time),
-            DataType::Timestamp(_, Some(_)) => self.stores(ValueType::Timestamp),
-            DataType::Timestamp(_, None) => self.stores(ValueType::NaiveTimestamp),
-            DataType::List(item) => self.stores(ValueType::List) && self.can_create(item.data_type()),
-            DataType::Struct(fields) => {
-                self.stores(ValueType::Struct) && fields.iter().all(|field| self.can_create(field.data_type()))
-            }
-            DataType::Map(entries, _) => match entries.data_type() {
-                DataType::Struct(pair) => {
-                    self.stores(ValueType::Map) && pair.iter().all(|field| self.can_create(field.data_type()))
+        let can_create_all = |fields: &Fields| fields.iter().all(|field| self.can_create(field.data_type()));
+        ValueType::of(data_type).is_some_and(|family| self.stores(family))
+            && match data_type {
+                DataType::List(item) => self.can_create(item.data_type()),
+                DataType::Struct(members) => can_create_all(members),
+                DataType::Map(entries, _) => {
+                    matches!(entries.data_type(), DataType::Struct(pair) if can_create_all(pair))
                 }
-                _ => false,
-            },
-            _ => false,
-        }
+                _ => true,
+            }
     }
 }

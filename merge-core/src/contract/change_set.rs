@@ -77,7 +77,7 @@ pub struct BatchId {
 }
 
 /// What a write needs of one table before any row is staged.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct TablePlan {
     pub(crate) name: String,
     pub(crate) before: Option<Table>,
@@ -93,18 +93,12 @@ pub struct TablePlan {
 impl TablePlan {
     /// A plan that asks for no change.
     pub(crate) fn for_reading(name: &str, before: Option<Table>) -> Self {
-        let table = before.clone().unwrap_or_else(|| Table::new(Vec::new()));
-        let (name, key) = (name.to_owned(), Vec::new());
         Self {
-            name,
+            name: name.to_owned(),
+            table: before.clone().unwrap_or_default(),
             before,
-            table,
-            key,
-            key_is_unique: false,
-            clears: false,
-            has_batch_id: false,
-            reads: false,
             memory: usize::MAX,
+            ..Self::default()
         }
     }
 

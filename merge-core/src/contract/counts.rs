@@ -1,11 +1,9 @@
 //! How many rows a change set inserted, updated and deleted.
 
-use std::ops::AddAssign;
-
 use serde::Serialize;
 
 /// The table rows that a change set inserted, updated and deleted.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, derive_more::AddAssign)]
 #[non_exhaustive]
 pub struct Counts {
     /// Rows added.
@@ -20,13 +18,5 @@ impl Counts {
     /// Counts, in the order of the fields.
     pub fn new(inserted: u64, updated: u64, deleted: u64) -> Self {
         Self { inserted, updated, deleted }
-    }
-}
-
-impl AddAssign for Counts {
-    fn add_assign(&mut self, other: Self) {
-        self.inserted += other.inserted;
-        self.updated += other.updated;
-        self.deleted += other.deleted;
     }
 }

@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 
 use super::counts::Counts;
 use super::redact::{redact, redact_reply};
-use super::suggest::suggest;
 
 /// A result whose error is an [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -60,6 +59,15 @@ struct Details {
     source: Option<Box<dyn std::error::Error + Send + Sync>>,
 }
 
+macro_rules! with_remedies {
+    ($($name:ident => $kind:ident,)+) => {$(
+        #[doc = concat!("An error of [`ErrorKind::", stringify!($kind), "`], with its remedy.")]
+        pub fn $name(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
+            Self::new(ErrorKind::$kind, cause).with_remedy(remedy)
+        }
+    )+};
+}
+
 impl Error {
     /// An error of `kind`. `cause` is a clause in lower case, without a full stop.
     pub fn new(kind: ErrorKind, cause: impl Into<String>) -> Self {
@@ -75,9 +83,14 @@ impl Error {
         }))
     }
 
-    /// An error of [`ErrorKind::Usage`], which always has a remedy.
-    pub fn usage(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self::new(ErrorKind::Usage, cause).with_remedy(remedy)
+    with_remedies! {
+        usage => Usage,
+        unsupported => Unsupported,
+        input => Input,
+        schema => Schema,
+        bad_row => BadRow,
+        connection => Connection,
+        destination => Destination,
     }
 
     /// An error for a `name` that is none of the `known` ones, suggesting the nearest.
@@ -168,10 +181,6 @@ impl Error {
     pub(crate) fn take_committed(&mut self) -> Vec<(String, Counts)> {
         std::mem::take(&mut self.0.committed)
     }
-
-    pub(crate) fn schema(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self::new(ErrorKind::Schema, cause).with_remedy(remedy)
-    }
 }
 
 impl fmt::Display for Error {
@@ -208,6 +217,24 @@ impl From<ArrowError> for Error {
 impl From<tokio::task::JoinError> for Error {
     fn from(error: tokio::task::JoinError) -> Self {
         Self::new(ErrorKind::Internal, format!("a worker stopped: {error}")).with_source(error)
+    }
+}
+
+/// A remedy for a misspelt name: the nearest known one, or else the list.
+pub(crate) fn suggest<S: AsRef<str>>(name: &str, known: &[S]) -> String {
+    const LISTED: usize = 20;
+    let folded = name.to_lowercase();
+    let nearest = known
+        .iter()
+        .map(|candidate| (strsim::jaro_winkler(&folded, &candidate.as_ref().to_lowercase()), candidate.as_ref()))
+        .max_by(|left, right| left.0.total_cmp(&right.0));
+    match nearest {
+        None => "there are none to choose from".to_owned(),
+        Some((similarity, nearest)) if similarity > 0.8 => format!("did you mean `{nearest}`?"),
+        Some(_) => {
+            let listed: Vec<String> = known.iter().take(LISTED).map(|name| format!("`{}`", name.as_ref())).collect();
+            format!("choose from {}{}", listed.join(", "), if known.len() > LISTED { ", ..." } else { "" })
+        }
     }
 }
 

@@ -62,8 +62,7 @@ impl KeyIndex {
         }
         let least_bytes: usize = types.iter().map(|data_type| 1 + data_type.primitive_width().unwrap_or(0)).sum();
         let converter = RowConverter::new(types.into_iter().map(SortField::new).collect()).map_err(|error| {
-            Error::new(ErrorKind::Unsupported, format!("the key cannot be compared: {error}"))
-                .with_remedy("choose key columns of a sortable type")
+            Error::unsupported(format!("the key cannot be compared: {error}"), "choose key columns of a sortable type")
         })?;
         let keys = converter.empty_rows(capacity, capacity.saturating_mul(least_bytes));
         Ok(Self { keys: Keys::Encoded(converter, keys), numbers })
@@ -82,7 +81,7 @@ impl KeyIndex {
     /// The columns are not of the index's types, or there are more than 2³² keys.
     pub fn insert(&mut self, columns: &[ArrayRef]) -> Result<Vec<u32>> {
         if u32::try_from(self.len() + columns.first().map_or(0, |column| column.len())).is_err() {
-            return Err(Error::new(ErrorKind::Unsupported, "the batch has too many keys").with_remedy("split it"));
+            return Err(Error::unsupported("the batch has too many keys", "split it"));
         }
         let (numbers, mut numbered) =
             (&mut self.numbers, Vec::with_capacity(columns.first().map_or(0, |column| column.len())));
@@ -92,7 +91,9 @@ impl KeyIndex {
                 for block in pack(columns, types)?.chunks(BLOCK_ROWS) {
                     for (key, hash) in block.iter().zip(numbers.hash_and_fetch(block)) {
                         let (number, is_new) = numbers.number(hash, *key, |number| keys[number]);
-                        keys.extend(is_new.then_some(key));
+                        if is_new {
+                            keys.push(*key);
+                        }
                         numbered.push(number);
                     }
                 }
@@ -102,7 +103,9 @@ impl KeyIndex {
                 for block in encoded.iter().collect::<Vec<_>>().chunks(BLOCK_ROWS) {
                     for (key, hash) in block.iter().zip(numbers.hash_and_fetch(block.iter().map(|key| key.data()))) {
                         let (number, is_new) = numbers.number(hash, key.data(), |number| keys.row(number).data());
-                        is_new.then(|| keys.push(*key));
+                        if is_new {
+                            keys.push(*key);
+                        }
                         numbered.push(number);
                     }
                 }
@@ -245,7 +248,9 @@ fn pack(columns: &[ArrayRef], types: &[DataType]) -> Result<Vec<u128>> {
 pub(crate) fn distinct_rows(rows: &RecordBatch) -> Result<RecordBatch> {
     let mut first_rows = Vec::new();
     for (row, number) in (0..).zip(KeyIndex::of(rows.columns())?.1) {
-        first_rows.extend((number as usize == first_rows.len()).then_some(row));
+        if number as usize == first_rows.len() {
+            first_rows.push(row);
+        }
     }
     Ok(take_record_batch(rows, &UInt32Array::from(first_rows))?)
 }

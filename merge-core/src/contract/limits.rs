@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
-use super::error::{Error, ErrorKind, Result};
+use super::error::{Error, Result};
 
 /// A part of [`Capabilities`](crate::Capabilities). The conformance suite expects what lies beyond them to be refused.
 ///
@@ -71,7 +71,8 @@ fn check_name(what: &str, name: &str, punctuation: Option<&str>) -> Result<()> {
     if name.starts_with(is_plain) && name.chars().all(|letter| is_plain(letter) || punctuation.contains(letter)) {
         return Ok(());
     }
-    Err(Error::new(ErrorKind::Unsupported, format!("the destination allows no {what} named {name:?}")).with_remedy(
+    Err(Error::unsupported(
+        format!("the destination allows no {what} named {name:?}"),
         format!("rename it with ASCII letters, digits and _, and after the first also any of {punctuation:?}"),
     ))
 }

@@ -79,9 +79,9 @@ impl Name {
     pub fn folded(&self) -> String {
         let fold = |letter: char| {
             let upper = letter.to_uppercase().next().filter(|upper| upper.to_lowercase().eq(letter.to_lowercase()));
-            upper.filter(|_| !self.exact).unwrap_or(letter)
+            upper.unwrap_or(letter)
         };
-        self.text.chars().map(fold).collect()
+        if self.exact { self.text.clone() } else { self.text.chars().map(fold).collect() }
     }
 
     /// The position of the exact spelling among `candidates`, else of the only match in another case.

@@ -148,7 +148,7 @@ impl Column {
 }
 
 /// A table's columns and layout.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Default)]
 #[must_use]
 pub struct Table {
     pub(crate) columns: Vec<Column>,

@@ -1,7 +1,8 @@
 //! A destination in memory, for tests of code that writes.
 
+use parking_lot::Mutex;
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
@@ -53,21 +54,17 @@ impl Memory {
     /// Makes a table of these rows and their schema, in place of any of that name.
     pub fn insert(&self, table: &str, rows: RecordBatch) {
         let stored = Stored { table: Table::from_schema(rows.schema_ref()), rows, batches: HashMap::new() };
-        self.lock().insert(table.to_owned(), Arc::new(stored));
+        self.tables.lock().insert(table.to_owned(), Arc::new(stored));
     }
 
     /// Drops a table.
     pub fn remove(&self, table: &str) {
-        self.lock().remove(table);
+        self.tables.lock().remove(table);
     }
 
     /// A table's rows, if it exists.
     pub fn rows(&self, table: &str) -> Option<RecordBatch> {
-        self.lock().get(table).map(|stored| stored.rows.clone())
-    }
-
-    fn lock(&self) -> MutexGuard<'_, HashMap<String, Arc<Stored>>> {
-        self.tables.lock().unwrap_or_else(PoisonError::into_inner)
+        self.tables.lock().get(table).map(|stored| stored.rows.clone())
     }
 }
 
@@ -80,13 +77,13 @@ impl Destination for Memory {
     }
 
     async fn describe(&self, table: &str) -> Result<Option<Table>> {
-        Ok(self.lock().get(&Name::unquoted(table)?).map(|stored| stored.table.clone()))
+        Ok(self.tables.lock().get(&Name::unquoted(table)?).map(|stored| stored.table.clone()))
     }
 
     async fn begin(&self, plans: &[TablePlan]) -> Result<Box<dyn Session>> {
         let tables = plans.iter().map(|plan| {
             let name = Name::unquoted(plan.name())?;
-            let base = self.lock().get(&name).cloned();
+            let base = self.tables.lock().get(&name).cloned();
             plan.check_against(base.as_ref().map(|base| &base.table))?;
             let batches = base.as_ref().map(|base| base.batches.clone()).unwrap_or_default();
             Ok(Draft { name, plan: plan.clone(), base, batches, parts: Vec::new(), result: None })
@@ -154,7 +151,7 @@ impl Session for MemorySession {
     }
 
     async fn commit(self: Box<Self>) -> Result<Vec<Counts>> {
-        let mut tables = self.memory.lock();
+        let mut tables = self.memory.tables.lock();
         if self
             .tables
             .iter()

@@ -2,14 +2,12 @@
 //! tables in memory.
 
 mod apply;
-mod backoff;
-mod blocking;
 mod memory;
 mod per_table;
+mod runtime;
 mod scan;
 
 pub use self::apply::apply_parts;
-pub use self::backoff::backoff;
-pub use self::blocking::{blocking, map_blocking, stream_of};
 pub use self::memory::Memory;
+pub use self::runtime::{backoff, blocking, map_blocking, stream_of};
 pub(crate) use self::scan::Scan;

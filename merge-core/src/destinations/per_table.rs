@@ -1,15 +1,16 @@
 //! Makes a destination of a store that commits table by table: one session over a transaction for each.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 use tracing::warn;
 
-use super::blocking::{blocking, stream_of};
+use super::runtime::{blocking, stream_of};
 use super::scan::Scan;
 use crate::contract::{
     BatchId, BatchStream, Capabilities, Column, Counts, Destination, Lookups, Part, Result, Session, Table, TablePlan,
@@ -85,7 +86,7 @@ impl PerTable {
         work: impl FnOnce(&mut dyn Transaction) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let transaction = Arc::clone(&self.tables[table].transaction);
-        blocking(move || work(transaction.lock().unwrap_or_else(PoisonError::into_inner).as_mut())).await
+        blocking(move || work(transaction.lock().as_mut())).await
     }
 
     /// The answer of the transaction's own look-ups, or `None` if it has none.

@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, Int64Type, Schema};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::apply::with_columns_of;
-use super::blocking::{blocking, map_blocking};
+use super::runtime::{blocking, map_blocking};
 use crate::cast::cast_exactly;
 use crate::contract::{BatchStream, Column, Destination, KeyIndex, Result, TablePlan};
 

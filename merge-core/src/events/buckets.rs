@@ -21,7 +21,7 @@ use super::keyed::{Events, Scattered};
 use super::summary::Summary;
 use crate::bind::Binding;
 use crate::cast::cast_exactly;
-use crate::contract::{Error, ErrorKind, Result, with_one_zero_and_nan};
+use crate::contract::{Error, Result, with_one_zero_and_nan};
 use crate::input::{Budget, Origin, SpillFile, Spool};
 use crate::spec::Event;
 
@@ -89,9 +89,7 @@ impl Buckets {
         }
         if binding.roles.commit.is_some() && !summary.losses.rejects.is_empty() {
             let cause = "rows of a change data feed can be set aside only while all of it is in memory";
-            return Err(
-                Error::new(ErrorKind::Unsupported, cause).with_remedy("raise --memory-limit, or correct the rows")
-            );
+            return Err(Error::unsupported(cause, "raise --memory-limit, or correct the rows"));
         }
         Ok(Self { binding: binding.into(), summary: summary.into(), highest_identity, events, origins: origins.into() })
     }
@@ -107,7 +105,12 @@ impl Buckets {
             let (unchanged, own) = rest.split_at(width);
             chunks.push(EventChunk {
                 rows: RecordBatch::try_new(self.binding.schema(self.binding.all_columns()), values.to_vec())?,
-                events: own[0].as_primitive::<UInt8Type>().values().iter().map(|code| EVENTS[*code as usize]).collect(),
+                events: own[0]
+                    .as_primitive::<UInt8Type>()
+                    .values()
+                    .iter()
+                    .map(|code| Event::from_repr(*code).unwrap_or(Event::Rejected))
+                    .collect(),
                 unchanged: unchanged.iter().map(|cells| Some(cells.as_boolean_opt()?.values().clone())).collect(),
                 origin: Origin::default(),
                 losses: Default::default(),
@@ -158,12 +161,6 @@ struct Counter {
     rank: u64,
 }
 
-/// The events in the order of their codes in a piece.
-const EVENTS: [Event; 9] = {
-    use Event::*;
-    [Insert, Update, Upsert, Delete, Before, After, Truncate, PassedOver, Rejected]
-};
-
 /// A chunk in the form of a piece. All of a `window` have the same types.
 fn to_columns(chunk: &EventChunk, window: &[EventChunk], next: &mut Counter) -> Vec<ArrayRef> {
     let count = chunk.events.len();
@@ -173,13 +170,13 @@ fn to_columns(chunk: &EventChunk, window: &[EventChunk], next: &mut Counter) -> 
         }
         Arc::new(BooleanArray::from(cells.clone().unwrap_or_else(|| BooleanBuffer::new_unset(count))))
     });
-    let code = |event: &Event| EVENTS.iter().position(|known| known == event).unwrap_or_default() as u8;
+
     let rank = |event: &Event| {
         next.rank += u64::from(*event != Event::PassedOver);
         next.rank
     };
     let own: [ArrayRef; 3] = [
-        Arc::new(UInt8Array::from_iter_values(chunk.events.iter().map(code))),
+        Arc::new(UInt8Array::from_iter_values(chunk.events.iter().map(|event| *event as u8))),
         Arc::new(UInt64Array::from_iter_values(next.number..next.number + count as u64)),
         Arc::new(UInt64Array::from_iter_values(chunk.events.iter().map(rank))),
     ];

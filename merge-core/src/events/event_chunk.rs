@@ -49,7 +49,7 @@ impl EventChunk {
                 let cause = format!(
                     "a snapshot cannot set a row aside whose key is unknown, since that key would be deleted ({error})"
                 );
-                return Err(Error::new(ErrorKind::BadRow, cause).with_remedy("correct the row"));
+                return Err(Error::bad_row(cause, "correct the row"));
             }
         }
         this.losses = faults.into_losses(&chunk, &binding.dropped, |row| this.events[row].brings_values())?;

@@ -9,7 +9,7 @@ use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray, Stru
 use arrow::datatypes::DataType;
 
 use crate::cast::cast_exactly;
-use crate::contract::{Error, ErrorKind, Result};
+use crate::contract::{Error, Result};
 use crate::input::Chunk;
 use crate::spec::{OnError, Write};
 
@@ -109,7 +109,7 @@ impl<'a> Faults<'a> {
                 "more than {limit} rows are bad, among them {}",
                 self.of_rows.values().next().unwrap_or(&error)
             );
-            return Err(Error::new(ErrorKind::BadRow, cause).with_remedy("or raise --max-rejects"));
+            return Err(Error::bad_row(cause, "or raise --max-rejects"));
         }
         self.of_rows.entry(row).or_insert(error);
         Ok(())

@@ -125,16 +125,16 @@ fn sort_by_sequence(steps: &mut [Step], events: &Events) -> Result<()> {
 fn number_keys(steps: &mut [Step], distinct_keys: usize, events: &Events) -> Result<Vec<Key>> {
     let binding = &events.binding;
     let may_repeat = binding.write.keys_may_repeat();
-    let identity = binding.roles.identity.filter(|_| binding.matches_on_identity());
+    let identity = if binding.matches_on_identity() { binding.roles.identity } else { None };
     let (mut keys, mut numbers) = (Vec::<Key>::with_capacity(distinct_keys), vec![None; distinct_keys]);
     for step in steps.iter_mut().filter(|step| step.event.has_key()) {
         let rows = &events.chunks[step.at.chunk as usize].rows;
         let is_new = identity.is_some_and(|column| rows[column].is_null(step.at.row as usize));
         let number = &mut numbers[step.key as usize];
-        step.key = match number.filter(|_| !is_new) {
-            Some(known) if may_repeat => known,
-            Some(known) => return Err(repeated_key(events, keys[known as usize].first, step.at)),
-            None => {
+        step.key = match *number {
+            Some(known) if !is_new && may_repeat => known,
+            Some(known) if !is_new => return Err(repeated_key(events, keys[known as usize].first, step.at)),
+            _ => {
                 keys.push(Key { first: step.at, is_new });
                 *number.insert(keys.len() as u32 - 1)
             }

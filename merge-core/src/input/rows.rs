@@ -1,7 +1,6 @@
 //! The rows that a write takes.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -11,7 +10,7 @@ use serde::Serialize;
 use serde_arrow::schema::{SchemaLike, TracingOptions};
 
 use super::chunk::Chunk;
-use crate::contract::{Error, ErrorKind, Result};
+use crate::contract::{Error, Result};
 
 const UNTYPED: &str = "mergesink.untyped";
 const LITERAL: &str = "literal";
@@ -19,6 +18,8 @@ const LITERAL: &str = "literal";
 /// The rows for one table: a record batch, a `Vec` or a stream of them, or serde rows.
 ///
 /// An empty `Vec` has no columns. It can empty a table or record a batch id, but not create a table.
+#[derive(derive_more::Debug)]
+#[debug("Input({schema:?})")]
 pub struct Input {
     pub(crate) schema: SchemaRef,
     pub(crate) chunks: BoxStream<'static, Result<Chunk>>,
@@ -114,8 +115,10 @@ impl Input {
 }
 
 fn unfit_rows(error: serde_arrow::Error) -> Error {
-    Error::new(ErrorKind::Input, format!("the rows cannot be laid out as columns: {error}"))
-        .with_remedy("pass structs or maps whose fields keep one type")
+    Error::input(
+        format!("the rows cannot be laid out as columns: {error}"),
+        "pass structs or maps whose fields keep one type",
+    )
 }
 
 pub(crate) fn is_untyped(field: &Field) -> bool {
@@ -125,12 +128,6 @@ pub(crate) fn is_untyped(field: &Field) -> bool {
 /// Whether numbers may be spelt as people do, and a blank cell is no value.
 pub(crate) fn is_free_text(field: &Field) -> bool {
     field.metadata().get(UNTYPED).is_some_and(|kind| kind != LITERAL)
-}
-
-impl fmt::Debug for Input {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Input").field("schema", &self.schema).finish_non_exhaustive()
-    }
 }
 
 impl From<RecordBatch> for Input {

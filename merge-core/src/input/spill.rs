@@ -2,15 +2,16 @@
 
 use std::fs::File;
 use std::io::{BufReader, BufWriter, Read, Seek, SeekFrom, Write as _};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::error::ArrowError;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
+use parking_lot::Mutex;
 
-use crate::contract::{Error, ErrorKind, Result};
+use crate::contract::{Error, Result};
 
 /// A temporary file of batches and columns, which is made on first use. Its methods block.
 #[derive(Default)]
@@ -84,13 +85,15 @@ impl SpillFile {
     }
 
     fn with_file<T>(&self, work: impl FnOnce(&mut File) -> Result<T, ArrowError>) -> Result<T> {
-        let done = match &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner) {
+        let done = match &mut *self.0.lock() {
             Some(file) => work(file),
             none => tempfile::tempfile().map_err(Into::into).and_then(|file| work(none.insert(file))),
         };
         done.map_err(|error| {
-            Error::new(ErrorKind::Input, format!("the input could not be kept in a temporary file: {error}"))
-                .with_remedy("free some space, or point TMPDIR at a larger disk")
+            Error::input(
+                format!("the input could not be kept in a temporary file: {error}"),
+                "free some space, or point TMPDIR at a larger disk",
+            )
         })
     }
 }

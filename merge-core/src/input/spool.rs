@@ -6,13 +6,13 @@ use std::sync::Arc;
 use arrow::array::{ArrayData, ArrayRef, AsArray, RecordBatch, make_array};
 use arrow::datatypes::{DataType, SchemaRef};
 use futures::TryStreamExt;
-use tokio::task::spawn_blocking;
 
 use super::chunk::{Chunk, Origin};
 use super::rows::{Input, Provenance, is_untyped};
 use super::spill::{SpillFile, Spilled};
 use crate::cast::TypeGuess;
 use crate::contract::{Error, Result};
+use crate::destinations::blocking;
 
 /// The input as it arrived: in memory up to a limit, and past that in a temporary file.
 pub(crate) struct Spool {
@@ -45,7 +45,7 @@ impl Spool {
             file,
         };
         while let Some(chunk) = input.chunks.try_next().await? {
-            spool = spawn_blocking(move || spool.add(chunk, memory_limit).map(|()| spool)).await??;
+            spool = blocking(move || spool.add(chunk, memory_limit).map(|()| spool)).await?;
         }
         Ok(spool)
     }
@@ -87,9 +87,9 @@ impl Spool {
     pub(crate) fn windows(&self, bytes: usize) -> Vec<Range<usize>> {
         let (mut windows, mut room) = (Vec::<Range<usize>>::new(), 0);
         for (index, size) in self.sizes.iter().enumerate() {
-            match windows.last_mut().filter(|_| *size <= room) {
-                Some(window) => window.end += 1,
-                None => {
+            match windows.last_mut() {
+                Some(window) if *size <= room => window.end += 1,
+                _ => {
                     windows.push(index..index + 1);
                     room = bytes;
                 }

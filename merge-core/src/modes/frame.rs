@@ -104,9 +104,9 @@ pub(super) fn lower(
     let most_rows = events.rows_per_piece().min(rows_per_piece(&stored.batches));
     let (mut pieces, mut rows) = (Vec::<Range<usize>>::new(), 0);
     for (key, own) in steps_of_key.iter().enumerate() {
-        match pieces.last_mut().filter(|_| rows < most_rows) {
-            Some(piece) => piece.end += 1,
-            None => {
+        match pieces.last_mut() {
+            Some(piece) if rows < most_rows => piece.end += 1,
+            _ => {
                 pieces.push(key..key + 1);
                 rows = 0;
             }
@@ -153,7 +153,9 @@ fn events_by_key(
             own.iter().zip(first_event..).chain(truncations.iter().zip(FIRST_EVENT..)).collect();
         rows.sort_unstable();
         let mut events: Vec<_> = rows.into_iter().map(|(&step, row)| (steps[step].event, row as u32)).collect();
-        events.extend((own.is_empty() && binding.write.delete_missing).then_some((Event::Delete, CONSTANTS)));
+        if own.is_empty() && binding.write.delete_missing {
+            events.push((Event::Delete, CONSTANTS));
+        }
         let key_row = if own.is_empty() { start } else { first_event } as u32;
         KeyEvents { events, stored: start as u32..(first_stored + stored_places.len()) as u32, key_row }
     });

@@ -25,11 +25,11 @@ fn check_not_only_deleting(spool: &Spool, binding: &Binding, summary: &Summary, 
         let remedy = "check the input, or give --allow-empty";
         if write.delete_missing {
             let cause = "the snapshot has no rows, and so would delete every key";
-            return Err(Error::new(ErrorKind::Input, cause).with_remedy(remedy));
+            return Err(Error::input(cause, remedy));
         }
         if empties && spool.provenance.is_from_files && !plan.creates() {
             let cause = "the input has no rows, and so the write would only delete";
-            return Err(Error::new(ErrorKind::Input, cause).with_remedy(remedy));
+            return Err(Error::input(cause, remedy));
         }
     }
     match rejects.first() {
@@ -91,6 +91,5 @@ pub(crate) fn check_missing_share(write: &Write, is_empty: bool, missing: usize,
     }
     let cause = format!("the snapshot lacks {missing} of {live} stored rows, which is over {limit}%");
     let needed = (missing * 100).div_ceil(live);
-    Err(Error::new(ErrorKind::Input, cause)
-        .with_remedy(format!("check that it is whole, and if it is, give --max-delete-percent {needed}")))
+    Err(Error::input(cause, format!("check that it is whole, and if it is, give --max-delete-percent {needed}")))
 }

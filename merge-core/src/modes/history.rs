@@ -104,7 +104,7 @@ impl<'a> History<'a> {
             Some(values) => cast_exactly(values, starts.data_type()).map_err(|error| error.in_column(more[0].name())),
             None => Ok(new_null_array(starts.data_type(), starts.len())),
         };
-        let sequence = binding.roles.sequence.first().copied().filter(|_| binding.stores_sequence());
+        let sequence = if binding.stores_sequence() { binding.roles.sequence.first().copied() } else { None };
         let times = concat(&[
             &starts,
             &as_times(Some(&nullif(ends, &BooleanArray::from(is_open.clone()))?))?,
@@ -156,9 +156,7 @@ impl<'a> History<'a> {
         {
             let (reach, now) = (self.show_time(reach), self.show_time(now));
             let cause = format!("the history of {} reaches {reach}, later than the clock, {now}", self.show_key(key));
-            return Err(
-                Error::new(ErrorKind::BadRow, cause).with_remedy("check the clock, or give the time with --as-of")
-            );
+            return Err(Error::bad_row(cause, "check the clock, or give the time with --as-of"));
         }
         for (action, mut cells) in written {
             if let Some(column) = binding.roles.watermark
@@ -234,10 +232,9 @@ impl<'a> History<'a> {
             let is_disputed = end.is_none() && disagrees(&cells);
             // A version that is split off at the last event needs a number of its own.
             binding.roles.identity.iter().for_each(|&column| cells[column] = Some(NULL));
-            self.sequence
-                .filter(|_| last.is_some())
-                .iter()
-                .for_each(|&column| first_cells[column] = Some(self.rows + row));
+            if let (Some(column), Some(_)) = (self.sequence, last) {
+                first_cells[column] = Some(self.rows + row);
+            }
             let span = Span { rows: together.to_vec(), start, end, last, cells, first_cells, is_disputed };
             match (end, latest_open.map(|open| order(start, open))) {
                 (None, Some(std::cmp::Ordering::Less)) => superseded.push(span),
@@ -256,24 +253,28 @@ impl<'a> History<'a> {
     fn events(&self, key: &KeyEvents, now: TimeIndex) -> Result<Vec<(TimeIndex, Known)>> {
         let (binding, mut events) = (self.frame.binding, Vec::new());
         for &(event, row) in &key.events {
-            let place = self.frame.place(row).filter(|_| binding.roles.time.is_some());
+            let place = if binding.roles.time.is_some() { self.frame.place(row) } else { None };
             let time = place.map_or(now, |_| self.time(Block::NewEvent, row));
             let (to, open_end) = (self.to, self.open_end());
-            if let Some(at) =
-                place.filter(|_| !self.frame.is_null(to, open_end) && self.frame.compare(to, time, open_end).is_ge())
+            if !self.frame.is_null(to, open_end)
+                && self.frame.compare(to, time, open_end).is_ge()
+                && let Some(at) = place
             {
                 let cause = format!(
                     "{}: the time {} is not before the open end",
                     self.frame.events.locate(at),
                     self.show_time(time)
                 );
-                return Err(Error::new(ErrorKind::BadRow, cause).with_remedy("correct it, or give a later --open-end"));
+                return Err(Error::bad_row(cause, "correct it, or give a later --open-end"));
             }
             events.push((time, if event.brings_values() { Known::Row(row) } else { Known::Delete }));
         }
         // A key that returns in a snapshot may bring the sequence that it had before it went.
-        if let Some(&(time, Known::Row(row))) = events.last().filter(|_| binding.write.delete_missing) {
-            events.extend(self.rebuilder.order(time, now).is_lt().then_some((now, Known::Witness(row))));
+        if binding.write.delete_missing
+            && let Some(&(time, Known::Row(row))) = events.last()
+            && self.rebuilder.order(time, now).is_lt()
+        {
+            events.push((now, Known::Witness(row)));
         }
         Ok(events)
     }
@@ -333,7 +334,7 @@ impl<'a> History<'a> {
         if self.frame.is_null(self.from, span.start) && !self.frame.binding.capabilities.has(Feature::NullKeys) {
             let cause =
                 format!("a version of {} has no start, and the destination cannot match NULL", self.show_key(key));
-            return Err(Error::new(ErrorKind::Unsupported, cause).with_remedy("give the table's older rows a start"));
+            return Err(Error::unsupported(cause, "give the table's older rows a start"));
         }
         if span.end.is_none() && span.rows.iter().any(|&row| !self.is_open[row as usize]) {
             let (key, start) = (self.show_key(key), self.show_time(span.start));

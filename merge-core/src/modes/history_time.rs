@@ -10,7 +10,7 @@ use chrono::Utc;
 
 use crate::bind::{Binding, Validity};
 use crate::cast::{cast_exactly, fraction_digits, from_ticks, show_value, ticks_per_step, to_column};
-use crate::contract::{BatchId, Column, Error, ErrorKind, Result};
+use crate::contract::{BatchId, Column, Error, Result};
 use crate::events::constant;
 
 /// The batch name that the time of the latest snapshot is stored under. Its slice follows, if it has one.
@@ -79,8 +79,10 @@ impl Stamps {
         }
         let later = from_ticks(&Int64Array::from(vec![stored]), &self.stored_type())?;
         let (now, later) = (show_value(&self.now, 0), show_value(&later, 0));
-        Err(Error::new(ErrorKind::Input, format!("the snapshot is of {now}, but the table has one of {later}"))
-            .with_remedy("apply snapshots in the order of their times, or leave --delete-missing out"))
+        Err(Error::input(
+            format!("the snapshot is of {now}, but the table has one of {later}"),
+            "apply snapshots in the order of their times, or leave --delete-missing out",
+        ))
     }
 
     fn stored_type(&self) -> DataType {

@@ -14,7 +14,8 @@ use super::lowering::Lowering;
 use super::stored::Stored;
 use crate::bind::Binding;
 use crate::cast::cast_exactly;
-use crate::contract::{Action, Column, Error, ErrorKind, Part, Result};
+use crate::contract::{Action, Column, Error, Part, Result};
+use crate::destinations::blocking;
 use crate::events::Timeline;
 
 /// Lowers type-1-identity. Counting up needs to know which keys are new, so only then is anything read.
@@ -55,7 +56,7 @@ pub(super) async fn number_new_rows(
     {
         others.extend(adding);
     } else if identity.is_numbered() {
-        others.extend(spawn_blocking(move || leave_to_destination(&adding, &identity)).await??);
+        others.extend(blocking(move || leave_to_destination(&adding, &identity)).await?);
     } else {
         if !identity.data_type().is_integer() && !matches!(identity.data_type(), DataType::Decimal128(_, 0)) {
             let cause =
@@ -69,7 +70,7 @@ pub(super) async fn number_new_rows(
         };
         // Other buckets' identities are not at hand to be stepped over one by one.
         let maximum = stored.max(lowering.buckets.as_ref().and_then(|buckets| buckets.highest_identity));
-        let (numbered, maximum) = spawn_blocking(move || count_up(&adding, &identity, maximum)).await??;
+        let (numbered, maximum) = blocking(move || count_up(&adding, &identity, maximum)).await?;
         lowering.highest_identity = maximum;
         others.extend(numbered);
     }
@@ -104,11 +105,8 @@ fn count_up(parts: &[Part], identity: &Column, mut maximum: Option<i64>) -> Resu
         |part: &Part| Ok(cast_exactly(&part.columns(&name)?[0], &DataType::Int64)?.as_primitive::<Int64Type>().clone());
     let identities: Vec<Int64Array> = parts.iter().map(as_numbers).collect::<Result<_>>()?;
     let brought: HashSet<i64> = identities.iter().flatten().flatten().collect();
-    let exhausted = || {
-        Error::new(ErrorKind::BadRow, "the identity column has run out of numbers")
-            .in_column(identity.name())
-            .with_remedy("widen its type")
-    };
+    let exhausted =
+        || Error::bad_row("the identity column has run out of numbers", "widen its type").in_column(identity.name());
 
     let mut numbered = Vec::new();
     for (part, identities) in parts.iter().zip(&identities) {

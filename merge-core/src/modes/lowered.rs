@@ -1,7 +1,5 @@
 //! What a mode is lowered to: the parts of a change set, and what the report needs beyond their counts.
 
-use std::ops::AddAssign;
-
 use rayon::prelude::*;
 
 use crate::contract::{Counts, Part, Result};
@@ -26,7 +24,7 @@ pub(crate) struct Lowered {
 }
 
 /// What is known, before the commit, of the input that changes nothing.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, derive_more::AddAssign)]
 pub(crate) struct Tally {
     pub(crate) stale_rows: u64,
     pub(super) unchanged_keys: u64,
@@ -39,14 +37,5 @@ impl Tally {
     pub(crate) fn unchanged_keys(self, counts: Counts) -> u64 {
         self.unchanged_keys
             + self.undecided.saturating_sub(counts.inserted + counts.updated + counts.deleted.min(self.only_deleted))
-    }
-}
-
-impl AddAssign for Tally {
-    fn add_assign(&mut self, other: Self) {
-        self.stale_rows += other.stale_rows;
-        self.unchanged_keys += other.unchanged_keys;
-        self.undecided += other.undecided;
-        self.only_deleted += other.only_deleted;
     }
 }

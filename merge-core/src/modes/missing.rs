@@ -163,7 +163,9 @@ async fn check_spelling(
     let names = |schema: &Schema| schema.fields().iter().map(|field| field.name().clone()).collect::<Vec<_>>();
     let (mut columns, of_slice) = (names(unlisted.schema_ref()), slice.map(|rows| names(rows.schema_ref())));
     for name in of_slice.iter().flatten() {
-        columns.extend((!columns.contains(name)).then(|| name.clone()));
+        if !columns.contains(name) {
+            columns.push(name.clone());
+        }
     }
     let index = slice.map(|values| KeyIndex::of(values.columns()).map(|(index, _)| index)).transpose()?;
     for rows in lowering.read(unlisted, &columns).await? {

@@ -9,7 +9,6 @@ mod guards;
 mod history;
 mod history_time;
 mod identity;
-mod insert;
 mod lowered;
 mod lowering;
 mod missing;

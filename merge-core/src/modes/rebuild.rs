@@ -122,10 +122,10 @@ impl Rebuilder<'_> {
         let keep = |cells: &mut Cells, from: &Cells, columns: &[BoundIndex]| {
             columns.iter().for_each(|&column| cells[column] = from[column])
         };
-        if let Some(before) = before.as_ref().filter(|_| !is_fresh) {
+        if !is_fresh && let Some(before) = before.as_ref() {
             keep(&mut cells, before, &self.excluded);
         }
-        let span = starting.filter(|_| !is_deleted);
+        let span = if is_deleted { None } else { starting };
         if let Some(span) = span {
             keep(&mut cells, &spans[span].first_cells, binding.roles.identity.as_slice());
         }

@@ -1,4 +1,4 @@
-//! Reads the stored rows of a batch's keys.
+//! Reads the stored rows of a batch's keys, or checks that there are none.
 
 use std::sync::Arc;
 
@@ -8,6 +8,7 @@ use tokio::task::spawn_blocking;
 
 use super::lowering::Lowering;
 use crate::contract::{Error, ErrorKind, KeyIndex, Result};
+use crate::destinations::blocking;
 use crate::events::{Pick, RowRef, Timeline};
 
 /// The stored rows of some keys. Keys have the timeline's numbers, and after those come the keys that the batch lacks.
@@ -43,10 +44,12 @@ impl Stored {
         let keys = keys.await??;
         let mut names = binding.names(&binding.roles.key);
         for name in columns {
-            names.extend((!names.contains(name)).then(|| name.clone()));
+            if !names.contains(name) {
+                names.push(name.clone());
+            }
         }
         let batches = lowering.read(&keys, &names).await?;
-        spawn_blocking(move || {
+        blocking(move || {
             let index = KeyIndex::of(keys.columns())?.0;
             let mut owners = Vec::new();
             for (chunk, rows) in (0..).zip(&batches) {
@@ -61,7 +64,7 @@ impl Stored {
             owners.sort_unstable();
             Ok(Self { batches, key_count, owners })
         })
-        .await?
+        .await
     }
 
     pub(super) fn rows_of(&self, key: usize) -> &[(u32, RowRef)] {
@@ -77,6 +80,20 @@ pub(super) fn batch_keys(timeline: &Timeline) -> Result<RecordBatch> {
 }
 
 pub(super) fn other_spelling(what: &str) -> Error {
-    Error::new(ErrorKind::Destination, format!("the destination matched {what} that differs from the batch's"))
-        .with_remedy("spell the keys as the table does, or give the key columns an exact collation")
+    Error::destination(
+        format!("the destination matched {what} that differs from the batch's"),
+        "spell the keys as the table does, or give the key columns an exact collation",
+    )
+}
+
+pub(super) async fn check_keys_are_new(timeline: Arc<Timeline>, lowering: &mut Lowering<'_>) -> Result<()> {
+    let stored = Stored::read(&timeline, None, &[], lowering).await?;
+    blocking(move || {
+        let Some(known) = (0..timeline.keys.len()).find(|&key| !stored.rows_of(key).is_empty()) else { return Ok(()) };
+        let (events, row) = (&timeline.events, timeline.keys[known].first);
+        let cause = format!("{}: the table has the key {} already", events.locate(row), events.show_key(row));
+        Err(Error::new(ErrorKind::DuplicateKey, cause)
+            .with_remedy("update known keys with mode upsert, or leave them alone with insert-missing"))
+    })
+    .await
 }

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::insert::check_keys_are_new;
 use super::lowered::Lowered;
 use super::lowering::Lowering;
+use super::stored::check_keys_are_new;
 use super::{blind, current, history, identity};
 use crate::bind::Binding;
 use crate::contract::{Result, TablePlan};

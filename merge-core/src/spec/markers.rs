@@ -21,7 +21,8 @@ pub(crate) const COMMIT_VERSION: &str = "_commit_version";
 pub(crate) const COMMIT_TIMESTAMP: &str = "_commit_timestamp";
 
 /// What one input row asks for.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, strum::FromRepr)]
+#[repr(u8)]
 pub(crate) enum Event {
     Insert,
     Update,

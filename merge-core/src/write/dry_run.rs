@@ -11,7 +11,7 @@ use super::resolve::distinct_keys;
 use crate::contract::{
     Action, Atomicity, BatchId, BatchStream, Counts, Destination, Error, Feature, Part, Result, Session, TablePlan,
 };
-use crate::destinations::Scan;
+use crate::destinations::{Scan, blocking};
 
 pub(crate) struct DryRun {
     destination: Arc<dyn Destination>,
@@ -96,11 +96,11 @@ impl Session for DryRun {
             return Ok(());
         }
         let shared = Arc::clone(&plan);
-        let (keys, index, numbers, keyed) = spawn_blocking(move || {
+        let (keys, index, numbers, keyed) = blocking(move || {
             let columns: Vec<Vec<ArrayRef>> = keyed.iter().map(|(_, key)| key.clone()).collect();
             distinct_keys(&shared, &columns).map(|(keys, index, numbers)| (keys, index, numbers, keyed))
         })
-        .await??;
+        .await?;
         let stored =
             if plan.clears() { Vec::new() } else { self.read(table, &keys, plan.key()).await?.try_collect().await? };
         let counts = spawn_blocking(move || {

@@ -7,20 +7,21 @@ use serde::Serialize;
 use crate::events::Reject;
 
 /// Whether a table took the batch.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Default)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Status {
     /// The batch was committed.
     Applied,
     /// The table had this batch id already, and was left alone.
+    #[default]
     AlreadyApplied,
     /// The counts are those that the write would have had.
     DryRun,
 }
 
 /// What a write did to one table.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Default)]
 #[non_exhaustive]
 pub struct TableReport {
     /// The table's name.
@@ -72,29 +73,7 @@ pub struct TableReport {
 impl TableReport {
     /// The report of a table that was left alone.
     pub(crate) fn untouched(table: String) -> Self {
-        Self {
-            table,
-            status: Status::AlreadyApplied,
-            received: 0,
-            inserted: 0,
-            updated: 0,
-            deleted: 0,
-            unknown_marker: 0,
-            stale: 0,
-            rejected: 0,
-            unchanged_keys: 0,
-            created: false,
-            dropped_columns: Vec::new(),
-            added_columns: Vec::new(),
-            widened_columns: Vec::new(),
-            unstored_sequence: Vec::new(),
-            replayed: 0,
-            nulled: 0,
-            rounded: 0,
-            truncated: 0,
-            new_types: Vec::new(),
-            rejects: Vec::new(),
-        }
+        Self { table, ..Self::default() }
     }
 }
 

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, interleave, take, take_record_batch};
 use arrow::datatypes::Schema;
-use tokio::task::spawn_blocking;
 
 use crate::contract::{Action, Column, Counts, Error, ErrorKind, KeyIndex, Part, Result, TablePlan};
+use crate::destinations::blocking;
 use crate::modes::{LazyParts, Lowering, all_at_once};
 
 /// The parts in the form that [`Atomicity::Convergent`](crate::Atomicity) describes, and the rows that they change.
@@ -22,7 +22,7 @@ pub(crate) async fn resolve(
         return Ok(Default::default());
     }
     let own = plan.clone();
-    let keyed = spawn_blocking(move || Keyed::new(parts, &own)).await??;
+    let keyed = blocking(move || Keyed::new(parts, &own)).await?;
     let is_carried = |column: &&Column| {
         let is_kept = |part: &Part| !part.update_columns().iter().any(|name| name == column.name());
         let mut updates = keyed.parts.iter().filter(|part| matches!(part.action(), Action::Update | Action::Upsert));
@@ -34,7 +34,7 @@ pub(crate) async fn resolve(
     let schema = Arc::new(Schema::new(columns.iter().map(|column| column.nullable_field()).collect::<Vec<_>>()));
     let stored = if lowering.starts_empty { Vec::new() } else { lowering.read(&keyed.keys, &names).await? };
     let plan = plan.clone();
-    spawn_blocking(move || keyed.against(&concat_batches(&schema, &stored)?, &plan)).await?
+    blocking(move || keyed.against(&concat_batches(&schema, &stored)?, &plan)).await
 }
 
 /// The parts of a change set, with their distinct keys.
@@ -97,7 +97,9 @@ impl Keyed {
             counts +=
                 Counts::new(if action == Action::Upsert { kept.len() as u64 } else { 0 }, updates.len() as u64, 0);
             resolved.push(Part::new(action, take_record_batch(part.rows(), &UInt32Array::from(kept))?, &[]));
-            resolved.extend((!updates.is_empty()).then(|| whole_rows(part, stored, &updates)).transpose()?);
+            if !updates.is_empty() {
+                resolved.push(whole_rows(part, stored, &updates)?);
+            }
         }
         resolved.retain(|part| part.rows().num_rows() > 0);
         Ok((resolved, counts))
@@ -115,7 +117,9 @@ pub(crate) fn distinct_keys(
     let mut first_rows = Vec::new();
     for (part, numbers) in numbers.iter().enumerate() {
         for (row, &number) in numbers.iter().enumerate() {
-            first_rows.extend((number as usize == first_rows.len()).then_some((part, row)));
+            if number as usize == first_rows.len() {
+                first_rows.push((part, row));
+            }
         }
     }
     let distinct = plan.key.iter().enumerate().map(|(position, name)| {

@@ -1,6 +1,5 @@
 //! The handle that callers write through.
 
-use std::fmt;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
@@ -21,7 +20,8 @@ use crate::spec::Write;
 /// Every method needs a Tokio runtime with its timer enabled. A write that fails changes no row,
 /// within the destination's [`Atomicity`](crate::Atomicity). Dropping a write's future cancels it;
 /// if its commit was under way it may still land, which a batch id makes safe to retry.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Sink")]
 pub struct Sink {
     driver: Driver,
 }
@@ -114,11 +114,5 @@ impl Sink {
     /// What the destination can do.
     pub fn capabilities(&self) -> Capabilities {
         self.driver.destination.capabilities()
-    }
-}
-
-impl fmt::Debug for Sink {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Sink").finish_non_exhaustive()
     }
 }

@@ -1,7 +1,5 @@
 //! Writes input without end, a batch at a time, and stores with each batch how far the input has got.
 
-use std::fmt;
-
 use tracing::{Instrument, info_span};
 
 use super::driver::{Driver, check_writes};
@@ -34,6 +32,8 @@ use crate::spec::{Duplicates, Event, Markers, Write};
 /// assert_eq!((report.tables[0].replayed, report.tables[0].inserted), (1, 1));
 /// # Ok::<(), merge_core::Error>(()) }).unwrap();
 /// ```
+#[derive(derive_more::Debug)]
+#[debug("StreamWriter({} tables)", tables.len())]
 pub struct StreamWriter {
     driver: Driver,
     tables: Vec<Buffer>,
@@ -96,7 +96,9 @@ impl StreamWriter {
             );
             return Err(error.in_table(&buffer.report.table));
         }
-        buffer.chunks.extend((!offsets.is_empty()).then_some((chunk, offsets)));
+        if !offsets.is_empty() {
+            buffer.chunks.push((chunk, offsets));
+        }
         Ok(())
     }
 
@@ -149,12 +151,6 @@ impl StreamWriter {
     }
 }
 
-impl fmt::Debug for StreamWriter {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("StreamWriter").field("tables", &self.tables.len()).finish_non_exhaustive()
-    }
-}
-
 impl Buffer {
     fn offsets(&self) -> impl DoubleEndedIterator<Item = u64> {
         self.chunks.iter().flat_map(|(_, offsets)| offsets).copied()
@@ -182,10 +178,12 @@ impl Buffer {
         let (mut due, mut last) = (Vec::new(), None);
         for (chunk, offsets) in &self.chunks {
             let count = offsets.partition_point(|offset| Some(*offset) != held);
-            due.extend((count > 0).then(|| chunk.split_at(count).0));
+            if count > 0 {
+                due.push(chunk.split_at(count).0);
+            }
             last = offsets[..count].last().copied().or(last);
         }
-        let number = last.max(self.fed_through).filter(|_| self.write.batch_id.is_some());
+        let number = if self.write.batch_id.is_some() { last.max(self.fed_through) } else { None };
         if due.is_empty() && (number <= stored || driver.destination.describe(&self.write.table).await?.is_none()) {
             return Ok(None);
         }

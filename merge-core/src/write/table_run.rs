@@ -10,8 +10,9 @@ use super::batch::{Batch, Staged};
 use super::report::{Status, TableReport};
 use crate::bind::{Binding, survey, widen};
 use crate::contract::{
-    Atomicity, BatchId, Column, Counts, Destination, Error, ErrorKind, Feature, Result, Session, Table, TableDef,
+    Atomicity, BatchId, Column, Counts, Destination, Error, Feature, Result, Session, Table, TableDef,
 };
+use crate::destinations::blocking;
 use crate::events::Reject;
 use crate::input::{Budget, Input, Spool};
 use crate::modes::check_batch;
@@ -98,7 +99,7 @@ impl TableRun {
             return Ok(prepared.clone());
         }
         let (binding, spool, budget) = (self.bind(existing, destination).await?, Arc::clone(&self.spool), self.budget);
-        let prepared = spawn_blocking(move || Batch::new(spool, binding, budget)).await??;
+        let prepared = blocking(move || Batch::new(spool, binding, budget)).await?;
         let truncates = prepared.binding.deletes_need_stored_rows() && prepared.summary.truncates;
         let needs = [(Feature::StoredRows, prepared.plan.reads), (Feature::Snapshots, truncates)];
         needs.into_iter().filter(|need| need.1).try_for_each(|need| destination.capabilities().require(need.0))?;
@@ -143,11 +144,10 @@ impl TableRun {
             let is_applied = stored >= Some(number) && !self.write.reapply;
             // Rejects may be mended a few at a time, so a second batch of them need not be a repeat of the first.
             if is_applied && self.write.mended {
-                return Err(Error::new(
-                    ErrorKind::Input,
+                return Err(Error::input(
                     "the table has taken mended rejects under this batch id already",
-                )
-                .with_remedy("if these are other rows, add --reapply"));
+                    "if these are other rows, add --reapply",
+                ));
             }
             if is_applied || is_overtaken {
                 return Ok(false);

@@ -1,9 +1,10 @@
 //! Unpacks gzip, bzip2 and zstd, which their first bytes give away.
 
 use std::cell::Cell;
-use std::fmt;
 use std::io::{self, Cursor, Read};
 use std::rc::Rc;
+
+use crate::files::progress::Counting;
 
 pub(crate) const EXTENSIONS: [&str; 6] = ["gz", "gzip", "bz2", "zst", "zstd", "bzip2"];
 
@@ -12,14 +13,9 @@ const SUSPECT_BYTES: u64 = 128 << 20;
 const LARGEST_RATIO: u64 = 1000;
 
 /// Why a reader of bytes stopped, and the remedy. It travels inside an `io::Error`.
-#[derive(Debug)]
+#[derive(Debug, derive_more::Display)]
+#[display("{_0}")]
 pub(crate) struct Refusal(pub(crate) String, pub(crate) &'static str);
-
-impl fmt::Display for Refusal {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
 
 impl std::error::Error for Refusal {}
 
@@ -28,7 +24,8 @@ pub(crate) fn unpack(mut bytes: impl Read + 'static) -> io::Result<(Box<dyn Read
     let mut start = Vec::new();
     bytes.by_ref().take(4).read_to_end(&mut start)?;
     let taken = Rc::new(Cell::new(0));
-    let packed = Counted { bytes: Cursor::new(start.clone()).chain(bytes), count: Rc::clone(&taken) };
+    let count = Rc::clone(&taken);
+    let packed = Counting(Cursor::new(start.clone()).chain(bytes), move |bytes| count.update(|before| before + bytes));
     let decoder: Box<dyn Read> = match start[..] {
         [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(packed)),
         [b'B', b'Z', b'h', b'1'..=b'9'] => Box::new(bzip2::read::MultiBzDecoder::new(packed)),
@@ -37,20 +34,9 @@ pub(crate) fn unpack(mut bytes: impl Read + 'static) -> io::Result<(Box<dyn Read
             let remedy = "unpack it, or from a spreadsheet save it as CSV";
             return Err(io::Error::other(Refusal("it is a workbook, or a zip or xz archive".to_owned(), remedy)));
         }
-        _ => return Ok((Box::new(packed.bytes), false)),
+        _ => return Ok((Box::new(packed.0), false)),
     };
     Ok((Box::new(Guarded { decoder, taken, given: 0 }), true))
-}
-
-struct Counted<R> {
-    bytes: R,
-    count: Rc<Cell<u64>>,
-}
-
-impl<R: Read> Read for Counted<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.bytes.read(buffer).inspect(|count| self.count.update(|before| before + *count as u64))
-    }
 }
 
 struct Guarded {

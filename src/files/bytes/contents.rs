@@ -1,9 +1,10 @@
 //! An input's bytes for random access: those of a file, or of a temporary copy.
 
+use parking_lot::Mutex;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use merge_core::Result;
@@ -98,7 +99,7 @@ pub(crate) struct Copies(Mutex<Option<Arc<File>>>);
 impl Copies {
     /// Adds what `fill` writes. The outer error is that of the temporary file.
     pub(crate) fn add<E>(&self, fill: impl FnOnce(&File) -> Result<(), E>) -> io::Result<Result<Contents, E>> {
-        let mut slot = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut slot = self.0.lock();
         let file = match &*slot {
             Some(file) => Arc::clone(file),
             None => Arc::clone(slot.insert(Arc::new(tempfile::Builder::new().append(true).tempfile()?.into_file()))),

@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 
 use encoding_rs::Encoding;
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use merge_core::{Error, ErrorKind, Result, Sink, Write};
+use merge_core::{Error, Result, Sink, Write};
 
 use super::compression::{self, Refusal, unpack};
 use super::contents::{Contents, Copies};
@@ -185,11 +185,11 @@ impl Source {
     }
 
     pub(crate) fn error(&self, cause: impl Display, remedy: &str) -> Error {
-        Error::new(ErrorKind::Input, format!("{}: {cause}", self.found.name)).with_remedy(remedy)
+        Error::input(format!("{}: {cause}", self.found.name), remedy)
     }
 
     pub(crate) fn error_at(&self, line: u64, cause: impl Display, remedy: &str) -> Error {
-        Error::new(ErrorKind::Input, format!("{} line {line}: {cause}", self.found.name)).with_remedy(remedy)
+        Error::input(format!("{} line {line}: {cause}", self.found.name), remedy)
     }
 }
 
@@ -237,9 +237,7 @@ fn decode(bytes: impl Read, encoding: Option<&'static Encoding>) -> impl Read {
 pub(crate) fn read_text(path: &Path) -> Result<String> {
     let name = path.display().to_string();
     File::open(path).and_then(|file| io::read_to_string(decode(file, None))).map_err(|error| match error.kind() {
-        io::ErrorKind::InvalidData => {
-            Error::new(ErrorKind::Input, format!("{name}: {}", NOT_UTF8.0)).with_remedy("save it as UTF-8")
-        }
+        io::ErrorKind::InvalidData => Error::input(format!("{name}: {}", NOT_UTF8.0), "save it as UTF-8"),
         _ => unreadable(&name, &error),
     })
 }

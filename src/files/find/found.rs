@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use glob::MatchOptions;
 use merge_cloud::object_store::{ObjectMeta, ObjectStore};
-use merge_core::{Error, ErrorKind};
+use merge_core::Error;
 use tokio::runtime::Handle;
 
 use super::whole::Stamp;
@@ -81,5 +81,5 @@ pub(crate) fn unreadable(name: &str, error: &io::Error) -> Error {
         io::ErrorKind::StorageFull => "free some space, or point TMPDIR at a larger disk",
         _ => "check the path and its permissions",
     };
-    Error::new(ErrorKind::Input, format!("cannot read {name}: {error}")).with_remedy(remedy)
+    Error::input(format!("cannot read {name}: {error}"), remedy)
 }

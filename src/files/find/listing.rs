@@ -4,7 +4,7 @@ use std::path::Path;
 use std::{fs, io};
 
 use glob::Pattern;
-use merge_core::{Error, ErrorKind, Result};
+use merge_core::{Error, Result};
 use tokio::runtime::Handle;
 use walkdir::WalkDir;
 
@@ -116,9 +116,7 @@ fn walk(root: &Path, base: &Path, listing: Listing, found: &mut Vec<Found>) -> R
                     Some(error) if error.kind() == io::ErrorKind::NotFound && !path.is_symlink() => continue,
                     Some(error) => return Err(unreadable(&path.display().to_string(), error)),
                     None => {
-                        return Err(
-                            Error::new(ErrorKind::Input, error.to_string()).with_remedy("remove the link that loops")
-                        );
+                        return Err(Error::input(error.to_string(), "remove the link that loops"));
                     }
                 }
             }

@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use merge_core::{Error, ErrorKind, Result};
+use merge_core::{Error, Result};
 
 use super::found::is_hidden;
 
@@ -23,20 +23,24 @@ pub(crate) fn has_unfinished_name(name: &str) -> bool {
 }
 
 pub(crate) fn unfinished_file(name: &str) -> Error {
-    Error::new(ErrorKind::Input, format!("{name} has the name of a file that is still being written"))
-        .with_remedy("wait until it is renamed; if it is whole, name it or match it with a pattern")
+    Error::input(
+        format!("{name} has the name of a file that is still being written"),
+        "wait until it is renamed; if it is whole, name it or match it with a pattern",
+    )
 }
 
 pub(crate) fn unfinished_export(work_folder: &str) -> Error {
-    Error::new(ErrorKind::Input, format!("the export has not finished, since {work_folder} is still there"))
-        .with_remedy("wait for it, or run it again; if it is known to be whole, remove that folder")
+    Error::input(
+        format!("the export has not finished, since {work_folder} is still there"),
+        "wait for it, or run it again; if it is known to be whole, remove that folder",
+    )
 }
 
 /// The error for a `folder` that has a subfolder of this `name`, if that makes it a table.
 pub(crate) fn check_no_log(folder: &str, name: &str) -> Result<()> {
     let Some((_, kind, remedy)) = TABLE_LOGS.iter().find(|(log, ..)| *log == name) else { return Ok(()) };
     let cause = format!("{folder}: it is a {kind} table, whose files hold old rows too");
-    Err(Error::new(ErrorKind::Input, cause).with_remedy(*remedy))
+    Err(Error::input(cause, *remedy))
 }
 
 /// Tables keep their rows in Parquet files, so any other file in their folder is somebody's own.

@@ -3,9 +3,10 @@
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
-use merge_core::{Error, ErrorKind, Reject, Result};
+use merge_core::{Error, Reject, Result};
+use parking_lot::Mutex;
 
 use super::layout::{COLUMNS, DEFAULT_PREFIX, GUARDED, INPUT_END, private};
 use crate::files::would_list;
@@ -56,7 +57,7 @@ impl RejectFile {
 
     /// Adds the rejects, durably.
     pub(crate) fn keep(&self, rejects: &[Reject]) -> Result<()> {
-        let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut open = self.open.lock();
         let rejects = rejects.iter().filter(|reject| !self.is_beside_table || reject.is_withheld_from_table());
         let mut rejects: Vec<Reject> = rejects.cloned().collect();
         for name in rejects.iter_mut().filter_map(|reject| reject.file_name.as_mut()) {
@@ -70,8 +71,10 @@ impl RejectFile {
             None => Open::new(&self.path).and_then(|new| open.insert(new).add(&rejects)),
         };
         kept.map_err(|error| {
-            Error::new(ErrorKind::Destination, format!("cannot write {}: {error}", self.path.display()))
-                .with_remedy("mend that, or give --rejects another path")
+            Error::destination(
+                format!("cannot write {}: {error}", self.path.display()),
+                "mend that, or give --rejects another path",
+            )
         })
     }
 
@@ -86,7 +89,7 @@ impl RejectFile {
 
     /// Whether this process has opened it.
     pub(crate) fn is_used(&self) -> bool {
-        self.open.lock().unwrap_or_else(PoisonError::into_inner).is_some()
+        self.open.lock().is_some()
     }
 }
 

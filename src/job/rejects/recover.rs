@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use arrow::array::{Array, AsArray, StringArray};
 use arrow::datatypes::Field;
-use merge_core::{Error, ErrorKind, Result};
+use merge_core::{Error, Result};
 use tracing::warn;
 
 use super::file::mend_end;
@@ -43,8 +43,10 @@ impl Group {
 /// It is no reject file, or the folder exists.
 pub fn save_rejected_lines(path: &Path, file: Option<&str>, folder: &Path) -> Result<Vec<PathBuf>> {
     save(&read(path, file)?, folder).map_err(|error| {
-        Error::new(ErrorKind::Destination, format!("cannot write {}: {error}", folder.display()))
-            .with_remedy("give --into a folder that does not exist yet")
+        Error::destination(
+            format!("cannot write {}: {error}", folder.display()),
+            "give --into a folder that does not exist yet",
+        )
     })
 }
 
@@ -151,8 +153,12 @@ pub(crate) fn check_not_mended(named: Option<&Path>, rows: usize, columns: &[Fie
             let cause = format!(
                 "the input has no more rows than {path} has rejects; if it is those, this write would delete the rows that were good"
             );
-            return Err(Error::new(ErrorKind::Input, cause)
-                .with_remedy(format!("for mended rejects add --mended, or `mended = true` to the job's table; if the input is whole, move {path} away")));
+            return Err(Error::input(
+                cause,
+                format!(
+                    "for mended rejects add --mended, or `mended = true` to the job's table; if the input is whole, move {path} away"
+                ),
+            ));
         }
     }
     Ok(())

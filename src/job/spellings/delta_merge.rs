@@ -4,8 +4,7 @@ use merge_core::kit::Entry;
 use merge_core::{Error, Result};
 use serde_json::json;
 
-use super::rename::rename;
-use crate::job::entry::take_text;
+use crate::job::entry::{rename, take_text};
 
 /// Those that are ours under another name.
 const RENAMED: [(&str, &str); 6] = [

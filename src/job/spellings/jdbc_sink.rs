@@ -5,9 +5,8 @@ use merge_core::kit::sql::SinkOptions;
 use merge_core::{Error, Result};
 use serde_json::{Value, json};
 
-use super::rename::rename;
 use crate::connectors::Options;
-use crate::job::entry::{split_columns, take_flag};
+use crate::job::entry::{rename, split_columns, take_flag};
 
 /// Those that describe the write.
 const OF_WRITE: [&str; 3] = ["primary_keys", "enable_upsert", "generate_sink_sql"];

@@ -4,8 +4,7 @@ use merge_core::kit::Entry;
 use merge_core::{Error, Result};
 use serde_json::{Value, json};
 
-use super::rename::rename;
-use crate::job::entry::{as_list, as_text, take_flag, take_text};
+use crate::job::entry::{as_list, as_text, rename, take_flag, take_text};
 
 /// Those that are ours under another name.
 const RENAMED: [(&str, &str); 16] = [
@@ -70,7 +69,9 @@ pub(crate) fn translate(entry: &mut Entry) -> Result<bool> {
     let by_column: Entry = by_column
         .map(|(column, kinds)| (column, kinds.as_object().and_then(|kinds| kinds.values().next()).map(strptime).into()))
         .collect();
-    entry.extend((!by_column.is_empty()).then(|| ("column_format".to_owned(), by_column.into())));
+    if !by_column.is_empty() {
+        entry.insert("column_format".to_owned(), by_column.into());
+    }
     key_conflicts(entry)?;
     Ok(true)
 }

@@ -4,8 +4,7 @@ use merge_core::kit::Entry;
 use merge_core::{Error, Result};
 use serde_json::json;
 
-use super::rename::{both, rename};
-use crate::job::entry::take_text;
+use crate::job::entry::{both, rename, take_text};
 
 pub(crate) const KEYS: [&str; 2] = ["if_table_exists", "on"];
 

@@ -7,6 +7,5 @@ mod delta_merge;
 pub(crate) mod jdbc_sink;
 pub(crate) mod load_options;
 mod merge_config;
-mod rename;
 
 pub(crate) use self::all::{other_tools_keys, translate_entry};

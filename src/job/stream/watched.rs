@@ -9,7 +9,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use merge_core::{Error, ErrorKind, Result, Sink, Write};
+use merge_core::{Error, Result, Sink, Write};
 use tokio::task::spawn_blocking;
 
 use super::quiet::{Readiness, Waiting};
@@ -126,7 +126,8 @@ fn batch_id(name: &str, file: &Found) -> String {
 }
 
 fn has_changed(file: &Found) -> Error {
-    Error::new(ErrorKind::Input, format!("{} has changed since the stream took it", file.name)).with_remedy(
+    Error::input(
+        format!("{} has changed since the stream took it", file.name),
         "bring new rows in a file of a new name; if two folders of one name feed the table, give each its own --batch-id",
     )
 }

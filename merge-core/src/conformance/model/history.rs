@@ -56,7 +56,7 @@ impl Model {
         if let Some(position) = open {
             let open = &mut self.entries[position];
             let started_now = open.row["valid_from"] == now;
-            if let Some(net) = net.as_ref().filter(|_| !was_deleted) {
+            if !was_deleted && let Some(net) = net.as_ref() {
                 let differs = |columns: &[&str]| columns.iter().any(|column| open.row.get(column) != net.get(column));
                 match (differs(&rules.tracked()), differs(&rules.updated())) {
                     (false, false) => return,
@@ -121,9 +121,9 @@ impl Model {
                 }
                 open => {
                     open.into_iter().for_each(|open| open.extend(closed_at(&event["s"])));
-                    versions.extend(
-                        (!is_delete(event)).then(|| next.row.into_iter().chain(open_from(&event["s"])).collect()),
-                    );
+                    if !is_delete(event) {
+                        versions.push(next.row.into_iter().chain(open_from(&event["s"])).collect());
+                    }
                 }
             }
         }

@@ -4,7 +4,7 @@ use arrow::datatypes::{DataType, Field};
 
 use super::dialect::Dialect;
 use super::statements::Statements;
-use crate::contract::{Column, Error, ErrorKind, Result, Table};
+use crate::contract::{Column, Error, Result, Table};
 
 /// The ledger's format. A later one must keep the row that says so, and its columns.
 const FORMAT: i64 = 1;
@@ -79,7 +79,7 @@ impl<'a> Ledger<'a> {
     /// The error for a ledger of that later `format`.
     pub fn too_new(&self, format: &str) -> Error {
         let cause = format!("{} is of format {format}, and this mergesink knows only format {FORMAT}", self.name);
-        Error::new(ErrorKind::Unsupported, cause).with_remedy("upgrade mergesink")
+        Error::unsupported(cause, "upgrade mergesink")
     }
 
     /// Selects the number and the write's id. Takes the table and the batch name.

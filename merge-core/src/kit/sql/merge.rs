@@ -45,7 +45,9 @@ impl Statements<'_> {
         );
 
         let deletes = with(&[Action::Delete]);
-        sql.extend((!deletes.is_empty()).then(|| format!(" WHEN MATCHED AND {} THEN DELETE", is_one_of(&deletes))));
+        if !deletes.is_empty() {
+            sql.push_str(&format!(" WHEN MATCHED AND {} THEN DELETE", is_one_of(&deletes)));
+        }
         for (number, shape) in with(&[Action::Update, Action::Upsert]) {
             sql += &format!(" WHEN MATCHED AND s.shape = {number} THEN UPDATE SET {}", self.assignments(shape));
         }
@@ -61,17 +63,17 @@ impl Statements<'_> {
         let (stored, staged) = (format!("t.{}", self.dialect.quote(name)), format!("s.{}", self.stage_column(name)));
         let is_ever_null =
             shapes.iter().flat_map(|(_, shape)| &shape.key).any(|(own, is_null)| own == name && *is_null);
-        match self.table.column(name).filter(|_| !is_ever_null) {
-            Some(column) => self.dialect.equals(column, &stored, &staged),
-            None => self.dialect.equals_or_both_null(&stored, &staged),
+        match self.table.column(name) {
+            Some(column) if !is_ever_null => self.dialect.equals(column, &stored, &staged),
+            _ => self.dialect.equals_or_both_null(&stored, &staged),
         }
     }
 
     /// An update of no column still counts its rows, so it sets a key to itself.
     fn assignments(&self, shape: &Shape) -> String {
-        match shape.key.first().filter(|_| shape.update_columns.is_empty()) {
-            Some((key, _)) => format!("{0} = t.{0}", self.dialect.quote(key)),
-            None => list(
+        match shape.key.first() {
+            Some((key, _)) if shape.update_columns.is_empty() => format!("{0} = t.{0}", self.dialect.quote(key)),
+            _ => list(
                 shape
                     .update_columns
                     .iter()

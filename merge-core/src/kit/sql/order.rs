@@ -40,7 +40,9 @@ pub fn order_steps(parents: &[Vec<usize>], updates: &[bool]) -> Vec<(usize, Step
     let mut steps = Vec::new();
     for table in children_first() {
         steps.push((table, Step::MakeRoom));
-        steps.extend((!deletes_last[table]).then_some((table, Step::Delete)));
+        if !deletes_last[table] {
+            steps.push((table, Step::Delete));
+        }
     }
     steps.extend(parents_first.iter().map(|&table| (table, Step::Write)));
     steps.extend(children_first().filter(|&table| deletes_last[table]).map(|table| (table, Step::Delete)));

@@ -1,10 +1,12 @@
-//! Rows that the same statements can apply.
+//! Rows that the same statements can apply, and those of each kind that a stage holds.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use arrow::array::{Array, RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
 
+use super::collation::KeyNumbers;
 use crate::contract::{Action, Part, Result};
 
 /// An action, its columns, and the key columns that are NULL.
@@ -27,7 +29,8 @@ pub struct Shape {
 impl Shape {
     /// The shape of rows with these columns, whose key holds no NULL.
     pub fn new(action: Action, columns: &[String], update_columns: &[String], key: &[String]) -> Self {
-        let key = key.iter().filter(|_| action != Action::Append).map(|name| (name.clone(), false)).collect();
+        let key = if action == Action::Append { &[] } else { key };
+        let key = key.iter().map(|name| (name.clone(), false)).collect();
         Self { action, columns: columns.to_vec(), update_columns: update_columns.to_vec(), key }
     }
 
@@ -77,4 +80,51 @@ impl Shape {
 
 fn column_names(rows: &RecordBatch) -> Vec<String> {
     rows.schema_ref().fields().iter().map(|field| field.name().clone()).collect()
+}
+
+/// What the rows of a shape are staged for.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Purpose {
+    /// They are keys whose stored rows are to be read.
+    LookUp,
+    /// They are deletes of keys that are appended again.
+    MakeRoom,
+    /// They are any other change.
+    Change,
+}
+
+/// A shape that a stage has rows of.
+#[derive(Debug)]
+pub struct StagedShape {
+    /// The action and the columns.
+    pub shape: Shape,
+    /// What the rows are for.
+    pub purpose: Purpose,
+    /// The stretches of `n` that they have.
+    pub rows: Vec<Range<u64>>,
+}
+
+/// What has been put in a stage so far.
+#[derive(Debug, Default)]
+pub struct Contents {
+    /// The shapes, by their numbers.
+    pub shapes: Vec<StagedShape>,
+    /// How many rows there are.
+    pub rows: u64,
+    /// The numbers of the keys, where a collation may equate two.
+    pub keys: KeyNumbers,
+}
+
+impl Contents {
+    /// Counts so many more rows of a shape in. Returns the shape's number, and the `n` of the first row.
+    pub fn add(&mut self, shape: &Shape, purpose: Purpose, count: usize) -> (usize, u64) {
+        let known = self.shapes.iter().position(|staged| staged.shape == *shape && staged.purpose == purpose);
+        let (number, first_row) = (known.unwrap_or(self.shapes.len()), self.rows);
+        if known.is_none() {
+            self.shapes.push(StagedShape { shape: shape.clone(), purpose, rows: Vec::new() });
+        }
+        self.rows += count as u64;
+        self.shapes[number].rows.push(first_row..self.rows);
+        (number, first_row)
+    }
 }

@@ -53,7 +53,9 @@ impl<'a> Statements<'a> {
         let is_key = |column: &Column| primary_key.iter().any(|name| name == column.name());
         let mut items: Vec<String> =
             self.table.columns().iter().map(|column| self.definition(column, is_key(column))).collect::<Result<_>>()?;
-        items.extend((!primary_key.is_empty()).then(|| format!("PRIMARY KEY ({})", self.quoted(primary_key))));
+        if !primary_key.is_empty() {
+            items.push(format!("PRIMARY KEY ({})", self.quoted(primary_key)));
+        }
         Ok(format!("CREATE TABLE {} ({}){}", self.target, items.join(", "), self.dialect.table_options()))
     }
 
@@ -202,9 +204,11 @@ impl<'a> Statements<'a> {
     fn same_key(&self, shape: &Shape, stored: &str) -> String {
         let conditions = shape.key.iter().map(|(name, is_null)| {
             let stored = format!("{stored}.{}", self.dialect.quote(name));
-            match self.table.column(name).filter(|_| !is_null) {
-                Some(column) => self.dialect.equals(column, &stored, &format!("s.{}", self.stage_column(name))),
-                None => format!("{stored} IS NULL"),
+            match self.table.column(name) {
+                Some(column) if !is_null => {
+                    self.dialect.equals(column, &stored, &format!("s.{}", self.stage_column(name)))
+                }
+                _ => format!("{stored} IS NULL"),
             }
         });
         conditions.collect::<Vec<_>>().join(" AND ")

@@ -87,7 +87,9 @@ fn rows_of(sample: &[u8], dialect: Dialect) -> Vec<Row> {
             follows_blank,
         };
         follows_blank = row.filled() == 0;
-        found.extend((!follows_blank).then_some(row));
+        if !follows_blank {
+            found.push(row);
+        }
     }
     found
 }

@@ -95,7 +95,7 @@ impl<'a> File<'a> {
         }
         let sample = rows.peek(is_enough).map_err(failed)?;
         let looks_for_title = options.has_header() && options.skip_lines.is_none() && !source.is_live();
-        let sample = sample.strip_prefix(b"\n").filter(|_| skipped > 0).unwrap_or(sample);
+        let sample = if skipped > 0 { sample.strip_prefix(b"\n").unwrap_or(sample) } else { sample };
         let detected = layout::detect(sample, &mut dialect, source.promised_separator(), looks_for_title);
         let header_line = detected.map(|line| Some(line? + skipped)).map_err(|rivals| {
             let [one, other] = rivals.map(char::from);

@@ -2,9 +2,8 @@
 
 mod event;
 mod reader;
-mod routes;
 mod table;
 mod values;
 
 pub(crate) use self::reader::read_debezium;
-pub(crate) use self::routes::{OP_COLUMN, OP_MAP, Route, Routes};
+pub(crate) use self::table::{OP_COLUMN, OP_MAP, Route, Routes};

@@ -3,8 +3,7 @@
 use merge_core::{Error, Result};
 
 use super::event::Event;
-use super::routes::{At, Routes};
-use super::table::TableRows;
+use super::table::{At, Routes, TableRows};
 use super::values::Fault;
 use crate::files::bytes::Source;
 use crate::files::formats::chunks::Portion;

@@ -2,13 +2,12 @@
 
 use std::collections::HashMap;
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, SchemaRef};
 use merge_core::{Chunk, Error, Name, Result};
 use serde_json::value::RawValue;
 use tracing::warn;
 
 use super::event::Event;
-use super::routes::{At, OP_COLUMN, Route};
 use super::values::{ConnectSchema, Encoding, Fault, is_unavailable};
 use crate::files::bytes::Source;
 use crate::files::formats::json::{Object, is_text};
@@ -208,4 +207,33 @@ fn member<'e>(image: &Object<'e>, name: &Name) -> Option<&'e str> {
     let any_case =
         || image.0.iter().find(|(own, _)| own.eq_ignore_ascii_case(name.as_str())).and_then(|(own, _)| image.get(own));
     image.get(name.as_str()).or_else(any_case).map(RawValue::get)
+}
+
+/// The column that rows get their event's `op` in.
+pub(crate) const OP_COLUMN: &str = "__op";
+
+/// What the markers mean that are Debezium's own.
+pub(crate) const OP_MAP: [(&str, &str); 3] = [("c", "i"), ("r", "i"), ("t", "truncate")];
+
+/// The tables that one input feeds.
+pub(crate) struct Routes {
+    pub(crate) tables: Vec<Route>,
+    pub(crate) skips_others: bool,
+}
+
+pub(crate) struct Route {
+    /// The source table. Without it, the input must have only one.
+    pub(crate) source: Option<String>,
+    pub(crate) key: Vec<Name>,
+    pub(crate) sequence: Vec<Name>,
+    /// The table's columns, as far as they are known.
+    pub(crate) columns: SchemaRef,
+}
+
+/// Where an event is in its input.
+#[derive(Clone, Copy)]
+pub(crate) struct At<'a> {
+    pub(crate) line: u64,
+    pub(crate) text: &'a str,
+    pub(crate) record: u64,
 }

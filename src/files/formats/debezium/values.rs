@@ -58,7 +58,7 @@ pub(crate) struct ConnectSchema {
     items: Option<Box<ConnectSchema>>,
 }
 
-/// How one column's values are spelt. Without an envelope, the values so far settle what the table's type leaves open.
+/// How one column's values are spelt. Without an envelope, the values so far decide what the table's type leaves open.
 #[derive(Clone)]
 pub(crate) enum Encoding {
     Plain,

@@ -1,6 +1,8 @@
-//! Runs blocking work off the async runtime.
+//! Helps async code with what would hold the runtime up: work that blocks, and waits between attempts.
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
@@ -35,4 +37,10 @@ pub fn map_blocking<B: Send + 'static, T: Send + 'static>(
         blocking(move || work(rows))
     };
     batches.and_then(of_batch).boxed()
+}
+
+/// Waits without end that double from `first` to `longest`. Each is longer by a random part of itself, which keeps
+/// writers that collided from colliding again.
+pub fn backoff(first: Duration, longest: Duration) -> impl Iterator<Item = Duration> + Send + use<> {
+    ExponentialBuilder::new().with_min_delay(first).with_max_delay(longest).with_jitter().without_max_times().build()
 }

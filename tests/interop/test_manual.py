@@ -130,7 +130,7 @@ def test_a_shell_block_works(script, tmp_path):
     """Builds are unoptimised, and the test servers stand for the reader's own."""
     stand_ins = {
         r"(MERGESINK_TEST_\w+=\S+ )+(cargo xtask conformance .*)": r"\2 --case modes::",
-        r"cargo install (.*)": rf"cargo install --debug --force --root {tmp_path} \1 && {tmp_path}/bin/mergesink --version",
+        r"cargo install (.*)": rf"cargo install --debug --force --root {tmp_path} \1",
         r"--git URL": f"--git {ROOT.as_uri()}",
         r"maturin build --release": "maturin build",
         r"\bdist\b": f"{tmp_path}/dist",

@@ -1,12 +1,15 @@
 """What a released version stored or accepted must keep working.
 
 `format-1` has a job, the report of its run as batch 7 of 2026-01-01, and what that run left in each destination.
+The table `events` there has also taken the folder `inbox` as a stream, and the first row of `orders.csv` from a pipe.
+The release that introduced the format made all of it.
 """
 
 import json
 import os
 import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -38,17 +41,30 @@ def go_on(job, url):
     assert (customers["inserted"], customers["updated"], customers["added_columns"]) == (1, 1, [])
 
 
+def stream_on(folder, url):
+    """The rows that the two streams add, once the folder has a second file and the pipe all of its rows."""
+    (folder / "inbox/2.csv").write_text("op,id,status\ni,4,new\n")
+    to = ["--to", url, "--table", "events", "--mode", "append", "--json"]
+    piped = [os.environ["MERGESINK"], "write", "-", "--format", "csv", "--stream", "--batch-id", "pipe", *to]
+    reports = [
+        run("write", folder / "inbox", "--until-idle", *to).stdout,
+        subprocess.check_output(piped, input=(folder / "orders.csv").read_bytes()),
+    ]
+    return [json.loads(report)["tables"][0]["inserted"] for report in reports]
+
+
 def test_the_job_file_gives_the_report_with_every_member_that_it_had(job, tmp_path):
     promised = json.loads((FORMAT_1 / "report.json").read_text())["tables"]
     for table, own in zip(job(tmp_path / "new", 7)["tables"], promised, strict=True):
         assert {name: table[name] for name in own} == own
 
 
-def test_delta_tables_keep_their_batch_ids_and_history(job):
+def test_delta_tables_keep_their_batch_ids_positions_and_history(job):
     go_on(job, job.folder / "lake")
     versions = sorted(with_delta_rs(job.folder / "lake/customers").to_pylist(), key=lambda row: row["version_id"])
     assert ["{id}|{city}|{version_id}".format(**row) for row in versions] == HISTORY
     assert versions[0]["valid_to"] == versions[2]["valid_from"] and not versions[0]["is_current"]
+    assert stream_on(job.folder, job.folder / "lake") == [1, 2]
 
 
 def test_a_ledger_and_history_in_a_database_go_on(job, db):
@@ -56,6 +72,7 @@ def test_a_ledger_and_history_in_a_database_go_on(job, db):
     go_on(job, db.url)
     assert db.sql("SELECT id, city, version_id FROM customers ORDER BY version_id") == HISTORY
     assert db.sql("SELECT city FROM customers WHERE NOT is_current") == ["Oslo"]
+    assert stream_on(job.folder, db.url) == [1, 2]
 
 
 def test_a_ledger_and_history_on_the_snowflake_emulator_go_on(job, snow):

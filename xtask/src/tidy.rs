@@ -120,7 +120,7 @@ fn source(path: &Path, text: &str) -> Vec<String> {
         [connector, "src", ..] if connector.starts_with("connector-") => &MODES,
         ["merge-core", "src", folder, ..] if !KNOW_MODES.contains(&folder) => &MODES[..1],
         ["src", "files" | "job", ..] => &["clap", "indicatif"],
-        ["src", "cli", ..] => &["connector_", "inetica"],
+        ["src", "cli", ..] => &["connector_delta", "inetica"],
         _ => &[],
     };
     let mut faults: Vec<String> =

@@ -14,8 +14,9 @@ use object_store::{ObjectStore, ObjectStoreExt};
 use url::Url;
 use uuid::Uuid;
 
-use super::backend::{FileBytes, LOG_FOLDER, Listed, NewFile, Storage};
+use super::backend::{FileBytes, Listed, NewFile, Storage};
 use super::fetched::Fetched;
+use super::names::LOG_FOLDER;
 use super::prefix::Prefix;
 use super::runtime::wait;
 use super::upload::Upload;

@@ -17,7 +17,8 @@ use url::Url;
 use uuid::Uuid;
 use walkdir::WalkDir;
 
-use super::backend::{FileBytes, LOG_FOLDER, Listed, NewFile, Pending, STAGE_PREFIX, Storage};
+use super::backend::{FileBytes, Listed, NewFile, Pending, Storage};
+use super::names::{LOG_FOLDER, STAGE_PREFIX};
 
 #[derive(derive_more::Display)]
 #[display("{}", path.display())]

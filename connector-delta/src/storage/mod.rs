@@ -4,15 +4,15 @@ mod backend;
 mod cloud;
 mod fetched;
 mod local;
+mod names;
 mod prefix;
 mod runtime;
 mod uncommitted;
 mod upload;
 
-pub(crate) use self::backend::{
-    FileBytes, LOG_FOLDER, Listed, NewFile, STAGE_PREFIX, Storage, commit_name, commit_number,
-};
+pub(crate) use self::backend::{FileBytes, Listed, NewFile, Storage};
 pub(crate) use self::local::{Folder, absolute};
+pub(crate) use self::names::{LOG_FOLDER, STAGE_PREFIX, commit_name, commit_number};
 pub(crate) use self::prefix::{Bucket, Prefix};
 pub(crate) use self::runtime::{runtime, wait};
 pub(crate) use self::uncommitted::UncommittedFiles;

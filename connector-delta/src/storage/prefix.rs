@@ -15,7 +15,7 @@ use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 use percent_encoding::percent_decode_str;
 use url::Url;
 
-use super::backend::LOG_FOLDER;
+use super::names::LOG_FOLDER;
 
 pub(crate) struct Bucket {
     pub(super) url: String,

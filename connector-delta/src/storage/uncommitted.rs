@@ -8,7 +8,8 @@ use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 use tracing::warn;
 
-use super::backend::{NewFile, Pending, Storage, commit_name};
+use super::backend::{NewFile, Pending, Storage};
+use super::names::commit_name;
 use super::runtime::start;
 
 /// The files that a write has added and no commit names yet. Dropping it removes them.

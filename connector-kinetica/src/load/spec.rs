@@ -63,7 +63,7 @@ impl Load {
     /// Checks the source and the options against each other. Every load does this first.
     ///
     /// # Errors
-    /// [`ErrorKind::Usage`], for what the server would refuse or ignore.
+    /// [`Usage`](merge_core::ErrorKind::Usage), for what the server would refuse or ignore.
     pub fn validate(&self) -> Result<()> {
         self.checked().map(drop).map_err(|error| error.in_table(&self.table))
     }

@@ -17,7 +17,8 @@ use crate::contract::{Column, Result};
 /// Connectors use it for values that they read back as text or in an older type.
 ///
 /// # Errors
-/// [`ErrorKind::BadRow`] for a value that does not fit, [`ErrorKind::Schema`] for a type that cannot.
+/// [`BadRow`](crate::ErrorKind::BadRow) for a value that does not fit,
+/// [`Schema`](crate::ErrorKind::Schema) for a type that cannot.
 pub fn cast_exactly(values: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
     to_type(values, data_type).map_err(|misfit| misfit.explain(values, |row| format!("row {}", row + 1)))
 }

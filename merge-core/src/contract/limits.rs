@@ -55,7 +55,7 @@ impl Limits {
     /// Checks one part of a table's name.
     ///
     /// # Errors
-    /// [`ErrorKind::Unsupported`], naming the characters that are allowed.
+    /// [`Unsupported`](crate::ErrorKind::Unsupported), naming the characters that are allowed.
     pub fn check_table_name(&self, name: &str) -> Result<()> {
         check_name("table", name, self.table_punctuation.as_deref())
     }

@@ -1,8 +1,7 @@
 //! Renders change sets as SQL, for connectors that load a stage table and apply it with statements.
 //!
-//! A connector gives a [`Dialect`](crate::sql::Dialect). It splits each [`Part`](crate::Part) into [`Shape`]s, loads their rows into
-//! one stage per table, and runs what [`Statements`] renders: one MERGE, or a shape's delete,
-//! then update, then insert.
+//! A connector gives a [`Dialect`]. It splits each [`Part`](crate::Part) into [`Shape`]s, and loads their rows into one
+//! stage per table. Then it runs what [`Statements`] renders: one MERGE, or a shape's delete, update and insert.
 //! Values never appear in the text, and every name is quoted.
 
 mod collation;

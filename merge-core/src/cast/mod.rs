@@ -3,6 +3,7 @@
 //! Arrow's own casts round, truncate and wrap, so they are used only where that cannot happen, or
 //! where casting back shows whether it did.
 
+mod canonical;
 mod exact;
 mod guess;
 mod json;
@@ -12,13 +13,13 @@ mod number;
 mod plain;
 mod reading;
 mod shorten;
-mod spelling;
 #[cfg(test)]
 mod tests;
 mod text;
 mod ticks;
 mod wider;
 
+pub(crate) use self::canonical::in_one_spelling;
 pub use self::exact::cast_exactly;
 pub(crate) use self::exact::{to_column, to_type};
 pub(crate) use self::guess::TypeGuess;
@@ -26,6 +27,5 @@ pub(crate) use self::misfit::{Misfit, refuse_first, show_value};
 pub(crate) use self::plain::plain_type;
 pub(crate) use self::reading::{GROUP_MARKS, Reading, check_format, is_year_first};
 pub(crate) use self::shorten::shorten;
-pub(crate) use self::spelling::in_one_spelling;
 pub(crate) use self::ticks::{fraction_digits, from_ticks, ticks_per_step};
 pub(crate) use self::wider::wider_column;

@@ -1,6 +1,6 @@
 //! Jobs without end: a pipe that is followed, or a folder that is watched.
 
-mod quiet;
+mod readiness;
 mod run;
 mod watched;
 

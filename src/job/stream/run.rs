@@ -12,7 +12,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::warn;
 
-use super::quiet::Readiness;
+use super::readiness::Readiness;
 use super::watched::{Look, Watched};
 use crate::files::{Found, Listing, Portion, Source, is_pipe, list, read_portions};
 use crate::job::definition::Job;

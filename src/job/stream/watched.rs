@@ -12,7 +12,7 @@ use std::time::Duration;
 use merge_core::{Error, Result, Sink, Write};
 use tokio::task::spawn_blocking;
 
-use super::quiet::{Readiness, Waiting};
+use super::readiness::{Readiness, Waiting};
 use crate::files::{Found, Listing, Place, ReadOptions, Stamp, has_unfinished_name, is_in_cloud, list, unreadable};
 
 const TAKEN: u64 = 1 << 62;

@@ -62,7 +62,8 @@ impl Database {
         }
     }
 
-    /// Connecting would create the file, which a read or a refused write must not do.
+    /// Whether it is a SQLite file that does not exist. Connecting would create the file, which a read or a refused
+    /// write must not do.
     async fn is_missing_file(&self) -> Result<bool> {
         let Address { product: Product::Sqlite, database, .. } = self.pool.settings.address.clone() else {
             return Ok(false);

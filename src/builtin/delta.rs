@@ -40,7 +40,7 @@ fn local_path(url: &str) -> Result<std::path::PathBuf> {
     path.ok_or_else(|| Error::usage(format!("`{url}` is no folder on this machine"), remedy))
 }
 
-/// An engine lacks features that the connector has by itself.
+/// Adds to a remedy that leaving the engine out may help. An engine lacks features that the connector has by itself.
 fn advise(error: Error, options: &Options) -> Error {
     match error.remedy() {
         Some(remedy)

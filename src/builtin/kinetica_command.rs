@@ -90,7 +90,7 @@ pub(super) async fn run(arguments: Arguments) -> Result<Answer> {
 }
 
 impl LoadArguments {
-    /// `-o` takes the load's options and the connection's alike.
+    /// The URL, the connection's options and the load. `-o` takes the load's options and the connection's alike.
     fn into_task(self, new: fn(String) -> Load) -> Result<(String, Options, Task)> {
         let mut load = new(self.target.table).paths(self.paths).upload(self.upload);
         let mut of_connection = Options::new();

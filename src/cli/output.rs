@@ -52,7 +52,8 @@ pub(super) fn json(mut report: Value) -> String {
     escaped_json(&report.to_string()) + "\n"
 }
 
-/// JSON must escape only the first 32 control codes. This escapes the others too, which changes no value.
+/// The JSON text with no control code in it. JSON must escape only the first 32 control codes. This escapes the others
+/// too, which changes no value.
 pub(super) fn escaped_json(json: &str) -> String {
     let spelt = |character: char| match is_control(character) && character != '\n' {
         true => format!("\\u{:04x}", u32::from(character)),

@@ -45,7 +45,8 @@ fn bytes(text: &str) -> Result<usize, &'static str> {
     }
 }
 
-/// The command's allocator keeps freed memory for a second, in which a busy write piles up that of ten batches.
+/// Has the allocator return freed memory sooner. The command's allocator keeps freed memory for a second, in which a
+/// busy write piles up that of ten batches.
 #[expect(unsafe_code, reason = "the allocator has no safe way to set an option")]
 pub(super) fn return_freed_memory_soon() {
     // The crate has no name for it.

@@ -6,7 +6,8 @@ use tracing_subscriber::prelude::*;
 
 use super::output;
 
-/// A panic on a worker thread comes back as an error, which says the same without a backtrace.
+/// Keeps the panics of worker threads off standard error. A panic on a worker thread comes back as an error, which says
+/// the same without a backtrace.
 pub(super) fn quieten_caught_panics() {
     let print = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {

@@ -106,7 +106,8 @@ fn position_in(schema: &Schema, name: &str, others: &Schema) -> Option<usize> {
         .or_else(|| in_any_case().filter(|&found| others.index_of(schema.field(found).name()).is_err()))
 }
 
-/// The files must have the same columns, in any order and letter case. In JSON, a member left out is NULL.
+/// The columns of all files. The files must have the same columns, in any order and letter case. In JSON, a member left
+/// out is NULL.
 fn common_schema(files: &[Opened]) -> Result<SchemaRef> {
     let mut all: Vec<Field> = Vec::new();
     for file in files {

@@ -64,7 +64,8 @@ pub(crate) fn columns_of(source: &Source) -> Result<Vec<Field>> {
     }
 }
 
-/// `known` are the file's own columns, if they have been read.
+/// Reads a file, and gives its rows the columns that the options ask for. `known` are the file's own columns, if they
+/// have been read.
 pub(crate) fn read(source: &Source, known: &[Field], progress: &Meter, emit: &mut Emit) -> Result<()> {
     let emit = &mut |chunk: Chunk| {
         let rows = shape::shape(source, chunk.rows())?;

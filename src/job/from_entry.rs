@@ -70,7 +70,8 @@ impl TableJob {
     }
 }
 
-/// Debezium's events are a change feed, unless the entry says otherwise.
+/// Gives the entry the mode that its format implies. Debezium's events are a change feed, unless the entry says
+/// otherwise.
 pub(crate) fn imply_mode_of_format(entry: &mut Entry) {
     if entry.get("format").and_then(|format| format.as_str()?.parse().ok()) == Some(Format::Debezium) {
         entry.entry("mode").or_insert(Mode::Cdc.name().into());

@@ -37,7 +37,8 @@ pub(crate) fn resolve_location(own: String, folder: &Path) -> Result<String> {
     }
 }
 
-/// With `./` before it, the job's own folder is taken for a path whatever its name.
+/// A path, counted from the job's folder. With `./` before it, the job's own folder is taken for a path whatever its
+/// name.
 fn resolve_path(path: &str, folder: &Path) -> Result<String> {
     check_is_path(path).map(|()| Path::new(".").join(folder).join(path).display().to_string())
 }

@@ -35,7 +35,7 @@ pub(crate) fn is_root() -> bool {
     Command::new("id").arg("-u").output().is_ok_and(|output| output.stdout == b"0\n")
 }
 
-/// `arguments` are separated by spaces.
+/// A Cargo command. `arguments` are separated by spaces.
 pub(crate) fn cargo(arguments: &str) -> Command {
     let mut cargo = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     cargo.current_dir(project_root()).env("CARGO_TARGET_DIR", target_folder()).args(arguments.split(' '));

@@ -5,7 +5,7 @@ use anyhow::Result;
 use crate::python::Python;
 use crate::stand_ins::Running;
 
-/// None is started where the environment names a cluster of the user's.
+/// Starts both kinds of server. None is started where the environment names a cluster of the user's.
 pub(crate) fn start(python: &Python) -> Result<Vec<Running>> {
     if std::env::var_os("MERGESINK_TEST_SPARK").is_some() {
         return Ok(Vec::new());

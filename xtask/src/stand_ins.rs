@@ -51,7 +51,7 @@ impl StandIn {
     }
 }
 
-/// Dropping it stops the server.
+/// A server that was started for the tests. Dropping it stops the server.
 #[derive(Default)]
 pub(crate) struct Running {
     pub(crate) environment: Vec<(String, OsString)>,

@@ -22,7 +22,7 @@ pub(crate) struct Arguments {
     full: bool,
 }
 
-/// Dropping it stops them.
+/// The databases, emulators and test doubles. Dropping it stops them.
 pub(crate) struct AllServers(Servers, Vec<Running>);
 
 impl AllServers {

@@ -12,7 +12,7 @@ const DEFAULT_PORT: u16 = 15002;
 /// The variable that Spark's own clients take a token from.
 const TOKEN_VARIABLE: &str = "SPARK_CONNECT_AUTHENTICATE_TOKEN";
 
-/// It has no `Debug`, since any header may be a secret.
+/// Where an engine is, and the headers to send it. It has no `Debug`, since any header may be a secret.
 pub(super) struct Address {
     /// `HOST:PORT`
     pub(super) authority: String,
@@ -73,7 +73,8 @@ impl Address {
         Ok(())
     }
 
-    /// A gateway may repeat what it was sent. A header as short as `1` is no secret, and would garble the message.
+    /// The message without the headers' secrets. A gateway may repeat what it was sent. A header as short as `1` is no
+    /// secret, and would garble the message.
     pub(super) fn without_secrets(&self, message: &str) -> String {
         let values = self.headers.iter().filter_map(|(_, value)| value.to_str().ok());
         let secrets = values.filter_map(|value| value.strip_prefix("Bearer ").or((value.len() > 7).then_some(value)));

@@ -35,7 +35,7 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    /// Blocks, and connects on first use.
+    /// A connection to the address. It blocks, and connects on first use.
     pub(super) fn new(address: Address) -> Result<Arc<Self>> {
         let build = |address: &Address| {
             let scheme = if address.uses_tls { "https" } else { "http" };
@@ -91,7 +91,7 @@ fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
     error.source().map_or_else(|| error.to_string(), root_cause)
 }
 
-/// Only a status that the client made up itself has a source.
+/// Whether the engine could not be reached. Only a status that the client made up itself has a source.
 fn is_disconnect(status: &Status) -> bool {
     status.source().is_some()
         || status.code() == Code::Unavailable
@@ -102,7 +102,7 @@ fn is_refusal(status: &Status) -> bool {
     matches!(status.code(), Code::Unauthenticated | Code::PermissionDenied)
 }
 
-/// Its methods block. Dropping it ends the session, and with it whatever still runs there.
+/// One session of the engine. Its methods block. Dropping it ends the session, and with it whatever still runs there.
 pub(super) struct Session(Caller);
 
 #[derive(Clone)]
@@ -122,7 +122,7 @@ impl Session {
         wait(self.0.clone().configure(config_request::operation::OpType::Set(set))).map(drop)
     }
 
-    /// Any name can be set. Only one that the engine knows is modifiable.
+    /// Whether the engine knows the setting. Any name can be set. Only one that the engine knows is modifiable.
     pub(super) fn knows(&self, setting: &str) -> Result<bool> {
         let ask = config_request::IsModifiable { keys: vec![setting.to_owned()] };
         let answers = wait(self.0.clone().configure(config_request::operation::OpType::IsModifiable(ask)))?;
@@ -181,7 +181,7 @@ impl Caller {
         Ok(answer.map_err(|status| self.connection.error(&status))?.into_inner().pairs)
     }
 
-    /// Each result is an Arrow IPC stream.
+    /// Runs a statement, and reattaches to it if the connection drops. Each result is an Arrow IPC stream.
     async fn execute(&self, sql: String, operation_id: &str) -> Result<Vec<Bytes>> {
         // Sail runs a statement that comes as a command before it answers, where it cannot be reattached.
         let rel_type = Some(proto::relation::RelType::Sql(proto::Sql { query: sql, ..Default::default() }));

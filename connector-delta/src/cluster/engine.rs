@@ -26,7 +26,8 @@ impl Cluster {
         Ok(Self { connection, is_spark })
     }
 
-    /// A snapshot would bring every key of the table here, and a new type every row.
+    /// Whether a write through the engine has the feature. A snapshot would bring every key of the table here, and a
+    /// new type every row.
     pub(crate) fn has(&self, feature: Feature) -> bool {
         match feature {
             Feature::BatchIds => self.is_spark,
@@ -40,7 +41,8 @@ impl Cluster {
         value_type != ValueType::NonFiniteFloat || self.is_spark
     }
 
-    /// It is asked for every write, so that no table is created where the next merge would fail.
+    /// Refuses a path that the engine cannot open. It is asked for every write, so that no table is created where the
+    /// next merge would fail.
     pub(crate) fn check_location(&self, location: &str) -> Result<()> {
         let is_pattern = |letter: char| "*?[]{}".contains(letter);
         let needs_escape = |letter: char| !letter.is_ascii_graphic() || "\"#%<>`".contains(letter);

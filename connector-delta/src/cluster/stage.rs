@@ -19,7 +19,8 @@ use crate::storage::{NewFile, STAGE_PREFIX, Storage, UncommittedFiles};
 const FILE_BYTES: usize = 128 << 20;
 const ROW_GROUP_BYTES: usize = 16 << 20;
 
-/// Its columns are `shape` and the table's by position, as `merge_core::sql` names them. Dropping it removes its files.
+/// Rows for the engine to read, as Parquet files below the table. Its columns are `shape` and the table's by position,
+/// as `merge_core::sql` names them. Dropping it removes its files.
 pub(super) struct Stage {
     /// The file that is being written, which must be closed before the others are removed.
     open: Option<ArrowWriter<Box<dyn NewFile>>>,

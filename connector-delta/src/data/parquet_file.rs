@@ -90,8 +90,8 @@ impl ParquetFile {
         self.writer.schema_descr()
     }
 
-    /// `values` gives the pieces of each column that is not among the `chunks`, by its position. It is drawn on
-    /// while encoding, so that only compressed pages pile up.
+    /// Adds a row group to the file. `values` gives the pieces of each column that is not among the `chunks`, by its
+    /// position. It is drawn on while encoding, so that only compressed pages pile up.
     pub(crate) fn add_row_group<I>(
         &mut self,
         mut chunks: Reused,
@@ -177,7 +177,7 @@ fn holds_nan(values: &ArrayRef) -> bool {
         || values.as_struct_opt().is_some_and(|structs| structs.columns().iter().any(holds_nan))
 }
 
-/// Storage's own error is inside, if it was storage that failed.
+/// The error for a failure of Parquet's writer. Storage's own error is inside, if it was storage that failed.
 fn write_error(error: ParquetError) -> Error {
     let cause = error.to_string();
     let own = match error {

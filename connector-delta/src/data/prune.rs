@@ -27,7 +27,7 @@ struct SortedColumn {
 }
 
 impl Pruner {
-    /// `keys` are batches of key columns.
+    /// The bounds of some keys. `keys` are batches of key columns.
     pub(crate) fn new(schema: &Schema, keys: &[Vec<ArrayRef>]) -> Self {
         // Statistics say nothing certain of NaN, and nothing at all of nested values.
         let sorted = schema.fields().par_iter().enumerate().filter_map(|(position, field)| {

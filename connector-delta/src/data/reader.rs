@@ -87,7 +87,7 @@ impl OpenFile {
         self.layout.tracking.as_ref().map(|tracking| &tracking.ids)
     }
 
-    /// Each reader needs its own, since they would share an offset.
+    /// The file's bytes, for one reader. Each reader needs its own, since they would share an offset.
     fn source(&self, wanted: &[Range<u64>]) -> Result<FileBytes> {
         self.storage.open(&self.file.path, self.file.size, wanted)
     }

@@ -26,7 +26,7 @@ pub(crate) struct Keys {
     searched: HashMap<String, Option<Searched>>,
 }
 
-/// Hidden rows are among the hits, since another version may hide others.
+/// The rows of a file that have one of the keys. Hidden rows are among the hits, since another version may hide others.
 struct Searched {
     open: OpenFile,
     hits: Vec<(u64, u32)>,

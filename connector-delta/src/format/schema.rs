@@ -11,7 +11,7 @@ use crate::error::log_error;
 /// Where Spark keeps the length of a `varchar`, which is a plain string to Delta.
 const DECLARED_TEXT_TYPE: &str = "__CHAR_VARCHAR_TYPE_STRING";
 
-/// Delta's schema form is Spark's, which is also that of a table definition.
+/// The table's columns, from its schema. Delta's schema form is Spark's, which is also that of a table definition.
 pub(crate) fn columns(schema_string: &str) -> Result<Vec<Column>> {
     match schema_string.parse::<TableDef>() {
         Ok(definition) => Ok(definition.columns().to_vec()),
@@ -23,7 +23,7 @@ pub(crate) fn columns(schema_string: &str) -> Result<Vec<Column>> {
     }
 }
 
-/// Delta has no unsigned integers, so they take the next wider type.
+/// A new column as Delta stores it. Delta has no unsigned integers, so they take the next wider type.
 pub(crate) fn stored_column(wanted: Column) -> Result<Column> {
     if let Some(key) =
         wanted.field().metadata().keys().find(|key| key.starts_with("delta.") || *key == "CURRENT_DEFAULT")

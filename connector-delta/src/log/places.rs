@@ -115,7 +115,7 @@ impl Places {
         })
     }
 
-    /// Blocks, since a client reads certificates and key files.
+    /// The log of a table, which is opened on first use. It blocks, since a client reads certificates and key files.
     pub(crate) fn log(&self, table: &str) -> Result<Arc<Log>> {
         let (place, mut opened) = (self.of(table)?, self.opened.lock());
         if let Some(log) = opened.logs.get(&place) {
@@ -134,7 +134,8 @@ impl Places {
     }
 }
 
-/// A name is text, and must not be able to lead out of the root. `/` becomes `_x2F_`, and so on.
+/// The folder for one part of a table's name. A name is text, and must not be able to lead out of the root. `/` becomes
+/// `_x2F_`, and so on.
 fn folder_name(name: &str) -> String {
     let is_special =
         |character: char| character.is_ascii_control() || "/\\:%".contains(character) || matches!(name, "." | "..");

@@ -64,7 +64,7 @@ pub(crate) trait Storage: Display + Send + Sync {
     fn remove_empty_folders(&self) {}
 }
 
-/// Its `io::Error`s hold an [`Error`] that says it all.
+/// A file that is being written. Its `io::Error`s hold an [`Error`] that says it all.
 pub(crate) trait NewFile: Write + Send {
     /// Ends the contents, and returns the slow work that makes them durable.
     fn finish(&mut self) -> Pending;

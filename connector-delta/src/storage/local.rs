@@ -33,7 +33,7 @@ pub(crate) fn absolute(path: &Path) -> Result<PathBuf> {
 }
 
 impl Folder {
-    /// `path` is absolute.
+    /// The table's folder. `path` is absolute.
     pub(crate) fn new(path: PathBuf) -> Result<Self> {
         // The Delta kernel decodes a listed path once too often, and would look in another folder.
         let bytes = path.as_os_str().as_encoded_bytes();

@@ -15,7 +15,8 @@ use super::runtime::{start, wait};
 const PART_BYTES: usize = 8 << 20;
 const PARTS_AT_ONCE: usize = 4;
 
-/// Dropping it unfinished discards its parts, which a store would otherwise keep, unlisted, and charge for.
+/// An object that is being uploaded. Dropping it unfinished discards its parts, which a store would otherwise keep,
+/// unlisted, and charge for.
 pub(super) struct Upload {
     object: Prefix,
     buffer: Vec<u8>,

@@ -6,7 +6,8 @@ use crate::data::is_ours;
 use crate::error::conflict;
 use crate::storage::{Listed, Storage};
 
-/// A vacuum, ours or any other engine's, deletes the files below a table that its log does not name.
+/// Refuses a place that holds another table or other files. A vacuum, ours or any other engine's, deletes the files
+/// below a table that its log does not name.
 pub(crate) fn check_place(storage: &dyn Storage) -> Result<()> {
     if let Some(other) = storage.overlapping_table() {
         return Err(Error::usage(
@@ -24,8 +25,8 @@ pub(crate) fn check_place(storage: &dyn Storage) -> Result<()> {
     ))
 }
 
-/// Hidden files and notes are no data. Files of our own are those of a first write that was killed, or is under way.
-/// An empty object may stand for a folder.
+/// Whether the file may be somebody else's data. Hidden files and notes are no data. Files of our own are those of a
+/// first write that was killed, or is under way. An empty object may stand for a folder.
 fn is_foreign(file: &Listed) -> bool {
     let name = file.name.rsplit('/').next().unwrap_or_default().to_lowercase();
     let is_hidden =

@@ -269,7 +269,8 @@ impl Vendor for MySql {
     }
 }
 
-/// MariaDB's driver reports success where the SQLSTATE is a warning's, as that of a value outside an enum is.
+/// Fails if the last statement did. MariaDB's driver reports success where the SQLSTATE is a warning's, as that of a
+/// value outside an enum is.
 fn check_hidden_error(connection: &Odbc) -> Result<()> {
     match connection.texts("SHOW ERRORS", &[])?.pop() {
         Some([_, code, words]) => Err(classify("01000", code.parse().unwrap_or(0), &words, Product::MySql)),

@@ -14,7 +14,8 @@ use crate::odbc::{Driver, Odbc, Packing, Product};
 
 pub(super) struct Sqlite;
 
-/// A number is stored as a 64-bit integer or as a double, which keep this many digits.
+/// The digits that a decimal of this scale keeps. A number is stored as a 64-bit integer or as a double, which keep
+/// this many digits.
 fn exact_digits(scale: i32) -> u32 {
     if scale == 0 { 18 } else { 15 }
 }
@@ -47,7 +48,8 @@ fn data_type(declared: &str) -> (DataType, Option<i32>) {
 }
 
 impl Sqlite {
-    /// No pragma gives a column's collation, but a UNION compares by that of its first column.
+    /// The name of a column's collation. No pragma gives a column's collation, but a UNION compares by that of its
+    /// first column.
     fn collation(&self, connection: &Odbc, table: &Location, column: &str) -> Result<&'static str> {
         let (column, table) = (self.quote(column), table.quoted(self));
         let distinct = |other: &str| {

@@ -17,7 +17,8 @@ pub(super) fn cannot_widen(type_name: &str) -> Error {
     )
 }
 
-/// SQL has no unsigned or one-byte integers, so those take the next wider type.
+/// The type that SQL has for an Arrow type. SQL has no unsigned or one-byte integers, so those take the next wider
+/// type.
 pub(super) fn signed(data_type: &DataType) -> DataType {
     match data_type {
         DataType::Int8 | DataType::UInt8 => DataType::Int16,
@@ -38,7 +39,8 @@ pub(super) fn timestamp(is_zoned: bool) -> DataType {
     DataType::Timestamp(TimeUnit::Microsecond, is_zoned.then(|| "UTC".into()))
 }
 
-/// Arrow's widest decimal keeps the scale and gives up leading digits, so that nothing is rounded.
+/// The Arrow type for a database's decimal. Arrow's widest decimal keeps the scale and gives up leading digits, so that
+/// nothing is rounded.
 pub(super) fn decimal(precision: u32, scale: i32) -> DataType {
     DataType::Decimal128(precision.max(scale.max(1).unsigned_abs()).min(38) as u8, scale.clamp(-38, 38) as i8)
 }
@@ -55,7 +57,8 @@ pub(super) fn parse_type(text: &str) -> (String, Vec<i32>) {
     }
 }
 
-/// `size` is the type's first argument: a length, or the digits after the second.
+/// A column with the limit that its size sets. `size` is the type's first argument: a length, or the digits after the
+/// second.
 pub(super) fn sized_column(name: &str, data_type: DataType, size: Option<i32>, is_nullable: bool) -> Column {
     let column = Column::new(Field::new(name, data_type, is_nullable));
     match (column.data_type(), size.and_then(|size| usize::try_from(size).ok())) {
@@ -72,7 +75,8 @@ pub(super) fn marked(column: Column, is_numbered: bool, is_computed: bool) -> Co
     if is_computed { column.computed() } else { column }
 }
 
-/// For databases whose collations we do not look into: only text can be equal without being the same.
+/// Whether only the same values of the column are equal. For databases whose collations we do not look into: only text
+/// can be equal without being the same.
 pub(super) fn is_exact_type(column: &Column) -> bool {
     !matches!(column.data_type(), DataType::Utf8 | DataType::Binary | DataType::List(_))
 }

@@ -128,7 +128,7 @@ pub(crate) trait Vendor: Dialect {
         Some(self.quote(name))
     }
 
-    /// `columns` are the definitions between the parentheses.
+    /// The statement that creates a stage. `columns` are the definitions between the parentheses.
     fn create_stage(&self, name: &str, columns: &str, is_temporary: bool) -> String {
         format!(
             "CREATE {}TABLE {name} ({columns}){}",

@@ -27,7 +27,7 @@ pub(crate) enum Access {
     Create,
 }
 
-/// It holds the password, so it has no `Debug`.
+/// The parts of a database's URL. It holds the password, so it has no `Debug`.
 #[derive(Clone, Default)]
 pub(crate) struct Address {
     pub(crate) product: Product,

@@ -96,7 +96,7 @@ impl Odbc {
             .collect()
     }
 
-    /// Returns the number of rows affected. The parameters are text.
+    /// Runs a statement. Returns the number of rows affected. The parameters are text.
     pub(crate) fn execute(&self, sql: &str, parameters: &[&str]) -> Result<u64> {
         let (started, timeout) = (Instant::now(), self.time_left()?);
         let rows = self.call(|odbc| {

@@ -6,7 +6,7 @@ use merge_core::{Error, Result};
 use super::address::{Address, Product};
 use super::tuning::{pass_over, untranslatable};
 
-/// It holds the password, so it has no `Debug`.
+/// An ODBC connection string, and the drivers to try it with. It holds the password, so it has no `Debug`.
 pub(crate) struct ConnectionString {
     /// The drivers to try in turn. There is none if the text names its own.
     drivers: Vec<String>,
@@ -67,7 +67,8 @@ impl ConnectionString {
     }
 }
 
-/// A driver's file name works without any entry in odbcinst.ini. The other names are those that installers register.
+/// The drivers to try. A driver's file name works without any entry in odbcinst.ini. The other names are those that
+/// installers register.
 fn drivers(product: Product, chosen: Option<&str>) -> Result<Vec<String>> {
     let (classes, usual): (&[&str], &[&str]) = match product {
         Product::Postgres => (&["org.postgresql."], &["psqlodbcw.so", "PostgreSQL Unicode", "PostgreSQL Unicode(x64)"]),
@@ -127,7 +128,8 @@ fn flag(address: &mut Address, name: &str) -> Result<Option<bool>> {
     address.take(name).map(parse).transpose()
 }
 
-/// Free text other than the password goes to libpq as it is, since psqlODBC cannot quote its own attributes.
+/// The attributes for PostgreSQL. Free text other than the password goes to libpq as it is, since psqlODBC cannot quote
+/// its own attributes.
 fn postgres(address: &mut Address, options: &SinkOptions) -> Result<Attributes> {
     let mut libpq =
         vec![pair("host", &address.host), pair("dbname", &address.database), pair("application_name", "mergesink")];
@@ -285,7 +287,8 @@ fn snowflake(address: &mut Address) -> Attributes {
     all_braced(attributes)
 }
 
-/// Not every driver knows braces, so a value gets them only where it needs them.
+/// The attributes to add to an `odbc:` string. Not every driver knows braces, so a value gets them only where it needs
+/// them.
 fn other(address: &mut Address) -> Result<Attributes> {
     let attributes = [credentials(address), std::mem::take(&mut address.parameters)].concat();
     let quoted = attributes.into_iter().map(|(name, value)| match name.contains([';', '=', '{', '}']) {

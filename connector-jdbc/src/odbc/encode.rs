@@ -113,7 +113,7 @@ pub(crate) enum Packing {
 }
 
 impl Packing {
-    /// The columns are [`text`].
+    /// The parameters that hold these rows. The columns are [`text`].
     pub(crate) fn parameters(self, columns: &[ArrayRef], rows: Range<usize>) -> Vec<String> {
         let columns: Vec<&StringArray> = columns.iter().map(|column| column.as_string()).collect();
         match self {

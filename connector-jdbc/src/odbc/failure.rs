@@ -5,7 +5,7 @@ use merge_core::{Error, ErrorKind};
 
 use super::address::Product;
 
-/// `secrets` are blanked wherever the driver repeats them.
+/// Our error for a driver's. `secrets` are blanked wherever the driver repeats them.
 pub(crate) fn translate(error: &odbc_api::Error, product: Product, secrets: &[String]) -> Error {
     let (state, code, text) = match error {
         odbc_api::Error::Diagnostics { record, .. } => (
@@ -29,7 +29,7 @@ pub(crate) fn translate(error: &odbc_api::Error, product: Product, secrets: &[St
     classify(&state, code, &words, product)
 }
 
-/// `code` is the database's own number for the error.
+/// The error for a SQLSTATE and the database's words. `code` is the database's own number for the error.
 pub(crate) fn classify(state: &str, code: i32, words: &str, product: Product) -> Error {
     let error =
         |kind, remedy: &str| Error::new(kind, format!("the database says: {words} ({state})")).with_remedy(remedy);

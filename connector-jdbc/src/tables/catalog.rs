@@ -38,7 +38,7 @@ pub(crate) fn locate(connection: &Connection, name: &str) -> Result<(Location, b
     Ok((Location { schema, name: vendor.new_name(table) }, false))
 }
 
-/// PostgreSQL cuts a long name silently, and then two can become one.
+/// Refuses a name that the database cannot keep. PostgreSQL cuts a long name silently, and then two can become one.
 pub(crate) fn check_name(vendor: &dyn Vendor, name: &str) -> Result<()> {
     if !vendor.is_name_too_long(name) && !name.contains('\0') {
         return Ok(());

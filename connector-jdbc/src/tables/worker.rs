@@ -86,7 +86,7 @@ impl Pool {
         Worker::connect(Arc::clone(&self.settings)).await
     }
 
-    /// Only for a connection that is outside any transaction and holds no lock.
+    /// Keeps a connection for a later write. Only for a connection that is outside any transaction and holds no lock.
     pub(crate) fn give_back(&self, worker: Worker) {
         let mut idle = self.idle.lock();
         if idle.len() < 4 + self.settings.options.parallelism.unwrap_or(1) {

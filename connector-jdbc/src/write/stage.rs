@@ -65,7 +65,7 @@ impl Target {
         Statements::new(self.vendor, &self.table, &self.quoted, &self.stage).with_syntax(self.syntax)
     }
 
-    /// `connection` must see the table.
+    /// The statement that creates the stage. `connection` must see the table.
     pub(crate) fn stage_definition(&self, connection: &Connection) -> Result<String> {
         let statements = self.statements();
         // Statements that take a range of rows each must find it without a scan.

@@ -106,7 +106,7 @@ impl Transaction {
         Err(error)
     }
 
-    /// If the rollback fails too, closing the connection does it.
+    /// Rolls back, and frees the locks. If the rollback fails too, closing the connection does it.
     pub(crate) async fn roll_back(self) {
         if self.worker.run(|connection| connection.end(false)).await.is_ok() {
             self.release().await;

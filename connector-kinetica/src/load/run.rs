@@ -58,7 +58,8 @@ impl Kinetica {
         Ok(report)
     }
 
-    /// The server takes `primary_keys` and `shard_keys` only for a type that it infers.
+    /// Creates the type of a table definition, and returns its id. The server takes `primary_keys` and `shard_keys`
+    /// only for a type that it infers.
     async fn create_type(&self, definition: &TableDef, options: &Options) -> Result<String> {
         let column = |wanted: &merge_core::Column| {
             let is_in = |option: &str| {

@@ -24,15 +24,15 @@ const UNAVAILABLE: [&str; 6] = [
     "Query planner is not running",
 ];
 
-/// An error of kind [`ErrorKind::Connection`] that is transient means that no answer came, and so that the
-/// request may or may not have taken effect. Any other is the server's refusal.
+/// A client of one server. An error of kind [`ErrorKind::Connection`] that is transient means that no answer came, and
+/// so that the request may or may not have taken effect. Any other is the server's refusal.
 pub(crate) struct Client {
     pub(crate) settings: Settings,
     http: reqwest::Client,
 }
 
 impl Client {
-    /// Blocks, to read the system's certificates.
+    /// A client for the server. It blocks, to read the system's certificates.
     pub(crate) fn new(settings: Settings) -> Result<Self> {
         let http = reqwest::Client::builder()
             .user_agent(concat!("mergesink/", env!("CARGO_PKG_VERSION")))

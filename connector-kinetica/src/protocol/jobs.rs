@@ -26,7 +26,7 @@ pub(crate) fn statement(sql: &str) -> Request {
 }
 
 impl Client {
-    /// Returns its id. It is sent once: a second job would do the work again.
+    /// Submits a job. Returns its id. It is sent once: a second job would do the work again.
     pub(crate) async fn submit(&self, endpoint: &str, request: Request, tag: &str) -> Result<i64> {
         let job = Request::default().text(endpoint).text("binary").text(request.0).text("").map(&[("job_tag", tag)]);
         Reader(&self.send_once("/create/job", job).await?).long()
@@ -68,7 +68,7 @@ impl Client {
         self.wait(Job::Id(self.submit(endpoint, request, &new_id()).await?)).await
     }
 
-    /// Returns the number of rows affected.
+    /// Runs a statement. Returns the number of rows affected.
     pub(crate) async fn execute(&self, sql: &str) -> Result<u64> {
         Reader(&self.run("/execute/sql", statement(sql)).await?).count()
     }

@@ -36,7 +36,7 @@ pub(crate) enum Credential {
     Bearer(SecretString),
 }
 
-/// It holds the credential, so it has no `Debug`.
+/// The server, the credential and the options. It holds the credential, so it has no `Debug`.
 pub(crate) struct Settings {
     /// Ends with a slash.
     pub(crate) server: Url,

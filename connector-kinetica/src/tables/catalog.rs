@@ -38,7 +38,8 @@ pub(crate) fn check_length(name: &str) -> Result<()> {
 }
 
 impl Location {
-    /// `name` is `TABLE` or `SCHEMA.TABLE`. Letter case counts, with or without quotes.
+    /// The table that a user's name means. `name` is `TABLE` or `SCHEMA.TABLE`. Letter case counts, with or without
+    /// quotes.
     pub(crate) fn of(client: &Client, name: &str) -> Result<Self> {
         let (schema, name) = match Name::split(name)?.as_slice() {
             [] => {
@@ -103,7 +104,7 @@ impl Location {
         Ok(Some(StoredTable { location: self.clone(), columns: columns.into(), descriptions }))
     }
 
-    /// It is repeated, so a table that exists already is no error, and may be another writer's.
+    /// Creates the table. It is repeated, so a table that exists already is no error, and may be another writer's.
     pub(crate) async fn create(
         &self,
         client: &Client,
@@ -120,7 +121,7 @@ impl Location {
     }
 }
 
-/// Returns the type's id.
+/// Creates a type with these columns. Returns the type's id.
 pub(crate) async fn create_type(client: &Client, columns: &[StoredColumn]) -> Result<String> {
     let request = Request::default().text(types::schema_of(columns)).text("mergesink");
     let with_properties: Vec<&StoredColumn> = columns.iter().filter(|column| !column.properties.is_empty()).collect();

@@ -58,7 +58,7 @@ fn each<T: ArrowPrimitiveType>(values: &ArrayRef, put: impl Fn(&mut Vec<u8>, T::
     Box::new(move |row, out| put(out, values[row]))
 }
 
-/// The values are of the column's own type.
+/// The function that encodes one column. The values are of the column's own type.
 fn encoder(values: &ArrayRef, stored: &StoredColumn) -> Result<Put> {
     Ok(match values.data_type() {
         DataType::Boolean => {
@@ -145,7 +145,7 @@ fn put_decimal(out: &mut Vec<u8>, value: i128, scale: usize) {
     }
 }
 
-/// The column's rule has checked the year.
+/// Writes a date as `YYYY-MM-DD`. The column's rule has checked the year.
 fn put_date(out: &mut Vec<u8>, day: i64) {
     let date = NaiveDate::from_epoch_days(day as i32).unwrap_or_default();
     put_fields(

@@ -30,7 +30,8 @@ pub(crate) enum Progress {
     Done,
 }
 
-/// Each entry repeats the seal, so that the last one alone says how to go on.
+/// One step of a write, as the journal keeps it. Each entry repeats the seal, so that the last one alone says how to go
+/// on.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Entry {
     format: u32,
@@ -62,7 +63,7 @@ pub(crate) struct Ledger {
 }
 
 impl Ledger {
-    /// The table of batches is created last.
+    /// Whether the table's schema has the two tables. The table of batches is created last.
     pub(crate) async fn exists(client: &Client, table: &Location) -> Result<bool> {
         Ok(table.own_table("batches").show(client).await?.is_some())
     }

@@ -50,7 +50,8 @@ pub(crate) async fn wait_until_idle(ledger: &Ledger, unfinished: Unfinished) -> 
     Ok(IdleJournal { last, taken_over })
 }
 
-/// However it ends, it must not run beside its own repeat. A job that the server does not know is not running.
+/// Waits for the statement that an entry announces. However it ends, it must not run beside its own repeat. A job that
+/// the server does not know is not running.
 async fn wait_for_statement(ledger: &Ledger, entry: &Entry) -> Result<()> {
     let job = match entry.progress {
         Progress::Starting => Job::Tag(&entry.id),
@@ -105,7 +106,8 @@ async fn resume(ledger: &Ledger, entry: Entry) -> Result<bool> {
     apply(ledger, entry).await
 }
 
-/// What was counted means nothing if another writer has gone on meanwhile.
+/// Fails with the error, unless the journal has moved on. What was counted means nothing if another writer has gone on
+/// meanwhile.
 async fn unless_overtaken(ledger: &Ledger, entry: &Entry, error: Error) -> Result<bool> {
     if ledger.last().await?.as_ref() == Some(entry) { Err(error) } else { Ok(false) }
 }

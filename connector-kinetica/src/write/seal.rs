@@ -11,7 +11,8 @@ pub(crate) const TO_DELETE: i32 = 0;
 pub(crate) const TO_LOOK_UP: i32 = -1;
 pub(crate) const FOUND: i32 = -2;
 
-/// It holds names and no SQL, so that whoever can write the journal cannot have another user run statements.
+/// What the journal keeps of a loaded stage. It holds names and no SQL, so that whoever can write the journal cannot
+/// have another user run statements.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, Default)]
 pub(crate) struct Seal {
     /// Also names the stage.

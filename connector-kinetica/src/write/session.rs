@@ -68,7 +68,7 @@ impl StagedTable {
         })
     }
 
-    /// From here on the batch will be applied, by this writer or the next.
+    /// Adds the batch to the journal. From here on the batch will be applied, by this writer or the next.
     async fn seal(&mut self) -> Result<Entry> {
         self.stage.keep().await?;
         self.stage.set_sealed(true);

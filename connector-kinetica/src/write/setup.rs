@@ -7,7 +7,8 @@ use super::replay::{self, Unfinished};
 use crate::protocol::Settings;
 use crate::tables::{StoredColumn, StoredTable, quote, types};
 
-/// Returns the table, and the number of the journal's last entry. Whoever adds the next has seen the table as it is.
+/// Gets a table ready for its plan. Returns the table, and the number of the journal's last entry. Whoever adds the
+/// next has seen the table as it is.
 pub(crate) async fn prepare(ledger: &Ledger, plan: &TablePlan) -> Result<(StoredTable, i64)> {
     let (client, location) = (&ledger.client, &ledger.table);
     let idle = replay::wait_until_idle(ledger, Unfinished::Finish).await?;
@@ -56,7 +57,7 @@ pub(crate) async fn prepare(ledger: &Ledger, plan: &TablePlan) -> Result<(Stored
     check_writable(&stored, plan.key()).map(|()| (stored, last_entry))
 }
 
-/// ALTER COLUMN replaces the whole definition, and cannot change a key.
+/// The statement that widens a column. ALTER COLUMN replaces the whole definition, and cannot change a key.
 fn widen(table: &StoredTable, wider: &Column) -> Result<String> {
     let stored = table.columns.iter().find(|column| column.name == wider.name());
     if let Some(property) = stored.and_then(StoredColumn::property_beyond_type) {

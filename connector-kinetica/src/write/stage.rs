@@ -20,7 +20,7 @@ const ROW: &str = "mergesink_row";
 const UNSEALED_TTL: &str = "1440";
 const LARGEST_REQUEST_BYTES: usize = 64 << 20;
 
-/// Dropping it drops the table, unless that has been handed to the journal.
+/// A temporary table for one table's rows. Dropping it drops the table, unless that has been handed to the journal.
 pub(crate) struct Stage {
     pub(crate) seal: Seal,
     pub(crate) target: StoredTable,
@@ -54,7 +54,8 @@ impl Stage {
         Ok(self.table.insert(table).clone())
     }
 
-    /// The rows are not sent again: after a doubtful answer, the whole write starts over with a new stage.
+    /// Sends rows to the stage. The rows are not sent again: after a doubtful answer, the whole write starts over with
+    /// a new stage.
     async fn send(&mut self, rows: &RecordBatch, part: i32, more: Option<(&str, ArrayRef)>) -> Result<()> {
         let table = self.table().await?;
         let names = rows.schema_ref().fields().iter().map(|field| field.name().as_str());
@@ -152,7 +153,7 @@ impl Stage {
         self.send(rows, position as i32 + 1, None).await
     }
 
-    /// The server would fill a required column with 0 or empty text.
+    /// Refuses rows that lack a required value. The server would fill a required column with 0 or empty text.
     fn check_required(&self, rows: &RecordBatch) -> Result<()> {
         let is_missing = |column: &&StoredColumn| match rows.column_by_name(&column.name) {
             Some(values) => values.null_count() > 0,

@@ -68,7 +68,7 @@ fn parse(path: &Path) -> Result<Option<Table>> {
     })
 }
 
-/// Whoever can write the file can send the credentials elsewhere.
+/// Refuses a file that other users can change. Whoever can write the file can send the credentials elsewhere.
 #[cfg(unix)]
 fn check_permissions(path: &Path) -> Result<()> {
     use std::os::unix::fs::PermissionsExt;

@@ -30,7 +30,8 @@ pub(crate) enum Credential {
 }
 
 impl Credential {
-    /// Without an `authenticator`, the first layer that holds a credential decides. It blocks.
+    /// The credential that the settings give. Without an `authenticator`, the first layer that holds a credential
+    /// decides. It blocks.
     pub(crate) fn new(layers: &[Layer]) -> Result<Self> {
         let implied = |layer: &Layer| {
             let by_setting = [
@@ -77,7 +78,7 @@ impl Credential {
     }
 }
 
-/// The setting or its file, whichever an earlier layer has.
+/// The token. The setting or its file, whichever an earlier layer has.
 fn token(layers: &[Layer]) -> Result<Option<String>> {
     let of_file = |layer: &Layer| Some(read_secret("token_file", expand_home(layer.get("token_file")?)));
     layers
@@ -86,7 +87,7 @@ fn token(layers: &[Layer]) -> Result<Option<String>> {
         .transpose()
 }
 
-/// Likewise, but the file may be binary.
+/// The private key: the setting or its file, whichever an earlier layer has. The file may be binary.
 fn private_key(layers: &[Layer]) -> Result<Option<Vec<u8>>> {
     let read = |layer: &Layer| match layer.get("private_key") {
         Some(text) => Some(Ok(text.as_bytes().to_vec())),
@@ -123,7 +124,8 @@ fn key_pair(key: &[u8], passphrase: Option<&str>) -> Result<RsaKeyPair> {
     RsaKeyPair::from_pkcs8(&plain).or_else(|_| RsaKeyPair::from_der(&plain)).map_err(|_| unusable("cannot be used"))
 }
 
-/// Keys come as DER, as PEM, and as the Base64 of either. In a variable, line ends are often spelt `\n`.
+/// A private key as DER. Keys come as DER, as PEM, and as the Base64 of either. In a variable, line ends are often
+/// spelt `\n`.
 fn to_der(key: &[u8]) -> Option<Vec<u8>> {
     const SEQUENCE: u8 = 0x30;
     if key.first() == Some(&SEQUENCE) {

@@ -33,7 +33,8 @@ pub(crate) const NAMES: &[&[&str]] = &[
 pub(crate) struct Layer(BTreeMap<&'static str, String>);
 
 impl Layer {
-    /// Returns whether the name is that of a setting. An empty value is what an unset variable leaves.
+    /// Takes a setting under any of its names. Returns whether the name is that of a setting. An empty value is what an
+    /// unset variable leaves.
     pub(crate) fn set(&mut self, name: &str, value: &str) -> bool {
         let own = NAMES.iter().find(|names| names.iter().any(|known| known.eq_ignore_ascii_case(name)));
         if let (Some(names), false) = (own, value.is_empty()) {

@@ -11,7 +11,7 @@ use super::connections_file;
 use super::credential::Credential;
 use super::layer::{Layer, NAMES, first};
 
-/// It holds the credential, so it has no `Debug`.
+/// Where to connect and as whom. It holds the credential, so it has no `Debug`.
 pub(crate) struct Settings {
     pub(crate) server: Url,
     /// Without its region and cloud.
@@ -31,7 +31,8 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
-    /// Blocks, to read files. No error repeats the URL, which may hold a password.
+    /// Reads the settings from all of their sources. It blocks, to read files. No error repeats the URL, which may hold
+    /// a password.
     pub(crate) fn new(url: &str, given: &[(&str, &str)], variable: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
         let options = SinkOptions::parse(given, &NAMES.concat())?;
         check_driver(&options)?;

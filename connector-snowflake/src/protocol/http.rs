@@ -46,7 +46,7 @@ impl Response {
     }
 }
 
-/// Blocks, to read the system's certificates.
+/// The HTTP client for the settings. It blocks, to read the system's certificates.
 pub(crate) fn client(settings: &Settings) -> Result<Client> {
     // A redirect would carry the login's secret along.
     let on_same_server = redirect::Policy::custom(|attempt| {
@@ -105,7 +105,8 @@ pub(crate) async fn send(attempts: u32, request: impl Fn(u32) -> RequestBuilder)
     }
 }
 
-/// Snowflake's drivers also repeat a request after 400, 403 and 405, which its proxies give in passing.
+/// Whether the status is of a passing fault. Snowflake's drivers also repeat a request after 400, 403 and 405, which
+/// its proxies give in passing.
 fn is_passing(status: StatusCode) -> bool {
     status.is_server_error() || [400, 403, 405, 408, 429].contains(&status.as_u16())
 }

@@ -26,7 +26,7 @@ const CHUNK_TIMEOUT: Duration = Duration::from_secs(300);
 /// Some rows of a result, by column.
 pub(crate) type Page = Vec<StringArray>;
 
-/// It holds the key to its chunks, so it has no `Debug`.
+/// The result of a statement. It holds the key to its chunks, so it has no `Debug`.
 pub(crate) struct Rows {
     account: Arc<Account>,
     result: ResultSet,
@@ -186,7 +186,7 @@ fn from_json(rows: &[Vec<Option<String>>], width: usize) -> Result<Vec<Page>> {
     Ok(vec![(0..width).map(|column| rows.iter().map(|row| row[column].as_deref()).collect()).collect()])
 }
 
-/// Every SELECT of ours casts to text, so only that and counts arrive.
+/// The pages of a result in Arrow's form. Every SELECT of ours casts to text, so only that and counts arrive.
 fn from_arrow(bytes: &[u8], width: usize) -> Result<Vec<Page>> {
     if bytes.is_empty() {
         return Ok(Vec::new());

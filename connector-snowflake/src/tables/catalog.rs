@@ -18,7 +18,7 @@ pub(crate) struct Location {
 }
 
 impl Location {
-    /// `name` is `TABLE`, `SCHEMA.TABLE` or `DATABASE.SCHEMA.TABLE`.
+    /// The table that a user's name means. `name` is `TABLE`, `SCHEMA.TABLE` or `DATABASE.SCHEMA.TABLE`.
     pub(crate) fn of(connection: &Connection, name: &str) -> Result<Self> {
         let mut parts: Vec<String> = Name::split(name)?.iter().map(Name::folded).collect();
         parts.iter().try_for_each(|part| check_name(part))?;
@@ -59,7 +59,8 @@ impl Location {
         }
     }
 
-    /// Snowflake gives one answer for a table that is missing and for one that the role may not see.
+    /// The table's columns, or `None`. Snowflake gives one answer for a table that is missing and for one that the role
+    /// may not see.
     pub(crate) async fn describe(&self, connection: &Connection) -> Result<Option<Table>> {
         let Some(rows) = connection.execute_unless(&format!("DESCRIBE TABLE {}", self.quoted()), &[MISSING]).await?
         else {

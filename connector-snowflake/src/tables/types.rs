@@ -136,7 +136,7 @@ pub(crate) fn column(name: &str, declared: &str, is_nullable: bool, masking_poli
     }
 }
 
-/// A new version would inherit the mask in place of the value.
+/// Refuses a column with a masking policy. A new version would inherit the mask in place of the value.
 pub(crate) fn check_unmasked(column: &Column) -> Result<()> {
     let Some(policy) = column.field().metadata().get(POLICY) else { return Ok(()) };
     Err(Error::unsupported(
@@ -178,7 +178,8 @@ pub(crate) fn to_staged(column: &Column, values: &ArrayRef) -> Result<ArrayRef> 
     }
 }
 
-/// Snowflake would wrap a value that is no array in one, and turn a JSON `null` into NULL.
+/// Refuses text that is not the JSON that the column holds. Snowflake would wrap a value that is no array in one, and
+/// turn a JSON `null` into NULL.
 fn check_json(column: &Column, text: &str) -> Result<()> {
     let (start, what) = match base_name(declared(column)) {
         "ARRAY" => ("[", "a JSON array"),

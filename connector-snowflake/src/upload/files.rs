@@ -122,7 +122,7 @@ impl Files {
     }
 }
 
-/// COPY reads every row, so statistics would serve nobody.
+/// A writer of staged files. COPY reads every row, so statistics would serve nobody.
 fn writer<W: std::io::Write + Send>(sink: W, schema: &SchemaRef) -> Result<ArrowWriter<W>, ParquetError> {
     let properties = WriterProperties::builder()
         .set_compression(Compression::SNAPPY)

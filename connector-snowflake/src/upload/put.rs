@@ -49,7 +49,7 @@ struct StageInfo {
     use_virtual_url: Option<bool>,
 }
 
-/// `folder` is in the form that PUT takes.
+/// Uploads a file to a folder of the stage. `folder` is in the form that PUT takes.
 pub(crate) async fn upload(connection: Arc<Connection>, file: File, folder: String, name: String) -> Result<()> {
     let file = Arc::new(file);
     let (length, digest) = blocking({
@@ -180,7 +180,8 @@ impl StageInfo {
         }
     }
 
-    /// With explicit credentials, so that the store looks for none on this machine or its cloud. It blocks.
+    /// The store of the bucket. With explicit credentials, so that the store looks for none on this machine or its
+    /// cloud. It blocks.
     fn store(&self, bucket: &str, allows_http: bool) -> Result<Arc<dyn ObjectStore>, String> {
         let credential = |name: &str| self.credential(name).ok_or_else(|| format!("PUT gave no {name}"));
         let options = ClientOptions::new().with_allow_http(allows_http).with_timeout(Duration::from_secs(600));
@@ -261,7 +262,7 @@ impl StageInfo {
         }
     }
 
-    /// A store's message may quote a signed URL, and its server's may quote the token.
+    /// The message without credentials. A store's message may quote a signed URL, and its server's may quote the token.
     fn without_secrets(&self, fault: &str) -> String {
         redact_reply(fault, self.creds.iter().flatten().filter_map(|(name, _)| self.credential(name)))
     }

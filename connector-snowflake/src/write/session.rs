@@ -101,7 +101,8 @@ impl TableSession {
     }
 }
 
-/// The change set for a new table takes every key for absent, but another writer may have got the lock first.
+/// Fails with a conflict if a new table has rows already. The change set for a new table takes every key for absent,
+/// but another writer may have got the lock first.
 async fn check_still_empty(connection: &Connection, stage: &Stage) -> Result<()> {
     if !stage.plan.creates() || stage.plan.clears() || stage.plan.key().is_empty() {
         return Ok(());

@@ -70,12 +70,12 @@ impl Stage {
         self.plan.key().iter().filter_map(|name| self.plan.table().column(name)).any(types::may_equate)
     }
 
-    /// Each COPY has a folder of its own, named by its first row.
+    /// The folder for the files that start at this row. Each COPY has a folder of its own, named by its first row.
     fn folder(&self, first_row: u64) -> String {
         self.file_stage.stage_folder(&format!("{}/{first_row}", self.temporary_name))
     }
 
-    /// Returns the shape's number.
+    /// Adds rows to the files that wait for a COPY. Returns the shape's number.
     pub(crate) async fn add(&mut self, shape: &Shape, purpose: Purpose, rows: RecordBatch) -> Result<usize> {
         let (number, first_row) = self.contents.add(shape, purpose, rows.num_rows());
         let mut key_numbers = None;

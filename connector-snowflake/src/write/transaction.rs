@@ -57,7 +57,7 @@ impl Transaction {
         Ok(())
     }
 
-    /// Returns the first schema whose ledger has no row to lock.
+    /// Locks the ledgers. Returns the first schema whose ledger has no row to lock.
     async fn take_locks(&self) -> Result<Option<Location>> {
         for schema in &self.locks {
             let count_up = for_ledger(schema, |ledger| ledger.count_up());

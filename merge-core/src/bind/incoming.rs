@@ -41,7 +41,8 @@ pub(crate) struct Incoming {
 }
 
 impl Incoming {
-    /// `surveyed` is what is known of the input's columns, by position. It is empty until the input has been read.
+    /// The columns of the input and of the write's constants. `surveyed` is what is known of the input's columns, by
+    /// position. It is empty until the input has been read.
     pub(crate) fn new(write: &Write, input: &Schema, surveyed: &[Surveyed], existing: Option<&Table>) -> Result<Self> {
         let is_empty = input.fields().is_empty();
         let marker = match &write.op_column {

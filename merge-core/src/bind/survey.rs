@@ -36,7 +36,8 @@ enum Target {
     Open,
 }
 
-/// The columns among the `known` ones have their types. Others get a guess if the write `adds_columns`, or orders by them.
+/// Decides how each of the input's columns is read. The columns among the `known` ones have their types. Others get a
+/// guess if the write `adds_columns`, or orders by them.
 pub(crate) fn survey(spool: &Spool, write: &Write, known: &[Column], adds_columns: bool) -> Result<Vec<Surveyed>> {
     let names: Vec<&String> = spool.schema.fields().iter().map(|field| field.name()).collect();
     let mut formats = vec![None; names.len()];
@@ -86,7 +87,8 @@ pub(crate) fn survey(spool: &Spool, write: &Write, known: &[Column], adds_column
     Ok(columns)
 }
 
-/// One stray word would make text of a sequence, in which 9 comes after 10. Texts of one length are codes.
+/// Refuses a sequence that mixes text with numbers or dates. One stray word would make text of a sequence, in which 9
+/// comes after 10. Texts of one length are codes.
 fn check_order(spool: &Spool, column: usize) -> Result<()> {
     let (mut ordered, mut other, mut lengths) = (None, None, HashSet::new());
     for index in 0..spool.len() {

@@ -24,7 +24,7 @@ pub(crate) fn in_one_spelling(values: &ArrayRef) -> ArrayRef {
     }
 }
 
-/// Members stay unparsed until their turn, so that no number passes through a float.
+/// JSON text in its one spelling. Members stay unparsed until their turn, so that no number passes through a float.
 fn json(text: &str, depth: usize) -> String {
     let inner = |value: &RawValue| json(value.get(), depth + 1);
     let respelt = match text.chars().next().filter(|_| depth < DEEPEST) {

@@ -111,8 +111,8 @@ fn reversibly(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, Misfit> {
     Ok(result)
 }
 
-/// Dates and timestamps are all ticks since 1970, so a zoned time keeps its instant and a naive
-/// one its digits. Between the two, the digits are those of UTC.
+/// Casts between dates and timestamps. Dates and timestamps are all ticks since 1970, so a zoned time keeps its instant
+/// and a naive one its digits. Between the two, the digits are those of UTC.
 fn instants(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, Misfit> {
     let nanoseconds_per_tick = |data_type: &DataType| match data_type {
         DataType::Timestamp(unit, _) => 10_i128.pow(9 - fraction_digits(*unit)),

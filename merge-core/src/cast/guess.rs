@@ -57,7 +57,7 @@ impl TypeGuess {
         Self::of(texts.iter().flatten())
     }
 
-    /// A blank is no value, as in a file that quotes every cell.
+    /// The type of one value. A blank is no value, as in a file that quotes every cell.
     pub(crate) fn of_one(value: &str) -> Self {
         let value = value.trim_ascii();
         if value.is_empty() {

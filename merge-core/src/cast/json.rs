@@ -13,8 +13,8 @@ use arrow::util::display::{ArrayFormatter, FormatOptions};
 use super::misfit::{Misfit, does_not_fit};
 use crate::contract::Result;
 
-/// Arrow writes NaN and the infinities as `null`, bytes in a form that reads back as text, and no
-/// map whose keys are not text.
+/// The encoders of the values that Arrow would change. Arrow writes NaN and the infinities as `null`, bytes in a form
+/// that reads back as text, and no map whose keys are not text.
 #[derive(Debug)]
 struct Lossless;
 

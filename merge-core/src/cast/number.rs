@@ -117,7 +117,7 @@ impl Short {
         Some(if self.negative { -value } else { value })
     }
 
-    /// Both sides of the division are exact, so it rounds as parsing would.
+    /// The nearest double. Both sides of the division are exact, so it rounds as parsing would.
     #[inline]
     pub(super) fn double(self) -> f64 {
         let value = self.digits.cast_signed() as f64 / POWERS_OF_TEN[self.scale] as f64;

@@ -116,7 +116,7 @@ impl Reading {
         respelt.map(Cow::from).or(is_year_first(text).then_some(text.into()))
     }
 
-    /// A year of two digits has no one reading, and needs a format.
+    /// Reads a date in any of the usual forms. A year of two digits has no one reading, and needs a format.
     fn day(&self, text: &str) -> Option<NaiveDate> {
         let parts =
             text.split(['/', '.', '-', ' ', ',']).filter(|part| !part.is_empty() && part.parse::<Weekday>().is_err());

@@ -97,7 +97,7 @@ fn bytes(text: &str) -> Vec<u8> {
     text.strip_prefix("\\x").and_then(|digits| hex::decode(digits).ok()).unwrap_or_else(|| text.as_bytes().to_vec())
 }
 
-/// Whole numbers may be written as `5.0` or `5e3`.
+/// Reads a whole number. Whole numbers may be written as `5.0` or `5e3`.
 fn integer<T: std::str::FromStr + TryFrom<i128>>(text: &str) -> Option<T> {
     text.parse().ok().or_else(|| Digits::parse(text)?.scaled(0)?.try_into().ok())
 }

@@ -150,7 +150,7 @@ pub(super) fn name_cases(file: &str) -> HarnessResult<Vec<Case>> {
     Ok(cases.collect())
 }
 
-/// `text` is also a key's and a column's value.
+/// A case that takes a name through every mode. `text` is also a key's and a column's value.
 fn every_mode(name: String, table: Option<&String>, key: &str, column: &str, text: &str) -> Case {
     let (header, text) = (format!("{} | {}", quote(key), quote(column)), quote(text));
     let options = |mode: &str| {
@@ -181,7 +181,8 @@ fn every_mode(name: String, table: Option<&String>, key: &str, column: &str, tex
     Case { name, table: table.cloned(), write, ..Case::default() }
 }
 
-/// The name is that of the table, the key and the batch, in the mode that reads stored rows.
+/// A case that takes a name through a history. The name is that of the table, the key and the batch, in the mode that
+/// reads stored rows.
 fn in_history(name: String, text: &str) -> Case {
     let options = |day: i64| {
         let (key, as_of) = (quoted_name(text), format!("2024-01-0{day}"));

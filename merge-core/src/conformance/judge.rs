@@ -86,7 +86,8 @@ impl Place {
         expected.check(actual)
     }
 
-    /// Where DDL commits by itself, a failed write may leave an empty new table or new columns.
+    /// Checks that a failed write has changed no row. Where DDL commits by itself, a failed write may leave an empty
+    /// new table or new columns.
     pub(super) async fn expect_unchanged(&self, table: &str, before: Option<&RecordBatch>) -> HarnessResult<()> {
         match (before, self.read_back(table).await?) {
             (None, now) if now.as_ref().is_none_or(|rows| rows.num_rows() == 0) => Ok(()),

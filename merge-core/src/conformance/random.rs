@@ -25,7 +25,7 @@ struct Feed {
     spills: bool,
 }
 
-/// A rough feed comes late, leaves cells out, truncates, or is a snapshot.
+/// Plays random feeds in one mode. A rough feed comes late, leaves cells out, truncates, or is a snapshot.
 pub(super) async fn check(
     harness: &Arc<dyn Harness>,
     capabilities: &Capabilities,

@@ -255,7 +255,7 @@ pub(crate) fn distinct_rows(rows: &RecordBatch) -> Result<RecordBatch> {
     Ok(take_record_batch(rows, &UInt32Array::from(first_rows))?)
 }
 
-/// Keys are compared by their bits. Adding zero turns -0.0 into 0.0.
+/// The column with one form of zero and one of NaN. Keys are compared by their bits. Adding zero turns -0.0 into 0.0.
 pub(crate) fn with_one_zero_and_nan(column: &ArrayRef) -> ArrayRef {
     match column.data_type() {
         DataType::Float32 => {

@@ -9,7 +9,7 @@ use sysinfo::System;
 pub(crate) struct Budget(usize);
 
 impl Budget {
-    /// Without a `limit`, half of what the machine or the container has.
+    /// Each table's share of the `limit`, or else of half of what the machine or the container has.
     pub(crate) fn new(limit: Option<usize>, tables: usize) -> Self {
         Self(limit.unwrap_or_else(|| machine_bytes() / 2) / tables.max(1))
     }

@@ -34,7 +34,7 @@ enum Layout {
 }
 
 impl SpillFile {
-    /// Returns the offset to read it at.
+    /// Adds a batch to the file. Returns the offset to read it at.
     pub(crate) fn write_batch(&self, rows: &RecordBatch) -> Result<u64> {
         self.with_file(|file| {
             let offset = file.seek(SeekFrom::End(0))?;
@@ -98,7 +98,8 @@ impl SpillFile {
     }
 }
 
-/// A slice of views keeps all texts of the whole, and each slice would write them again.
+/// The values without the texts that they do not use. A slice of views keeps all texts of the whole, and each slice
+/// would write them again.
 fn without_spare_texts(values: &ArrayRef) -> ArrayRef {
     let texts = values.as_string_view_opt().map(|views| Arc::new(views.gc()) as ArrayRef);
     texts.or_else(|| Some(Arc::new(values.as_binary_view_opt()?.gc()))).unwrap_or_else(|| Arc::clone(values))

@@ -99,7 +99,7 @@ impl Spool {
         windows
     }
 
-    /// Blocks if the chunk was spilled.
+    /// The chunk at this position. It blocks if the chunk was spilled.
     pub(crate) fn chunk(&self, index: usize) -> Result<Chunk> {
         let (chunk, spilled) = &self.chunks[index];
         if spilled.is_empty() {

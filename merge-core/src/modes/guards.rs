@@ -17,7 +17,8 @@ pub(crate) fn check_batch(spool: &Spool, binding: &Binding, summary: &Summary, p
     check_mended_order(binding)
 }
 
-/// A producer that died early leaves files with no rows, and a changed format leaves only bad ones.
+/// Refuses a write that would only delete. A producer that died early leaves files with no rows, and a changed format
+/// leaves only bad ones.
 fn check_not_only_deleting(spool: &Spool, binding: &Binding, summary: &Summary, plan: &TablePlan) -> Result<()> {
     let (write, rejects) = (&binding.write, &summary.losses.rejects);
     let empties = plan.clears || !write.slice.is_empty() && !write.mended;
@@ -41,8 +42,9 @@ fn check_not_only_deleting(spool: &Spool, binding: &Binding, summary: &Summary, 
     }
 }
 
-/// A tracked column that the input lacks never differs, so no version would open again. Deletes need no such column,
-/// and partial rows may leave it out, unless a new column comes in its place.
+/// Refuses an input that lacks a tracked column. A tracked column that the input lacks never differs, so no version
+/// would open again. Deletes need no such column, and partial rows may leave it out, unless a new column comes in its
+/// place.
 fn check_tracked(spool: &Spool, binding: &Binding, summary: &Summary, plan: &TablePlan) -> Result<()> {
     let brought = binding.stored_names();
     let is_new = |name: &String| plan.new_columns().iter().any(|column| column.name() == name);
@@ -61,7 +63,8 @@ fn check_tracked(spool: &Spool, binding: &Binding, summary: &Summary, plan: &Tab
     Ok(())
 }
 
-/// Where a key may have had later rows, a mended one would undo them, unless a sequence shows that it is older.
+/// Refuses mended rows whose order is unknown. Where a key may have had later rows, a mended one would undo them,
+/// unless a sequence shows that it is older.
 fn check_mended_order(binding: &Binding) -> Result<()> {
     let write = &binding.write;
     let forgets_deletes = write.op_column.is_some() && write.soft_delete.is_none();
@@ -78,8 +81,8 @@ fn check_mended_order(binding: &Binding) -> Result<()> {
     Ok(())
 }
 
-/// An export that was cut short looks like a snapshot from which most keys have gone. One that `is_empty` has been
-/// allowed to delete everything.
+/// Refuses a snapshot that lacks too many rows. An export that was cut short looks like a snapshot from which most keys
+/// have gone. One that `is_empty` has been allowed to delete everything.
 pub(crate) fn check_missing_share(write: &Write, is_empty: bool, missing: usize, live: usize) -> Result<()> {
     let limit = match write.max_delete_percent {
         Some(limit) => limit,

@@ -43,7 +43,8 @@ pub(crate) fn check_no_log(folder: &str, name: &str) -> Result<()> {
     Err(Error::input(cause, *remedy))
 }
 
-/// Tables keep their rows in Parquet files, so any other file in their folder is somebody's own.
+/// Whether a file of this name may be a table's. Tables keep their rows in Parquet files, so any other file in their
+/// folder is somebody's own.
 pub(crate) fn may_be_of_table(name: &str) -> bool {
     name.ends_with(".parquet")
 }

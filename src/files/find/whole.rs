@@ -36,7 +36,7 @@ impl Stamp {
 pub(crate) struct Writers(HashMap<OsString, Vec<PathBuf>>);
 
 impl Writers {
-    /// It blocks.
+    /// Looks through the other processes. It blocks.
     pub(crate) fn now() -> Self {
         let entries = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
         let is_other_process = |folder: &PathBuf| {

@@ -61,7 +61,8 @@ fn tail(source: &Source, contents: &Contents, length: usize) -> Result<Vec<u8>> 
     contents.before(contents.size(), length as u64).map_err(|error| source.unreadable(&error))
 }
 
-/// The reader takes input that breaks off inside a block for whole input. A file's end is checked before any row.
+/// A reader of Avro. The reader takes input that breaks off inside a block for whole input. A file's end is checked
+/// before any row.
 fn open_avro<R: BufRead>(source: &Source, bytes: R) -> Result<AvroReader<R>> {
     let builder = ReaderBuilder::new().with_batch_size(if source.is_live() { 1024 } else { CHUNK_ROWS });
     let reader = builder.build(bytes).map_err(|error| damaged(source, "Avro", error))?;
@@ -111,8 +112,8 @@ fn accounted_size(contents: &Contents) -> Option<u64> {
     end.cast_unsigned().checked_add(length + TRAILER)
 }
 
-/// A loop that prints into one pipe makes several streams, and Arrow's reader stops at the end of the first. It also
-/// takes a stream that breaks off between two batches for a whole one.
+/// Reads Arrow streams, one after another. A loop that prints into one pipe makes several streams, and Arrow's reader
+/// stops at the end of the first. It also takes a stream that breaks off between two batches for a whole one.
 fn read_streams(source: &Source, bytes: impl Read, take: &mut Take) -> Result<()> {
     let names = |schema: &Schema| schema.fields().iter().map(|field| field.name().clone()).collect::<BTreeSet<_>>();
     let (mut bytes, mut first_names) = (BufReader::new(Ending::new(bytes)), None);

@@ -26,8 +26,8 @@ pub(crate) fn columns(source: &Source) -> Result<Vec<Field>> {
     Ok(records.fields())
 }
 
-/// Every chunk has the `known` columns. In a stream, a member that an object lacks is unchanged: which others share
-/// its batch is chance.
+/// Reads the objects as rows. Every chunk has the `known` columns. In a stream, a member that an object lacks is
+/// unchanged: which others share its batch is chance.
 pub(crate) fn read(source: &Source, known: &[Field], progress: &Meter, emit: &mut Emit) -> Result<()> {
     let (mut values, mut records) = (Values::new(source, progress)?, Records::new(source));
     records.meet(

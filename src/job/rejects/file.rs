@@ -30,7 +30,7 @@ struct Open {
 }
 
 impl RejectFile {
-    /// It must not become one of the `inputs` of a later run. It blocks.
+    /// The reject file of a job. It must not become one of the `inputs` of a later run. It blocks.
     pub(crate) fn new(named: Option<&Path>, is_beside_table: bool, inputs: &[PathBuf]) -> Result<Self> {
         let is_input = |path: &Path| inputs.iter().any(|input| would_list(input, path));
         let own_name = format!("{DEFAULT_PREFIX}{}.csv", chrono::Utc::now().format("%Y%m%dT%H%M%S%3f"));

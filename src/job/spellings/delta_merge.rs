@@ -21,7 +21,7 @@ pub(crate) fn keys<'a>() -> impl Iterator<Item = &'a str> {
     RENAMED.iter().map(|(theirs, _)| *theirs).chain(OF_PLACE)
 }
 
-/// Returns the table's own folder, if the entry names one.
+/// Rewrites the entry in our names. Returns the table's own folder, if the entry names one.
 pub(crate) fn translate(entry: &mut Entry) -> Result<Option<String>> {
     if !keys().any(|key| entry.contains_key(key)) {
         return Ok(None);

@@ -41,7 +41,7 @@ pub(crate) fn keys<'a>() -> impl Iterator<Item = &'a str> {
     RENAMED.iter().map(|(theirs, _)| *theirs).chain(OTHERS)
 }
 
-/// Returns whether the entry was in those spellings.
+/// Rewrites the entry in our names. Returns whether the entry was in those spellings.
 pub(crate) fn translate(entry: &mut Entry) -> Result<bool> {
     if !keys().any(|key| entry.contains_key(key)) {
         return Ok(false);
@@ -121,7 +121,7 @@ fn take_object(entry: &mut Entry, key: &str) -> Result<Entry> {
     object.map_err(|_| Error::usage(format!("`{key}` is no map"), r#"give one such as {"date": "%Y.%m.%d"}"#))
 }
 
-/// There, `%s` is the seconds with their fraction.
+/// One of Kinetica's date formats in the codes of strptime. There, `%s` is the seconds with their fraction.
 fn strptime(format: &Value) -> Value {
     as_text(format).map(|format| format.replace("%s", "%S%.f")).into()
 }

@@ -45,7 +45,8 @@ pub(crate) struct NewFile {
 }
 
 impl Watched {
-    /// `path` is a folder, a pattern or one file. The folder's own name stands in for a batch id, so its parents may change.
+    /// Starts to watch an input. `path` is a folder, a pattern or one file. The folder's own name stands in for a batch
+    /// id, so its parents may change.
     pub(crate) fn new(path: &Path, options: &ReadOptions, writes: Vec<Write>) -> Self {
         let has_wildcard = |path: &Path| path.to_string_lossy().contains(['*', '?', '[']) && !path.exists();
         let folder = path.ancestors().find(|folder| !has_wildcard(folder) && !folder.is_file()).unwrap_or(path);

@@ -40,7 +40,7 @@ pub(super) fn are_all_set(mut levels: &[u8], count: usize) -> bool {
     read_number(&mut levels) == Some(count << 1) && levels.first() == Some(&1)
 }
 
-/// `width` is from 1 to 32, and every value fits in it.
+/// Encodes values in Parquet's hybrid of runs and packed bits. `width` is from 1 to 32, and every value fits in it.
 pub(super) fn encode(mut values: &[u32], width: usize, out: &mut Vec<u8>) {
     // A short run of narrow values would take more room than its bits.
     let least_run = (32 / width).max(GROUP);
@@ -81,7 +81,7 @@ fn unpack<const WIDTH: usize>(bytes: &[u8], out: &mut Vec<u32>) {
     }
 }
 
-/// The last group is filled up with zeros.
+/// Packs values into groups of eight. The last group is filled up with zeros.
 fn pack<const WIDTH: usize>(values: &[u32], out: &mut Vec<u8>) {
     let ((groups, rest), mut last) = (values.as_chunks::<GROUP>(), [0; GROUP]);
     last[..rest.len()].copy_from_slice(rest);

@@ -30,7 +30,8 @@ impl Rules<'_> {
 }
 
 impl Model {
-    /// Only what a key's rows come to, and whether one of them was a delete, can matter.
+    /// Applies events that all have one time. Only what a key's rows come to, and whether one of them was a delete, can
+    /// matter.
     pub(super) fn apply_at_one_time(&mut self, rules: &Rules, rows: &[Row]) {
         for (position, row) in rows.iter().enumerate() {
             if rows[position + 1..].iter().any(|other| rules.same_key(other, row)) {

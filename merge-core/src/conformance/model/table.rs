@@ -113,7 +113,7 @@ impl Model {
         events
     }
 
-    /// Returns whether the row counts as stale.
+    /// Applies one row. Returns whether the row counts as stale.
     fn apply(&mut self, rules: &Rules, row: &Row, later: &[Row]) -> bool {
         let write = rules.write;
         let is_keyless = write.mode == Mode::Type1Identity && write.key.is_empty() && !row.contains_key("n");
@@ -172,7 +172,8 @@ impl Model {
         }
     }
 
-    /// A snapshot does not write a key whose rows it leaves as they were, the watermark apart.
+    /// Takes back the updates that changed nothing. A snapshot does not write a key whose rows it leaves as they were,
+    /// the watermark apart.
     fn spare_equal_rows(&mut self, rules: &Rules) {
         let values = |row: &Row| {
             row.iter()

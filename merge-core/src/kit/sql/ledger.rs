@@ -28,7 +28,7 @@ impl<'a> Ledger<'a> {
     /// The most characters of a table's name.
     pub const LONGEST_TABLE_NAME: usize = 128;
 
-    /// `name` is quoted.
+    /// The ledger of this name. `name` is quoted.
     pub fn new(dialect: &'a dyn Dialect, name: &'a str) -> Self {
         Self { dialect, name }
     }

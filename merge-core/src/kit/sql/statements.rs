@@ -23,7 +23,7 @@ pub struct Statements<'a> {
 }
 
 impl<'a> Statements<'a> {
-    /// `target` and `stage` are quoted names.
+    /// The statements for a table and its stage. `target` and `stage` are quoted names.
     pub fn new(dialect: &'a dyn Dialect, table: &'a Table, target: &'a str, stage: &'a str) -> Self {
         Self { dialect, syntax: dialect.join_syntax(), table, target, stage, rows: None }
     }
@@ -200,7 +200,8 @@ impl<'a> Statements<'a> {
         }
     }
 
-    /// The stored column comes first, since SQLite takes the left side's collation.
+    /// The condition that a stored row has the staged row's key. The stored column comes first, since SQLite takes the
+    /// left side's collation.
     fn same_key(&self, shape: &Shape, stored: &str) -> String {
         let conditions = shape.key.iter().map(|(name, is_null)| {
             let stored = format!("{stored}.{}", self.dialect.quote(name));

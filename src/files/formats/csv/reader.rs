@@ -179,7 +179,7 @@ impl<'a> File<'a> {
         ))
     }
 
-    /// With a null string, a row of separators alone is one of empty texts.
+    /// Whether the current row holds nothing. With a null string, a row of separators alone is one of empty texts.
     fn is_blank(&self, is_header: bool) -> bool {
         let (bytes, cells) = (self.rows.bytes(), self.rows.cells.len());
         let may_be_blank = cells == 1 || is_header || self.source.reading.options.null_text().is_none();

@@ -91,7 +91,8 @@ impl<'a> Event<'a> {
         Ok(Some(Cell { name: name.into(), text, data_type }))
     }
 
-    /// PostgreSQL's and Oracle's are numbers. The others have several parts, and become text of a fixed width.
+    /// The event's position in its source's log, and the type of that. PostgreSQL's and Oracle's are numbers. The
+    /// others have several parts, and become text of a fixed width.
     fn position(&self) -> Option<(Option<Cow<'a, str>>, Option<DataType>)> {
         let number = |member: &str| self.about(member)?.parse::<u64>().ok();
         if let Some(number) = number("lsn").or_else(|| number("scn")) {

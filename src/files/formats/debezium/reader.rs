@@ -52,7 +52,7 @@ fn no_table(source: &Source, at: At) -> Error {
     source.error_at(at.line, format!("no table takes the source `{}`", table.unwrap_or_default()), remedy)
 }
 
-/// Returns false for an event of a source that no table takes.
+/// Adds an event's rows to the tables that take it. Returns false for an event of a source that no table takes.
 fn route(outer: &Event, source: &Source, at: At, tables: &mut [TableRows]) -> Result<bool> {
     let line = at.line;
     let refuse = |Fault { cause, remedy }| source.error_at(line, cause, remedy);

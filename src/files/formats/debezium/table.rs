@@ -58,7 +58,7 @@ impl<'a> TableRows<'a> {
         ))
     }
 
-    /// A column has one type in a chunk, so a new schema starts a new one.
+    /// Takes the types of an event's envelope. A column has one type in a chunk, so a new schema starts a new one.
     pub(crate) fn follow_schema(&mut self, schema: Option<&RawValue>, line: u64) -> Result<()> {
         let text = schema.map_or("", RawValue::get);
         if text == self.schema {

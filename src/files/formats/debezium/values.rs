@@ -85,7 +85,7 @@ pub(crate) enum Unit {
 }
 
 impl Encoding {
-    /// With the type for a new column, unless its values are to decide.
+    /// The encoding that a schema declares, and the type for a new column unless its values are to decide.
     pub(crate) fn declared(schema: &ConnectSchema) -> (Self, Option<DataType>) {
         use DataType as T;
         use TimeUnit::{Microsecond, Millisecond, Nanosecond};
@@ -220,7 +220,8 @@ impl Unit {
         }
     }
 
-    /// A time after 2286 in one unit is one of the early 1970s in the next. Only the usual end of time is clear.
+    /// The unit of a timestamp. A time after 2286 in one unit is one of the early 1970s in the next. Only the usual end
+    /// of time is clear.
     fn of_instant(&mut self, ticks: i64) -> Result<TimeUnit, Fault> {
         const YEAR_2286: u64 = 10_000_000_000_000;
         const YEAR_10000: u64 = 253_402_300_800_000;
@@ -252,7 +253,8 @@ fn variable_decimal(object: &str) -> Option<String> {
     decimal_text(&value, scale)
 }
 
-/// The bytes are the digits as one integer, in two's complement, with the highest first.
+/// The text of a decimal in base 64. The bytes are the digits as one integer, in two's complement, with the highest
+/// first.
 fn decimal_text(base64: &str, scale: i16) -> Option<String> {
     let bytes = BASE64_STANDARD.decode(base64).ok()?;
     let mut wide = [if *bytes.first()? > 127 { 0xff } else { 0 }; 32];

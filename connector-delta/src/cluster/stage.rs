@@ -20,7 +20,7 @@ const FILE_BYTES: usize = 128 << 20;
 const ROW_GROUP_BYTES: usize = 16 << 20;
 
 /// Rows for the engine to read, as Parquet files below the table. Its columns are `shape` and the table's by position,
-/// as `merge_core::sql` names them. Dropping it removes its files.
+/// as `kit::sql` names them. Dropping it removes its files.
 pub(super) struct Stage {
     /// The file that is being written, which must be closed before the others are removed.
     open: Option<ArrowWriter<Box<dyn NewFile>>>,

@@ -37,8 +37,8 @@ pub use connector_delta as delta;
 pub use connector_kinetica as kinetica;
 pub use merge_core::{
     Atomicity, BatchStream, Capabilities, Chunk, Column, DecimalMark, Duplicates, Error, ErrorKind, Feature, Input,
-    Memory, Mode, NullKeys, OnError, Prefer, Reject, Report, Result, SchemaPolicy, Sink, Status, StreamWriter,
-    TableDef, TableReport, ValueType, Write, arrow,
+    Memory, Mode, NullKeys, OnError, PastWrite, Prefer, Reject, Report, Result, SchemaPolicy, Seconds, Sink, Status,
+    StreamPosition, StreamWriter, TableDef, TableKind, TableReport, TableStatus, ValueType, Write, arrow,
 };
 
 pub use crate::connectors::{Answer, Connectors, Options};

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use merge_core::kit::blocking;
 use merge_core::{
-    Atomicity, Batches, Capabilities, Column, Error, ErrorKind, Feature, Result, Table, TablePlan, TableStore,
-    Transaction, ValueType,
+    Atomicity, Batches, Capabilities, Column, Entries, Error, ErrorKind, Feature, RecordQuery, Result, Table,
+    TablePlan, TableStore, Transaction, ValueType,
 };
 
 #[cfg(feature = "spark")]
@@ -13,7 +13,7 @@ use crate::cluster::{Cluster, ClusterWrite};
 use crate::data::scan;
 use crate::format::{Properties, schema};
 use crate::log::{Log, Place, Places};
-use crate::upkeep::{Compaction, Vacuum, Vacuumed, compact, vacuum};
+use crate::upkeep::{Compaction, Vacuum, Vacuumed, compact, due, vacuum};
 use crate::write::TableTransaction;
 
 /// Delta tables below one folder. The table `db.name` is the folder `db/name`, and the table with
@@ -143,7 +143,7 @@ impl TableStore for DeltaLake {
     fn capabilities(&self) -> Capabilities {
         let features = Feature::ALL.iter().copied();
         let types = ValueType::ALL.iter().copied().filter(|value_type| *value_type != ValueType::Time);
-        let capabilities = Capabilities::new(Atomicity::PerTable);
+        let capabilities = Capabilities::new(Atomicity::PerTable).with_record();
         #[cfg(feature = "spark")]
         if let Some(cluster) = &self.cluster {
             return capabilities
@@ -159,6 +159,24 @@ impl TableStore for DeltaLake {
 
     fn scan(&self, table: &str) -> Result<Batches> {
         scan(self.places.log(table)?.at(self.version)?.ok_or_else(no_such_table)?)
+    }
+
+    fn read_record(&self, table: &str, query: &RecordQuery) -> Result<Entries> {
+        let Some(version) = self.places.log(table)?.at(self.version)? else { return Ok(Entries::new()) };
+        let entries = version.record(query)?;
+        // "Applied already" is a success too, and the run that applied it may have been killed before its sync. What
+        // shows that is more than the profile, and a reader may have no right to sync.
+        if entries.len() > 1
+            && let Err(error) = version.storage.sync_log()
+        {
+            tracing::debug!(%error, "left the log as it is");
+        }
+        Ok(entries)
+    }
+
+    fn upkeep_due(&self, table: &str) -> Result<Vec<String>> {
+        // A table that cannot be kept up still has a status.
+        Ok(due::upkeep_due(self.places.log(table)?.as_ref()).unwrap_or_else(|error| vec![error.to_string()]))
     }
 
     fn check_together(&self, plans: &[TablePlan]) -> Result<()> {

@@ -17,3 +17,10 @@ pub(crate) fn conflict(what_others_did: &str) -> Error {
     Error::new(ErrorKind::Conflict, format!("other writers {what_others_did}"))
         .with_remedy("run it again when the table is less busy")
 }
+
+pub(crate) fn record_error(file: &str, error: impl Display) -> Error {
+    Error::destination(
+        format!("the file {file} of the table's record cannot be used: {}", redact_reply(&error.to_string(), [])),
+        "restore it, or remove it and lose what it remembered",
+    )
+}

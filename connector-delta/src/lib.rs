@@ -20,6 +20,7 @@ mod destination;
 mod error;
 mod format;
 mod log;
+mod record;
 mod storage;
 mod upkeep;
 mod write;

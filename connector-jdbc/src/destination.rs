@@ -4,12 +4,15 @@ use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use merge_core::kit::sql::{Query, SinkOptions};
-use merge_core::{BatchStream, Capabilities, Column, Destination, Error, Feature, Result, Session, Table, TablePlan};
+use merge_core::{
+    BatchStream, Capabilities, Column, Destination, Entries, Error, Feature, RecordQuery, Result, Session, Table,
+    TablePlan,
+};
 
 use crate::dialects::{COMMON_TYPES, Location, Portable, Vendor, named, of_product};
 use crate::odbc::{Access, Address, Product, Settings, encode};
 use crate::tables::{Connection, Pool, catalog, decode};
-use crate::write::{TableSession, ledger, query};
+use crate::write::{TableSession, ledger, query, record};
 
 /// A database behind a JDBC URL, a `postgres:`, `mysql:` or `sqlite:` URL, or `odbc:` and a connection string.
 ///
@@ -80,6 +83,7 @@ impl Destination for Database {
         Capabilities::new(self.options().atomicity())
             .with_features([Feature::BatchIds].into_iter().chain(of_tables.copied()))
             .with_types(COMMON_TYPES.iter().chain(self.vendor().facts().more_types).copied())
+            .with_record()
     }
 
     async fn describe(&self, table: &str) -> Result<Option<Table>> {
@@ -116,18 +120,28 @@ impl Destination for Database {
         }
         let (table, names) = (table.to_owned(), batch_names.to_vec());
         let read = move |connection: &Connection| {
-            let location = match &connection.settings.options.query {
-                Some(query) => Location {
-                    schema: connection.vendor.default_schema(connection)?,
-                    name: Query::ledger_name_of(query),
-                },
-                None => catalog::locate(connection, &table)?.0,
+            let filed = match place_of(connection, &table)? {
+                Some(location) if ledger::find(connection, &location)?.1 => {
+                    record::ledger_place(connection, &location)?
+                }
+                _ => None,
             };
-            let has_ledger = ledger::find(connection, &location)?.1;
             let number = |name: &String| {
-                if has_ledger { Ok(ledger::read(connection, &location, name)?.number()) } else { Ok(None) }
+                filed.as_ref().map_or(Ok(None), |filed| Ok(ledger::read(connection, filed, name)?.number()))
             };
             names.iter().map(number).collect()
+        };
+        self.pool.run(read).await
+    }
+
+    async fn read_record(&self, table: &str, query: &RecordQuery) -> Result<Entries> {
+        if self.is_missing_file().await? {
+            return Ok(Entries::new());
+        }
+        let (table, query) = (table.to_owned(), query.clone());
+        let read = move |connection: &Connection| {
+            place_of(connection, &table)?
+                .map_or(Ok(Entries::new()), |location| record::read(connection, &location, &query))
         };
         self.pool.run(read).await
     }
@@ -153,4 +167,12 @@ impl Destination for Database {
     fn should_redo(&self, error: &Error, failures: u32) -> bool {
         self.options().should_redo(error, failures)
     }
+}
+
+/// Where a table is, if it exists. A `query` has a name of its own in the default schema.
+fn place_of(connection: &Connection, table: &str) -> Result<Option<Location>> {
+    let Some(query) = &connection.settings.options.query else {
+        return catalog::locate(connection, table).map(|(location, exists)| exists.then_some(location));
+    };
+    Ok(Some(Location { schema: connection.vendor.default_schema(connection)?, name: Query::ledger_name_of(query) }))
 }

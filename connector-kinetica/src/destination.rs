@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use merge_core::{
-    Atomicity, BatchStream, Capabilities, Column, Destination, Error, ErrorKind, Feature, Result, Session, Table,
-    TablePlan, ValueType,
+    Atomicity, BatchStream, Capabilities, Column, Destination, Entries, Error, ErrorKind, Feature, RecordQuery, Result,
+    Session, Table, TablePlan, ValueType,
 };
 
 use crate::protocol::{Client, Settings, settings};
 use crate::tables::{Location, StoredColumn, catalog, records, types};
-use crate::write::{KineticaSession, Ledger, Unfinished, replay};
+use crate::write::{KineticaSession, Ledger, Progress, Unfinished, record, replay};
 
 /// A server behind a `kinetica://` URL, or `kineticas://` for TLS. It is cheap to clone.
 #[derive(Clone, derive_more::Debug)]
@@ -74,6 +74,7 @@ impl Destination for Kinetica {
             ])
             .with_types(ValueType::ALL.iter().copied().filter(|value_type| *value_type != ValueType::NonFiniteFloat))
             .with_limits(types::limits())
+            .with_record()
     }
 
     async fn describe(&self, table: &str) -> Result<Option<Table>> {
@@ -100,6 +101,27 @@ impl Destination for Kinetica {
             }
         }
         Ok(positions)
+    }
+
+    /// A batch that is sealed and not finished is not in it yet.
+    async fn read_record(&self, table: &str, query: &RecordQuery) -> Result<Entries> {
+        let location = Location::of(&self.client, table)?;
+        match record::place(&location).show(&self.client).await? {
+            Some(stored) => record::read(&self.client, &stored, &location, query).await,
+            None => Ok(Entries::new()),
+        }
+    }
+
+    async fn upkeep_due(&self, table: &str) -> Result<Vec<String>> {
+        let location = Location::of(&self.client, table)?;
+        let is_idle = !Ledger::exists(&self.client, &location).await?
+            || Ledger::open(&self.client, &location)
+                .await?
+                .last()
+                .await?
+                .is_none_or(|entry| entry.progress == Progress::Done);
+        let due = "a write is under way or was interrupted; `mergesink kinetica finish` finishes it";
+        Ok(if is_idle { Vec::new() } else { vec![due.to_owned()] })
     }
 
     fn new_column(&self, wanted: Column) -> Result<Column> {

@@ -7,15 +7,15 @@ use async_trait::async_trait;
 use futures::StreamExt;
 use merge_core::kit::sql::Query;
 use merge_core::{
-    BatchStream, Capabilities, Column, Destination, Error, ErrorKind, Feature, Result, Session, Table, TablePlan,
-    ValueType,
+    BatchStream, Capabilities, Column, Destination, Entries, Error, ErrorKind, Feature, RecordQuery, Result, Session,
+    Table, TablePlan, ValueType,
 };
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 
 use crate::login::Settings;
 use crate::protocol::{Account, Connection, http};
-use crate::tables::{Location, catalog, has_ledger, ledger, types};
+use crate::tables::{Beside, Location, catalog, has_ledger, ledger, types};
 use crate::write::{TableSession, query};
 
 /// An account behind a `snowflake://` or `jdbc:snowflake://` URL. It logs in on first use, and anew for each write.
@@ -47,6 +47,13 @@ impl Snowflake {
         Ok(Self { account: Arc::new(account.await??), idle: Mutex::new(None) })
     }
 
+    /// Where a table is. A `query` has a name of its own in the current schema.
+    fn place_of(&self, connection: &Connection, table: &str) -> Result<Location> {
+        let of_query =
+            self.account.settings.options.query.as_deref().map(|query| format!("\"{}\"", Query::ledger_name_of(query)));
+        Location::of(connection, of_query.as_deref().unwrap_or(table))
+    }
+
     async fn connection(&self) -> Result<Arc<Connection>> {
         let idle = self.idle.lock().take();
         match idle {
@@ -59,8 +66,9 @@ impl Snowflake {
 #[async_trait]
 impl Destination for Snowflake {
     fn capabilities(&self) -> Capabilities {
-        let capabilities =
-            Capabilities::new(self.account.settings.options.atomicity()).with_types(ValueType::ALL.iter().copied());
+        let capabilities = Capabilities::new(self.account.settings.options.atomicity())
+            .with_types(ValueType::ALL.iter().copied())
+            .with_record();
         match self.has_tables() {
             true => capabilities
                 .with_features([
@@ -110,16 +118,23 @@ impl Destination for Snowflake {
 
     async fn positions(&self, table: &str, batch_names: &[String]) -> Result<Vec<Option<i64>>> {
         let (connection, mut positions) = (self.connection().await?, vec![None; batch_names.len()]);
-        let of_query =
-            self.account.settings.options.query.as_deref().map(|query| format!("\"{}\"", Query::ledger_name_of(query)));
-        let location = Location::of(&connection, of_query.as_deref().unwrap_or(table))?;
-        if has_ledger(&connection, &location).await? {
+        let location = self.place_of(&connection, table)?;
+        let filing = Beside(&connection, &location).filing(false).await?.map(|(filing, _)| filing);
+        if filing.as_ref().is_none_or(|filing| !filing.is_fresh) && has_ledger(&connection, &location).await? {
+            let filed = location.beside(filing.as_ref().map_or(&location.name, |filing| &filing.id));
             for (position, name) in positions.iter_mut().zip(batch_names) {
-                *position = ledger::read(&connection, &location, name).await?.number();
+                *position = ledger::read(&connection, &filed, name).await?.number();
             }
         }
         *self.idle.lock() = Some(connection);
         Ok(positions)
+    }
+
+    async fn read_record(&self, table: &str, query: &RecordQuery) -> Result<Entries> {
+        let connection = self.connection().await?;
+        let entries = Beside(&connection, &self.place_of(&connection, table)?).read(query).await?;
+        *self.idle.lock() = Some(connection);
+        Ok(entries)
     }
 
     fn new_column(&self, wanted: Column) -> Result<Column> {

@@ -8,6 +8,7 @@ import logging
 import re
 import sys
 import threading
+import time
 import warnings
 from collections import defaultdict
 from string import Template
@@ -35,6 +36,7 @@ LOCKING = re.compile(rf"\s*(?:UPDATE|DELETE FROM|MERGE INTO)\s+({NAME}(?:\.{NAME
 # DuckDB's catalog changes conflict where Snowflake's wait, so statements run one at a time.
 engine = threading.RLock()
 table_locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+creation_times: dict[tuple[str, str], int] = {}
 
 
 class Transaction:
@@ -108,6 +110,26 @@ def temporary_tables(connection: FakeSnowflakeConnection) -> set[str]:
     return names
 
 
+def with_creation_times(cursor: FakeSnowflakeCursor, statement: exp.Expr, parameters: Any) -> exp.Expr:
+    """INFORMATION_SCHEMA.TABLES has the time of each table's creation, which a rename keeps."""
+    if isinstance(statement, exp.Select) and "CREATED" in (column.name.upper() for column in statement.find_all(exp.Column)):
+        schema, *names = parameters
+        sql = "SELECT table_name FROM duckdb_tables() WHERE schema_name = ?"
+        tables = [name for (name,) in cursor._duck_conn.execute(sql, [schema]).fetchall() if name in names or not names]
+        rows = [(name, str(creation_times.get((schema, name), 1))) for name in tables]
+        return exp.select("*").from_(exp.values(rows or [("", "")], "t", ["name", "created"])).where(str(bool(rows)))
+    return statement
+
+
+def note_creation(cursor: FakeSnowflakeCursor, statement: exp.Expr) -> None:
+    if isinstance(statement, exp.Create | exp.Alter) and (table := statement.find(exp.Table)):
+        schema = table.db or cursor._conn.schema
+        if renamed := statement.find(exp.AlterRename):
+            creation_times[schema, renamed.this.name] = creation_times.pop((schema, table.name), 1)
+        elif isinstance(statement, exp.Create):
+            creation_times[schema, table.name] = time.time_ns() // 1_000_000
+
+
 def run_statement(cursor: FakeSnowflakeCursor, statement: exp.Expr, parameters: Any = None) -> None:
     # A temporary table has a qualified name like any other.
     temporary = temporary_tables(cursor._conn)
@@ -135,7 +157,9 @@ def run_statement(cursor: FakeSnowflakeCursor, statement: exp.Expr, parameters: 
         kinds = [kind for kind, clauses in operations(statement).items() if clauses]
         columns = [exp.Literal.number(counts.get(kind[:5], 0)).as_(f"number of rows {kind}", True) for kind in kinds]
         statement, parameters = exp.select(*columns), None
-    plain_run(cursor, statement, parameters)
+    answered = with_creation_times(cursor, statement, parameters)
+    plain_run(cursor, answered, parameters if answered is statement else None)
+    note_creation(cursor, statement)
 
 
 def widest_number(node: exp.Expr) -> exp.Expr:

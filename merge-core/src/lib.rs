@@ -15,6 +15,7 @@ mod events;
 mod input;
 pub mod kit;
 mod modes;
+mod record;
 mod spec;
 #[cfg(feature = "sql")]
 pub mod sql;
@@ -24,12 +25,13 @@ pub use arrow;
 pub use async_trait::async_trait;
 
 pub use crate::contract::{
-    Action, Atomicity, BatchId, BatchStream, Batches, Capabilities, Column, Counts, Destination, Error, ErrorKind,
-    Feature, KeyIndex, Limits, Lookups, Name, Part, Result, Session, Table, TableDef, TablePlan, TableStore,
-    Transaction, ValueType,
+    Action, Atomicity, BatchId, BatchStream, Batches, Capabilities, Column, Counts, Destination, Entries, Error,
+    ErrorKind, Feature, KeyIndex, Limits, Lookups, Name, Part, RecordQuery, RecordUpdate, Result, Session, Table,
+    TableDef, TablePlan, TableStore, Transaction, ValueType,
 };
 pub use crate::destinations::{Memory, apply_parts};
 pub use crate::events::Reject;
 pub use crate::input::{Chunk, Input};
+pub use crate::record::{PastWrite, StreamPosition, TableKind, TableStatus};
 pub use crate::spec::{DecimalMark, Duplicates, Mode, NullKeys, OnError, Prefer, SchemaPolicy, Write};
-pub use crate::write::{Report, Sink, Status, StreamWriter, TableReport};
+pub use crate::write::{Report, Seconds, Sink, Status, StreamWriter, TableReport};

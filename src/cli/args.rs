@@ -3,7 +3,7 @@
 use clap::{Arg, ArgAction, CommandFactory, Parser, Subcommand};
 
 use super::resources::Resources;
-use super::{check, infer, read, rejects, run, write};
+use super::{check, history, infer, read, rejects, run, status, write};
 use crate::connectors::Connectors;
 
 const EXAMPLES: &str = "\
@@ -35,6 +35,10 @@ pub(super) enum Command {
     Rejects(rejects::Arguments),
     /// Print a table's rows
     Read(read::Arguments),
+    /// Print the writes that a table has had, the last one first
+    History(history::Arguments),
+    /// Print a table's kind, its last write, its streams' positions, and the upkeep that is due
+    Status(status::Arguments),
     /// Test the connection to a destination, and print what it supports
     Check(check::Arguments),
     /// Print a shell's completion script
@@ -49,8 +53,9 @@ pub(super) fn definition(connectors: &Connectors) -> clap::Command {
     let json = Arg::new("json").long("json").action(ArgAction::SetTrue).global(true).help("Print the outcome as JSON");
     let with_json = |subcommand: clap::Command| subcommand.arg(json.clone().help_heading("Output"));
     let own = Command::augment_subcommands(Cli::command()).subcommand_required(true);
-    let own = own
-        .mut_subcommands(|own| if ["write", "run", "check"].contains(&own.get_name()) { with_json(own) } else { own });
+    let own = own.mut_subcommands(|own| {
+        if ["write", "run", "history", "status", "check"].contains(&own.get_name()) { with_json(own) } else { own }
+    });
     own.subcommands(connectors.subcommands.iter().map(|subcommand| with_json(subcommand.definition.clone())))
 }
 

@@ -6,11 +6,11 @@ use std::path::Path;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 use merge_core::kit::{Declaration, Entry, Kind};
-use merge_core::{Error, Result};
-
-use crate::connectors::Options;
-use crate::job::{in_its_type, split_columns};
+use merge_core::{Error, Result, Sink};
 use serde_json::json;
+
+use crate::connectors::{Connectors, Options};
+use crate::job::{in_its_type, split_columns};
 
 /// The declared options that a subcommand takes.
 pub(super) trait Selection {
@@ -106,4 +106,24 @@ pub(crate) fn pairs<'a>(arguments: impl IntoIterator<Item = &'a String>, flag: &
         }
     }
     Ok(pairs)
+}
+
+/// The flags that name a table.
+#[derive(Args)]
+pub(super) struct OneTable {
+    /// The destination: a Delta table's folder or cloud URL, or a connector's URL
+    #[arg(long, value_name = "URL")]
+    to: String,
+    /// The table, as NAME or SCHEMA.NAME
+    #[arg(long, value_name = "NAME")]
+    table: Option<String>,
+    #[command(flatten)]
+    destination: DestinationOptions,
+}
+
+impl OneTable {
+    /// The destination, and the table's name.
+    pub(super) async fn open(&self, connectors: &Connectors) -> Result<(Sink, &str)> {
+        Ok((connectors.open(&self.to, self.destination.parse()?).await?, self.table.as_deref().unwrap_or_default()))
+    }
 }

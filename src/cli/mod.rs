@@ -3,6 +3,7 @@
 mod args;
 mod check;
 mod flags;
+mod history;
 mod infer;
 mod output;
 mod process;
@@ -12,6 +13,7 @@ mod rejects;
 mod resources;
 mod run;
 mod signals;
+mod status;
 mod trace;
 mod write;
 

@@ -16,14 +16,15 @@ use super::output::{self, print};
 use super::progress::Bar;
 use super::resources::return_freed_memory_soon;
 use super::signals::Signals;
-use super::trace::{quieten_caught_panics, trace};
-use super::{check, infer, read, rejects};
+use super::trace::{Warnings, quieten_caught_panics, trace};
+use super::{check, history, infer, read, rejects, status};
 use crate::connectors::{Answer, Connectors};
 use crate::job::Job;
 
 /// Runs the command on the process's arguments. It starts its own runtime, so call it from a plain `main`.
 ///
-/// The exit code is 0 for success, 1 for a failed write or read, 2 for wrong usage, 130 after Ctrl-C and
+/// The exit code is 0 for success, 1 for a failed write or read, 2 for wrong usage, 3 for a table that is too old,
+/// 130 after Ctrl-C and
 /// 143 after SIGTERM.
 ///
 /// ```no_run
@@ -45,7 +46,7 @@ pub fn main(connectors: Connectors) -> ExitCode {
             return output::printed(help.print()).map_or_else(|error| fail(&error, false), |()| ExitCode::SUCCESS);
         }
     };
-    trace(cli.verbose);
+    let warnings = trace(cli.verbose);
     if cli.verbose == 0 {
         quieten_caught_panics();
     }
@@ -55,14 +56,14 @@ pub fn main(connectors: Connectors) -> ExitCode {
         Err(error) => return fail(&error, wants_json),
     };
     let finished = runtime.block_on(
-        Invocation { cli, matches, wants_json, connectors, is_stream: Notify::new(), stop: Notify::new() }
+        Invocation { cli, matches, wants_json, connectors, warnings, is_stream: Notify::new(), stop: Notify::new() }
             .run_until_interrupted(),
     );
-    if !matches!(finished, Ok(Ok(()))) {
+    if !matches!(finished, Ok(Ok(_))) {
         runtime.block_on(let_cleanup_finish());
     }
     let code = match finished {
-        Ok(Ok(())) => ExitCode::SUCCESS,
+        Ok(Ok(code)) => code,
         Ok(Err(error)) => fail(&error, wants_json),
         Err(code) => {
             let _ = writeln!(io::stderr(), "interrupted: each table is as it was, unless its commit had begun");
@@ -80,6 +81,7 @@ struct Invocation {
     matches: ArgMatches,
     wants_json: bool,
     connectors: Connectors,
+    warnings: Warnings,
     /// Told once a stream has begun, and when that is to end.
     is_stream: Notify,
     stop: Notify,
@@ -88,7 +90,7 @@ struct Invocation {
 impl Invocation {
     /// The command's result, or the exit code of the signal that interrupted it. A stream ends by itself after the first
     /// signal, and only a second one interrupts it.
-    async fn run_until_interrupted(&self) -> Result<Result<()>, ExitCode> {
+    async fn run_until_interrupted(&self) -> Result<Result<ExitCode>, ExitCode> {
         let interrupted = async {
             let Ok(mut signals) = Signals::catch() else { return std::future::pending().await };
             let code = signals.next().await;
@@ -106,14 +108,16 @@ impl Invocation {
         }
     }
 
-    async fn run(&self) -> Result<()> {
+    async fn run(&self) -> Result<ExitCode> {
         let Self { connectors, matches, .. } = self;
         if let Some((name, own)) = matches.subcommand()
             && let Some(subcommand) = connectors.subcommands.iter().find(|known| known.definition.get_name() == name)
         {
-            return self.print((subcommand.run)(own.clone()).await?).await;
+            return self.print((subcommand.run)(own.clone()).await?).await.map(|()| ExitCode::SUCCESS);
         }
-        match Command::from_arg_matches(matches).map_err(|error| Error::new(ErrorKind::Usage, error.to_string()))? {
+        let done = match Command::from_arg_matches(matches)
+            .map_err(|error| Error::new(ErrorKind::Usage, error.to_string()))?
+        {
             Command::Write(arguments) => self.run_job(arguments.into_job(connectors)?).await,
             Command::Run(arguments) => self.run_job(arguments.into_job(connectors)?).await,
             Command::Infer(arguments) => infer::run(arguments, self.cli.verbose == 0).await,
@@ -121,7 +125,13 @@ impl Invocation {
             Command::Read(arguments) => read::run(arguments, connectors).await,
             Command::Check(arguments) => self.print(check::run(arguments, connectors).await?).await,
             Command::Completions { shell } => print(completions(shell, connectors)).await,
-        }
+            Command::History(arguments) => self.print(history::run(arguments, connectors).await?).await,
+            Command::Status(arguments) => {
+                let (answer, is_too_old) = status::run(arguments, connectors).await?;
+                return self.print(answer).await.map(|()| ExitCode::from(if is_too_old { 3 } else { 0 }));
+            }
+        };
+        done.map(|()| ExitCode::SUCCESS)
     }
 
     async fn run_job(&self, mut job: Job) -> Result<()> {
@@ -140,7 +150,9 @@ impl Invocation {
         }
         let report = report?;
         let text = report.lines().iter().map(|line| output::line(line)).collect();
-        self.print(Answer { json: json!(report), text }).await.map_err(|error| {
+        let mut json = json!(report);
+        json["warnings"] = json!(self.warnings.all());
+        self.print(Answer { json, text }).await.map_err(|error| {
             let applied =
                 report.tables.iter().map(|table| &table.report).filter(|report| report.status == Status::Applied);
             applied.fold(error, |error, report| {

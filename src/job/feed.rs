@@ -55,10 +55,10 @@ impl<'a> Feed<'a> {
             self.positions.iter().map(|&position| &self.job.tables[position])
         {
             if source.is_none() && self.positions.len() > 1 {
-                return Err(
-                    Error::usage("it shares its input with other tables", "give it a `source`").in_table(write.table())
-                );
+                return Err(Error::usage("it shares its input with other tables", "give it a `source`")
+                    .in_table(&sink.table_name(write.table())));
             }
+            let write = &sink.complete(write).await?;
             let [key, sequence] =
                 [&write.key, &write.sequence].map(|names| names.iter().map(|name| Name::parse(name)).collect());
             tables.push(Route { source: source.clone(), key, sequence, columns: sink.columns(write).await? });
@@ -89,7 +89,10 @@ impl<'a> Feed<'a> {
         for ((&position, chunks), can_wait) in self.positions.iter().zip(tables).zip(can_wait) {
             match can_wait && chunks.is_empty() {
                 true => {
-                    warn!(table = self.job.tables[position].write.table(), "not created, since its source has no event")
+                    warn!(
+                        table = sink.table_name(self.job.tables[position].write.table()),
+                        "not created, since its source has no event"
+                    )
                 }
                 false => inputs.push((position, Input::from_chunks(chunks).of_files())),
             }

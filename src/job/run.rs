@@ -56,7 +56,7 @@ impl Job {
     pub(crate) fn validate(&self) -> Result<()> {
         self.options.stream_settings()?;
         for TableJob { write, read, .. } in &self.tables {
-            write.validate()?;
+            write.validate_all_but_key()?;
             read.validate().map_err(|error| error.in_table(&write.table))?;
             if read.limit.is_some() && self.options.is_stream() {
                 return Err(Error::usage("a stream has no row limit", "leave --limit out"));

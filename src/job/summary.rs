@@ -42,7 +42,7 @@ impl JobReport {
 fn table_lines(TableOutcome { write, report, blank_rows, reject_file, is_stream }: &TableOutcome) -> Vec<String> {
     if report.status == Status::AlreadyApplied && !is_stream {
         return vec![format!(
-            "{}: this batch was already applied, so nothing changed; --reapply applies a corrected one",
+            "{}: this batch was already applied, so nothing changed; --reapply applies it again",
             report.table
         )];
     }

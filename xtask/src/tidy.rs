@@ -49,6 +49,7 @@ const LAYERS: [(&str, &[&str]); 8] = [
             "bind",
             "events",
             "modes",
+            "record",
             "write",
             "kit",
             "sql",
@@ -57,7 +58,7 @@ const LAYERS: [(&str, &[&str]); 8] = [
     ),
     (
         "connector-delta/src",
-        &["error", "storage", "format", "log", "data", "upkeep", "write", "cluster", "destination"],
+        &["error", "storage", "format", "record", "log", "data", "upkeep", "write", "cluster", "destination"],
     ),
     ("connector-jdbc/src", &["odbc", "dialects", "tables", "write", "destination"]),
     ("connector-snowflake/src", &["login", "protocol", "upload", "tables", "write", "destination"]),

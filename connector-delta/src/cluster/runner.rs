@@ -2,14 +2,12 @@
 
 use arrow::array::RecordBatch;
 use merge_core::{Counts, Error, ErrorKind, Result};
-use serde_json::Value;
 
 use super::client::{Session, Wanted};
 use super::sql::{self, GUARD_FAILED};
 use super::stage::Stage;
-use crate::error::{conflict, log_error};
-use crate::log::Log;
-use crate::storage::commit_name;
+use crate::error::conflict;
+use crate::log::{Log, actions_of};
 
 /// How Delta on Spark and Sail say that they lost a race. Sail can also trip over a commit made while it lists the log.
 const LOST_RACE: [&str; 5] = [
@@ -65,6 +63,7 @@ impl Runner {
 }
 
 pub(super) struct Landed {
+    pub(super) version: u64,
     pub(super) counts: Counts,
     pub(super) batch_names: Vec<String>,
 }
@@ -72,9 +71,7 @@ pub(super) struct Landed {
 /// The commit after version `since` whose operation holds the `mark`.
 pub(super) fn find_landed(log: &Log, since: u64, mark: &str) -> Result<Option<Landed>> {
     for version in since + 1.. {
-        let Some(entry) = log.storage.read_all(&commit_name(version))? else { break };
-        let actions: Result<Vec<Value>, _> = serde_json::Deserializer::from_slice(&entry).into_iter().collect();
-        let actions = actions.map_err(log_error)?;
+        let Some(actions) = actions_of(log.storage.as_ref(), version)? else { break };
         let mut infos = actions.iter().map(|action| &action["commitInfo"]);
         let Some(info) = infos.find(|info| info["operationParameters"].to_string().contains(mark)) else { continue };
         // Spark writes its numbers as text.
@@ -83,6 +80,7 @@ pub(super) fn find_landed(log: &Log, since: u64, mark: &str) -> Result<Option<La
             number.as_u64().or_else(|| number.as_str()?.parse().ok()).unwrap_or_default()
         };
         return Ok(Some(Landed {
+            version,
             counts: Counts::new(count("Inserted"), count("Updated"), count("Deleted")),
             batch_names: actions.iter().filter_map(|action| Some(action["txn"]["appId"].as_str()?.into())).collect(),
         }));

@@ -5,19 +5,22 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
 use merge_core::kit::sql::{Shape, Statements};
-use merge_core::{Action, BatchId, Batches, Counts, Error, ErrorKind, Lookups, Part, Result, TablePlan, Transaction};
+use merge_core::{
+    Action, BatchId, Batches, Counts, Entries, Error, ErrorKind, Lookups, Part, RecordUpdate, Result, TablePlan,
+    Transaction,
+};
 use serde_json::json;
 use tokio::sync::watch;
 use uuid::Uuid;
 
 use super::engine::{BATCH_NAME, BATCH_NUMBER, Cluster};
 use super::reads::{Reads, first_number};
-use super::runner::{Runner, find_landed};
+use super::runner::{Landed, Runner, find_landed};
 use super::sql::{self, Spark, Stored};
 use super::stage::Stage;
 use crate::error::conflict;
 use crate::format::Properties;
-use crate::log::{Commit, Definition, Log, Races};
+use crate::log::{Commit, Definition, Log, MERGE_MARK, Races};
 use crate::storage::UncommittedFiles;
 use crate::write::View;
 
@@ -32,6 +35,7 @@ pub(crate) struct ClusterWrite {
     stage: Stage,
     shapes: Vec<Shape>,
     batch: Option<BatchId>,
+    record: Option<(RecordUpdate, Entries)>,
     /// Its dropping cancels the runner's statement.
     is_wanted: Option<watch::Sender<()>>,
 }
@@ -76,13 +80,14 @@ impl ClusterWrite {
         Ok(Self {
             reads: Reads::new(stored, Arc::clone(&log.storage)),
             stage: Stage::new(&log.storage, plan.table()),
-            view: View::new(Some(base)),
+            view: View::new(Some(base), &plan),
             runner,
             plan,
             log,
             definition,
             shapes: Vec::new(),
             batch: None,
+            record: None,
             is_wanted: Some(is_wanted),
         })
     }
@@ -108,10 +113,10 @@ impl ClusterWrite {
         Ok(())
     }
 
-    /// Commits a changed definition and the `batches`, if there is either. Returns the version after that.
-    fn commit_without_rows(&mut self, batches: Vec<BatchId>) -> Result<u64> {
+    /// Commits a changed definition, the `batches` and the `record`, if there is any of them. Returns the version after that.
+    fn commit_without_rows(&mut self, batches: Vec<BatchId>, record: Option<(RecordUpdate, Entries)>) -> Result<u64> {
         let operation = if self.plan.new_columns().is_empty() { "SET TBLPROPERTIES" } else { "ADD COLUMNS" };
-        let commit = Commit { operation: (operation, json!({})), batches, ..Commit::default() };
+        let commit = Commit { operation: (operation, json!({})), batches, record, ..Commit::default() };
         let (uncommitted, mut races) = (UncommittedFiles::new(Arc::clone(&self.log.storage)), Races::new());
         loop {
             self.view.follow(self.log.latest()?)?;
@@ -131,9 +136,28 @@ impl ClusterWrite {
         Statements::new(&Spark, table, &target, &source).merge_also_on(&shapes, &format!("'{mark}' IS NOT NULL"))
     }
 
-    /// The counts, or `None` if the engine found nothing to commit.
-    fn merge(&mut self) -> Result<Option<Counts>> {
-        let (since, mark) = (self.commit_without_rows(Vec::new())?, Uuid::new_v4().simple().to_string());
+    /// Adds the record of a MERGE that has `landed`, in a commit of its own. An engine commits no file of ours.
+    fn record_after(&mut self, landed: &Landed) -> Result<()> {
+        let Some((update, recalled)) = self.record.take() else { return Ok(()) };
+        let commit = Commit {
+            operation: ("SET TBLPROPERTIES", json!({})),
+            record: Some((update.of_commit(landed.counts, landed.version), recalled)),
+            ..Commit::default()
+        };
+        let (uncommitted, mut races) = (UncommittedFiles::new(Arc::clone(&self.log.storage)), Races::new());
+        loop {
+            let latest = self.log.latest()?.ok_or_else(|| conflict("dropped the table"))?;
+            if commit.write(Some(&latest), &Definition::unchanged(&latest), &uncommitted)? {
+                return Ok(());
+            }
+            races.lost()?;
+        }
+    }
+
+    /// The commit, or `None` if the engine found nothing to commit.
+    fn merge(&mut self) -> Result<Option<Landed>> {
+        let (since, mark) =
+            (self.commit_without_rows(Vec::new(), None)?, format!("{MERGE_MARK}{}", Uuid::new_v4().simple()));
         if let Some(batch) = &self.batch {
             self.runner.session.set(&[(BATCH_NAME, &batch.name), (BATCH_NUMBER, &batch.number.to_string())])?;
         }
@@ -144,7 +168,7 @@ impl ClusterWrite {
         let landed = find_landed(&self.log, since, &mark).map_err(|error| unknown(error.to_string()))?;
         match (landed, answer) {
             (Some(landed), _) if self.batch.iter().all(|batch| landed.batch_names.contains(&batch.name)) => {
-                self.log.storage.sync_log().map(|()| Some(landed.counts))
+                self.log.storage.sync_log().map(|()| Some(landed))
             }
             (Some(_), _) => Err(unknown("the engine committed the rows without their batch id".to_owned())),
             (None, Ok(result)) if first_number(&result).unwrap_or_default() == 0 => Ok(None),
@@ -196,6 +220,11 @@ impl Transaction for ClusterWrite {
         Ok(())
     }
 
+    fn write_record(&mut self, update: RecordUpdate) -> Result<()> {
+        self.record = Some(self.view.with_recalled(update)?);
+        Ok(())
+    }
+
     fn prepare(&mut self, mut batches: Vec<BatchId>) -> Result<()> {
         // The engine would skip the whole MERGE for a number that the table has, as when a batch is reapplied.
         self.batch = batches.pop().filter(|batch| self.view.seen_position(&batch.name) != Some(batch.number));
@@ -204,13 +233,14 @@ impl Transaction for ClusterWrite {
     }
 
     fn commit(&mut self) -> Result<Counts> {
-        if let Some(counts) = if self.stage.is_empty() { None } else { self.merge()? } {
-            return Ok(counts);
+        if let Some(landed) = if self.stage.is_empty() { None } else { self.merge()? } {
+            if let Err(error) = self.record_after(&landed) {
+                tracing::warn!(%error, "the rows are committed, but the table's record lacks this write");
+            }
+            return Ok(landed.counts);
         }
         // A rival with the same batch id, for whose sake the engine did nothing, shows here as a conflict.
-        if self.stage.is_empty() || self.batch.is_some() {
-            self.commit_without_rows(self.batch.iter().cloned().collect())?;
-        }
+        self.commit_without_rows(self.batch.iter().cloned().collect(), self.record.clone())?;
         Ok(Counts::default())
     }
 }

@@ -14,6 +14,7 @@ use super::old_checkpoint::InMicroseconds;
 use super::retention;
 use super::version::{Version, record_batch};
 use crate::error::log_error;
+use crate::format::{CHECKPOINT_INTERVAL, Metadata};
 use crate::storage::LOG_FOLDER;
 
 pub(crate) fn write(version: &Version) -> Result<()> {
@@ -44,4 +45,20 @@ pub(crate) fn write(version: &Version) -> Result<()> {
         version.storage.replace(&format!("{LOG_FOLDER}/_last_checkpoint"), pointer.to_string().into())?;
     }
     Ok(())
+}
+
+/// Whether the version after `base` gets a checkpoint.
+///
+/// Unless the table sets an interval, every tenth does, but not before the commits since the last checkpoint have a
+/// good part of its size. Checkpoints grow with the table, and would otherwise make the log grow with the square of that.
+pub(crate) fn is_due(base: &Version, metadata: &Metadata) -> bool {
+    const MOST_TIMES_THE_COMMITS: u64 = 8;
+    let version = base.number() + 1;
+    if let Some(interval) = metadata.property(CHECKPOINT_INTERVAL).and_then(|interval| interval.parse().ok()) {
+        return version.is_multiple_of(interval);
+    }
+    let files = &base.snapshot.log_segment().listed;
+    let [checkpoint, commits] = [&files.checkpoint_parts, &files.ascending_commit_files]
+        .map(|files| files.iter().map(|file| file.location.size).sum::<u64>());
+    version.is_multiple_of(10) && checkpoint <= MOST_TIMES_THE_COMMITS * commits
 }

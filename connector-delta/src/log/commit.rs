@@ -1,11 +1,11 @@
 //! Turns one table's changes into a log entry, and makes it the next version.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use chrono::Utc;
 use merge_core::kit::backoff;
-use merge_core::{BatchId, Counts, Result};
+use merge_core::{BatchId, Counts, Entries, RecordUpdate, Result};
 use serde_json::{Value, json};
 use tracing::{debug, warn};
 use uuid::Uuid;
@@ -14,7 +14,8 @@ use super::definition::Definition;
 use super::version::Version;
 use super::{checkpoint, row_tracking};
 use crate::error::conflict;
-use crate::format::{CHECKPOINT_INTERVAL, DataFile, actions};
+use crate::format::{DataFile, actions};
+use crate::record::{Head, POINTER_NAME};
 use crate::storage::UncommittedFiles;
 
 /// Everything that one table's commit records.
@@ -29,6 +30,8 @@ pub(crate) struct Commit {
     pub(crate) changes_data: bool,
     pub(crate) counts: Counts,
     pub(crate) batches: Vec<BatchId>,
+    /// The change to the record, with the entries that the write has read.
+    pub(crate) record: Option<(RecordUpdate, Entries)>,
     /// Whether it does not depend on the rows that the table had.
     pub(crate) is_blind: bool,
 }
@@ -42,26 +45,32 @@ impl Commit {
         uncommitted: &UncommittedFiles,
     ) -> Result<bool> {
         let now = Utc::now().timestamp_millis();
-        let actions = self.actions(base, definition, now)?;
+        let (version, mut named) = (base.map_or(0, |base| base.number() + 1), HashSet::new());
+        let mut numbers = base.map(Version::restored_numbers).transpose()?.cloned().unwrap_or_default();
+        numbers.extend(self.batches.iter().map(|batch| (batch.name.clone(), batch.number)));
+        if let Some((update, recalled)) = &self.record {
+            let (empty, entries) = (Head::default(), update.entries(self.counts, Some(version))?);
+            let head = base.map_or(Ok(&empty), Version::head)?;
+            let (pointer, files) = head.write_next(uncommitted, version, (entries, update.expired()), recalled)?;
+            numbers.insert(POINTER_NAME.to_owned(), pointer.0);
+            named = files;
+        }
+        let actions = self.actions(base, definition, &numbers, now)?;
         if actions.is_empty() {
             return Ok(true);
         }
         let entry = [self.info(base, now)?].iter().chain(&actions).map(|action| format!("{action}\n")).collect();
         let files = self.added.iter().chain(&self.change_files);
-        let named: HashSet<String> =
-            files.flat_map(|file| actions::names(&file.path, file.deletion_vector.as_ref())).collect();
-        let version = base.map_or(0, |base| base.number() + 1);
+        named.extend(files.flat_map(|file| actions::names(&file.path, file.deletion_vector.as_ref())));
         if !uncommitted.commit(version, entry, &named)? {
             debug!(version, "another writer committed first");
             return Ok(false);
         }
         debug!(version, added = self.added.len(), removed = self.removed.len(), "committed");
 
-        let interval =
-            definition.metadata.property(CHECKPOINT_INTERVAL).and_then(|interval| interval.parse().ok()).unwrap_or(10);
         // The write has succeeded, and a missing checkpoint only makes readers slower.
-        if version.is_multiple_of(interval)
-            && let Some(base) = base
+        if let Some(base) = base
+            && checkpoint::is_due(base, &definition.metadata)
             && let Err(error) = base.advanced_to(Some(version)).and_then(|committed| checkpoint::write(&committed))
         {
             warn!(%error, version, "could not write a checkpoint");
@@ -69,7 +78,13 @@ impl Commit {
         Ok(true)
     }
 
-    fn actions(&self, base: Option<&Version>, definition: &Definition, now: i64) -> Result<Vec<Value>> {
+    fn actions(
+        &self,
+        base: Option<&Version>,
+        definition: &Definition,
+        numbers: &BTreeMap<String, i64>,
+        now: i64,
+    ) -> Result<Vec<Value>> {
         let mut actions = Vec::new();
         if base.is_none_or(|base| base.protocol != definition.protocol) {
             actions.push(json!({"protocol": definition.protocol}));
@@ -77,10 +92,11 @@ impl Commit {
         if base.is_none_or(|base| base.metadata != definition.metadata) {
             actions.push(json!({"metaData": definition.metadata}));
         }
-        let batches = self.batches.iter();
-        actions.extend(
-            batches.map(|batch| json!({"txn": {"appId": batch.name, "version": batch.number, "lastUpdated": now}})),
-        );
+        actions.extend(numbers.iter().map(|(name, number)| match name == POINTER_NAME {
+            // Without a time, no retention lets it expire.
+            true => json!({"txn": {"appId": name, "version": number}}),
+            false => json!({"txn": {"appId": name, "version": number, "lastUpdated": now}}),
+        }));
         let mut added = self.added.clone();
         if let Some(base) = base.filter(|base| row_tracking::assigns_ids(base)) {
             actions.extend(row_tracking::assign(base, &mut added)?);

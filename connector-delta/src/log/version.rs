@@ -1,9 +1,10 @@
 //! The versions of a table, as the Delta kernel reads them from its log. Everything here blocks.
 
-use parking_lot::Mutex;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::RecordBatch;
+use arrow::array::{Array, AsArray, RecordBatch};
+use arrow::datatypes::Int64Type;
 use arrow::json::WriterBuilder;
 use arrow::json::writer::JsonArray;
 use delta_kernel::engine::arrow_data::ArrowEngineData;
@@ -12,14 +13,17 @@ use delta_kernel::snapshot::SnapshotBuilder;
 use delta_kernel::{Engine, EngineData, Snapshot};
 use delta_kernel_engine::DefaultEngineBuilder;
 use delta_kernel_engine::executor::tokio::TokioMultiThreadExecutor;
-use merge_core::{Error, ErrorKind, Result};
+use merge_core::{Entries, Error, ErrorKind, RecordQuery, Result};
+use parking_lot::Mutex;
 use roaring::RoaringTreemap;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::damage;
+use super::restore::{Undone, undone};
 use crate::error::log_error;
 use crate::format::{Constants, DataFile, Layout, Metadata, Protocol, Zone, protocol};
+use crate::record::{Head, POINTER_NAME, Pointer};
 use crate::storage::{Storage, commit_name, runtime};
 
 /// One table's log, which need not exist.
@@ -79,6 +83,17 @@ impl Log {
     }
 }
 
+/// The version of a `txn` action that takes an earlier one back.
+const NO_NUMBER: i64 = i64::MIN;
+
+/// The versions of a table's `txn` actions, by their `appId`.
+struct Numbers {
+    /// As the log has them.
+    logged: HashMap<String, i64>,
+    /// Those of ours that a restore has put back. The next commit makes the log say so.
+    restored: BTreeMap<String, i64>,
+}
+
 pub(crate) struct Version {
     pub(crate) metadata: Metadata,
     pub(crate) protocol: Protocol,
@@ -87,6 +102,8 @@ pub(crate) struct Version {
     pub(crate) snapshot: Arc<Snapshot>,
     pub(crate) engine: Arc<dyn Engine>,
     files: OnceLock<Vec<DataFile>>,
+    numbers: OnceLock<Numbers>,
+    head: OnceLock<Head>,
 }
 
 impl Version {
@@ -106,12 +123,25 @@ impl Version {
         let configuration = snapshot.table_configuration();
         let (metadata, protocol) = (convert(configuration.metadata())?, convert(configuration.protocol())?);
         let layout = Arc::new(Layout { partition_zone, ..Layout::new(&protocol, &metadata)? });
-        Ok(Self { metadata, protocol, layout, storage, snapshot, engine, files: OnceLock::new() })
+        Ok(Self {
+            metadata,
+            protocol,
+            layout,
+            storage,
+            snapshot,
+            engine,
+            files: OnceLock::new(),
+            numbers: OnceLock::new(),
+            head: OnceLock::new(),
+        })
     }
 
     /// A later version, or else the latest.
     pub(crate) fn advanced_to(&self, number: Option<u64>) -> Result<Self> {
-        let builder = Snapshot::builder_from(Arc::clone(&self.snapshot));
+        self.rebuilt(Snapshot::builder_from(Arc::clone(&self.snapshot)), number)
+    }
+
+    fn rebuilt(&self, builder: SnapshotBuilder, number: Option<u64>) -> Result<Self> {
         Self::build(
             builder,
             number,
@@ -126,7 +156,68 @@ impl Version {
     }
 
     pub(crate) fn batch_number(&self, name: &str) -> Result<Option<i64>> {
-        self.snapshot.get_app_id_version(name, self.engine.as_ref()).map_err(log_error)
+        let Numbers { logged, restored } = self.numbers()?;
+        Ok(restored.get(name).or(logged.get(name)).copied().filter(|number| *number != NO_NUMBER))
+    }
+
+    /// The `txn` actions that a commit on this version has to repeat, since a restore has put them back.
+    pub(crate) fn restored_numbers(&self) -> Result<&BTreeMap<String, i64>> {
+        Ok(&self.numbers()?.restored)
+    }
+
+    fn numbers(&self) -> Result<&Numbers> {
+        if let Some(numbers) = self.numbers.get() {
+            return Ok(numbers);
+        }
+        let (logged, mut restored) = (self.logged_numbers()?, BTreeMap::new());
+        if let Some(&pointer) = logged.get(POINTER_NAME).filter(|pointer| **pointer >= 0)
+            && let Some(Undone { back_to, names }) = undone(self.storage.as_ref(), Pointer(pointer), self.number())?
+        {
+            let builder = || Snapshot::builder_for(self.snapshot.table_root().clone());
+            let then = back_to.map(|number| self.rebuilt(builder(), Some(number))).transpose()?;
+            for name in names {
+                let number = then.as_ref().map_or(Ok(None), |then| then.batch_number(&name))?;
+                restored.insert(name, number.unwrap_or(NO_NUMBER));
+            }
+        }
+        Ok(self.numbers.get_or_init(|| Numbers { logged, restored }))
+    }
+
+    /// One pass over the log serves all names. The kernel would make one for each.
+    fn logged_numbers(&self) -> Result<HashMap<String, i64>> {
+        let schema = delta_kernel::actions::get_commit_schema().project(&["txn"]).map_err(log_error)?;
+        let mut numbers = HashMap::new();
+        // The newest actions come first.
+        for batch in self.snapshot.log_segment().read_actions(self.engine.as_ref(), schema).map_err(log_error)? {
+            let actions = record_batch(batch.map_err(log_error)?.actions)?;
+            let members = actions.column(0).as_struct_opt().and_then(|txns| {
+                let names = txns.column_by_name("appId")?.as_string_opt::<i32>()?;
+                Some((txns, names, txns.column_by_name("version")?.as_primitive_opt::<Int64Type>()?))
+            });
+            let (txns, names, versions) =
+                members.ok_or_else(|| log_error("its txn actions lack an id or a version"))?;
+            for row in (0..txns.len()).filter(|&row| txns.is_valid(row)) {
+                numbers.entry(names.value(row).to_owned()).or_insert(versions.value(row));
+            }
+        }
+        Ok(numbers)
+    }
+
+    pub(crate) fn pointer(&self) -> Result<Option<Pointer>> {
+        Ok(self.batch_number(POINTER_NAME)?.map(Pointer))
+    }
+
+    /// The head of the table's record.
+    pub(crate) fn head(&self) -> Result<&Head> {
+        if let Some(head) = self.head.get() {
+            return Ok(head);
+        }
+        let head = self.pointer()?.map(|pointer| Head::read(self.storage.as_ref(), pointer)).transpose()?;
+        Ok(self.head.get_or_init(|| head.unwrap_or_default()))
+    }
+
+    pub(crate) fn record(&self, query: &RecordQuery) -> Result<Entries> {
+        self.head()?.select(self.storage.as_ref(), query)
     }
 
     /// `None` unless the table has them. The kernel would overlook a property that is spelt `True`.

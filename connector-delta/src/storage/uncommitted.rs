@@ -25,6 +25,10 @@ impl UncommittedFiles {
         Self { storage, names: Mutex::default(), finishing: Mutex::default() }
     }
 
+    pub(crate) fn storage(&self) -> &dyn Storage {
+        self.storage.as_ref()
+    }
+
     pub(crate) fn create(&self, name: &str) -> Result<Box<dyn NewFile>> {
         let file = self.storage.create(name)?;
         self.names.lock().push(name.to_owned());

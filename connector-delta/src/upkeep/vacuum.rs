@@ -7,6 +7,7 @@ use chrono::{TimeDelta, Utc};
 use merge_core::{Error, Result};
 use serde::{Deserialize, Serialize};
 
+use super::record_files::unneeded_record_files;
 use crate::data::is_ours;
 use crate::error::log_error;
 use crate::format::{DeletionVector, actions, protocol};
@@ -92,7 +93,8 @@ pub(crate) fn vacuum(log: &Log, how: &Vacuum) -> Result<Option<Vacuumed>> {
             && !needed_names.contains(file_name(&file.name))
             && !inner_tables.iter().any(|folder| file.name.starts_with(folder))
     };
-    let unneeded = without_older_files(log, listed.iter().filter(is_unneeded).collect(), &listed)?;
+    let mut unneeded = without_older_files(log, listed.iter().filter(is_unneeded).collect(), &listed)?;
+    unneeded.extend(unneeded_record_files(&version, &listed, is_old)?);
     let mut files: Vec<String> = unneeded.iter().map(|file| file.name.clone()).collect();
     files.sort_unstable();
     if !how.dry_run && !files.is_empty() {

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use merge_core::kit::own_bytes;
-use merge_core::{Action, BatchId, Batches, Counts, Error, Lookups, Part, Result, TablePlan, Transaction};
+use merge_core::{
+    Action, BatchId, Batches, Counts, Entries, Error, Lookups, Part, RecordUpdate, Result, TablePlan, Transaction,
+};
 use rayon::prelude::*;
 use serde_json::{Value, json};
 use tracing::debug_span;
@@ -42,6 +44,7 @@ pub(crate) struct TableTransaction {
     merged: Option<(Effect, Written)>,
     replacer: Replacer,
     batches: Vec<BatchId>,
+    record: Option<(RecordUpdate, Entries)>,
     commit: Option<Commit>,
 }
 
@@ -63,7 +66,7 @@ impl TableTransaction {
         let data = Output::new(uncommitted, plan.table(), &definition, base.as_deref())?.within(plan.memory());
         let outputs = Outputs { data, changes: changes.transpose()?.map(|output| output.within(plan.memory())) };
         let may_hide = definition.metadata.is_enabled(DELETION_VECTORS) && definition.protocol.has("deletionVectors");
-        let mut view = View::new(base);
+        let mut view = View::new(base, &plan);
         view.depends_on_all_rows = plan.clears() || retypes;
         Ok(Self {
             identities: Identities::of(plan.table())?,
@@ -83,6 +86,7 @@ impl TableTransaction {
             merge: None,
             merged: None,
             batches: Vec::new(),
+            record: None,
             commit: None,
         })
     }
@@ -185,6 +189,7 @@ impl TableTransaction {
             change_files: if removed.is_empty() { Vec::new() } else { change_files },
             is_blind: self.merge.is_none() && self.view.cache.is_none() && !self.view.depends_on_all_rows,
             batches: self.batches.clone(),
+            record: self.record.clone(),
             added: replacements.into_iter().chain(self.written().flat_map(|written| written.data.clone())).collect(),
             removed,
             counts,
@@ -246,6 +251,11 @@ impl Transaction for TableTransaction {
                 self.appending.insert(&self.identities.number(part.rows())?)?;
             }
         }
+        Ok(())
+    }
+
+    fn write_record(&mut self, update: RecordUpdate) -> Result<()> {
+        self.record = Some(self.view.with_recalled(update)?);
         Ok(())
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use merge_core::{Batches, Result, Table};
+use merge_core::{Batches, Entries, RecordUpdate, Result, Table, TablePlan};
 
 use super::read_cache::ReadCache;
 use crate::data::scan;
@@ -17,11 +17,13 @@ pub(crate) struct View {
     pub(crate) cache: Option<ReadCache>,
     pub(crate) depends_on_all_rows: bool,
     positions: Vec<(String, Option<i64>)>,
+    /// The plan, for what it has read of the record.
+    plan: TablePlan,
 }
 
 impl View {
-    pub(crate) fn new(base: Option<Arc<Version>>) -> Self {
-        Self { base, ..Self::default() }
+    pub(crate) fn new(base: Option<Arc<Version>>, plan: &TablePlan) -> Self {
+        Self { base, plan: plan.clone(), ..Self::default() }
     }
 
     pub(crate) fn position(&mut self, batch_name: &str) -> Result<Option<i64>> {
@@ -33,6 +35,12 @@ impl View {
         }
         self.positions.push((batch_name.to_owned(), number));
         Ok(number)
+    }
+
+    /// The update, with the entries that the write has read.
+    pub(crate) fn with_recalled(&self, update: RecordUpdate) -> Result<(RecordUpdate, Entries)> {
+        let recalled = self.base.as_ref().zip(self.plan.record_query()).map(|(base, query)| base.record(query));
+        Ok((update, recalled.transpose()?.unwrap_or_default()))
     }
 
     /// What [`position`](Self::position) has answered.
@@ -72,6 +80,9 @@ impl View {
             if latest.batch_number(name)? != *number {
                 return Err(conflict("applied the same batch id"));
             }
+        }
+        if let Some(query) = self.plan.record_query() {
+            self.plan.check_record(&latest.record(query)?)?;
         }
         let are_rows_same = (!self.depends_on_all_rows || base.files()? == latest.files()?)
             && self.cache.as_mut().map_or(Ok(true), |cache| cache.follow(&latest))?;

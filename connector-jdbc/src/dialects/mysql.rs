@@ -1,14 +1,14 @@
 //! MariaDB and MySQL.
 
 use arrow::datatypes::{DataType, TimeUnit};
-use merge_core::kit::sql::SinkOptions;
+use merge_core::kit::sql::{Identity, SinkOptions};
 use merge_core::sql::{Dialect, JoinSyntax};
 use merge_core::{Column, Error, Feature, Result, ValueType};
 
 use super::location::{Location, StoredColumn, locations};
 use super::types::{cannot_widen, decimal, is_exact_type, marked, no_type, parse_type, sized_column, timestamp};
 use super::vendor::{Facts, Vendor, lock_timed_out};
-use crate::odbc::{Driver, Odbc, Product, classify};
+use crate::odbc::{Driver, Odbc, Product, classify, is_denied};
 
 pub(super) struct MySql {
     /// The one collation that equates no two texts. `utf8mb4_bin` still ignores trailing spaces.
@@ -203,6 +203,36 @@ impl Vendor for MySql {
             },
         );
         Ok(columns.collect())
+    }
+
+    /// A word in the table's comment. The server's own ids and times change whenever a table is rebuilt.
+    fn identities(&self, connection: &Odbc, schema: &str, only: Option<&str>) -> Result<Vec<[String; 2]>> {
+        let mark = "REGEXP_SUBSTR(TABLE_COMMENT, 'mergesink:[0-9a-f]+')";
+        let of_name = if only.is_some() { " AND TABLE_NAME = ?" } else { "" };
+        let sql = format!("SELECT TABLE_NAME, {mark} FROM information_schema.TABLES WHERE TABLE_SCHEMA = ?{of_name}");
+        let mut tables = connection.texts(&sql, &[schema].into_iter().chain(only).collect::<Vec<_>>())?;
+        tables.retain(|[name, mark]| !mark.is_empty() && only.is_none_or(|only| only == name));
+        Ok(tables)
+    }
+
+    /// A table with rows may only have had its comment replaced.
+    fn without_identity(&self, connection: &Odbc, table: &Location) -> Result<Identity> {
+        match connection.value(&format!("SELECT 1 FROM {} LIMIT 1", table.quoted(self)), &[]) {
+            Ok(None) => Ok(Identity::Unmarked),
+            Err(error) if !is_denied(&error) => Err(error),
+            _ => Ok(Identity::Unknown),
+        }
+    }
+
+    /// It gives up at once on a table that is in use, since every later statement would wait behind it.
+    fn mark(&self, connection: &Odbc, table: &Location, identity: &str) -> Result<bool> {
+        let sql = format!("SELECT TABLE_COMMENT FROM information_schema.TABLES {OF_TABLE}");
+        let comment = connection.value(&sql, &[&table.schema, &table.name])?.unwrap_or_default();
+        let comment = format!("{comment} {identity}").trim_start().replace('\\', "\\\\").replace('\'', "''");
+        let wait = |seconds: u32| connection.execute(&format!("SET SESSION lock_wait_timeout = {seconds}"), &[]);
+        wait(1)?;
+        let marked = connection.execute(&format!("ALTER TABLE {} COMMENT = '{comment}'", table.quoted(self)), &[]);
+        wait(connection.settings.options.lock_timeout_sec).map(|_| marked.is_ok())
     }
 
     /// A YEAR reads 24 as 2024.

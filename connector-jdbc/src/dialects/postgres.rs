@@ -1,7 +1,7 @@
 //! PostgreSQL.
 
 use arrow::datatypes::{DataType, TimeUnit};
-use merge_core::kit::sql::{SinkOptions, Statements};
+use merge_core::kit::sql::{FILING_TABLE, SinkOptions, Statements};
 use merge_core::sql::{Dialect, JoinSyntax};
 use merge_core::{Column, Error, Feature, Result, ValueType};
 
@@ -201,6 +201,17 @@ impl Vendor for Postgres {
                 }
             });
         Ok(columns.collect())
+    }
+
+    /// A table's oid. A restored dump has other oids, and so has its filing table, which gives the scope.
+    fn identities(&self, connection: &Odbc, schema: &str, only: Option<&str>) -> Result<Vec<[String; 2]>> {
+        let filing = Location { schema: schema.to_owned(), name: FILING_TABLE.to_owned() }.quoted(self);
+        let sql = "SELECT c.relname::text, concat(f.oid, '.', f.xmin, ':', c.oid) FROM pg_class c, pg_class f \
+                   WHERE f.oid = to_regclass(?::text) AND c.relnamespace = f.relnamespace AND c.relkind IN ('r', 'p')";
+        match only {
+            Some(name) => connection.texts(&format!("{sql} AND c.relname = ?::name"), &[&filing, name]),
+            None => connection.texts(sql, &[&filing]),
+        }
     }
 
     /// Money is rounded to cents.

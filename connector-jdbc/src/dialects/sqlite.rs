@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use arrow::datatypes::{DataType, TimeUnit};
-use merge_core::kit::sql::SinkOptions;
+use merge_core::kit::sql::{Identity, SinkOptions};
 use merge_core::sql::{Dialect, JoinSyntax};
 use merge_core::{Column, Error, ErrorKind, Result, ValueType};
 
@@ -191,6 +191,24 @@ impl Vendor for Sqlite {
             },
         );
         columns.collect()
+    }
+
+    /// The name of a trigger that never fires. It goes with its table through a rename, a dump and a drop.
+    fn identities(&self, connection: &Odbc, _: &str, only: Option<&str>) -> Result<Vec<[String; 2]>> {
+        let sql = "SELECT tbl_name, name FROM sqlite_master WHERE type = 'trigger' AND name LIKE 'mergesink:%'";
+        let mut tables = connection.texts(sql, &[])?;
+        tables.retain(|[name, _]| only.is_none_or(|only| only == name));
+        Ok(tables)
+    }
+
+    fn without_identity(&self, _: &Odbc, _: &Location) -> Result<Identity> {
+        Ok(Identity::Unmarked)
+    }
+
+    fn mark(&self, connection: &Odbc, table: &Location, identity: &str) -> Result<bool> {
+        let (name, table) = (self.quote(identity), table.quoted(self));
+        let sql = format!("CREATE TRIGGER {name} AFTER UPDATE OF mergesink_never ON {table} BEGIN SELECT 0; END");
+        connection.execute(&sql, &[]).map(|_| true)
     }
 
     /// A type name that SQLite does not know, such as STRING, stores `007` as the number 7.

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use arrow::datatypes::DataType;
-use merge_core::kit::sql::{SinkOptions, Statements};
+use merge_core::kit::sql::{Identity, SinkOptions, Statements};
 use merge_core::sql::Dialect;
 use merge_core::{Column, Error, Feature, Name, Result, ValueType};
 
@@ -99,6 +99,21 @@ pub(crate) trait Vendor: Dialect {
     }
 
     fn columns(&self, connection: &Odbc, table: &Location) -> Result<Vec<StoredColumn>>;
+
+    /// Each table of the schema that has a known identity, with that. With `only`, just the table of that name.
+    fn identities(&self, _connection: &Odbc, _schema: &str, _only: Option<&str>) -> Result<Vec<[String; 2]>> {
+        Ok(Vec::new())
+    }
+
+    /// The identity of an existing table that is not among those.
+    fn without_identity(&self, _connection: &Odbc, _table: &Location) -> Result<Identity> {
+        Ok(Identity::Unknown)
+    }
+
+    /// Marks a table with an identity, where the database has none of its own. Returns false if it cannot.
+    fn mark(&self, _connection: &Odbc, _table: &Location, _identity: &str) -> Result<bool> {
+        Ok(false)
+    }
 
     /// Refuses a table that cannot be written safely.
     fn check_writable(&self, _connection: &Odbc, _table: &Location, _key: &[String]) -> Result<()> {

@@ -5,6 +5,13 @@ use merge_core::{Error, ErrorKind};
 
 use super::address::Product;
 
+const GRANT: &str = "grant the user that right";
+
+/// Whether the database has refused a statement for a right that the user lacks.
+pub(crate) fn is_denied(error: &Error) -> bool {
+    error.remedy() == Some(GRANT)
+}
+
 /// Our error for a driver's. `secrets` are blanked wherever the driver repeats them.
 pub(crate) fn translate(error: &odbc_api::Error, product: Product, secrets: &[String]) -> Error {
     let (state, code, text) = match error {
@@ -71,7 +78,7 @@ pub(crate) fn classify(state: &str, code: i32, words: &str, product: Product) ->
         {
             error(ErrorKind::BadRow, "correct the rows, or the table's rules")
         }
-        _ if state == "42501" || is_mysql(&[1142, 1143]) => error(ErrorKind::Destination, "grant the user that right"),
+        _ if state == "42501" || is_mysql(&[1142, 1143]) => error(ErrorKind::Destination, GRANT),
         _ if is_sqlite(&[14]) => error(ErrorKind::Connection, "check that the file's folder exists and can be written"),
         _ => Error::new(ErrorKind::Destination, format!("the database says: {words} ({state})")),
     }

@@ -51,3 +51,10 @@ pub(crate) fn describe(connection: &Connection, name: &str) -> Result<(Location,
     let columns = exists.then(|| connection.vendor.columns(connection, &location)).transpose()?;
     Ok((location, columns))
 }
+
+/// Whether there is a table of exactly this name.
+pub(crate) fn exists(connection: &Connection, table: &Location) -> Result<bool> {
+    let schema = Some(table.schema.as_str()).filter(|schema| !schema.is_empty());
+    let found = connection.vendor.find_tables(connection, schema, &table.name)?;
+    Ok(found.iter().any(|found| found.name == table.name && (schema.is_none() || found.schema == table.schema)))
+}

@@ -1,5 +1,6 @@
 //! A connection that knows its database's dialect. Every call blocks, so it lives on a worker's thread.
 
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use merge_core::{Error, Result};
@@ -12,6 +13,8 @@ pub(crate) struct Connection {
     #[deref]
     odbc: Odbc,
     pub(crate) vendor: &'static dyn Vendor,
+    /// The schemas that were last seen to have the record's tables.
+    pub(crate) record_schemas: RefCell<Vec<String>>,
 }
 
 impl Connection {
@@ -19,7 +22,7 @@ impl Connection {
         let mut odbc = Odbc::connect(settings, address, text)?;
         let vendor = choose(&odbc)?;
         (odbc.product, odbc.driver) = (vendor.facts().product.unwrap_or(address.product), vendor.facts().driver);
-        Ok(Self { odbc, vendor })
+        Ok(Self { odbc, vendor, record_schemas: RefCell::default() })
     }
 
     pub(crate) fn open(settings: Arc<Settings>) -> Result<Self> {

@@ -1,10 +1,10 @@
 //! The table of batch ids beside a target: finding it, creating it, and its rows.
 
 use merge_core::kit::sql::{Ledger, LedgerRow};
-use merge_core::{BatchId, Result};
+use merge_core::{BatchId, ErrorKind, Result};
 
 use crate::dialects::Location;
-use crate::tables::Connection;
+use crate::tables::{Connection, catalog};
 
 pub(crate) fn read(connection: &Connection, table: &Location, batch_name: &str) -> Result<LedgerRow<Location>> {
     Ledger::check_batch_name(batch_name)?;
@@ -54,14 +54,22 @@ pub(crate) fn prepare(connection: &Connection, table: &Location, is_needed: bool
 /// The ledger for a table, and whether it exists. One of a later format is refused.
 pub(crate) fn find(connection: &Connection, table: &Location) -> Result<(Location, bool)> {
     let ledger = table.beside(Ledger::NAME);
-    let schema = Some(table.schema.as_str()).filter(|schema| !schema.is_empty());
-    let found = connection.vendor.find_tables(connection, schema, Ledger::NAME)?;
-    let exists =
-        found.iter().any(|found| found.name == ledger.name && (schema.is_none() || found.schema == ledger.schema));
+    let exists = catalog::exists(connection, &ledger)?;
     let name = ledger.quoted(connection.vendor);
     let statements = Ledger::new(connection.vendor, &name);
     if exists && let Some([format]) = connection.texts(&statements.select_later_format(), &[])?.first() {
         return Err(statements.too_new(format));
     }
     Ok((ledger, exists))
+}
+
+/// Brings the ledger for a table to the present format, if there is one.
+pub(crate) fn migrate(connection: &Connection, table: &Location) -> Result<()> {
+    let (location, true) = find(connection, table)? else { return Ok(()) };
+    let statements = Ledger::new(connection.vendor, &location.quoted(connection.vendor)).migrate();
+    match statements.iter().try_for_each(|sql| connection.execute(sql, &[]).map(drop)) {
+        // Another writer has added the same row.
+        Err(error) if error.kind() == ErrorKind::BadRow => Ok(()),
+        migrated => migrated,
+    }
 }

@@ -3,6 +3,7 @@
 mod apply;
 pub(crate) mod ledger;
 pub(crate) mod query;
+pub(crate) mod record;
 mod session;
 mod setup;
 mod stage;

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use arrow::array::ArrayRef;
 use async_trait::async_trait;
 use merge_core::kit::sql::{BatchRows, Query, QueryRunner, QuerySession};
-use merge_core::{BatchId, Result, TablePlan};
+use merge_core::{BatchId, Counts, RecordUpdate, Result, TablePlan};
 
-use super::ledger;
 use super::stage::Load;
 use super::transaction::{self, Transaction};
+use super::{ledger, record};
 use crate::dialects::Location;
 use crate::odbc::encode;
 use crate::tables::{Connection, Pool};
@@ -24,11 +24,15 @@ pub(crate) async fn begin(pool: Arc<Pool>, query: &str, plans: &[TablePlan]) -> 
     let query = Query::new(query, plans, transaction.worker.vendor.facts().has_backslash_escapes)?;
     let schema = transaction.worker.run(|connection| connection.vendor.default_schema(connection)).await?;
     transaction.tables = vec![Location { schema, name: query.ledger_name.clone() }];
-    let (tables, has_batch_id) = (transaction.tables.clone(), plans.iter().any(TablePlan::has_batch_id));
+    let (tables, plan) = (transaction.tables.clone(), plans[0].clone());
     let begun = transaction.worker.run(move |connection| {
         transaction::start_clock(connection);
+        let keeps_record = record::prepare(connection, &tables[0], &plan)?;
         transaction::lock(connection, &tables)?;
-        ledger::prepare(connection, &tables[0], has_batch_id, false)?;
+        ledger::prepare(connection, &tables[0], plan.has_batch_id(), false)?;
+        if keeps_record {
+            record::open(connection, &tables[0], &plan)?;
+        }
         transaction::start(connection)
     });
     begun.await?;
@@ -70,9 +74,10 @@ impl QueryRunner for Runner {
         self.transaction.worker.run(move |connection| transaction::go_on(connection, &tables)).await
     }
 
-    async fn commit(mut self, batch: Option<BatchId>) -> Result<()> {
+    async fn commit(mut self, batch: Option<BatchId>, record: Option<(RecordUpdate, Counts)>) -> Result<()> {
         self.batches.record(batch.as_ref());
-        self.transaction.commit(self.batches.recorded).await
+        let records = record.map(|(update, counts)| ((self.transaction.tables[0].clone(), update), counts));
+        self.transaction.commit(self.batches.recorded, records.into_iter().collect()).await
     }
 
     async fn abort(self) -> Result<()> {

@@ -12,7 +12,9 @@ use merge_core::kit::sql::{
     BatchRows, Contents, KeyLookup, Purpose, Shape, after_commits, parse_maximum, with_asked_keys,
 };
 use merge_core::kit::{blocking, map_blocking};
-use merge_core::{Action, BatchId, BatchStream, Column, Counts, Error, KeyIndex, Part, Result, Session, TablePlan};
+use merge_core::{
+    Action, BatchId, BatchStream, Column, Counts, Error, KeyIndex, Part, RecordUpdate, Result, Session, TablePlan,
+};
 use tokio::task::spawn_blocking;
 
 use super::stage::{Piece, Target};
@@ -37,6 +39,7 @@ struct StagedTable {
     /// Of a table that others refer to, deletes wait until its appends are known.
     held_parts: Option<Vec<Part>>,
     batches: BatchRows<Location>,
+    update: Option<RecordUpdate>,
     is_applied: bool,
 }
 
@@ -54,6 +57,7 @@ impl TableSession {
             target: Arc::clone(target),
             contents: Contents::default(),
             batches: BatchRows::default(),
+            update: None,
             is_applied: false,
         });
         Ok(Self { tables: tables.collect(), transaction, fillers, in_flight: VecDeque::new(), pieces_sent: 0 })
@@ -132,8 +136,11 @@ impl TableSession {
 impl Session for TableSession {
     async fn position(&mut self, table: usize, batch_name: &str) -> Result<Option<i64>> {
         let (target, name) = (Arc::clone(&self.tables[table].target), batch_name.to_owned());
-        let row =
-            self.transaction.worker.run(move |connection| ledger::read(connection, &target.location, &name)).await?;
+        let row = self
+            .transaction
+            .worker
+            .run(move |connection| ledger::read(connection, target.filed.as_ref().unwrap_or(&target.location), &name))
+            .await?;
         Ok(self.tables[table].batches.position(row))
     }
 
@@ -203,6 +210,11 @@ impl Session for TableSession {
         Ok(())
     }
 
+    async fn write_record(&mut self, table: usize, update: RecordUpdate) -> Result<()> {
+        self.tables[table].update = Some(update);
+        Ok(())
+    }
+
     /// The statements wait for the commit, since their order depends on all tables.
     async fn apply(&mut self, table: usize, batch: Option<&BatchId>) -> Result<()> {
         if let Some(parts) = self.tables[table].held_parts.take().filter(|parts| !parts.is_empty()) {
@@ -225,6 +237,11 @@ impl Session for TableSession {
         let Self { transaction, tables, .. } = *self;
         let is_applied: Vec<bool> = tables.iter().map(|table| table.is_applied).collect();
         let batches = tables.iter().flat_map(|table| table.batches.recorded.clone()).collect();
+        let updates = tables
+            .iter()
+            .filter(|table| table.is_applied)
+            .map(|table| table.target.filed.clone().zip(table.update.clone()));
+        let updates: Vec<_> = updates.collect();
         let applied: Vec<_> =
             tables.into_iter().filter(|table| table.is_applied).map(|table| (table.target, table.contents)).collect();
         let locked = transaction.tables.clone();
@@ -236,7 +253,9 @@ impl Session for TableSession {
         if transaction.pool.settings.options.auto_commit {
             counts.iter().for_each(|counts| committed += *counts);
         }
-        transaction.commit(batches).await.map_err(|error| after_commits(error, committed))?;
+        let records =
+            updates.into_iter().zip(&counts).filter_map(|(update, counts)| Some((update?, *counts))).collect();
+        transaction.commit(batches, records).await.map_err(|error| after_commits(error, committed))?;
         let mut counts = counts.into_iter();
         Ok(is_applied
             .into_iter()

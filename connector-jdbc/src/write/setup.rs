@@ -6,9 +6,9 @@ use merge_core::kit::sql::{Statements, check_distinct};
 use merge_core::{Result, TablePlan};
 use tracing::debug;
 
-use super::ledger;
 use super::stage::{Target, shared_prefix};
 use super::transaction::{self, Transaction};
+use super::{ledger, record};
 use crate::dialects::Location;
 use crate::tables::{Connection, Worker, catalog};
 
@@ -28,10 +28,13 @@ pub(crate) async fn prepare(
     let (plans, is_shared) = (plans.to_vec(), filler.is_some());
     let define = move |connection: &Connection| {
         transaction::start_clock(connection);
+        let keeps_records = tables.iter().zip(&plans).map(|(table, plan)| record::prepare(connection, table, plan));
+        let keeps_records: Vec<bool> = keeps_records.collect::<Result<_>>()?;
         transaction::lock(connection, &tables)?;
-        let targets = plans.into_iter().map(|plan| {
+        let targets = plans.into_iter().zip(keeps_records).map(|(plan, keeps_record)| {
             let name = plan.name().to_owned();
-            let target = define_table(connection, plan, is_shared).map_err(|error| error.in_table(&name))?;
+            let target =
+                define_table(connection, plan, is_shared, keeps_record).map_err(|error| error.in_table(&name))?;
             Ok((target.stage_definition(connection)?, Arc::new(target)))
         });
         targets.collect::<Result<Vec<_>>>()
@@ -54,24 +57,30 @@ pub(crate) async fn prepare(
     Ok(targets)
 }
 
-fn define_table(connection: &Connection, plan: TablePlan, is_shared: bool) -> Result<Target> {
+fn define_table(connection: &Connection, plan: TablePlan, is_shared: bool, keeps_record: bool) -> Result<Target> {
     let vendor = connection.vendor;
     let (location, columns) = catalog::describe(connection, plan.name())?;
     plan.check_against(columns.as_deref().map(catalog::table_of).as_ref())?;
     connection.settings.options.check_table(plan.table())?;
-    ledger::prepare(connection, &location, plan.has_batch_id(), plan.creates())?;
+    ledger::prepare(connection, &location, plan.has_batch_id(), plan.creates() && !keeps_record)?;
+    let open_record = || keeps_record.then(|| record::open(connection, &location, &plan)).transpose();
 
     let quoted = location.quoted(vendor);
     let statements = Statements::new(vendor, plan.table(), &quoted, "");
-    if plan.creates() {
+    let filed = if plan.creates() {
+        if keeps_record {
+            record::clear(connection, &location)?;
+        }
         connection.execute(&statements.create_table(if plan.key_is_unique() { plan.key() } else { &[] })?, &[])?;
         if !plan.key_is_unique() && !plan.key().is_empty() {
             // A renamed table takes its index along, so the table's name alone would not stay free.
             let name = vendor.quote(&format!("mergesink_key_{:.16}", uuid::Uuid::new_v4().simple().to_string()));
             connection.execute(&statements.create_index(&name, plan.key()), &[])?;
         }
+        open_record()?
     } else {
         vendor.check_writable(connection, &location, plan.key())?;
+        let filed = open_record()?;
         for column in plan.new_columns() {
             connection.execute(&statements.add_column(column)?, &[])?;
         }
@@ -79,8 +88,9 @@ fn define_table(connection: &Connection, plan: TablePlan, is_shared: bool) -> Re
             let widened = vendor.widen(connection, &location, column).and_then(|sql| connection.execute(&sql, &[]));
             widened.map_err(|error| error.in_column(column.name()))?;
         }
-    }
-    Target::new(connection, plan, location, is_shared)
+        filed
+    };
+    Target::new(connection, plan, location, filed, is_shared)
 }
 
 /// Drops the shared stages that killed writers left for this table. Under its lock, none can be in use.

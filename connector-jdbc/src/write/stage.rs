@@ -18,6 +18,8 @@ pub(crate) struct Target {
     pub(crate) vendor: &'static dyn Vendor,
     pub(crate) plan: TablePlan,
     pub(crate) location: Location,
+    /// What the ledger and the record call it, if the write keeps a record.
+    pub(crate) filed: Option<Location>,
     pub(crate) table: Table,
     pub(crate) quoted: String,
     pub(crate) stage: String,
@@ -34,7 +36,13 @@ pub(crate) fn shared_prefix(table: &Location) -> String {
 
 impl Target {
     /// Describes the table as it is after the write's DDL. A stage that other connections fill cannot be temporary.
-    pub(crate) fn new(connection: &Connection, plan: TablePlan, location: Location, is_shared: bool) -> Result<Self> {
+    pub(crate) fn new(
+        connection: &Connection,
+        plan: TablePlan,
+        location: Location,
+        filed: Option<Location>,
+        is_shared: bool,
+    ) -> Result<Self> {
         let vendor = connection.vendor;
         let name = format!("{}{:.12}", shared_prefix(&location), uuid::Uuid::new_v4().simple().to_string());
         let temporary = if is_shared { None } else { vendor.temporary_name(&name) };
@@ -57,6 +65,7 @@ impl Target {
             },
             plan,
             location,
+            filed,
             columns,
         })
     }

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use merge_core::kit::sql::{LedgerRow, find_out_commit};
-use merge_core::{BatchId, Error, ErrorKind, Result};
+use merge_core::{BatchId, Counts, Error, ErrorKind, RecordUpdate, Result};
 use tracing::debug;
 
-use super::ledger;
+use super::{ledger, record};
 use crate::dialects::Location;
 use crate::tables::{Connection, Pool, Worker};
 
@@ -61,14 +61,21 @@ impl Transaction {
         Ok(Self { worker: pool.take().await?, pool, tables: Vec::new(), cleanup: Vec::new() })
     }
 
-    /// Records the batches and commits. It must not follow any error: PostgreSQL would roll back and report success.
-    pub(crate) async fn commit(self, batches: Vec<(LedgerRow<Location>, BatchId)>) -> Result<()> {
+    /// Stores the batches and the records, and commits. It must not follow any error: PostgreSQL would roll back and report success.
+    pub(crate) async fn commit(
+        self,
+        batches: Vec<(LedgerRow<Location>, BatchId)>,
+        records: Vec<((Location, RecordUpdate), Counts)>,
+    ) -> Result<()> {
         let write_id = uuid::Uuid::new_v4().simple().to_string();
         let (witness, id) = (batches.first().map(|(row, _)| row.clone()), write_id.clone());
         let recorded = self
             .worker
             .run(move |connection| {
-                batches.iter().try_for_each(|(row, batch)| ledger::write(connection, row, batch, &id))
+                batches.iter().try_for_each(|(row, batch)| ledger::write(connection, row, batch, &id))?;
+                records
+                    .iter()
+                    .try_for_each(|((filed, update), counts)| record::write(connection, filed, update, *counts))
             })
             .await;
         if let Err(error) = recorded {

@@ -1,6 +1,7 @@
-//! The two tables that stand in for transactions, in the schema of the tables that they serve.
+//! The tables that stand in for transactions, in the schema of the tables that they serve.
 //!
-//! `mergesink_batches` has the highest number of each batch name. `mergesink_journal` has each table's latest steps,
+//! `mergesink_batches` has the highest number of each batch name, and `mergesink_record` each table's record.
+//! `mergesink_journal` has each table's latest steps,
 //! numbered in a row. Its primary key lets only one writer add the next, which is how writers take turns.
 
 use std::sync::Arc;
@@ -10,12 +11,13 @@ use arrow::datatypes::Int64Type;
 use merge_core::{Error, Result};
 use serde::{Deserialize, Serialize};
 
+use super::record::{self, RecordChange};
 use super::seal::Seal;
 use crate::protocol::{Client, new_id};
 use crate::tables::{Location, StoredColumn, StoredTable, records};
 
-/// The version of an entry's JSON.
-const FORMAT: u32 = 1;
+/// The version of an entry's JSON. One of format 1 has no record, and otherwise means the same.
+const FORMAT: u32 = 2;
 /// Older entries are deleted. A writer that was this far behind could add one again, and must not take it for the next.
 const KEPT_ENTRIES: i64 = 200;
 
@@ -54,25 +56,28 @@ impl Entry {
     }
 }
 
-/// One table's rows in both.
+/// One table's rows in all three.
 pub(crate) struct Ledger {
     pub(crate) client: Arc<Client>,
     pub(crate) table: Location,
     journal: StoredTable,
     batches: StoredTable,
+    pub(crate) record: StoredTable,
 }
 
 impl Ledger {
-    /// Whether the table's schema has the two tables. The table of batches is created last.
+    /// Whether the table's schema has a table of batches, which is created last.
     pub(crate) async fn exists(client: &Client, table: &Location) -> Result<bool> {
         Ok(table.own_table("batches").show(client).await?.is_some())
     }
 
-    /// Creates the two tables if they are missing.
+    /// Creates the tables that are missing.
     pub(crate) async fn open(client: &Arc<Client>, table: &Location) -> Result<Self> {
         let ensure = async |suffix: &str, columns: &[(&str, &str, &str)]| {
             let location = table.own_table(suffix);
-            let columns = columns.iter().map(|(name, avro, property)| StoredColumn::new(name, avro, &[property]));
+            let columns = columns.iter().map(|(name, avro, properties)| {
+                StoredColumn::new(name, avro, &properties.split(' ').collect::<Vec<_>>())
+            });
             let name = StoredColumn::new("table_name", "string", &["char256", "primary_key"]);
             let columns: Vec<StoredColumn> = [name].into_iter().chain(columns).collect();
             match location.show(client).await? {
@@ -88,7 +93,10 @@ impl Ledger {
             ("batch_number", "long", ""),
             ("entry", "long", ""),
         ];
+        let of_record =
+            [("entry_key", "string", "char64 primary_key"), ("contents", "string", ""), ("entry", "long", "")];
         Ok(Self {
+            record: ensure("record", &of_record).await?,
             client: Arc::clone(client),
             table: table.clone(),
             journal,
@@ -107,7 +115,7 @@ impl Ledger {
         let details =
             rows.column_by_name("details").and_then(|details| details.as_string_opt::<i32>()?.iter().next()?);
         let parse = |details: &str| {
-            serde_json::from_str(details).ok().filter(|entry: &Entry| entry.format == FORMAT).ok_or_else(|| {
+            serde_json::from_str(details).ok().filter(|entry: &Entry| entry.format <= FORMAT).ok_or_else(|| {
                 Error::unsupported(
                     format!("{} has an entry of an unknown format", self.journal.location.plain()),
                     "use the version of mergesink that wrote it",
@@ -152,8 +160,17 @@ impl Ledger {
             .and_then(|numbers| numbers.as_primitive_opt::<Int64Type>()?.iter().next()?))
     }
 
-    /// Stores the batches of the entry's seal.
+    /// Stores the batches and the record of the entry's seal.
     pub(crate) async fn record(&self, entry: &Entry) -> Result<()> {
+        if let Some(RecordChange { entries, expired }) = &entry.seal.record {
+            let rows = vec![
+                ("entry_key", Arc::new(StringArray::from_iter_values(entries.keys())) as ArrayRef),
+                ("contents", Arc::new(StringArray::from_iter_values(entries.values()))),
+                ("entry", Arc::new(Int64Array::from_value(entry.number, entries.len()))),
+            ];
+            self.insert(&self.record, rows, &[("update_on_existing_pk", "true")]).await?;
+            self.delete_where(&self.record, &record::within(expired)).await?;
+        }
         for (name, batch_number) in entry.seal.more_batches.iter().chain(&entry.seal.batch) {
             let row = vec![
                 ("batch_key", text(&hex::encode(name))),
@@ -166,9 +183,10 @@ impl Ledger {
         Ok(())
     }
 
-    /// Forgets the batches up to an entry, and so not those of a table that another writer has created since.
+    /// Forgets the batches and the record up to an entry, and so not those of a table that another writer has created since.
     pub(crate) async fn forget(&self, last_entry: i64) -> Result<()> {
-        self.delete(&self.batches, last_entry).await
+        self.delete(&self.batches, last_entry).await?;
+        self.delete(&self.record, last_entry).await
     }
 
     async fn insert(
@@ -177,13 +195,17 @@ impl Ledger {
         mut row: Vec<(&str, ArrayRef)>,
         options: &'static [(&str, &str)],
     ) -> Result<()> {
-        row.push(("table_name", text(self.table.name())));
+        row.push(("table_name", Arc::new(StringArray::from(vec![self.table.name(); row[0].1.len()]))));
         let request = records::insert_request(table, RecordBatch::try_from_iter(row)?, options).await?;
         self.client.ask("/insert/records", request).await.map(drop)
     }
 
     async fn delete(&self, table: &StoredTable, last_entry: i64) -> Result<()> {
-        let request = table.location.request().texts(&[self.of_table(&format!("entry <= {last_entry}"))]).nothing();
+        self.delete_where(table, &format!("entry <= {last_entry}")).await
+    }
+
+    async fn delete_where(&self, table: &StoredTable, condition: &str) -> Result<()> {
+        let request = table.location.request().texts(&[self.of_table(condition)]).nothing();
         self.client.ask("/delete/records", request).await.map(drop)
     }
 }
@@ -206,7 +228,7 @@ mod tests {
             "batch":["nightly",7],"clears":false,"key":["id"],"has_primary_key":true,"deletes":1,"parts":[[["id","v"],2]],
             "rows_before":null}}"#;
         let entry: Entry = serde_json::from_str(stored).unwrap();
-        assert_eq!((entry.format, entry.progress, entry.seal.rows_to_write()), (FORMAT, Progress::Running(9), 2));
+        assert_eq!((entry.format, entry.progress, entry.seal.rows_to_write()), (1, Progress::Running(9), 2));
         assert_eq!(entry.seal.batch, Some(("nightly".to_owned(), 7)));
     }
 }

@@ -3,6 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::record::RecordChange;
 use crate::tables::{Location, quote};
 
 /// The stage's column that says what each row is for. A row to write has the position of its column list, from 1.
@@ -22,6 +23,9 @@ pub(crate) struct Seal {
     /// The names and numbers that are stored with it, such as a snapshot's time.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) more_batches: Vec<(String, i64)>,
+    /// What goes into the table's record with it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) record: Option<RecordChange>,
     pub(crate) clears: bool,
     pub(crate) key: Vec<String>,
     pub(crate) has_primary_key: bool,

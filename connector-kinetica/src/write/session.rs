@@ -6,10 +6,11 @@ use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use futures::{StreamExt, stream};
 use merge_core::kit::sql::check_distinct;
-use merge_core::{BatchId, BatchStream, Counts, Error, ErrorKind, Part, Result, Session, TablePlan};
+use merge_core::{BatchId, BatchStream, Counts, Error, ErrorKind, Part, RecordUpdate, Result, Session, TablePlan};
 use tracing::debug;
 
 use super::ledger::{Entry, Ledger};
+use super::record::RecordChange;
 use super::replay::{self, Unfinished};
 use super::seal::Seal;
 use super::setup;
@@ -28,6 +29,7 @@ struct StagedTable {
     last_entry: i64,
     stage: Stage,
     lookups: i64,
+    update: Option<RecordUpdate>,
     /// Known once the stage is checked.
     counts: Option<Counts>,
 }
@@ -64,6 +66,7 @@ impl StagedTable {
             last_entry,
             stage: Stage::new(Arc::clone(client), target, seal),
             lookups: 0,
+            update: None,
             counts: None,
         })
     }
@@ -150,8 +153,13 @@ impl Session for KineticaSession {
         self.tables[table].stage.add(&part).await
     }
 
+    async fn write_record(&mut self, table: usize, update: RecordUpdate) -> Result<()> {
+        self.tables[table].update = Some(update);
+        Ok(())
+    }
+
     async fn apply(&mut self, table: usize, batch: Option<&BatchId>) -> Result<()> {
-        let StagedTable { stage, ledger, counts, .. } = &mut self.tables[table];
+        let StagedTable { stage, ledger, counts, update, .. } = &mut self.tables[table];
         stage.check().await?;
         let seal = &mut stage.seal;
         let appended = if seal.key.is_empty() { seal.rows_to_write() } else { 0 };
@@ -160,7 +168,11 @@ impl Session for KineticaSession {
             if seal.clears || cannot_be_repeated { ledger.client.count(&ledger.table.quoted()).await? } else { 0 };
         seal.rows_before = cannot_be_repeated.then_some(rows);
         seal.batch = batch.map(|batch| (batch.name.clone(), batch.number));
-        *counts = Some(Counts::new(appended, 0, if seal.clears { rows } else { 0 }));
+        let counts = *counts.insert(Counts::new(appended, 0, if seal.clears { rows } else { 0 }));
+        if let Some(update) = update {
+            seal.record =
+                Some(RecordChange { entries: update.entries(counts, None)?, expired: update.expired().clone() });
+        }
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 use merge_core::{Column, Error, ErrorKind, Name, Result, TablePlan};
 
 use super::ledger::Ledger;
+use super::record;
 use super::replay::{self, Unfinished};
 use crate::protocol::Settings;
 use crate::tables::{StoredColumn, StoredTable, quote, types};
@@ -26,6 +27,9 @@ pub(crate) async fn prepare(ledger: &Ledger, plan: &TablePlan) -> Result<(Stored
     match stored {
         Some(stored) => {
             check_writable(&stored, plan.key())?;
+            if let Some(query) = plan.record_query() {
+                plan.check_record(&record::read(client, &ledger.record, location, query).await?)?;
+            }
             if plan.new_columns().is_empty() && plan.widened_columns().is_empty() {
                 return Ok((stored, last_entry));
             }

@@ -133,6 +133,14 @@ impl Records {
         self.pages.iter().filter_map(|page| page.get(position?)).flatten().collect()
     }
 
+    /// The first `N` cells of each row. NULL is the empty text.
+    pub(crate) fn texts<const N: usize>(&self) -> Vec<[String; N]> {
+        let cell =
+            |page: &Page, row: usize, column: usize| page.get(column).map_or("", |cells| cells.value(row)).to_owned();
+        let rows = self.pages.iter().flat_map(|page| (0..height(page)).map(move |row| (page, row)));
+        rows.map(|(page, row)| std::array::from_fn(|column| cell(page, row, column))).collect()
+    }
+
     /// The first row's cell at this position.
     pub(crate) fn first(&self, column: usize) -> Option<&str> {
         self.pages.iter().filter_map(|page| page.get(column)).flatten().next()?

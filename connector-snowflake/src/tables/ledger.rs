@@ -55,3 +55,13 @@ pub(crate) async fn claim(
     let counts = connection.execute(&claim, &values).await?.counts().await?;
     Ok(counts.inserted + counts.updated > 0)
 }
+
+/// Brings the ledger in the table's schema to the present format, if there is one.
+pub(crate) async fn migrate(connection: &Connection, table: &Location) -> Result<()> {
+    if has_ledger(connection, table).await? {
+        for sql in for_ledger(table, |ledger| ledger.migrate()) {
+            connection.execute(&sql, &[]).await?;
+        }
+    }
+    Ok(())
+}

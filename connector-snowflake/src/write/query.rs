@@ -7,21 +7,21 @@ use arrow::datatypes::DataType;
 use async_trait::async_trait;
 use merge_core::kit::sql::{BatchRows, Query, QueryRunner, QuerySession};
 use merge_core::kit::{blocking, cast_exactly};
-use merge_core::{BatchId, Result, TablePlan};
+use merge_core::{BatchId, Counts, RecordUpdate, Result, TablePlan};
 use serde_json::{Value, json};
 
 use super::setup::prepare_ledger;
 use super::transaction::Transaction;
 use crate::protocol::{ATTEMPTS, Connection, failure};
-use crate::tables::{Location, ledger};
+use crate::tables::{Beside, Location, OpenRecord};
 
 /// Past this many values, Snowflake's drivers no longer send them in the request.
 const MOST_VALUES: usize = 65_280;
 
 pub(crate) struct Runner {
     transaction: Transaction,
-    /// What the ledger knows the statement as, if there is a batch id.
-    location: Option<Location>,
+    /// The statement's record, if there is a batch id.
+    record: Option<OpenRecord>,
     batches: BatchRows<Location>,
 }
 
@@ -31,13 +31,18 @@ pub(crate) async fn begin(
     plans: &[TablePlan],
 ) -> Result<QuerySession<Runner>> {
     let query = Query::new(query, plans, true)?;
-    let (mut transaction, mut location) = (Transaction::new(Arc::clone(&connection)), None);
+    let (mut transaction, mut record) = (Transaction::new(Arc::clone(&connection)), None);
     for plan in plans.iter().filter(|plan| plan.has_batch_id()) {
         let own = Location::of(&connection, &format!("\"{}\"", query.ledger_name))?;
-        prepare_ledger(&mut transaction, plan, location.insert(own)).await?;
+        Beside(&connection, &own).prepare(plan).await?;
+        prepare_ledger(&mut transaction, plan, &own, true).await?;
+        record = Some(OpenRecord::new(&connection, &own, plan).await?);
     }
     transaction.begin().await?;
-    let runner = Runner { transaction, location, batches: BatchRows::default() };
+    if let Some(record) = &mut record {
+        record.check(&connection).await?;
+    }
+    let runner = Runner { transaction, record, batches: BatchRows::default() };
     Ok(QuerySession::new(runner, query, &connection.account.settings.options))
 }
 
@@ -52,8 +57,8 @@ fn parameter(values: &ArrayRef) -> Result<(&'static str, StringArray)> {
 #[async_trait]
 impl QueryRunner for Runner {
     async fn position(&mut self, batch_name: &str) -> Result<Option<i64>> {
-        let Some(location) = &self.location else { return Ok(None) };
-        Ok(self.batches.position(ledger::read(&self.transaction.connection, location, batch_name).await?))
+        let Some(record) = &self.record else { return Ok(None) };
+        Ok(self.batches.position(record.ledger_row(&self.transaction.connection, batch_name).await?))
     }
 
     async fn run(&mut self, query: &Query, values: Vec<ArrayRef>) -> Result<()> {
@@ -85,9 +90,13 @@ impl QueryRunner for Runner {
         self.transaction.begin_next().await
     }
 
-    async fn commit(mut self, batch: Option<BatchId>) -> Result<()> {
+    async fn commit(mut self, batch: Option<BatchId>, update: Option<(RecordUpdate, Counts)>) -> Result<()> {
         self.batches.record(batch.as_ref());
         let commit = async {
+            if let Some((mut record, (update, counts))) = self.record.zip(update) {
+                record.update = Some(update);
+                record.write(&self.transaction.connection, counts).await?;
+            }
             for (row, batch) in self.batches.recorded {
                 self.transaction.claim(row, &batch).await?;
             }

@@ -12,13 +12,13 @@ use futures::{StreamExt, stream};
 use merge_core::kit::map_blocking;
 use merge_core::kit::sql::{BatchRows, KeyLookup, Purpose, Shape, after_commits, parse_maximum, with_asked_keys};
 use merge_core::sql::Dialect;
-use merge_core::{BatchId, BatchStream, Column, Counts, Part, Result, Session, TablePlan};
+use merge_core::{BatchId, BatchStream, Column, Counts, Part, RecordUpdate, Result, Session, TablePlan};
 
 use super::stage::Stage;
 use super::transaction::Transaction;
 use super::{apply, setup};
 use crate::protocol::{Connection, conflict};
-use crate::tables::{Location, SnowflakeSql, ledger, select_rows, types};
+use crate::tables::{Location, OpenRecord, SnowflakeSql, ledger, select_rows, types};
 
 pub(crate) struct TableSession {
     transaction: Transaction,
@@ -28,6 +28,7 @@ pub(crate) struct TableSession {
 struct StagedTable {
     stage: Stage,
     batches: BatchRows<Location>,
+    record: Option<OpenRecord>,
     is_applied: bool,
 }
 
@@ -35,15 +36,19 @@ impl TableSession {
     pub(crate) async fn begin(connection: Arc<Connection>, plans: &[TablePlan]) -> Result<Self> {
         let mut transaction = Transaction::new(connection);
         let prepare = async {
-            let stages = setup::prepare(&mut transaction, plans).await?;
+            let mut stages = setup::prepare(&mut transaction, plans).await?;
             if plans.iter().any(TablePlan::reads) {
                 transaction.begin().await?;
+                for record in stages.iter_mut().filter_map(|(_, record)| record.as_mut()) {
+                    record.check(&transaction.connection).await?;
+                }
             }
             Ok(stages)
         };
         match prepare.await {
             Ok(stages) => {
-                let tables = stages.into_iter().map(|stage| StagedTable {
+                let tables = stages.into_iter().map(|(stage, record)| StagedTable {
+                    record,
                     stage,
                     batches: BatchRows::default(),
                     is_applied: false,
@@ -67,6 +72,9 @@ impl TableSession {
         order.sort_by_key(|&table| self.tables[table].stage.location.clone());
         for &table in &order {
             check_still_empty(&connection, &self.tables[table].stage).await?;
+            if let Some(record) = &mut self.tables[table].record {
+                record.check(&connection).await?;
+            }
         }
         if !options.auto_commit {
             self.claim_batches().await?;
@@ -87,6 +95,11 @@ impl TableSession {
                     *committed = total;
                     self.transaction.begin_next().await?;
                 }
+            }
+        }
+        for (table, counts) in self.tables.iter().zip(&counts) {
+            if let Some(record) = &table.record {
+                record.write(&connection, *counts).await?;
             }
         }
         self.claim_batches().await?;
@@ -115,7 +128,10 @@ async fn check_still_empty(connection: &Connection, stage: &Stage) -> Result<()>
 impl Session for TableSession {
     async fn position(&mut self, table: usize, batch_name: &str) -> Result<Option<i64>> {
         let write = &mut self.tables[table];
-        let row = ledger::read(&self.transaction.connection, &write.stage.location, batch_name).await?;
+        let row = match &write.record {
+            Some(record) => record.ledger_row(&self.transaction.connection, batch_name).await?,
+            None => ledger::read(&self.transaction.connection, &write.stage.location, batch_name).await?,
+        };
         Ok(write.batches.position(row))
     }
 
@@ -165,6 +181,13 @@ impl Session for TableSession {
         let stage = &mut self.tables[table].stage;
         for (shape, rows) in Shape::of_part(&part, stage.plan.key())? {
             stage.add(&shape, Purpose::Change, rows).await?;
+        }
+        Ok(())
+    }
+
+    async fn write_record(&mut self, table: usize, update: RecordUpdate) -> Result<()> {
+        if let Some(record) = &mut self.tables[table].record {
+            record.update = Some(update);
         }
         Ok(())
     }

@@ -8,10 +8,13 @@ use tracing::warn;
 use super::stage::Stage;
 use super::transaction::Transaction;
 use crate::protocol::{COLUMN_EXISTS, Connection, DENIED, EXISTS, HIDDEN, conflict};
-use crate::tables::{Location, SnowflakeSql, for_ledger, has_ledger, types};
+use crate::tables::{Beside, Location, OpenRecord, SnowflakeSql, for_ledger, has_ledger, types};
 
 /// Leaves every table, ledger and stage in place.
-pub(crate) async fn prepare(transaction: &mut Transaction, plans: &[TablePlan]) -> Result<Vec<Stage>> {
+pub(crate) async fn prepare(
+    transaction: &mut Transaction,
+    plans: &[TablePlan],
+) -> Result<Vec<(Stage, Option<OpenRecord>)>> {
     let connection = std::sync::Arc::clone(&transaction.connection);
     let locations: Vec<Location> =
         plans.iter().map(|plan| Location::of(&connection, plan.name())).collect::<Result<_>>()?;
@@ -23,30 +26,33 @@ pub(crate) async fn prepare(transaction: &mut Transaction, plans: &[TablePlan]) 
     let mut stages = Vec::new();
     for (number, (plan, location)) in plans.iter().zip(locations).enumerate() {
         let define = async {
-            define_table(transaction, plan, &location).await?;
-            Stage::create(&connection, plan, location, &file_stage, number).await
+            let record = match define_table(transaction, plan, &location).await? {
+                true => Some(OpenRecord::new(&connection, &location, plan).await?),
+                false => None,
+            };
+            Ok::<_, Error>((Stage::create(&connection, plan, location, &file_stage, number).await?, record))
         };
         stages.push(define.await.map_err(|error| error.in_table(plan.name()))?);
     }
     Ok(stages)
 }
 
-async fn define_table(transaction: &mut Transaction, plan: &TablePlan, location: &Location) -> Result<()> {
+/// Returns whether the write keeps a record.
+async fn define_table(transaction: &mut Transaction, plan: &TablePlan, location: &Location) -> Result<bool> {
     let connection = std::sync::Arc::clone(&transaction.connection);
     plan.check_against(location.describe(&connection).await?.as_ref())?;
     connection.account.settings.options.check_table(plan.table())?;
-    let had_ledger = prepare_ledger(transaction, plan, location).await?;
+    let schema = Beside(&connection, location);
+    let keeps_record = schema.prepare(plan).await?;
+    let had_ledger = prepare_ledger(transaction, plan, location, keeps_record).await?;
     let quoted = location.quoted();
     let statements = Statements::new(&SnowflakeSql, plan.table(), &quoted, "");
     if plan.creates() {
+        // The batches under this name may be those of a table that has been renamed.
+        let is_taken = keeps_record && schema.filing(true).await?.is_some_and(|(filing, _)| filing.is_name_taken());
+        let aside = (had_ledger && !is_taken).then(|| transaction.write_id());
         // Snowflake does not enforce a primary key, and its optimiser may trust one.
-        return create_table(
-            &connection,
-            location,
-            &statements.create_table(&[])?,
-            had_ledger.then(|| transaction.write_id()),
-        )
-        .await;
+        return create_table(&connection, location, &statements.create_table(&[])?, aside).await.map(|()| keeps_record);
     }
     for column in plan.new_columns() {
         let added = connection.execute_unless(&statements.add_column(column)?, &[COLUMN_EXISTS]).await?;
@@ -57,14 +63,19 @@ async fn define_table(transaction: &mut Transaction, plan: &TablePlan, location:
         let alter = format!("ALTER TABLE {quoted} ALTER COLUMN {name} SET DATA TYPE {type_name}");
         connection.execute(&alter, &[]).await.map_err(|error| error.in_column(column.name()))?;
     }
-    Ok(())
+    Ok(keeps_record)
 }
 
-/// Has the transaction lock the ledger unless the write is a plain append. Returns whether there was one already.
-pub(crate) async fn prepare_ledger(transaction: &mut Transaction, plan: &TablePlan, table: &Location) -> Result<bool> {
+/// Has the transaction lock the ledger, unless the write is a plain append without a record. Returns whether there was one already.
+pub(crate) async fn prepare_ledger(
+    transaction: &mut Transaction,
+    plan: &TablePlan,
+    table: &Location,
+    keeps_record: bool,
+) -> Result<bool> {
     let (connection, ledger) = (&transaction.connection, table.beside(Ledger::NAME));
     let is_required = plan.has_batch_id() || plan.reads();
-    let wants_lock = is_required || plan.clears() || !plan.key().is_empty();
+    let wants_lock = is_required || keeps_record || plan.clears() || !plan.key().is_empty();
     if !wants_lock && !plan.creates() {
         return Ok(false);
     }

@@ -3,7 +3,7 @@
 //! A first pass clears the columns that are spelt plainly. The others are read in both ways that they could be
 //! meant, and the way that fails less wins. If neither does and the two disagree, the user has to say.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use arrow::array::{AsArray, StringArray};
 use arrow::compute::nullif;
@@ -12,7 +12,7 @@ use rayon::prelude::*;
 use tracing::warn;
 
 use super::rivals::Score;
-use crate::cast::{Reading, TypeGuess, cast_exactly, is_year_first, plain_type, to_type};
+use crate::cast::{Guesses, Reading, TypeGuess, cast_exactly, is_year_first, plain_type, to_type};
 use crate::contract::{Column, Error, Name, Result, positions, suggest};
 use crate::input::{Spool, is_free_text, is_untyped};
 use crate::spec::{DecimalMark, Markers, Write};
@@ -37,8 +37,14 @@ enum Target {
 }
 
 /// Decides how each of the input's columns is read. The columns among the `known` ones have their types. Others get a
-/// guess if the write `adds_columns`, or orders by them.
-pub(crate) fn survey(spool: &Spool, write: &Write, known: &[Column], adds_columns: bool) -> Result<Vec<Surveyed>> {
+/// guess if the write `adds_columns`, or orders by them. `earlier` is what the table remembers of its columns.
+pub(crate) fn survey(
+    spool: &Spool,
+    write: &Write,
+    known: &[Column],
+    adds_columns: bool,
+    earlier: &BTreeMap<String, Guesses>,
+) -> Result<Vec<Surveyed>> {
     let names: Vec<&String> = spool.schema.fields().iter().map(|field| field.name()).collect();
     let mut formats = vec![None; names.len()];
     for (name, format) in write.column_format.iter().filter(|_| !names.is_empty()) {
@@ -54,9 +60,12 @@ pub(crate) fn survey(spool: &Spool, write: &Write, known: &[Column], adds_column
     let table_names: Vec<&str> = known.iter().map(Column::name).collect();
     let mut columns = Vec::new();
     for (position, (field, format)) in spool.schema.fields().iter().zip(formats).enumerate() {
-        let stored =
-            Name::literal(field.name()).find(&table_names).ok().flatten().map(|column| known[column].data_type());
-        let column = Surveyed::new(field, stored, adds_columns || sequence.contains(&position), format, write);
+        let own = Name::literal(field.name()).find(&table_names).ok().flatten().map(|column| &known[column]);
+        let stored = own.map(Column::data_type);
+        let mut column = Surveyed::new(field, stored, adds_columns || sequence.contains(&position), format, write);
+        if let Some(earlier) = own.and_then(|own| earlier.get(own.name())) {
+            column.follow(*earlier, spool.guesses[position]);
+        }
         let skips_deletes = stored.is_some() && !key.contains(&position) && !sequence.contains(&position);
         columns.push(Surveyed { skips_deletes, ..column });
     }
@@ -78,6 +87,11 @@ pub(crate) fn survey(spool: &Spool, write: &Write, known: &[Column], adds_column
             !columns[column].reading.has_decimal_comma && columns[column].target != Some(Target::Moment)
         });
         choose_readings(spool, write, &mut columns, &others, true)?;
+    }
+    for (column, guess) in columns.iter_mut().zip(&spool.guesses) {
+        if column.reading.is_free && matches!(guess, Some(TypeGuess::Number { scale: 1.., .. })) {
+            column.reading.settled.has_decimal_comma.get_or_insert(column.reading.has_decimal_comma);
+        }
     }
     let is_text = |column: &Surveyed| column.target == Some(Target::Open) && matches!(column.guess, TypeGuess::Text);
     sequence
@@ -138,7 +152,14 @@ impl Surveyed {
             _ => Vec::new(),
         };
         let order = formats.iter().flatten().find_map(|format| format.find("%m").zip(format.find("%d")));
+        let is_year_first = formats.iter().flatten().all(|format| format.starts_with("%Y"));
         let reading = Reading {
+            settled: Guesses {
+                is_inferred: is_untyped(field),
+                is_month_first: if is_year_first { None } else { order.map(|(month, day)| month < day) },
+                has_decimal_comma: write.decimal_mark.map(|mark| mark == DecimalMark::Comma),
+            },
+            remembered: Guesses::default(),
             is_free: is_free_text(field),
             has_decimal_comma: is_free_text(field) && write.decimal_mark == Some(DecimalMark::Comma),
             is_month_first: order.is_some_and(|(month, day)| month < day),
@@ -149,6 +170,23 @@ impl Surveyed {
         let is_given = target == Some(Target::Moment) && !reading.formats.is_empty()
             || target == Some(Target::Number) && write.decimal_mark.is_some();
         Self { guess: TypeGuess::NoValue, target: if is_given { None } else { target }, reading, skips_deletes: false }
+    }
+
+    /// Reads the column as `earlier` batches were read, unless the write says how. `guess` is what its values look like.
+    fn follow(&mut self, earlier: Guesses, guess: Option<TypeGuess>) {
+        let reading = &mut self.reading;
+        // Values that were all taken for numbers need no second look.
+        reading.remembered.is_inferred = earlier.is_inferred && !matches!(guess, Some(TypeGuess::Number { .. }));
+        match (self.target, earlier.is_month_first, earlier.has_decimal_comma) {
+            (Some(Target::Moment), order @ Some(is_month_first), _) => {
+                (reading.is_month_first, reading.remembered.is_month_first) = (is_month_first, order);
+            }
+            (Some(Target::Number), _, mark @ Some(is_comma)) => {
+                (reading.has_decimal_comma, reading.remembered.has_decimal_comma) = (is_comma, mark);
+            }
+            _ => return,
+        }
+        self.target = None;
     }
 
     /// Takes the guess that was made while the input was read, if that spares the first pass.
@@ -236,6 +274,11 @@ impl Surveyed {
         }
         self.reading = self.rivals(write)[winner].clone();
         self.reading.has_decimal_comma &= is_number;
+        match (misfits[0] != misfits[1], is_number) {
+            (true, true) => self.reading.settled.has_decimal_comma = Some(self.reading.has_decimal_comma),
+            (true, false) => self.reading.settled.is_month_first = Some(self.reading.is_month_first),
+            (false, _) => {}
+        }
         self.guess = guesses[winner];
         Ok(())
     }

@@ -70,9 +70,7 @@ impl TypeGuess {
             return Self::Boolean;
         }
         if let Some(digits) = Digits::parse(value) {
-            // A leading zero or plus marks a code or a telephone number, and `12E3` a part number.
-            let is_code = digits.whole.len() > 1 && digits.whole.starts_with('0') || value.starts_with('+');
-            if is_code || value.contains(['e', 'E']) && !value.contains(['.', '-', '+']) {
+            if is_code(value) {
                 return Self::Text;
             }
             let fits_long = value.parse::<i64>().is_ok();
@@ -132,4 +130,12 @@ impl TypeGuess {
             Self::Number { .. } | Self::Text => DataType::Utf8,
         })
     }
+}
+
+/// Whether a number would lose something of this text. A leading zero or plus marks a code or a telephone number, and
+/// `12E3` a part number.
+pub(crate) fn is_code(value: &str) -> bool {
+    let value = value.trim_ascii();
+    let is_part_number = value.contains(['e', 'E']) && value.bytes().all(|byte| b"0123456789eE".contains(&byte));
+    matches!(value.trim_start_matches('-').as_bytes(), [b'0', b'0'..=b'9', ..] | [b'+', ..]) || is_part_number
 }

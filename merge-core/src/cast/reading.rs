@@ -7,6 +7,7 @@ use arrow::array::{ArrayRef, AsArray, StringBuilder};
 use arrow::datatypes::DataType;
 use chrono::format::{Item, StrftimeItems};
 use chrono::{DateTime, Datelike, Month, NaiveDate, NaiveDateTime, NaiveTime, Weekday};
+use serde::{Deserialize, Serialize};
 
 use super::exact::to_type;
 use super::misfit::{Misfit, does_not_fit};
@@ -28,6 +29,35 @@ pub(crate) struct Reading {
     pub(crate) formats: Vec<String>,
     /// Whether dates are only in those, and not just in their order of day and month.
     pub(crate) is_strict: bool,
+    /// What this batch has settled, and what earlier ones had.
+    pub(crate) settled: Guesses,
+    pub(crate) remembered: Guesses,
+}
+
+/// What has been guessed or said of one column. The table's record keeps it, so that it holds for later batches.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Guesses {
+    /// Whether it is a column of numbers only because its first values looked like them.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_inferred: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) is_month_first: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) has_decimal_comma: Option<bool>,
+}
+
+impl Guesses {
+    /// The remedy for a value that does not fit the spelling that is held here.
+    pub(crate) fn remedy(self) -> Option<String> {
+        let order = self
+            .is_month_first
+            .map(|is_month| (if is_month { "the month first" } else { "the day first" }, "--date-format"));
+        let mark = self
+            .has_decimal_comma
+            .map(|is_comma| (if is_comma { "decimal commas" } else { "decimal points" }, "--decimal-mark"));
+        order.or(mark).map(|(spelling, flag)| format!("earlier batches had {spelling}, and {flag} changes that"))
+    }
 }
 
 pub(crate) fn check_format(format: &str) -> Result<()> {

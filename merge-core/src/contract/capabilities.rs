@@ -143,12 +143,21 @@ pub struct Capabilities {
     folds_names: bool,
     #[serde(default)]
     limits: Limits,
+    #[serde(default)]
+    keeps_record: bool,
 }
 
 impl Capabilities {
     /// A declaration of no feature and no type.
     pub fn new(atomicity: Atomicity) -> Self {
-        Self { atomicity, features: Vec::new(), types: Vec::new(), folds_names: false, limits: Limits::default() }
+        Self {
+            atomicity,
+            features: Vec::new(),
+            types: Vec::new(),
+            folds_names: false,
+            limits: Limits::default(),
+            keeps_record: false,
+        }
     }
 
     /// Declares features.
@@ -173,6 +182,17 @@ impl Capabilities {
     pub fn with_limits(mut self, limits: Limits) -> Self {
         self.limits = limits;
         self
+    }
+
+    /// Declares that each table has a record: see [`Destination::read_record`](crate::Destination::read_record).
+    pub fn with_record(mut self) -> Self {
+        self.keeps_record = true;
+        self
+    }
+
+    /// See [`with_record`](Self::with_record).
+    pub fn keeps_record(&self) -> bool {
+        self.keeps_record
     }
 
     /// See [`with_limits`](Self::with_limits).

@@ -3,6 +3,7 @@
 use arrow::array::{ArrayRef, RecordBatch};
 
 use super::error::{Error, ErrorKind, Result};
+use super::record::{Entries, RecordQuery};
 use super::table::{Column, Table};
 
 /// What to do with a row, judged against the table as it was before the write.
@@ -88,6 +89,8 @@ pub struct TablePlan {
     pub(crate) has_batch_id: bool,
     pub(crate) reads: bool,
     pub(crate) memory: usize,
+    /// What was asked of the record, and its answer.
+    pub(crate) recalled: Option<(RecordQuery, Entries)>,
 }
 
 impl TablePlan {
@@ -112,7 +115,7 @@ impl TablePlan {
         &self.table
     }
 
-    /// Whether the table is to be created. Batch ids of an earlier table of its name must be forgotten.
+    /// Whether the table is to be created. The batch ids and the record of an earlier table of its name must be forgotten.
     pub fn creates(&self) -> bool {
         self.before.is_none()
     }
@@ -158,6 +161,23 @@ impl TablePlan {
     /// About how many bytes of parts a session may keep in memory. The change set can be far larger.
     pub fn memory(&self) -> usize {
         self.memory
+    }
+
+    /// The part of the table's record that the write depends on. `None` if it neither reads nor changes the record.
+    pub fn record_query(&self) -> Option<&RecordQuery> {
+        self.recalled.as_ref().map(|(query, _)| query)
+    }
+
+    /// Checks that the record still gives the answer that this plan was made for. A session calls it once nobody
+    /// else can change the record, with what that has for the [query](Self::record_query) at that moment.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Conflict`], upon which the driver plans again.
+    pub fn check_record(&self, current: &Entries) -> Result<()> {
+        if self.recalled.as_ref().is_none_or(|(_, entries)| entries == current) {
+            return Ok(());
+        }
+        Err(Error::new(ErrorKind::Conflict, "another writer changed the table's record").in_table(&self.name))
     }
 
     /// Checks that the table is still the one that this plan was made for. A session calls it once

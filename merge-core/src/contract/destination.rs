@@ -8,6 +8,7 @@ use super::capabilities::Capabilities;
 use super::change_set::{BatchId, Part, TablePlan};
 use super::counts::Counts;
 use super::error::{Error, ErrorKind, Result};
+use super::record::{Entries, RecordQuery, RecordUpdate, no_record};
 use super::table::{Column, Table};
 
 /// Record batches that arrive one by one.
@@ -44,6 +45,24 @@ pub trait Destination: Send + Sync + 'static {
             positions.push(session.position(0, name).await?);
         }
         session.abort().await.map(|()| positions)
+    }
+
+    /// The entries that an existing table's record has for the query. It changes nothing.
+    ///
+    /// A record belongs to the table, and not to its name. A destination that keeps them declares
+    /// [`with_record`](Capabilities::with_record), and its sessions call [`TablePlan::check_record`].
+    ///
+    /// # Errors
+    /// [`ErrorKind::Unsupported`] if the user may not read it. A write without a batch id then goes on without.
+    async fn read_record(&self, table: &str, query: &RecordQuery) -> Result<Entries> {
+        let _ = (table, query);
+        Err(no_record())
+    }
+
+    /// The upkeep that an existing table is due for, each as a clause with its remedy.
+    async fn upkeep_due(&self, table: &str) -> Result<Vec<String>> {
+        let _ = table;
+        Ok(Vec::new())
     }
 
     /// How a new column is stored, where that differs from what is wanted: a wider integer, or a
@@ -112,6 +131,13 @@ pub trait Session: Send {
     /// Takes one part of the table's change set. Parts come in no particular order, except that those which leave
     /// the write's identity to the destination follow those which bring it.
     async fn stage(&mut self, table: usize, part: Part) -> Result<()>;
+
+    /// Takes the change to the table's record, to be stored in the same commit as the rows. It comes just before
+    /// `apply`, if the plan has a [`record_query`](TablePlan::record_query).
+    async fn write_record(&mut self, table: usize, update: RecordUpdate) -> Result<()> {
+        let _ = (table, update);
+        Err(no_record())
+    }
 
     /// Ends the table's change set, which may be empty, and prepares it for the commit together with
     /// the batch id. Whatever can refuse a row should do so by now. No reader sees anything yet.

@@ -6,6 +6,7 @@ use super::capabilities::Capabilities;
 use super::change_set::{BatchId, Part, TablePlan};
 use super::counts::Counts;
 use super::error::Result;
+use super::record::{Entries, RecordQuery, RecordUpdate, no_record};
 use super::table::{Column, Table};
 
 /// Record batches that are read one by one. Each step may block.
@@ -29,6 +30,19 @@ pub trait TableStore: Clone + Send + Sync + 'static {
     ///
     /// The tables of one write begin in the order of their names, so two writers never wait for each other's locks.
     fn begin(&self, plan: &TablePlan) -> Result<Box<dyn Transaction>>;
+
+    /// See [`Destination::read_record`](crate::Destination::read_record). Core checks the record after `begin`. A store
+    /// that takes no lock there must call [`TablePlan::check_record`] again if it commits on top of another write.
+    fn read_record(&self, table: &str, query: &RecordQuery) -> Result<Entries> {
+        let _ = (table, query);
+        Err(no_record())
+    }
+
+    /// See [`Destination::upkeep_due`](crate::Destination::upkeep_due).
+    fn upkeep_due(&self, table: &str) -> Result<Vec<String>> {
+        let _ = table;
+        Ok(Vec::new())
+    }
 
     /// See [`Destination::new_column`](crate::Destination::new_column).
     fn new_column(&self, wanted: Column) -> Result<Column> {
@@ -57,6 +71,12 @@ pub trait Transaction: Send {
 
     /// Takes one part of the change set. See [`Session::stage`](crate::Session::stage) for their order.
     fn stage(&mut self, part: Part) -> Result<()>;
+
+    /// Takes the change to the table's record, to be stored in the same commit as the rows. It comes before `prepare`.
+    fn write_record(&mut self, update: RecordUpdate) -> Result<()> {
+        let _ = update;
+        Err(no_record())
+    }
 
     /// Ends the change set, which may be empty, and gets it ready to be committed together with the batch ids.
     /// Whatever can refuse a row should do so by now. No reader sees anything yet.

@@ -1,18 +1,18 @@
 //! A destination in memory, for tests of code that writes.
 
-use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use futures::StreamExt;
+use parking_lot::Mutex;
 
 use super::apply::apply_parts;
 use super::scan::Scan;
 use crate::contract::{
-    Atomicity, BatchId, BatchStream, Capabilities, Counts, Destination, Error, ErrorKind, Feature, Name, Part, Result,
-    Session, Table, TablePlan, ValueType,
+    Atomicity, BatchId, BatchStream, Capabilities, Counts, Destination, Entries, Error, ErrorKind, Feature, Name, Part,
+    RecordQuery, RecordUpdate, Result, Session, Table, TablePlan, ValueType,
 };
 
 /// Tables in memory, with every feature and type. Clones share their tables.
@@ -43,6 +43,7 @@ struct Stored {
     table: Table,
     rows: RecordBatch,
     batches: HashMap<String, i64>,
+    record: Entries,
 }
 
 impl Memory {
@@ -53,7 +54,12 @@ impl Memory {
 
     /// Makes a table of these rows and their schema, in place of any of that name.
     pub fn insert(&self, table: &str, rows: RecordBatch) {
-        let stored = Stored { table: Table::from_schema(rows.schema_ref()), rows, batches: HashMap::new() };
+        let stored = Stored {
+            table: Table::from_schema(rows.schema_ref()),
+            rows,
+            batches: HashMap::new(),
+            record: Entries::new(),
+        };
         self.tables.lock().insert(table.to_owned(), Arc::new(stored));
     }
 
@@ -74,6 +80,7 @@ impl Destination for Memory {
         Capabilities::new(Atomicity::WholeWrite)
             .with_features(Feature::ALL.iter().copied())
             .with_types(ValueType::ALL.iter().copied())
+            .with_record()
     }
 
     async fn describe(&self, table: &str) -> Result<Option<Table>> {
@@ -85,10 +92,18 @@ impl Destination for Memory {
             let name = Name::unquoted(plan.name())?;
             let base = self.tables.lock().get(&name).cloned();
             plan.check_against(base.as_ref().map(|base| &base.table))?;
+            if let Some((query, base)) = plan.record_query().zip(base.as_ref()) {
+                plan.check_record(&query.select(&base.record))?;
+            }
             let batches = base.as_ref().map(|base| base.batches.clone()).unwrap_or_default();
-            Ok(Draft { name, plan: plan.clone(), base, batches, parts: Vec::new(), result: None })
+            Ok(Draft { name, plan: plan.clone(), base, batches, parts: Vec::new(), update: None, result: None })
         });
         Ok(Box::new(MemorySession { memory: self.clone(), tables: tables.collect::<Result<_>>()? }))
+    }
+
+    async fn read_record(&self, table: &str, query: &RecordQuery) -> Result<Entries> {
+        let tables = self.tables.lock();
+        Ok(tables.get(&Name::unquoted(table)?).map(|stored| query.select(&stored.record)).unwrap_or_default())
     }
 
     async fn scan(&self, table: &str) -> Result<BatchStream> {
@@ -108,6 +123,7 @@ struct Draft {
     base: Option<Arc<Stored>>,
     batches: HashMap<String, i64>,
     parts: Vec<Part>,
+    update: Option<RecordUpdate>,
     result: Option<(Stored, Counts)>,
 }
 
@@ -139,6 +155,11 @@ impl Session for MemorySession {
         Ok(())
     }
 
+    async fn write_record(&mut self, table: usize, update: RecordUpdate) -> Result<()> {
+        self.tables[table].update = Some(update);
+        Ok(())
+    }
+
     async fn apply(&mut self, table: usize, batch: Option<&BatchId>) -> Result<()> {
         let draft = &mut self.tables[table];
         let empty = RecordBatch::new_empty(draft.plan.table().schema());
@@ -146,7 +167,11 @@ impl Session for MemorySession {
             apply_parts(&draft.plan, draft.base.as_ref().map_or(&empty, |base| &base.rows), &draft.parts)?;
         let mut batches = draft.batches.clone();
         batches.extend(batch.map(|batch| (batch.name.clone(), batch.number)));
-        draft.result = Some((Stored { table: draft.plan.table().clone(), rows, batches }, counts));
+        let mut record = draft.base.as_ref().map(|base| base.record.clone()).unwrap_or_default();
+        if let Some(update) = &draft.update {
+            update.apply_to(&mut record, counts)?;
+        }
+        draft.result = Some((Stored { table: draft.plan.table().clone(), rows, batches, record }, counts));
         Ok(())
     }
 

@@ -13,8 +13,8 @@ use tracing::warn;
 use super::runtime::{blocking, stream_of};
 use super::scan::Scan;
 use crate::contract::{
-    BatchId, BatchStream, Capabilities, Column, Counts, Destination, Lookups, Part, Result, Session, Table, TablePlan,
-    TableStore, Transaction, plain_spelling,
+    BatchId, BatchStream, Capabilities, Column, Counts, Destination, Entries, Lookups, Part, RecordQuery, RecordUpdate,
+    Result, Session, Table, TablePlan, TableStore, Transaction, plain_spelling,
 };
 
 #[async_trait]
@@ -36,6 +36,16 @@ impl<S: TableStore> Destination for S {
     async fn scan(&self, table: &str) -> Result<BatchStream> {
         let (store, table) = (self.clone(), table.to_owned());
         blocking(move || TableStore::scan(&store, &table)).await.map(stream_of)
+    }
+
+    async fn read_record(&self, table: &str, query: &RecordQuery) -> Result<Entries> {
+        let (store, table, query) = (self.clone(), table.to_owned(), query.clone());
+        blocking(move || TableStore::read_record(&store, &table, &query)).await
+    }
+
+    async fn upkeep_due(&self, table: &str) -> Result<Vec<String>> {
+        let (store, table) = (self.clone(), table.to_owned());
+        blocking(move || TableStore::upkeep_due(&store, &table)).await
     }
 
     fn new_column(&self, wanted: Column) -> Result<Column> {
@@ -70,6 +80,11 @@ impl PerTable {
         for (position, plan) in by_name {
             let name = TableStore::display_name(&store, plan.name());
             let mut transaction = TableStore::begin(&store, &plan).map_err(|error| error.in_table(&name))?;
+            if let Some(query) = plan.record_query()
+                && !plan.creates()
+            {
+                plan.check_record(&TableStore::read_record(&store, plan.name(), query)?)?;
+            }
             let (_cancel_guard, transaction) = (transaction.cancel_guard(), Arc::new(Mutex::new(transaction)));
             tables.insert(
                 position,
@@ -166,6 +181,10 @@ impl Session for PerTable {
 
     async fn stage(&mut self, table: usize, part: Part) -> Result<()> {
         self.on(table, move |transaction| transaction.stage(part)).await
+    }
+
+    async fn write_record(&mut self, table: usize, update: RecordUpdate) -> Result<()> {
+        self.on(table, move |transaction| transaction.write_record(update)).await
     }
 
     async fn apply(&mut self, table: usize, batch: Option<&BatchId>) -> Result<()> {

@@ -6,13 +6,15 @@ use arrow::datatypes::{DataType, Float32Type, Float64Type};
 
 use super::rejects::{Change, Faults};
 use crate::bind::{Binding, BoundIndex};
-use crate::cast::{Misfit, Reading, refuse_first, shorten, to_column};
+use crate::cast::{Misfit, Reading, is_code, plain_type, refuse_first, shorten, to_column, to_type};
 use crate::contract::{Column, Error, Result, ValueType};
 use crate::input::Origin;
 use crate::spec::{Event, OnError};
 
 /// A cast stops at its first misfit, so the others are looked for in stretches of this many rows.
 const STRETCH: usize = 64;
+
+const IS_CODE: &str = "looks like a code, and the column holds numbers only because its first values did";
 
 /// Casts the values of one bound column.
 pub(crate) struct Caster<'a> {
@@ -69,6 +71,10 @@ impl<'a> Caster<'a> {
 
     /// The values in the column's type, and the rows that were rounded or cut for that.
     fn attempt(&self, values: &ArrayRef) -> Result<(ArrayRef, Vec<usize>), Misfit> {
+        if self.reading.remembered.is_inferred && plain_type(values.data_type()) == DataType::Utf8 {
+            let texts = to_type(values, &DataType::Utf8)?;
+            refuse_first(texts.as_string::<i32>().iter().map(|text| text.is_some_and(is_code)), || IS_CODE.to_owned())?;
+        }
         if let Some(Ok(cast)) = (!self.reading.overrides_plain_text()).then(|| self.exactly(values)) {
             return Ok((cast, Vec::new()));
         }
@@ -120,6 +126,9 @@ impl<'a> Caster<'a> {
     fn explain(&self, misfit: Misfit, values: &ArrayRef, origin: &Origin) -> Error {
         let option = match (&misfit, self.column.data_type()) {
             (Misfit::Type(_), _) => None,
+            (Misfit::Value { why, .. }, _) if why == IS_CODE => {
+                Some("text keeps it, and --redefine takes it for a number")
+            }
             (_, DataType::Utf8) => Some("--truncate-strings cuts text"),
             (_, time) if time.is_temporal() => {
                 Some("--column-format gives a form, --round drops digits, --null-string names a missing value")
@@ -132,8 +141,11 @@ impl<'a> Caster<'a> {
         let error = misfit.explain(values, |row| origin.locate(row)).in_column(self.column.name());
         let skip =
             if self.binding.write.on_error == OnError::Abort { ", --on-error skip sets the row aside" } else { "" };
+        let earlier = self.reading.remembered.remedy().map(|earlier| format!("; {earlier}")).unwrap_or_default();
         match option {
-            Some(option) => error.with_remedy(format!("correct the value or the column's type ({option}{skip})")),
+            Some(option) => {
+                error.with_remedy(format!("correct the value or the column's type ({option}{skip}){earlier}"))
+            }
             None => error,
         }
     }

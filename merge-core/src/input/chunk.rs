@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch, RecordBatchOptions, StringArray, new_null_array};
-use arrow::buffer::BooleanBuffer;
+use arrow::buffer::{BooleanBuffer, ScalarBuffer};
 use arrow::datatypes::{DataType, Field, Schema};
 
 use crate::contract::{Error, Result};
@@ -23,6 +23,8 @@ pub struct Chunk {
     /// Whether the texts may hold columns that were left out of the rows.
     pub(crate) has_skipped_columns: bool,
     pub(crate) has_fixed_columns: bool,
+    /// What the rows are known by, in place of their values.
+    pub(crate) fingerprints: Option<ScalarBuffer<u64>>,
 }
 
 impl Chunk {
@@ -88,6 +90,18 @@ impl Chunk {
         Self { has_fixed_columns: true, ..self }
     }
 
+    /// Has each row known by a hash of its source, and not by its values, when a repeated batch is compared with the
+    /// first. That is for rows that are decoded by the table's types, which may have changed since.
+    ///
+    /// # Errors
+    /// There is not one for each row.
+    pub fn with_fingerprints(self, fingerprints: Vec<u64>) -> Result<Self> {
+        if fingerprints.len() != self.rows.num_rows() {
+            return Err(Error::usage("the fingerprints do not fit the chunk's rows", "give each row one"));
+        }
+        Ok(Self { fingerprints: Some(fingerprints.into()), ..self })
+    }
+
     /// The rows.
     pub fn rows(&self) -> &RecordBatch {
         &self.rows
@@ -115,6 +129,7 @@ impl Chunk {
         let slice = |start: usize, length: usize| Self {
             rows: self.rows.slice(start, length),
             origin: Origin { rows_before: self.origin.rows_before + start as u64, ..self.origin.clone() },
+            fingerprints: self.fingerprints.as_ref().map(|all| all.slice(start, length)),
             texts: self.texts.as_ref().map(|texts| texts.slice(start, length)),
             faults: (self.faults.iter())
                 .filter_map(|(row, cause)| Some((row.checked_sub(start).filter(|row| *row < length)?, cause.clone())))
@@ -154,6 +169,7 @@ impl From<RecordBatch> for Chunk {
             faults: Vec::new(),
             has_skipped_columns: false,
             has_fixed_columns: false,
+            fingerprints: None,
         }
     }
 }

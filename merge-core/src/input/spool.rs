@@ -83,6 +83,13 @@ impl Spool {
         self.chunks.len()
     }
 
+    /// The files that the rows came from, in order.
+    pub(crate) fn files(&self) -> Vec<&str> {
+        let mut files: Vec<&str> = self.chunks.iter().filter_map(|(chunk, _)| chunk.origin.file.as_deref()).collect();
+        files.dedup();
+        files
+    }
+
     /// Runs of chunks that have about so many `bytes` together.
     pub(crate) fn windows(&self, bytes: usize) -> Vec<Range<usize>> {
         let (mut windows, mut room) = (Vec::<Range<usize>>::new(), 0);

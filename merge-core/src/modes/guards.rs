@@ -67,18 +67,38 @@ fn check_tracked(spool: &Spool, binding: &Binding, summary: &Summary, plan: &Tab
 /// unless a sequence shows that it is older.
 fn check_mended_order(binding: &Binding) -> Result<()> {
     let write = &binding.write;
-    let forgets_deletes = write.op_column.is_some() && write.soft_delete.is_none();
-    let has_order = match write.mode {
-        Mode::Type2 => !write.sequence.is_empty(),
-        _ => binding.stores_sequence() && !forgets_deletes,
-    };
-    if write.mended && write.is_keyed() && write.keys_may_repeat() && !has_order && write.mode != Mode::InsertMissing {
+    let may_undo = write.keys_may_repeat() && write.mode != Mode::InsertMissing && !orders_late_rows(binding);
+    if write.mended && write.is_keyed() && may_undo {
         return Err(Error::usage(
             "without a --sequence that the table stores, for deleted keys too, a mended row could undo later rows of its key",
             format!("{MEND_THE_INPUT}; or, if no later row has these keys, load them as a new batch"),
         ));
     }
     Ok(())
+}
+
+/// Whether the table shows that a row is older than the stored one, or than the key's delete.
+fn orders_late_rows(binding: &Binding) -> bool {
+    let write = &binding.write;
+    let forgets_deletes = write.op_column.is_some() && write.soft_delete.is_none();
+    match write.mode {
+        Mode::Type2 => !write.sequence.is_empty(),
+        _ => binding.stores_sequence() && !forgets_deletes,
+    }
+}
+
+/// Refuses a batch that comes after the one with the `higher` number, unless its place does not matter.
+pub(crate) fn check_late_batch(binding: &Binding, higher: i64) -> Result<()> {
+    let write = &binding.write;
+    let has_own_time = orders_late_rows(binding) || write.as_of.is_some();
+    if write.only_adds() || has_own_time && !write.replaces_stored_rows() {
+        return Ok(());
+    }
+    let number = write.batch_number.unwrap_or(0);
+    Err(Error::input(
+        format!("batch {number} never went in, but batch {higher} has, whose rows it could undo"),
+        "add --reapply, and then reapply the later batches in their order",
+    ))
 }
 
 /// Refuses a snapshot that lacks too many rows. An export that was cut short looks like a snapshot from which most keys

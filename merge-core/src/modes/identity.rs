@@ -18,7 +18,7 @@ use crate::contract::{Action, Column, Error, Part, Result};
 use crate::destinations::blocking;
 use crate::events::Timeline;
 
-/// Lowers type-1-identity. Counting up needs to know which keys are new, so only then is anything read.
+/// Lowers a write that numbers new rows. Counting up needs to know which keys are new, so only then is anything read.
 pub(super) async fn lower(timeline: Arc<Timeline>, lowering: &mut Lowering<'_>) -> Result<Lowered> {
     let binding = Arc::clone(&timeline.events.binding);
     let counts_up = binding.roles.identity.is_some_and(|identity| {
@@ -54,6 +54,8 @@ pub(super) async fn number_new_rows(
         .iter()
         .all(|part| part.rows().column_by_name(identity.name()).is_none_or(|values| values.null_count() == 0))
     {
+        let brought = adding.iter().filter_map(|part| largest(part.rows().column_by_name(identity.name())?)).max();
+        lowering.highest_identity = lowering.highest_identity.max(brought);
         others.extend(adding);
     } else if identity.is_numbered() {
         others.extend(blocking(move || leave_to_destination(&adding, &identity)).await?);
@@ -64,10 +66,10 @@ pub(super) async fn number_new_rows(
             return Err(Error::schema(cause, "give every row its identity, or use an integer column")
                 .in_column(identity.name()));
         }
-        let stored = match lowering.highest_identity {
-            None if !lowering.starts_empty => lowering.session.maximum(lowering.table, identity.name()).await?,
-            known => known,
-        };
+        let mut stored = lowering.highest_identity;
+        if !lowering.starts_empty && !std::mem::replace(&mut lowering.has_read_maximum, true) {
+            stored = stored.max(lowering.session.maximum(lowering.table, identity.name()).await?);
+        }
         // Other buckets' identities are not at hand to be stepped over one by one.
         let maximum = stored.max(lowering.buckets.as_ref().and_then(|buckets| buckets.highest_identity));
         let (numbered, maximum) = blocking(move || count_up(&adding, &identity, maximum)).await?;
@@ -75,6 +77,12 @@ pub(super) async fn number_new_rows(
         others.extend(numbered);
     }
     Ok(others)
+}
+
+/// The largest of some identities, if they are integers.
+fn largest(identities: &ArrayRef) -> Option<i64> {
+    let numbers = identities.data_type().is_numeric().then(|| cast_exactly(identities, &DataType::Int64))?.ok()?;
+    arrow::compute::max(numbers.as_primitive::<Int64Type>())
 }
 
 /// Whether the part leaves the identity to the destination. Such parts are staged last, so that the destination knows every identity that it must not give out.

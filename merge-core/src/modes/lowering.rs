@@ -25,8 +25,10 @@ pub(crate) struct Lowering<'a> {
     /// How many stored rows so far were live, and how many of those a snapshot lacks.
     pub(super) live_rows: usize,
     pub(super) missing_rows: usize,
-    /// The largest identity so far, once any has been given out.
-    pub(super) highest_identity: Option<i64>,
+    /// The largest identity that a row is known to have had, in an earlier write or in this one.
+    pub(crate) highest_identity: Option<i64>,
+    /// Whether that takes the stored rows into account yet.
+    pub(super) has_read_maximum: bool,
 }
 
 impl<'a> Lowering<'a> {
@@ -47,6 +49,7 @@ impl<'a> Lowering<'a> {
             live_rows: 0,
             missing_rows: 0,
             highest_identity: None,
+            has_read_maximum: false,
         }
     }
 

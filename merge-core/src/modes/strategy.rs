@@ -37,7 +37,7 @@ impl Strategy {
             Mode::OverwriteByKey => Self::ReplaceKeys,
             Mode::Type2 => Self::History,
             _ if stored_rows_decide => Self::Current,
-            Mode::Type1Identity => Self::Identity,
+            _ if binding.roles.identity.is_some() => Self::Identity,
             _ => Self::Blind,
         }
     }
@@ -55,6 +55,7 @@ impl Strategy {
             has_batch_id: write.batch_id.is_some() || write.stores_snapshot_time(),
             reads: write.reads_stored_rows() || self == Self::Current,
             memory,
+            recalled: None,
         }
     }
 

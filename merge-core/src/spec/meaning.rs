@@ -1,6 +1,7 @@
 //! What the options of a write add up to. The later steps ask these questions, and never name a mode.
 
 use super::choices::{Duplicates, Mode, NullKeys, OnError};
+use super::declare::Declared;
 use super::write::Write;
 use crate::contract::{Column, Feature, Name, Table, TableDef};
 
@@ -10,7 +11,8 @@ impl Write {
     }
 
     pub(crate) fn reads_stored_rows(&self) -> bool {
-        matches!(self.mode, Mode::Insert | Mode::Type1Identity | Mode::Type2)
+        matches!(self.mode, Mode::Insert | Mode::Type2)
+            || self.identity.is_some()
             || self.soft_delete.is_some()
             || self.unchanged_value.is_some()
             || self.ignore_null_updates
@@ -126,6 +128,29 @@ impl Write {
         }
         let mode = if self.mode == Mode::Overwrite { Mode::Append } else { self.mode };
         Self { mode, truncate: false, delete_missing: false, scope: Vec::new(), ..self }
+    }
+
+    /// Whether the write has a use for the option of this name.
+    pub(crate) fn takes(&self, option: &str) -> bool {
+        Self::OPTIONS.iter().any(|own| own.name == option && own.is_for(self.mode.name()))
+    }
+
+    /// Whether it only adds rows, so that its place among other batches does not matter.
+    pub(crate) fn only_adds(&self) -> bool {
+        matches!(self.mode, Mode::Append | Mode::Insert) && !self.truncate
+    }
+
+    /// Makes an append one that fails on a known key, or without a `key` one that numbers its rows.
+    pub(crate) fn key_append(&mut self, key: Vec<String>) {
+        if self.mode == Mode::Append {
+            self.mode = if key.is_empty() { Mode::Type1Identity } else { Mode::Insert };
+            self.key = key;
+        }
+    }
+
+    /// Whether the order of the rows cannot change the result.
+    pub(crate) fn ignores_order(&self) -> bool {
+        !self.has_unique_keys() || !self.keys_may_repeat()
     }
 
     /// The name that the batch is stored under. The first write has used the id that its mended rejects come with.

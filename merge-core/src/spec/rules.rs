@@ -11,11 +11,17 @@ use crate::contract::{Error, Name, Result};
 pub(crate) const MEND_THE_INPUT: &str = "mend the lines in the first input, and write all of it again without --mended, with --reapply if it has a batch id";
 
 impl Write {
-    /// Checks the options against each other. Every write does this first.
+    /// Checks the options against each other. Every write does this, once its table has supplied a missing key.
     ///
     /// # Errors
     /// [`Usage`](crate::ErrorKind::Usage), for an option that is missing or that the mode cannot honour.
     pub fn validate(&self) -> Result<()> {
+        self.validate_all_but_key().and_then(|()| self.check_has_key().map_err(|error| error.in_table(&self.table)))
+    }
+
+    /// The same, but the key may be missing, since the table's record may supply it.
+    #[doc(hidden)]
+    pub fn validate_all_but_key(&self) -> Result<()> {
         Name::split(&self.table)?;
         self.check_options().map_err(|error| error.in_table(&self.table))
     }
@@ -31,15 +37,19 @@ impl Write {
         Markers::new(self).map(drop)
     }
 
+    pub(crate) fn check_has_key(&self) -> Result<()> {
+        if self.is_keyed() && self.mode != Mode::Type1Identity && self.key.is_empty() {
+            return Err(Error::usage(format!("mode {} needs a key", self.mode), "give --key COLUMNS"));
+        }
+        Ok(())
+    }
+
     fn check_required(&self) -> Result<()> {
         let mode = self.mode;
         let needs =
             |what: &str, flag: &str| Err(Error::usage(format!("mode {mode} needs {what}"), format!("give {flag}")));
         if mode == Mode::Type1Identity && self.identity.is_none() {
             return needs("an identity column", "--identity COLUMN");
-        }
-        if self.is_keyed() && mode != Mode::Type1Identity && self.key.is_empty() {
-            return needs("a key", "--key COLUMNS");
         }
         if matches!(mode, Mode::Cdc | Mode::Merge) && self.op_column.is_none() {
             return needs("the column that holds each row's i, u or d", "--op-column COLUMN");

@@ -41,11 +41,13 @@ crate::declare_options! {
     "Options" {
         /// Empty the table first, in the same commit.
         truncate: bool,
+        /// Have the table forget its key, its other special columns and its guesses, and take this write's.
+        redefine: bool = per_run(),
     }
 
     "Keys and markers" {
         /// The columns that rows are matched by.
-        key: Vec<String> = value("COLUMNS").only_for(KEYED),
+        key: Vec<String> = value("COLUMNS").default("the table's").only_for(KEYED),
         /// The column of i, u and d markers.
         op_column: Option<String> = value("COLUMN").only_for(MARKED),
         /// Translate the feed's own markers into i, u, d, truncate or skip, as in c=i,t=truncate; =u maps an empty one.
@@ -118,10 +120,12 @@ crate::declare_options! {
     "Applying a batch once" {
         /// A name stored with the data, so that repeating the write changes nothing.
         batch_id: Option<String> = value("NAME").per_run(),
-        /// The batch's number under that name; it is applied only if above the stored one.
+        /// The batch's number under that name; each number is applied once.
         batch_number: Option<u64> = value("N").default("0").per_run(),
         /// Apply the batch even though its id is stored.
         reapply: bool = per_run(),
+        /// Take a stored id for the same batch, without comparing the rows.
+        trust_batch_id: bool = per_run(),
         /// A column that inserted and updated rows get the batch id in.
         watermark_column: Option<String> = value("COLUMN").per_job(),
     }

@@ -37,6 +37,8 @@ pub(crate) struct Staged {
     pub(crate) tally: Tally,
     /// The counts, if core has resolved it.
     pub(crate) resolved: Counts,
+    /// The largest identity that a row has had, this batch's included.
+    pub(crate) highest_identity: Option<i64>,
 }
 
 impl Batch {
@@ -70,12 +72,19 @@ impl Batch {
     }
 
     /// Lowers it, [resolves](resolve) the parts if the destination needs that, and stages them.
-    pub(crate) async fn stage(&self, session: &mut dyn Session, table: usize, resolves: bool) -> Result<Staged> {
+    pub(crate) async fn stage(
+        &self,
+        session: &mut dyn Session,
+        table: usize,
+        resolves: bool,
+        highest_identity: Option<i64>,
+    ) -> Result<Staged> {
         let buckets = if let Rows::Spilled(buckets) = &self.rows { Some(buckets) } else { None };
         // A session gets all of its reads before its first part.
         let waits = buckets.is_some() && (resolves || self.plan.reads);
         let (mut staged, mut lowering) =
             (Staged::default(), Lowering::new(session, table, &self.plan, buckets.cloned()));
+        lowering.highest_identity = highest_identity;
         let (file, mut waiting) = (Arc::new(SpillFile::default()), Vec::new());
         for bucket in 0..buckets.map_or(1, |buckets| buckets.len()) {
             lowering.bucket = bucket;
@@ -94,6 +103,7 @@ impl Batch {
                 stage_parts(parts, lowering.session, table).await?;
             }
         }
+        staged.highest_identity = lowering.highest_identity;
         waiting.sort_by_key(|(lacks_identity, _)| *lacks_identity);
         stage_parts(waiting.into_iter().map(|(_, parts)| parts).collect(), lowering.session, table)
             .await

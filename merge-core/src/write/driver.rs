@@ -1,18 +1,20 @@
 //! Runs a write's tables together: reads their inputs, makes attempts until one commits, and redoes after a conflict.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tracing::{Instrument, debug, debug_span, warn};
 
 use super::dry_run::DryRun;
+use super::rejects_table::rejects_tables;
 use super::report::Report;
-use super::table_run::{Outcome, Request, TableRun};
-use crate::contract::{Destination, Error, ErrorKind, Result, Session, plain_spelling};
+use super::request::Request;
+use super::table_run::{Outcome, TableRun};
+use crate::contract::{Destination, Error, ErrorKind, Result, Session, TablePlan, plain_spelling};
 use crate::destinations::{backoff, blocking};
-use crate::events::{Reject, as_rows};
-use crate::input::{Budget, Input};
-use crate::spec::{SchemaPolicy, Write};
+use crate::events::Reject;
+use crate::input::Budget;
+use crate::spec::Write;
 
 pub(crate) type KeepRejects = dyn Fn(&[Reject]) -> Result<()> + Send + Sync;
 
@@ -35,12 +37,8 @@ impl Driver {
                 TableRun::read(destination, request, budget).instrument(debug_span!("read", table = name)).await;
             tables.push(table.map_err(|error| error.in_table(&name))?);
         }
-        // Where tables commit one by one, the rejects are safe before their batch counts as done.
-        let of_rejects = rejects_tables(destination, &mut tables, budget).await?;
-        let own_start = of_rejects.len();
-        tables.splice(..0, of_rejects);
-        self.attempt_until_done(&mut tables).await?;
-        Ok(Report { tables: tables[own_start..].iter().filter_map(|table| table.report(destination)).collect() })
+        self.attempt_until_done(&mut tables, budget).await?;
+        Ok(Report { tables: tables.iter().map(|table| table.report(destination)).collect() })
     }
 
     /// The number that a table has stored under each of the batch ids.
@@ -56,14 +54,27 @@ impl Driver {
         read.await.map_err(|error: Error| error.in_table(&destination.display_name(table)))
     }
 
-    async fn attempt_until_done(&self, tables: &mut [TableRun]) -> Result<()> {
+    async fn attempt_until_done(&self, tables: &mut [TableRun], budget: Budget) -> Result<()> {
+        let mut of_rejects = Vec::new();
         for (failures, wait) in (0..).zip(backoff(Duration::from_millis(3), Duration::from_millis(500))) {
-            let Err(mut error) = self.attempt(tables).instrument(debug_span!("attempt", failures)).await else { break };
+            let attempt = async {
+                self.prepare(tables).await?;
+                of_rejects.retain(|table: &TableRun| table.outcome.is_some());
+                of_rejects.extend(rejects_tables(self.destination.as_ref(), tables, &of_rejects, budget).await?);
+                self.prepare(&mut of_rejects).await?;
+                // Where tables commit one by one, the rejects are safe before their batch counts as done.
+                self.attempt(
+                    of_rejects.iter_mut().chain(&mut *tables).filter(|table| table.outcome.is_none()).collect(),
+                )
+                .await
+            };
+            let Err(mut error) = attempt.instrument(debug_span!("attempt", failures)).await else { break };
             for (name, counts) in error.take_committed() {
-                tables.iter_mut().filter(|table| table.write.table == name).for_each(|table| table.applied(counts));
+                let all = of_rejects.iter_mut().chain(&mut *tables);
+                all.filter(|table| table.write.table == name).for_each(|table| table.applied(counts));
             }
             if !self.destination.should_redo(&error, failures + 1) {
-                return Err(tables.iter().fold(error, |error, table| match table.outcome {
+                return Err(of_rejects.iter().chain(&*tables).fold(error, |error, table| match table.outcome {
                     Some(Outcome::Applied(counts)) => error.with_committed(&table.name, counts),
                     _ => error,
                 }));
@@ -76,33 +87,55 @@ impl Driver {
         Ok(())
     }
 
-    /// One session, for the tables that have no outcome yet.
-    async fn attempt(&self, tables: &mut [TableRun]) -> Result<()> {
-        let mut pending: Vec<&mut TableRun> = tables.iter_mut().filter(|table| table.outcome.is_none()).collect();
+    /// Prepares each table that has no outcome yet, for the state that it has now.
+    async fn prepare(&self, tables: &mut [TableRun]) -> Result<()> {
+        for table in tables.iter_mut().filter(|table| table.outcome.is_none()) {
+            let started = Instant::now();
+            let prepared = table.prepare(self.destination.as_ref()).instrument(debug_span!("prepare")).await;
+            table.seconds.prepare += started.elapsed();
+            prepared.map_err(|error| table.explain(error))?;
+        }
+        Ok(())
+    }
+
+    /// One session, for tables that are prepared.
+    async fn attempt(&self, mut pending: Vec<&mut TableRun>) -> Result<()> {
         if pending.is_empty() {
             return Ok(());
         }
         let only_name = if let [only] = pending.as_slice() { only.name.clone() } else { String::new() };
-        let mut session = self.begin(&mut pending).await.map_err(|error| error.in_table(&only_name))?;
+        let (plans, mut started): (Vec<TablePlan>, _) =
+            (pending.iter().filter_map(|table| table.plan()).collect(), Instant::now());
+        let mut session = match pending[0].write.dry_run {
+            true => Box::new(DryRun::new(Arc::clone(&self.destination), &plans)),
+            false => self
+                .destination
+                .begin(&plans)
+                .instrument(debug_span!("begin"))
+                .await
+                .map_err(|error| error.in_table(&only_name))?,
+        };
         let mut are_applied = Vec::new();
         for (position, table) in pending.iter_mut().enumerate() {
             let span = debug_span!("apply", table = table.name);
-            match self.apply(table, session.as_mut(), position).instrument(span).await {
+            let applied = self.apply(table, session.as_mut(), position).instrument(span).await;
+            table.seconds.stage += std::mem::replace(&mut started, Instant::now()).elapsed();
+            match applied {
                 Ok(is_applied) => are_applied.push(is_applied),
                 Err(error) => {
                     if let Err(error) = session.abort().await {
                         warn!(%error, "could not clean up after a failed write");
                     }
-                    return Err(error.in_table(&table.name));
+                    return Err(table.explain(error));
                 }
             }
         }
         let counts = match are_applied.contains(&true) {
-            true => {
-                session.commit().instrument(debug_span!("commit")).await.map_err(|error| error.in_table(&only_name))?
-            }
-            false => session.abort().await.map(|()| Vec::new())?,
+            true => session.commit().instrument(debug_span!("commit")).await,
+            false => session.abort().await.map(|()| Vec::new()),
         };
+        pending.iter_mut().for_each(|table| table.seconds.commit += started.elapsed());
+        let counts = counts.map_err(|error| error.in_table(&only_name))?;
         for (position, (table, is_applied)) in pending.into_iter().zip(are_applied).enumerate() {
             match is_applied {
                 true => table.applied(counts.get(position).copied().unwrap_or_default()),
@@ -110,19 +143,6 @@ impl Driver {
             }
         }
         Ok(())
-    }
-
-    /// Prepares each table for the state that it has now, and starts a session for their plans.
-    async fn begin(&self, tables: &mut [&mut TableRun]) -> Result<Box<dyn Session>> {
-        let mut plans = Vec::new();
-        for table in tables.iter_mut() {
-            let prepared = table.prepare(self.destination.as_ref()).instrument(debug_span!("prepare")).await;
-            plans.push(prepared.map_err(|error| error.in_table(&table.name))?.plan);
-        }
-        if tables[0].write.dry_run {
-            return Ok(Box::new(DryRun::new(Arc::clone(&self.destination), &plans)));
-        }
-        self.destination.begin(&plans).instrument(debug_span!("begin")).await
     }
 
     /// Applies one table, and hands its rejects to the caller, once. Returns false if it has the batch already.
@@ -142,7 +162,7 @@ impl Driver {
 /// Checks the writes' options against each other and against the destination, before any input is read.
 pub(crate) fn check_writes(destination: &dyn Destination, writes: &[&Write]) -> Result<()> {
     for (position, write) in writes.iter().enumerate() {
-        write.validate()?;
+        write.validate_all_but_key()?;
         let name = destination.display_name(&write.table);
         for feature in write.features() {
             destination.capabilities().require(feature).map_err(|error| error.in_table(&name))?;
@@ -164,37 +184,4 @@ pub(crate) fn check_writes(destination: &dyn Destination, writes: &[&Write]) -> 
         }
     }
     Ok(())
-}
-
-/// An append to each rejects table that has any to take, under the batch id of the first table that sends it some.
-async fn rejects_tables(
-    destination: &dyn Destination,
-    tables: &mut [TableRun],
-    budget: Budget,
-) -> Result<Vec<TableRun>> {
-    for table in tables.iter_mut().filter(|table| table.write.rejects_table.is_some()) {
-        table.prepare(destination).await.map_err(|error| error.in_table(&table.name))?;
-    }
-    let mut senders: Vec<(&String, &TableRun)> =
-        tables.iter().filter_map(|table| Some((table.write.rejects_table.as_ref()?, table))).collect();
-    senders.retain(|(_, table)| !table.rejects().is_empty() && !table.write.dry_run);
-    senders.sort_by_key(|(name, _)| plain_spelling(name));
-    let mut appends = Vec::new();
-    for together in senders.chunk_by(|left, right| plain_spelling(left.0) == plain_spelling(right.0)) {
-        let (name, TableRun { write: first, .. }) = together[0];
-        let rejects: Vec<_> = together
-            .iter()
-            .flat_map(|(_, table)| table.rejects().iter().map(|reject| (table.name.as_str(), reject)))
-            .collect();
-        let append = Write {
-            // Tables that share a batch id may be written one at a time.
-            batch_id: first.batch_name().map(|id| format!("{id} {}", first.table)),
-            batch_number: first.batch_number,
-            reapply: first.reapply,
-            ..Write::append(name).schema(SchemaPolicy::Ignore)
-        };
-        let read = TableRun::read(destination, (append, Input::from(as_rows(&rejects)?)).into(), budget).await;
-        appends.push(read.map_err(|error| error.in_table(name))?);
-    }
-    Ok(appends)
 }

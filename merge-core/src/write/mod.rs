@@ -3,12 +3,16 @@
 mod batch;
 mod driver;
 mod dry_run;
+mod once;
+mod rejects_table;
+mod replay;
 mod report;
+mod request;
 mod resolve;
 mod sink;
 mod stream;
 mod table_run;
 
-pub use self::report::{Report, Status, TableReport};
+pub use self::report::{Report, Seconds, Status, TableReport};
 pub use self::sink::Sink;
 pub use self::stream::StreamWriter;

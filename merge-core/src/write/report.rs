@@ -1,9 +1,11 @@
 //! What a write did, table by table.
 
 use std::ops::AddAssign;
+use std::time::Duration;
 
 use serde::Serialize;
 
+use crate::contract::Result;
 use crate::events::Reject;
 
 /// Whether a table took the batch.
@@ -18,6 +20,28 @@ pub enum Status {
     AlreadyApplied,
     /// The counts are those that the write would have had.
     DryRun,
+}
+
+/// The time that each phase of a write took, in all of its attempts. In JSON, each is a number of seconds.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, derive_more::AddAssign)]
+#[non_exhaustive]
+pub struct Seconds {
+    /// Reading the input.
+    #[serde(serialize_with = "as_seconds")]
+    pub read: Duration,
+    /// Casting and ordering the rows.
+    #[serde(serialize_with = "as_seconds")]
+    pub prepare: Duration,
+    /// Waiting for locks, reading stored rows, and sending or writing the changes.
+    #[serde(serialize_with = "as_seconds")]
+    pub stage: Duration,
+    /// Committing all tables of the write. On a database, this runs the statements.
+    #[serde(serialize_with = "as_seconds")]
+    pub commit: Duration,
+}
+
+fn as_seconds<S: serde::Serializer>(time: &Duration, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_f64(time.as_micros() as f64 / 1e6)
 }
 
 /// What a write did to one table.
@@ -65,6 +89,10 @@ pub struct TableReport {
     pub truncated: u64,
     /// The name and type of each column that was created, added or widened. The type is in a table definition's form.
     pub new_types: Vec<(String, serde_json::Value)>,
+    /// The version that the write made, if the table has versions. For a stream, the last.
+    pub version: Option<u64>,
+    /// The time that each phase took.
+    pub seconds: Seconds,
     /// The rows that are counted as `rejected`.
     #[serde(skip)]
     pub rejects: Vec<Reject>,
@@ -83,6 +111,8 @@ impl AddAssign for TableReport {
         if later.status == Status::Applied {
             self.status = Status::Applied;
         }
+        self.version = later.version.or(self.version);
+        self.seconds += later.seconds;
         self.received += later.received;
         self.inserted += later.inserted;
         self.updated += later.updated;

@@ -8,11 +8,15 @@ use tracing::{Instrument, info_span};
 
 use super::driver::Driver;
 use super::report::Report;
+use super::request::Request;
 use super::stream::StreamWriter;
-use super::table_run::Request;
-use crate::contract::{BatchStream, Capabilities, Destination, Error, ErrorKind, Name, Result, Table};
+use crate::contract::{
+    BatchStream, Capabilities, Destination, Entries, Error, ErrorKind, Name, RecordQuery, RecordUpdate, Result, Table,
+    TablePlan,
+};
 use crate::events::Reject;
 use crate::input::Input;
+use crate::record::{PastWrite, Recalled, TableStatus, expired_writes, read_history};
 use crate::spec::Write;
 
 /// A destination, ready for writes. It is cheap to clone, and clones share their connections.
@@ -79,6 +83,75 @@ impl Sink {
         self.driver.positions(table, batch_ids).await
     }
 
+    /// The table's latest writes, up to a `limit`, the last one first. It keeps those of 90 days.
+    ///
+    /// # Errors
+    /// There is no such table, or the destination keeps no record.
+    pub async fn history(&self, table: &str, limit: usize) -> Result<Vec<PastWrite>> {
+        let read = async {
+            let _ = self.existing(table).await?;
+            read_history(self.driver.destination.as_ref(), table, limit).await
+        };
+        read.await.map_err(|error| error.in_table(&self.table_name(table)))
+    }
+
+    /// The table's kind, its last write, its streams' positions, and the upkeep that is due.
+    ///
+    /// # Errors
+    /// There is no such table, or the destination keeps no record.
+    pub async fn status(&self, table: &str) -> Result<TableStatus> {
+        let read =
+            async { TableStatus::read(self.driver.destination.as_ref(), table, &self.existing(table).await?).await };
+        read.await.map_err(|error| error.in_table(&self.table_name(table)))
+    }
+
+    /// What reports and errors call the table.
+    pub fn table_name(&self, table: &str) -> String {
+        self.driver.destination.display_name(table)
+    }
+
+    async fn existing(&self, table: &str) -> Result<Table> {
+        self.driver.destination.describe(table).await?.ok_or_else(|| {
+            Error::new(ErrorKind::NotFound, "there is no such table").with_remedy("check the URL and the table's name")
+        })
+    }
+
+    /// The write with the options that its table's record supplies, for an input whose columns are not known yet.
+    #[doc(hidden)]
+    pub async fn complete(&self, write: &Write) -> Result<Write> {
+        let recalled = Recalled::read(self.driver.destination.as_ref(), write, Vec::new()).await;
+        recalled
+            .and_then(|recalled| recalled.complete(write, None))
+            .map_err(|error| error.in_table(&self.table_name(&write.table)))
+    }
+
+    /// The entries that the table's record has for the keys. There are none without a table or a record.
+    #[doc(hidden)]
+    pub async fn recall(&self, write: &Write, keys: Vec<String>) -> Result<Entries> {
+        let recalled = Recalled::read(self.driver.destination.as_ref(), write, keys).await;
+        let recalled = recalled.map_err(|error| error.in_table(&self.table_name(&write.table)))?;
+        Ok(recalled.answer.map(|(_, entries)| entries).unwrap_or_default())
+    }
+
+    /// Adds entries to an existing table's record, in a commit that changes no row.
+    #[doc(hidden)]
+    pub async fn remember(&self, table: &str, entries: Entries) -> Result<()> {
+        let destination = self.driver.destination.as_ref();
+        let update = RecordUpdate {
+            entries: Arc::new(move |_, _| Ok(entries.clone())),
+            expired: expired_writes(chrono::Utc::now()),
+        };
+        let commit = async {
+            let plan = TablePlan::for_reading(table, Some(self.existing(table).await?));
+            let recalled = Some((RecordQuery::Keys(Vec::new()), Entries::new()));
+            let mut session = destination.begin(&[TablePlan { recalled, ..plan }]).await?;
+            session.write_record(0, update).await?;
+            session.apply(0, None).await?;
+            session.commit().await.map(drop)
+        };
+        commit.await.map_err(|error| error.in_table(&self.table_name(table)))
+    }
+
     /// The columns that a write would meet: its table's, or else those of its definition, or else none.
     pub async fn columns(&self, write: &Write) -> Result<SchemaRef> {
         let existing = self.driver.destination.describe(&write.table).await;
@@ -88,6 +161,7 @@ impl Sink {
 
     /// The names of those [columns](Self::columns) that an input can bring, since the write does not fill them itself.
     pub async fn input_columns(&self, write: &Write) -> Result<Vec<String>> {
+        let write = &self.complete(write).await?;
         let mut names: Vec<String> =
             self.columns(write).await?.fields().iter().map(|field| field.name().clone()).collect();
         let named = write.set.keys().chain(&write.watermark_column).chain(&write.soft_delete).map(String::as_str);
@@ -101,11 +175,7 @@ impl Sink {
     pub async fn read(&self, table: &str) -> Result<(SchemaRef, BatchStream)> {
         let name = self.driver.destination.display_name(table);
         let read = async {
-            let missing = || {
-                Error::new(ErrorKind::NotFound, "there is no such table")
-                    .with_remedy("check the URL and the table's name")
-            };
-            let schema = self.driver.destination.describe(table).await?.ok_or_else(missing)?.schema();
+            let schema = self.existing(table).await?.schema();
             Ok((schema, self.driver.destination.scan(table).await?))
         };
         read.await.map_err(|error: Error| error.in_table(&name))

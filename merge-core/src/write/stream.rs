@@ -3,10 +3,12 @@
 use tracing::{Instrument, info_span};
 
 use super::driver::{Driver, check_writes};
+use super::replay::Replay;
 use super::report::{Report, Status, TableReport};
-use super::table_run::Request;
-use crate::contract::{Error, Name, Result};
+use super::request::{Request, StreamBatch};
+use crate::contract::{Entries, Error, Name, Result};
 use crate::input::{Chunk, Input};
+use crate::record::{PositionEntry, Prefix, StreamPosition, encode, stream_key};
 use crate::spec::{Duplicates, Event, Markers, Write};
 
 /// Buffers the rows that it is fed, and commits them when it is flushed.
@@ -48,6 +50,12 @@ struct Buffer {
     fed_through: Option<u64>,
     /// The stored position, once it has been read.
     stored: Option<Option<u64>>,
+    /// Whether the input has ended.
+    has_ended: bool,
+    /// `Some` if the input replays from its start.
+    replay: Option<Replay>,
+    /// What each commit adds to the table's record.
+    entries: Entries,
     /// What has happened since the last flush that succeeded.
     report: TableReport,
 }
@@ -68,10 +76,36 @@ impl StreamWriter {
                 chunks: Vec::new(),
                 fed_through: None,
                 stored: None,
+                has_ended: false,
+                replay: None,
+                entries: Entries::new(),
                 report: TableReport::untouched(name),
             })
         });
         Ok(Self { tables: tables.collect::<Result<_>>()?, driver })
+    }
+
+    /// Says that the input is fed from its start, in this run and in every other. Each table then stores a fingerprint of
+    /// its rows with its position. A flush fails if the rows that it would drop are others.
+    #[must_use]
+    pub fn replaying(mut self) -> Self {
+        let with_id = self.tables.iter_mut().filter(|table| table.write.batch_id.is_some());
+        with_id.for_each(|table| table.replay = Some(Replay::default()));
+        self
+    }
+
+    /// Says that the input has ended. If it is [replaying](Self::replaying) and has not reached the stored position, the
+    /// next flush fails.
+    pub fn end(&mut self) {
+        self.tables.iter_mut().for_each(|table| table.has_ended = true);
+    }
+
+    /// Has each commit of the table at this position add these entries to its record.
+    #[doc(hidden)]
+    pub fn remember(&mut self, table: usize, entries: Entries) {
+        if let Some(buffer) = self.tables.get_mut(table) {
+            buffer.entries = entries;
+        }
     }
 
     /// Buffers rows for the write at position `table`, with one offset each. Offsets never fall between two
@@ -117,14 +151,12 @@ impl StreamWriter {
         loop {
             let (mut writes, mut flushed) = (Vec::new(), Vec::new());
             for table in &mut self.tables {
-                if let Some((write, chunks)) = table.next_batch(&self.driver).await? {
+                let due = table.next_batch(&self.driver).await.map_err(|error| error.in_table(&table.report.table))?;
+                if let Some((write, chunks)) = due {
                     let (number, rows) = (write.batch_number, chunks.iter().map(|chunk| chunk.rows.num_rows()).sum());
-                    writes.push(Request {
-                        write,
-                        input: Input::from_chunks(chunks),
-                        follows: Some(table.stored.flatten()),
-                    });
-                    flushed.push((table, number, rows));
+                    let (request, prefix) = table.request(write, chunks).await?;
+                    writes.push(request);
+                    flushed.push((table, number, rows, prefix));
                 }
             }
             if writes.is_empty() {
@@ -135,9 +167,12 @@ impl StreamWriter {
             let span = info_span!("flush", tables = writes.len());
             let report = self.driver.run(writes).instrument(span).await?;
             // A table that another writer has moved on gets another turn, from its new position.
-            for ((table, number, rows), report) in flushed.into_iter().zip(report.tables) {
+            for ((table, number, rows, prefix), report) in flushed.into_iter().zip(report.tables) {
                 if report.status == Status::Applied {
                     table.take_first(rows);
+                    if let Some((replay, prefix)) = table.replay.as_mut().zip(prefix) {
+                        replay.applied(prefix);
+                    }
                     (table.stored, table.fed_through) = (Some(number), None);
                     table.report += report;
                 }
@@ -162,15 +197,22 @@ impl Buffer {
 
     /// Drops the rows that the table has, and returns the write of those that are due, if there is any to do.
     async fn next_batch(&mut self, driver: &Driver) -> Result<Option<(Write, Vec<Chunk>)>> {
-        if self.chunks.is_empty() && self.fed_through.is_none() {
+        if self.chunks.is_empty() && self.fed_through.is_none() && !(self.has_ended && self.replay.is_some()) {
             return Ok(None);
         }
         if let (None, Some(name)) = (self.stored, &self.write.batch_id) {
             self.stored = driver.positions(&self.write.table, std::slice::from_ref(name)).await?.pop();
+            if let Some(replay) = &mut self.replay {
+                replay.await_position(driver.destination.as_ref(), &self.write, self.stored.flatten()).await?;
+            }
         }
         let stored = self.stored.flatten();
         let replayed = self.offsets().take_while(|offset| Some(*offset) <= stored).count();
-        self.take_first(replayed);
+        let has_reached = self.has_ended || self.last_offset() >= stored;
+        let dropped = self.take_first(replayed);
+        if let Some(replay) = &mut self.replay {
+            replay.pass(dropped, has_reached).await?;
+        }
         self.report.replayed += replayed as u64;
 
         let held = self.last_offset().filter(|last| Some(*last) > self.fed_through);
@@ -190,6 +232,22 @@ impl Buffer {
         Ok(Some((Write { batch_number: number, ..self.write.clone() }, due)))
     }
 
+    /// The request for a batch that is due, and the fingerprint of the rows through its last.
+    async fn request(&self, write: Write, chunks: Vec<Chunk>) -> Result<(Request, Option<Prefix>)> {
+        let prefix = match &self.replay {
+            Some(replay) => Some(replay.with(chunks.clone()).await?),
+            None => None,
+        };
+        let (mut entries, is_last) = (self.entries.clone(), self.has_ended && self.fed_through.is_some());
+        if let Some((batch_id, position)) = write.batch_id.clone().zip(write.batch_number) {
+            let key = stream_key(&batch_id);
+            let stream = StreamPosition { batch_id, position, time: chrono::Utc::now() };
+            entries.insert(key, encode(&PositionEntry { stream, is_finished: is_last, prefix })?);
+        }
+        let stream = Some(StreamBatch { follows: self.stored.flatten(), replays: prefix.is_some(), is_last });
+        Ok((Request { stream, entries, ..(write, Input::from_chunks(chunks)).into() }, prefix))
+    }
+
     /// Whether the last row is the first half of an update. A cut after the image from before an update would make it a delete, and lose the table's other columns.
     fn ends_inside_update(&self) -> Result<bool> {
         let Some(((chunk, _), name)) = self.chunks.last().zip(self.write.op_column.as_ref()) else { return Ok(false) };
@@ -199,15 +257,20 @@ impl Buffer {
         Ok(Markers::new(&self.write)?.read(&last_row, position)? == [Event::Before])
     }
 
-    fn take_first(&mut self, mut rows: usize) {
+    /// Takes so many rows out of the buffer.
+    fn take_first(&mut self, mut rows: usize) -> Vec<Chunk> {
+        let mut taken = Vec::new();
         self.chunks.retain_mut(|(chunk, offsets)| {
             let count = rows.min(offsets.len());
             if count > 0 {
-                *chunk = chunk.split_at(count).1;
+                let (first, rest) = chunk.split_at(count);
+                taken.push(first);
+                *chunk = rest;
                 offsets.drain(..count);
                 rows -= count;
             }
             !offsets.is_empty()
         });
+        taken
     }
 }

@@ -1,22 +1,29 @@
 //! One table's share of a write: its input, what is prepared from it, and its outcome.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use tokio::task::spawn_blocking;
 use tracing::{Instrument, debug, debug_span, warn};
 
 use super::batch::{Batch, Staged};
-use super::report::{Status, TableReport};
+use super::once::Once;
+use super::report::{Seconds, Status, TableReport};
+use super::request::Request;
 use crate::bind::{Binding, survey, widen};
 use crate::contract::{
-    Atomicity, BatchId, Column, Counts, Destination, Error, Feature, Result, Session, Table, TableDef,
+    Atomicity, BatchId, Column, Counts, Destination, Error, ErrorKind, Feature, Result, Session, TableDef, TablePlan,
 };
 use crate::destinations::blocking;
 use crate::events::Reject;
-use crate::input::{Budget, Input, Spool};
+use crate::input::{Budget, Spool};
 use crate::modes::check_batch;
+use crate::record::{PastWrite, Recalled};
 use crate::spec::{SchemaPolicy, Write, without_placeholders};
+
+/// For how long a look at a table serves the first attempt. The session checks it in any case.
+const FRESH: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 pub(crate) enum Outcome {
@@ -24,66 +31,72 @@ pub(crate) enum Outcome {
     AlreadyApplied,
 }
 
-/// What a caller asks of one table.
-pub(crate) struct Request {
-    pub(crate) write: Write,
-    pub(crate) input: Input,
-    /// In a stream, the stored position that the batch follows on from. From any other, it is not applied.
-    pub(crate) follows: Option<Option<u64>>,
-}
-
-impl From<(Write, Input)> for Request {
-    fn from((write, input): (Write, Input)) -> Self {
-        Self { write, input, follows: None }
-    }
-}
-
 /// One table's share of a write, from the reading of its input through every attempt to its report.
 pub(crate) struct TableRun {
+    /// The write as it was given. The binding has it with what the table supplies.
     pub(crate) write: Write,
-    follows: Option<Option<u64>>,
     /// What reports and errors call the table.
     pub(crate) name: String,
+    pub(crate) once: Once,
     spool: Arc<Spool>,
     budget: Budget,
-    prepared: Option<Batch>,
-    /// Whether core resolves its change set against the stored rows.
-    is_resolved: bool,
+    /// The table as it was found while the input was read, for the first attempt.
+    first_look: Option<Recalled>,
+    prepared: Option<Prepared>,
     staged: Staged,
     pub(crate) outcome: Option<Outcome>,
     /// Whether its rejects have been saved, so that they must not change any more.
     pub(crate) has_kept_rejects: bool,
+    pub(crate) seconds: Seconds,
+}
+
+/// The rows, made ready for the table as it was recalled.
+struct Prepared {
+    batch: Batch,
+    recalled: Recalled,
+    /// Whether core resolves the change set against the stored rows.
+    is_resolved: bool,
 }
 
 impl TableRun {
     /// Reads the whole input.
     pub(crate) async fn read(destination: &dyn Destination, request: Request, budget: Budget) -> Result<Self> {
-        let (write, input, follows) = (request.write.effective(), request.input, request.follows);
+        let Request { write, input, stream, entries, new_keys } = request;
+        let (started, write) = (Instant::now(), write.effective());
+        let mut once = Once::new(&write, stream, entries, new_keys);
+        let (mut first_look, mut is_keyed) = (None, write.is_keyed());
         // A wrong name or password should not have to wait for a large input.
-        match destination.describe(&write.table).await {
+        match once.recall(destination, &write).await {
             Err(error) if destination.should_redo(&error, 1) => debug!(%error, "left to the first attempt"),
-            described => drop(Binding::new(&write, &input.schema, &[], described?, destination)?),
+            recalled => {
+                let recalled = first_look.insert(recalled?);
+                let bind = |own| Binding::new(&own, &input.schema, &[], recalled.table.clone(), destination);
+                match recalled.complete(&write, Some(&input.schema)).and_then(bind) {
+                    Ok(binding) => is_keyed = binding.write.is_keyed(),
+                    Err(error) if !once.is_id_used(destination, &write, recalled).await? => return Err(error),
+                    Err(_) => {}
+                }
+            }
         }
-        let input = without_placeholders(input, &write);
-        let spool = Spool::fill(input, budget.input(write.is_keyed())).await?;
+        let spool = Arc::new(Spool::fill(without_placeholders(input, &write), budget.input(is_keyed)).await?);
         if spool.rows > 0 && spool.schema.fields().is_empty() {
             return Err(Error::schema("the input has rows but no columns", "check that it is the right input"));
         }
-        let name = destination.display_name(&write.table);
-        let is_resolved = (write.is_keyed() || write.replaces_slice())
-            && destination.capabilities().atomicity() == Atomicity::Convergent
-            && !write.dry_run;
+        if destination.capabilities().keeps_record() {
+            once.take_digest(&spool, &write).await?;
+        }
         Ok(Self {
+            name: destination.display_name(&write.table),
             write,
-            follows,
-            name,
-            spool: Arc::new(spool),
-            prepared: None,
+            once,
+            spool,
             budget,
-            is_resolved,
+            first_look,
+            prepared: None,
             staged: Staged::default(),
             outcome: None,
             has_kept_rejects: false,
+            seconds: Seconds { read: started.elapsed(), ..Seconds::default() },
         })
     }
 
@@ -92,41 +105,93 @@ impl TableRun {
         self.outcome = Some(Outcome::Applied(counts));
     }
 
-    /// Binds the write to the table as it is now, and casts the rows for that.
-    pub(crate) async fn prepare(&mut self, destination: &dyn Destination) -> Result<Batch> {
-        let existing = destination.describe(&self.write.table).await?;
-        if let Some(prepared) = self.prepared.as_ref().filter(|prepared| prepared.binding.before == existing) {
-            return Ok(prepared.clone());
+    /// The plan for a session, once the table is prepared.
+    pub(crate) fn plan(&self) -> Option<TablePlan> {
+        let Prepared { batch, recalled, .. } = self.prepared.as_ref()?;
+        Some(TablePlan { recalled: recalled.answer.clone(), ..batch.plan.clone() })
+    }
+
+    /// Makes the rows ready for the table as it is now, unless that turns out to have the batch already.
+    pub(crate) async fn prepare(&mut self, destination: &dyn Destination) -> Result<()> {
+        let recalled = match self.first_look.take() {
+            // Another writer may have changed the table while a long input was read.
+            Some(recalled) if self.seconds.read < FRESH => recalled,
+            _ => self.once.recall(destination, &self.write).await?,
+        };
+        if self.once.is_repeat(&self.spool, &self.write, &recalled).await? {
+            self.outcome = Some(Outcome::AlreadyApplied);
+            return Ok(());
         }
-        let (binding, spool, budget) = (self.bind(existing, destination).await?, Arc::clone(&self.spool), self.budget);
-        let prepared = blocking(move || Batch::new(spool, binding, budget)).await?;
-        let truncates = prepared.binding.deletes_need_stored_rows() && prepared.summary.truncates;
-        let needs = [(Feature::StoredRows, prepared.plan.reads), (Feature::Snapshots, truncates)];
+        let batch = self.batch_for(&recalled, destination).await;
+        // A session would find an id that has no entry, but only after it has altered the table.
+        let can_wait = batch.as_ref().is_ok_and(|batch| {
+            batch.plan.before.as_ref().is_none_or(|before| *before == batch.plan.table)
+                && self.write.rejects_table.is_none()
+        });
+        if !can_wait && self.once.is_applied_without_entry(destination, &self.write, &recalled).await? {
+            self.outcome = Some(Outcome::AlreadyApplied);
+            return Ok(());
+        }
+        let batch = batch?;
+        let is_resolved = !batch.plan.key.is_empty()
+            && destination.capabilities().atomicity() == Atomicity::Convergent
+            && !self.write.dry_run;
+        self.prepared = Some(Prepared { batch, recalled, is_resolved });
+        Ok(())
+    }
+
+    /// Binds the write to the table, and casts the rows for that.
+    async fn batch_for(&self, recalled: &Recalled, destination: &dyn Destination) -> Result<Batch> {
+        if let Some(Prepared { batch, recalled: before, .. }) = &self.prepared
+            && (&before.table, &before.profile.kind) == (&recalled.table, &recalled.profile.kind)
+            && before.profile.guesses == recalled.profile.guesses
+        {
+            return Ok(batch.clone());
+        }
+        let (binding, spool, budget) = (self.bind(recalled, destination).await?, Arc::clone(&self.spool), self.budget);
+        let batch = blocking(move || Batch::new(spool, binding, budget)).await?;
+        let truncates = batch.binding.deletes_need_stored_rows() && batch.summary.truncates;
+        let needs = [(Feature::StoredRows, batch.plan.reads), (Feature::Snapshots, truncates)];
         needs.into_iter().filter(|need| need.1).try_for_each(|need| destination.capabilities().require(need.0))?;
-        check_batch(&self.spool, &prepared.binding, &prepared.summary, &prepared.plan)?;
+        check_batch(&self.spool, &batch.binding, &batch.summary, &batch.plan)?;
+        recalled.profile.kind.check_key(&batch.binding, &batch.summary)?;
         if (self.has_kept_rejects || self.prepared.is_some() && self.write.rejects_table.is_some())
-            && self.rejects() != prepared.summary.losses.rejects
+            && self.rejects() != batch.summary.losses.rejects
         {
             return Err(Error::schema(
                 "another writer altered the table, and other rows are now bad",
                 "run the write again",
             ));
         }
-        Ok(self.prepared.insert(prepared).clone())
+        Ok(batch)
+    }
+
+    /// The error as the user should see it. An append fails on a key only because the table remembers one.
+    pub(crate) fn explain(&self, error: Error) -> Error {
+        let error = error.in_table(&self.name);
+        if error.kind() != ErrorKind::DuplicateKey || self.write.is_keyed() {
+            return error;
+        }
+        error.with_remedy(
+            "the table was written with that key: use mode upsert, or have it forget the key with --redefine",
+        )
     }
 
     pub(crate) fn rejects(&self) -> &[Reject] {
-        self.prepared.as_ref().map_or(&[], |prepared| &prepared.summary.losses.rejects)
+        self.prepared.as_ref().map_or(&[], |prepared| &prepared.batch.summary.losses.rejects)
     }
 
-    async fn bind(&self, existing: Option<Table>, destination: &dyn Destination) -> Result<Binding> {
-        let (write, spool, own) = (&self.write, Arc::clone(&self.spool), self.write.clone());
-        let (known, evolves) = (write.columns_of(existing.as_ref()).to_vec(), write.schema == SchemaPolicy::Evolve);
+    async fn bind(&self, recalled: &Recalled, destination: &dyn Destination) -> Result<Binding> {
+        let write = recalled.complete(&self.write, Some(&self.spool.schema))?;
+        write.features().try_for_each(|feature| destination.capabilities().require(feature))?;
+        let (spool, own, earlier) = (Arc::clone(&self.spool), write.clone(), recalled.profile.guesses.clone());
+        let (known, evolves) =
+            (write.columns_of(recalled.table.as_ref()).to_vec(), write.schema == SchemaPolicy::Evolve);
         let adds_columns = known.is_empty() && destination.has_tables() || evolves;
-        let surveyed = spawn_blocking(move || survey(&spool, &own, &known, adds_columns))
+        let surveyed = spawn_blocking(move || survey(&spool, &own, &known, adds_columns, &earlier))
             .instrument(debug_span!("survey"))
             .await??;
-        let binding = Binding::new(write, &self.spool.schema, &surveyed, existing, destination)?;
+        let binding = Binding::new(&write, &self.spool.schema, &surveyed, recalled.table.clone(), destination)?;
         match evolves && binding.before.is_some() {
             true => widen(binding, Arc::clone(&self.spool), destination).await,
             false => Ok(binding),
@@ -135,39 +200,35 @@ impl TableRun {
 
     /// Stages and applies the change set. Returns false if the table has the batch already.
     pub(crate) async fn apply(&mut self, session: &mut dyn Session, table: usize) -> Result<bool> {
-        let Some(prepared) = &self.prepared else { return Ok(false) };
-        let mut batch = None;
-        if let Some(name) = self.write.batch_name() {
-            let number = self.write.batch_number.unwrap_or(0).cast_signed();
-            let stored = session.position(table, &name).await?;
-            let is_overtaken = self.follows.is_some_and(|follows| follows.map(u64::cast_signed) != stored);
-            let is_applied = stored >= Some(number) && !self.write.reapply;
-            // Rejects may be mended a few at a time, so a second batch of them need not be a repeat of the first.
-            if is_applied && self.write.mended {
-                return Err(Error::input(
-                    "the table has taken mended rejects under this batch id already",
-                    "if these are other rows, add --reapply",
-                ));
-            }
-            if is_applied || is_overtaken {
-                return Ok(false);
-            }
-            // Reapplying an old batch must not make the later ones look new.
-            batch = Some(BatchId { name, number: stored.map_or(number, |stored| stored.max(number)) });
+        let Some(Prepared { batch, recalled, is_resolved }) = &self.prepared else { return Ok(false) };
+        let stored = match self.once.batch() {
+            Some(own) => session.position(table, &own.name).await?,
+            None => None,
+        };
+        if !self.once.is_due(stored, &batch.binding, recalled)? {
+            return Ok(false);
         }
-        self.staged = prepared.stage(session, table, self.is_resolved).await?;
-        session.apply(table, batch.as_ref()).await?;
-        Ok(true)
+        self.staged = batch.stage(session, table, *is_resolved, recalled.profile.highest_identity).await?;
+        if recalled.answer.is_some() && !self.write.dry_run {
+            let profile = recalled.profile.after(&batch.binding, &batch.summary, self.staged.highest_identity);
+            let past = PastWrite::new(&self.write, &self.spool, self.rejects().len());
+            session
+                .write_record(table, self.once.update(recalled, stored, &profile, past, self.staged.resolved)?)
+                .await?;
+        }
+        // Reapplying an old batch must not make the later ones look new.
+        let id = self.once.batch().map(|own| BatchId { number: own.number.max(stored.unwrap_or(0)), ..own.clone() });
+        session.apply(table, id.as_ref()).await.map(|()| true)
     }
 
-    pub(crate) fn report(&self, destination: &dyn Destination) -> Option<TableReport> {
-        let Batch { binding, summary, plan, .. } = self.prepared.as_ref()?;
+    pub(crate) fn report(&self, destination: &dyn Destination) -> TableReport {
         let untouched = TableReport {
             received: self.spool.rows,
-            dropped_columns: binding.dropped.clone(),
+            seconds: self.seconds,
             ..TableReport::untouched(self.name.clone())
         };
-        let Outcome::Applied(counts) = self.outcome? else { return Some(untouched) };
+        let (Some(Outcome::Applied(counts)), Some(prepared)) = (self.outcome, &self.prepared) else { return untouched };
+        let Batch { binding, summary, plan, .. } = &prepared.batch;
         let (losses, unknown_marker) = (&summary.losses, summary.passed_over);
         if unknown_marker > 0 && self.write.passes_unknown_markers_over() {
             warn!(table = self.name, rows = unknown_marker, "passed over rows whose marker is not i, u or d");
@@ -175,7 +236,9 @@ impl TableRun {
         let name = |column: &Column| column.name().to_owned();
         let created = plan.creates() && destination.has_tables();
         let new_columns = if created { plan.table().columns() } else { plan.new_columns() };
-        Some(TableReport {
+        TableReport {
+            version: self.once.version(),
+            dropped_columns: binding.dropped.clone(),
             status: if self.write.dry_run { Status::DryRun } else { Status::Applied },
             new_types: new_columns
                 .iter()
@@ -199,7 +262,7 @@ impl TableRun {
             unstored_sequence: binding
                 .names(binding.roles.sequence.iter().filter(|column| !binding.is_stored(**column))),
             ..untouched
-        })
+        }
     }
 }
 

@@ -1,19 +1,29 @@
 //! Tells whether an input is whole: not cut off, not still being written, and not changed while it is read.
 
+use merge_cloud::object_store::ObjectMeta;
+use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs::{self, Metadata};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
+use twox_hash::XxHash64;
 
 /// What differs once a file has been written to, or replaced. It is compared only with itself, never with a clock.
-#[derive(Clone, Copy, Default, PartialEq)]
+/// Tables store it with a watched file.
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Stamp {
     pub(crate) size: u64,
-    modified: Option<SystemTime>,
-    /// The time of the last change of any kind, which a copy that keeps times cannot set back.
+    /// In nanoseconds since 1970.
+    modified: Option<u64>,
+    created: Option<u64>,
+    /// The time of the last change of any kind, which a copy that keeps times cannot set back. For an object, its tag.
     changed: (i64, i64),
+}
+
+fn nanoseconds(time: SystemTime) -> Option<u64> {
+    time.duration_since(SystemTime::UNIX_EPOCH).ok()?.as_nanos().try_into().ok()
 }
 
 impl Stamp {
@@ -23,11 +33,33 @@ impl Stamp {
             (std::os::unix::fs::MetadataExt::ctime(metadata), std::os::unix::fs::MetadataExt::ctime_nsec(metadata));
         #[cfg(not(unix))]
         let changed = (0, 0);
-        Self { size: metadata.len(), modified: metadata.modified().ok(), changed }
+        let [modified, created] = [metadata.modified(), metadata.created()].map(|time| nanoseconds(time.ok()?));
+        Self { size: metadata.len(), modified, created, changed }
     }
 
-    pub(crate) fn of_object(size: u64, modified: SystemTime) -> Self {
-        Self { size, modified: Some(modified), changed: (0, 0) }
+    pub(crate) fn of_object(object: &ObjectMeta) -> Self {
+        let tag = XxHash64::oneshot(0, object.e_tag.as_deref().unwrap_or_default().as_bytes());
+        Self {
+            size: object.size,
+            modified: nanoseconds(object.last_modified.into()),
+            created: None,
+            changed: (tag.cast_signed(), 0),
+        }
+    }
+
+    /// Whether both are of one file on disk, whatever has become of its name and its contents.
+    pub(crate) fn is_same_file(&self, other: &Self) -> bool {
+        self.created.is_some() && self.created == other.created
+    }
+
+    /// Whether the file that is `now` at this one's path is still this one.
+    pub(crate) fn has_stayed(&self, now: &Self) -> bool {
+        if self.created.is_some() { self.is_same_file(now) } else { self.may_be_moved(now) }
+    }
+
+    /// Whether a move could have made the one of the other, also from disk to disk.
+    pub(crate) fn may_be_moved(&self, other: &Self) -> bool {
+        self.size == other.size && (self.modified == other.modified || self.is_same_file(other))
     }
 }
 

@@ -8,9 +8,11 @@ use arrow::array::{Array, ArrayRef, BooleanBufferBuilder, RecordBatch, RecordBat
 use arrow::datatypes::{DataType, Field, Schema};
 use merge_core::kit::cast_exactly;
 use merge_core::{Chunk, Error, Input, Result};
+use twox_hash::XxHash64;
 
 use super::chunks::{CHUNK_BYTES, CHUNK_ROWS, MOST_COLUMNS};
 use crate::files::bytes::Source;
+use crate::files::options::Format;
 
 /// One member of a record.
 pub(crate) struct Cell<'a> {
@@ -36,6 +38,8 @@ pub(crate) struct Records<'a> {
     lines: Vec<u64>,
     texts: StringBuilder,
     faults: Vec<(usize, String)>,
+    /// The hash of each of Debezium's events. Their values depend on the table's types, and so cannot stand for them.
+    fingerprints: Vec<u64>,
     bytes: usize,
     count: u64,
     /// The columns of the record that is being added.
@@ -51,6 +55,7 @@ impl<'a> Records<'a> {
             lines: Vec::new(),
             texts: StringBuilder::new(),
             faults: Vec::new(),
+            fingerprints: Vec::new(),
             bytes: 0,
             count: 0,
             places: Vec::new(),
@@ -70,6 +75,9 @@ impl<'a> Records<'a> {
         if self.source.reading.keeps_texts {
             self.texts.append_value(text);
             self.bytes += text.len();
+        }
+        if self.source.format == Format::Debezium {
+            self.fingerprints.push(XxHash64::oneshot(0, text.trim().as_bytes()));
         }
         self.lines.push(line);
         Ok(())
@@ -147,6 +155,9 @@ impl<'a> Records<'a> {
         let mut chunk = Chunk::of_lines(rows, &self.source.found.name, lines);
         if self.source.reading.keeps_texts {
             chunk = chunk.with_texts(None, self.texts.finish(), std::mem::take(&mut self.faults))?;
+        }
+        if self.source.format == Format::Debezium {
+            chunk = chunk.with_fingerprints(std::mem::take(&mut self.fingerprints))?;
         }
         for column in &mut self.columns {
             let is_absent = column.is_absent.finish();

@@ -1,7 +1,10 @@
 //! Jobs without end: a pipe that is followed, or a folder that is watched.
 
+mod file_entry;
+mod fingerprint;
 mod readiness;
 mod run;
+mod taken;
 mod watched;
 
 pub(crate) use self::run::{Stop, run_stream};

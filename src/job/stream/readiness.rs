@@ -15,7 +15,6 @@ const QUIET_INSIDE_ROW: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Readiness {
-    FirstSeen,
     /// It has not stood still for long enough.
     Changing,
     /// It stands still, but a process has it open for writing.
@@ -28,6 +27,10 @@ pub(crate) enum Readiness {
 pub(crate) struct Waiting(HashMap<String, (Stamp, Instant)>);
 
 impl Waiting {
+    pub(crate) fn has(&self, found: &Found) -> bool {
+        self.0.contains_key(&found.relative)
+    }
+
     /// The readiness of each of the files. Any other is forgotten. It blocks.
     pub(crate) fn observe(&mut self, files: &[Found], options: &ReadOptions) -> Vec<Readiness> {
         let (before, writers) = (std::mem::take(&mut self.0), LazyCell::new(Writers::now));
@@ -41,7 +44,7 @@ impl Waiting {
             };
             self.0.insert(found.relative.clone(), (found.stamp, quiet_from));
             match known {
-                None => Readiness::FirstSeen,
+                None => Readiness::Changing,
                 Some(_) if Instant::now() < quiet_from => Readiness::Changing,
                 Some(_) if writers.have(path) => Readiness::Open,
                 Some(_) => Readiness::Ready,

@@ -6,15 +6,16 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use merge_core::kit::own_bytes;
-use merge_core::{Error, ErrorKind, Report, Result, Sink, StreamWriter, Write};
+use merge_core::{Entries, Error, ErrorKind, Report, Result, Sink, StreamWriter, Write};
 use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::warn;
 
 use super::readiness::Readiness;
+use super::taken::{NewFile, Taken};
 use super::watched::{Look, Watched};
-use crate::files::{Found, Listing, Portion, Source, is_pipe, list, read_portions};
+use crate::files::{Listing, Portion, Source, is_pipe, list, read_portions};
 use crate::job::definition::Job;
 use crate::job::feed::Feed;
 use crate::job::options::StreamSettings;
@@ -37,6 +38,10 @@ pub(crate) async fn stopped(stop: &Stop) {
 pub(crate) async fn run_stream(job: &Job, sink: &Sink, settings: StreamSettings, stop: &Stop) -> Result<Report> {
     // With nothing fed, this checks the writes and gives a report of zeros.
     let mut totals = sink.stream(job.tables.iter().map(|table| table.write.clone()).collect())?.flush().await?;
+    // A missing key should be found before a pipe's rows are used up.
+    for write in job.writes() {
+        let _ = sink.complete(write).await?;
+    }
     let feeds = Feed::all_of(job);
     let streams = feeds.iter().map(async |feed| {
         let totals = sink.stream(feed.writes())?.flush().await?;
@@ -54,6 +59,11 @@ pub(crate) async fn run_stream(job: &Job, sink: &Sink, settings: StreamSettings,
     Ok(totals)
 }
 
+/// Opens an input, on the thread that reads it.
+trait Open: FnOnce() -> Result<Source> + Send + 'static {}
+
+impl<F: FnOnce() -> Result<Source> + Send + 'static> Open for F {}
+
 /// One input of a job, and the totals of its tables.
 struct Stream<'a> {
     feed: &'a Feed<'a>,
@@ -69,26 +79,33 @@ impl Stream<'_> {
             warn!("without --batch-id no position is stored, so a restart applies all of its input");
         }
         for pipe in list(path, self.feed.options, Listing::SoFar)? {
-            self.take(pipe, self.feed.writes(), None).await?;
+            let reading = Arc::new(self.feed.reading(self.sink).await?);
+            self.take(move || Source::new(pipe, reading), self.feed.writes(), Vec::new(), None).await?;
         }
         Ok(())
     }
 
     async fn follow_files(&mut self, path: &Path) -> Result<()> {
-        let mut watched = Watched::new(path, self.feed.options, self.feed.writes());
+        let (mut watched, mut taken) =
+            (Watched::new(path, self.feed.options), Taken::new(self.sink, path, self.feed.writes()));
         let mut open_file = None;
         while !*self.stop.borrow() {
-            let Look { files, mut waiting } = watched.look(self.sink).await?;
-            for file in files.into_iter().take_while(|_| !*self.stop.borrow()) {
-                let found = file.found.clone();
+            let Look { files, mut waiting } = watched.look(&mut taken).await?;
+            for found in files.into_iter().take_while(|_| !*self.stop.borrow()) {
+                let own = found.clone();
                 // Its turn may come long after the look.
-                if spawn_blocking(move || found.has_changed()).await? {
-                    waiting = Some((file.found.name, Readiness::Changing));
+                if spawn_blocking(move || own.has_changed()).await? {
+                    waiting = Some((found.name, Readiness::Changing));
                     break;
                 }
-                watched.took(&file.found);
-                self.take(file.found, file.writes, Some(file.end)).await?;
+                watched.took(&found);
+                if let Some(NewFile { source, writes, entries, end }) =
+                    taken.decide(&found, self.feed.reading(self.sink).await?).await?
+                {
+                    self.take(move || Ok(source), writes, entries, Some(end)).await?;
+                }
             }
+            taken.store_recognised().await?;
             match waiting {
                 None if self.settings.until_idle || !watched.is_folder => break,
                 Some((name, Readiness::Open)) => {
@@ -111,9 +128,18 @@ impl Stream<'_> {
     }
 
     /// Writes one input, up to its end or a signal. A file has an `end`: the position that marks it as taken.
-    async fn take(&mut self, input: Found, writes: Vec<Write>, end: Option<u64>) -> Result<()> {
-        let mut receiver = self.read(input).await?;
-        let mut batch = Batch { writer: self.sink.stream(writes)?, after: 0, through: 0, bytes: 0, due: None };
+    /// It also has `entries` for each table's record: those that go with a part of it, and those that go with its end.
+    async fn take(
+        &mut self,
+        open: impl Open,
+        writes: Vec<Write>,
+        entries: Vec<[Entries; 2]>,
+        end: Option<u64>,
+    ) -> Result<()> {
+        let mut receiver = self.read(open).await?;
+        let mut batch =
+            Batch { writer: self.sink.stream(writes)?.replaying(), after: 0, through: 0, bytes: 0, due: None };
+        entries.iter().enumerate().for_each(|(table, [begun, _])| batch.writer.remember(table, begun.clone()));
         let outcome = loop {
             let next = tokio::select! {
                 biased;
@@ -126,22 +152,24 @@ impl Stream<'_> {
             };
             match next {
                 Some(Ok(Some(portion))) => batch.add(portion, self.settings, &mut self.totals).await?,
-                Some(Ok(None)) => break Ok(end),
+                Some(Ok(None)) => break Ok(true),
                 Some(Err(error)) => break Err(error),
-                None => break Ok(None),
+                None => break Ok(false),
             }
         };
-        if let Ok(Some(end)) = outcome {
-            batch.writer.fed_through(end);
+        if matches!(outcome, Ok(true)) {
+            batch.writer.end();
+            end.into_iter().for_each(|end| batch.writer.fed_through(end));
+            entries.into_iter().enumerate().for_each(|(table, [_, taken])| batch.writer.remember(table, taken));
         }
         batch.flush(&mut self.totals).await.and(outcome.map(drop))
     }
 
     /// Starts a thread that sends the input's portions, and then `None` if it has reached the end. The channel is
     /// short, so that a slow destination holds the reading back. A thread of the runtime's would delay the exit.
-    async fn read(&self, input: Found) -> Result<mpsc::Receiver<Result<Option<Portion>>>> {
+    async fn read(&self, open: impl Open) -> Result<mpsc::Receiver<Result<Option<Portion>>>> {
         let (routes, tables) = (self.feed.routes(self.sink).await?, self.feed.positions.len());
-        let (reading, stop) = (Arc::new(self.feed.reading(self.sink).await?), self.stop.clone());
+        let stop = self.stop.clone();
         let (sender, receiver) = mpsc::channel(2);
         std::thread::spawn(move || {
             let mut has_stopped = false;
@@ -149,8 +177,7 @@ impl Stream<'_> {
                 has_stopped = sender.blocking_send(Ok(Some(portion))).is_err() || *stop.borrow();
                 if has_stopped { Err(Error::new(ErrorKind::Input, "the stream has ended")) } else { Ok(()) }
             };
-            let read =
-                Source::new(input, reading).and_then(|source| read_portions(&source, routes.as_ref(), tables, send));
+            let read = open().and_then(|source| read_portions(&source, routes.as_ref(), tables, send));
             if !has_stopped {
                 let _ = sender.blocking_send(read.map(|()| None));
             }

@@ -7,11 +7,11 @@ use super::statements::Statements;
 use crate::contract::{Column, Error, Result, Table};
 
 /// The ledger's format. A later one must keep the row that says so, and its columns.
-const FORMAT: i64 = 1;
+const FORMAT: i64 = 2;
 
 /// Renders the statements of one ledger. They take their values as `?` parameters, in the order documented.
 ///
-/// It has a row per table and batch name, with the highest number applied and the id of the write that
+/// It has a row per table's [id](super::Filing) and batch name, with the highest number applied and the id of the write that
 /// applied it. That id lets a writer whose commit went unanswered find out whether it landed.
 /// The batch `format` of the ledger's own name has the ledger's format for its number. Without it, that is 1.
 pub struct Ledger<'a> {
@@ -65,6 +65,13 @@ impl<'a> Ledger<'a> {
     pub fn record_format(&self) -> String {
         let (columns, own) = (self.columns().join(", "), Self::NAME);
         format!("INSERT INTO {} ({columns}) VALUES ({FORMAT}, '-', '{own}', 'format')", self.name)
+    }
+
+    /// The two statements that make a ledger of format 1 one of this format, in which its rows keep their meaning.
+    /// Releases that keep no record then refuse it. They take nothing, and are safe to repeat.
+    pub fn migrate(&self) -> [String; 2] {
+        let ([_, _, table, batch], own) = (self.columns(), Self::NAME);
+        [format!("DELETE FROM {} WHERE {table} = '{own}' AND {batch} = 'format'", self.name), self.record_format()]
     }
 
     /// Selects one row if the ledger is of a later format, and so must be [refused](Self::too_new). Takes nothing.

@@ -6,6 +6,7 @@
 
 mod collation;
 mod dialect;
+mod filing;
 mod ledger;
 mod ledger_row;
 mod lookup;
@@ -14,11 +15,13 @@ mod options;
 mod order;
 mod query;
 mod query_session;
+mod record_table;
 mod shape;
 mod statements;
 
 pub use self::collation::KeyNumbers;
 pub use self::dialect::{Dialect, JoinSyntax};
+pub use self::filing::{Filing, Identity};
 pub use self::ledger::Ledger;
 pub use self::ledger_row::{BatchRows, LedgerRow, find_out_commit};
 pub use self::lookup::{KeyLookup, parse_maximum, with_asked_keys};
@@ -26,5 +29,6 @@ pub use self::options::{SinkOptions, after_commits};
 pub use self::order::{Step, check_distinct, order_steps};
 pub use self::query::{Query, fingerprint};
 pub use self::query_session::{QueryRunner, QuerySession};
+pub use self::record_table::{FILING_TABLE, Namespace, RECORD_TABLE, create_record_tables, lacks_grant, write_entries};
 pub use self::shape::{Contents, Purpose, Shape, StagedShape};
 pub use self::statements::Statements;

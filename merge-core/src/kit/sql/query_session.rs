@@ -5,7 +5,7 @@ use async_trait::async_trait;
 
 use super::options::{SinkOptions, after_commits};
 use super::query::Query;
-use crate::contract::{BatchId, Counts, Part, Result, Session};
+use crate::contract::{BatchId, Counts, Part, RecordUpdate, Result, Session};
 
 /// A transaction of a database, in which the statement is run.
 #[async_trait]
@@ -22,8 +22,8 @@ pub trait QueryRunner: Send + 'static {
     /// Begins the transaction that follows such a commit.
     async fn begin_next(&mut self) -> Result<()>;
 
-    /// Stores the batch id, whose position has been asked for, and commits.
-    async fn commit(self, batch: Option<BatchId>) -> Result<()>;
+    /// Stores the batch id, whose position has been asked for, and the record of rows with these counts. Then commits.
+    async fn commit(self, batch: Option<BatchId>, record: Option<(RecordUpdate, Counts)>) -> Result<()>;
 
     /// Rolls back.
     async fn abort(self) -> Result<()>;
@@ -38,6 +38,7 @@ pub struct QuerySession<R> {
     sent: Counts,
     committed: Counts,
     batch: Option<BatchId>,
+    update: Option<RecordUpdate>,
 }
 
 impl<R: QueryRunner> QuerySession<R> {
@@ -51,6 +52,7 @@ impl<R: QueryRunner> QuerySession<R> {
             sent: Counts::default(),
             committed: Counts::default(),
             batch: None,
+            update: None,
         }
     }
 
@@ -80,13 +82,21 @@ impl<R: QueryRunner> Session for QuerySession<R> {
         self.send(&part).await.map_err(|error| after_commits(error, self.committed))
     }
 
+    async fn write_record(&mut self, _: usize, update: RecordUpdate) -> Result<()> {
+        self.update = Some(update);
+        Ok(())
+    }
+
     async fn apply(&mut self, _: usize, batch: Option<&BatchId>) -> Result<()> {
         self.batch = batch.cloned();
         Ok(())
     }
 
     async fn commit(self: Box<Self>) -> Result<Vec<Counts>> {
-        self.runner.commit(self.batch).await.map_err(|error| after_commits(error, self.committed))?;
+        self.runner
+            .commit(self.batch, self.update.zip(Some(self.sent)))
+            .await
+            .map_err(|error| after_commits(error, self.committed))?;
         Ok(vec![self.sent])
     }
 

@@ -1,0 +1,102 @@
+//! A run: older entries of a record, in Parquet and in the order of their keys.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray};
+use merge_core::{Entries, RecordQuery, Result};
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::basic::Compression;
+use parquet::file::metadata::RowGroupMetaData;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use serde::{Deserialize, Serialize};
+use tracing::warn;
+
+use super::pointer::Pointer;
+use crate::error::record_error;
+use crate::storage::{Storage, UncommittedFiles};
+
+/// A look-up decodes the one group that may have its key.
+const GROUP_ENTRIES: usize = 512;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Run {
+    /// That of the head that it was written with.
+    pointer: Pointer,
+    bytes: u64,
+    pub(super) entries: u64,
+}
+
+impl Run {
+    pub(super) fn write(uncommitted: &UncommittedFiles, pointer: Pointer, entries: &Entries) -> Result<Self> {
+        let rows = RecordBatch::try_from_iter([
+            ("key", Arc::new(StringArray::from_iter_values(entries.keys())) as ArrayRef),
+            ("value", Arc::new(StringArray::from_iter_values(entries.values()))),
+        ])?;
+        let properties = WriterProperties::builder()
+            .set_compression(Compression::SNAPPY)
+            .set_dictionary_enabled(false)
+            .set_statistics_enabled(EnabledStatistics::None)
+            .set_column_statistics_enabled("key".into(), EnabledStatistics::Chunk)
+            .set_max_row_group_row_count(Some(GROUP_ENTRIES));
+        let contents = ArrowWriter::try_new(Vec::new(), rows.schema(), Some(properties.build()))
+            .and_then(|mut writer| writer.write(&rows).and_then(|()| writer.into_inner()));
+        let contents = contents.map_err(|error| record_error(&pointer.file("run"), error))?;
+        let run = Self { pointer, bytes: contents.len() as u64, entries: entries.len() as u64 };
+        uncommitted.write(&run.file(), &contents).map(|()| run)
+    }
+
+    pub(super) fn file(&self) -> String {
+        self.pointer.file("run")
+    }
+
+    /// Its entries for the query, or else all of them.
+    pub(super) fn select(&self, storage: &dyn Storage, query: Option<&RecordQuery>) -> Result<Entries> {
+        match self.read(storage, query) {
+            Err(_) if storage.stamp(&self.file())?.is_none() => {
+                warn!("{storage}/{} is missing, so the table knows some batches only by their ids", self.file());
+                Ok(Entries::new())
+            }
+            entries => entries,
+        }
+    }
+
+    fn read(&self, storage: &dyn Storage, query: Option<&RecordQuery>) -> Result<Entries> {
+        let keys: Option<BTreeSet<&str>> = match query {
+            Some(RecordQuery::Keys(keys)) => Some(keys.iter().map(String::as_str).collect()),
+            _ => None,
+        };
+        let wants_any = |least: &str, most: &str| match (query, &keys) {
+            (_, Some(keys)) => keys.range(least..).next().is_some_and(|key| *key <= most),
+            (Some(RecordQuery::Range(range)), _) => range.start.as_str() <= most && least < range.end.as_str(),
+            _ => true,
+        };
+        let is_wanted = |group: &RowGroupMetaData| {
+            let bounds = group.column(0).statistics().map(|bounds| [bounds.min_bytes_opt(), bounds.max_bytes_opt()]);
+            match bounds.map(|bounds| bounds.map(|bytes| str::from_utf8(bytes?).ok())) {
+                Some([Some(least), Some(most)]) => wants_any(least, most),
+                _ => true,
+            }
+        };
+        let (name, whole) = (self.file(), 0..self.bytes);
+        let file = storage.open(&name, self.bytes, if query.is_none() { std::slice::from_ref(&whole) } else { &[] })?;
+        let reader = ParquetRecordBatchReaderBuilder::try_new(file).map_err(|error| record_error(&name, error))?;
+        let groups = reader.metadata().row_groups().iter().enumerate().filter(|(_, group)| is_wanted(group));
+        let (groups, mut entries) = (groups.map(|(number, _)| number).collect(), Entries::new());
+        for rows in reader.with_row_groups(groups).build().map_err(|error| record_error(&name, error))? {
+            let rows = rows.map_err(|error| record_error(&name, error))?;
+            let texts = |column: usize| {
+                rows.columns()
+                    .get(column)
+                    .and_then(|texts| texts.as_string_opt::<i32>())
+                    .into_iter()
+                    .flatten()
+                    .flatten()
+            };
+            let wanted = texts(0).zip(texts(1)).filter(|(key, _)| wants_any(key, key));
+            entries.extend(wanted.map(|(key, value)| (key.to_owned(), value.to_owned())));
+        }
+        Ok(entries)
+    }
+}

@@ -1,0 +1,274 @@
+//! The roles of a table's columns: what a write learns of them, takes from them, and may not contradict.
+
+use std::collections::BTreeSet;
+
+use arrow::datatypes::Schema;
+use serde::{Deserialize, Serialize};
+
+use crate::bind::{Binding, BoundIndex, Validity};
+use crate::contract::{Error, Name, Result, Table, positions};
+use crate::events::Summary;
+use crate::spec::{NullKeys, Prefer, Write};
+
+const REDEFINE: &str = "or change the table's kind with --redefine";
+
+/// The roles that writes have given a table's columns. Each member is the option of its name.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct TableKind {
+    /// The columns that rows are matched by.
+    pub key: Vec<String>,
+    /// What a NULL in the key means.
+    pub null_keys: NullKeys,
+    /// The column that numbers rows.
+    pub identity: Option<String>,
+    /// If the table is a history: its `valid_from`, `valid_to` and `is_current`.
+    pub history: Option<[String; 3]>,
+    /// The end of a current version.
+    pub open_end: Option<String>,
+    /// The columns whose change opens a version. None means all.
+    pub track: Vec<String>,
+    /// The column that a delete sets.
+    pub soft_delete: Option<String>,
+    /// The columns that order the rows.
+    pub sequence: Vec<String>,
+    /// Which end of the sequence wins.
+    pub prefer: Prefer,
+}
+
+impl TableKind {
+    /// The roles whose columns the table still has.
+    pub(super) fn within(mut self, table: &Table) -> Self {
+        let lacks = |name: &String| table.column(name).is_none();
+        if self.history.take_if(|names| names.iter().any(lacks)).is_some() {
+            // The key repeats in what is left of a history.
+            self = Self { identity: self.identity, ..Self::default() };
+        }
+        self.identity.take_if(|name| lacks(name));
+        self.soft_delete.take_if(|name| lacks(name));
+        self.track.retain(|name| !lacks(name));
+        if self.key.iter().any(lacks) {
+            self.key.clear();
+        }
+        if self.history.is_none() && self.sequence.iter().any(lacks) {
+            self.sequence.clear();
+        }
+        self
+    }
+
+    /// The kind after a write. One that only deletes may go by any columns, and so says nothing of the key.
+    pub(super) fn after(&self, binding: &Binding, summary: &Summary) -> Self {
+        let (write, roles) = (&binding.write, &binding.roles);
+        let name = |column: Option<BoundIndex>| Some(binding.column(column?).name().to_owned());
+        let mut kind = self.clone();
+        if !write.has_unique_keys() || self.history.is_some() && binding.validity.is_none() {
+            return kind;
+        }
+        let sets_key = self.key.is_empty() && (summary.brings_values || binding.before.is_none()) || write.truncate;
+        if sets_key && !binding.matches_on_identity() {
+            kind.key = binding.names(&roles.key);
+        }
+        if write.null_keys == NullKeys::Match {
+            kind.null_keys = NullKeys::Match;
+        }
+        kind.identity = name(roles.identity).or(kind.identity);
+        kind.soft_delete = name(roles.soft_delete).or(kind.soft_delete);
+        if let Some(Validity { from, to, current }) = binding.validity {
+            if self.history.is_none() {
+                (kind.sequence, kind.prefer) = (Vec::new(), Prefer::Higher);
+            }
+            kind.history = Some([from, to, current].map(|column| binding.table[column].name().to_owned()));
+            kind.open_end.clone_from(&write.open_end);
+            let tracked = write.track.iter().map(|name| spelt(name, &binding.table));
+            kind.track = tracked.collect();
+        }
+        if binding.stores_sequence() || roles.time.is_some() {
+            (kind.sequence, kind.prefer) = (binding.names(&roles.sequence), write.prefer);
+        }
+        kind
+    }
+
+    /// The write with the options that it leaves out and the table needs. `input` has the columns that it brings,
+    /// if they are known.
+    ///
+    /// # Errors
+    /// The write would break the table's kind.
+    pub(crate) fn complete(&self, given: &Write, table: &Table, input: Option<&Schema>) -> Result<Write> {
+        let mut write = given.clone();
+        let has = |name: &String| {
+            let is_constant = given.set.keys().chain(given.slice.keys()).any(|own| spelt(own, table) == *name);
+            is_constant || input.is_some_and(|input| !positions(input, [&typed(name)]).is_empty())
+        };
+        let is_empty = input.is_some_and(|input| input.fields().is_empty());
+        if !write.keeps_history() && self.keeps_versions(&write, table, input.is_none() || is_empty, &has)? {
+            return Ok(write);
+        }
+        self.complete_key(&mut write, &has);
+        if write.keeps_history() {
+            self.complete_history(&mut write, table)?;
+        }
+        if let Some(identity) = &self.identity {
+            agree("--identity", write.identity.as_slice(), std::slice::from_ref(identity), table)?;
+            if write.has_unique_keys() && (write.keeps_history() || !has(identity)) {
+                write.identity.get_or_insert_with(|| typed(identity));
+            }
+        }
+        if let Some(column) = &self.soft_delete {
+            agree("--soft-delete", write.soft_delete.as_slice(), std::slice::from_ref(column), table)?;
+            if write.takes("soft_delete") && (!has(column) || write.op_column.is_some() || write.delete_missing) {
+                write.soft_delete.get_or_insert_with(|| typed(column));
+            } else if !has(column) && !is_empty && !write.keeps_history() {
+                write.set.insert(typed(column), "false".to_owned());
+            }
+        }
+        self.complete_sequence(&mut write, table, input.is_none() || self.sequence.iter().all(has))?;
+        Ok(write)
+    }
+
+    /// For a write that keeps no history: whether the table is one, whose versions the write handles as plain rows.
+    ///
+    /// # Errors
+    /// The write would flatten a history. Without a kind, a table is one if it has the usual three columns.
+    fn keeps_versions(
+        &self,
+        write: &Write,
+        table: &Table,
+        may_bring_any: bool,
+        has: &dyn Fn(&String) -> bool,
+    ) -> Result<bool> {
+        let usual = Write::history("").validity_names().map(|names| names.map(|name| spelt(name, table)));
+        let may_be_history = self.key.is_empty() && !write.redefine;
+        let implied = usual.filter(|names| may_be_history && names.iter().all(|name| table.column(name).is_some()));
+        let Some(names) = self.history.as_ref().or(implied.as_ref()) else { return Ok(false) };
+        let is_safe = match &self.history {
+            None => may_bring_any || names.iter().any(has),
+            Some(_) if write.has_unique_keys() => {
+                let key = spelt_all(&write.key, table);
+                key.contains(&names[0]) || self.identity.as_ref().is_some_and(|identity| key.iter().eq([identity]))
+            }
+            Some(_) => may_bring_any || names.iter().all(has),
+        };
+        if is_safe {
+            return Ok(self.history.is_some());
+        }
+        Err(Error::schema(
+            format!(
+                "the table is a history, with the columns {}, and mode {} would break its versions",
+                names.join(", "),
+                write.mode
+            ),
+            format!("use --mode type-2, {REDEFINE}"),
+        ))
+    }
+
+    fn complete_key(&self, write: &mut Write, has: &dyn Fn(&String) -> bool) {
+        let key: Vec<String> = self.key.iter().map(|name| typed(name)).collect();
+        if !write.is_keyed() {
+            let lacks_identity = self.identity.as_ref().is_some_and(|identity| !has(identity));
+            if if key.is_empty() { lacks_identity } else { self.key.iter().all(has) } {
+                write.key_append(key);
+            }
+        } else if write.has_unique_keys() && write.key.is_empty() {
+            // Rows that bring their identity are matched by that.
+            let brings_identity = write.identity.is_some() && self.identity.as_ref().is_some_and(has);
+            if write.keeps_history() || !brings_identity {
+                write.key = key;
+            }
+        }
+        if write.has_unique_keys() && self.null_keys == NullKeys::Match {
+            write.null_keys = NullKeys::Match;
+        }
+    }
+
+    fn complete_history(&self, write: &mut Write, table: &Table) -> Result<()> {
+        let Some([from, to, current]) = &self.history else { return Ok(()) };
+        let names = [
+            ("--valid-from", &mut write.valid_from, from),
+            ("--valid-to", &mut write.valid_to, to),
+            ("--is-current", &mut write.is_current, current),
+        ];
+        for (flag, given, own) in names {
+            agree(flag, given.as_slice(), std::slice::from_ref(own), table)?;
+            given.get_or_insert_with(|| typed(own));
+        }
+        if write.track.is_empty() {
+            write.track = self.track.iter().map(|name| typed(name)).collect();
+        }
+        match (&write.open_end, &self.open_end) {
+            (Some(given), own) if own.as_ref() != Some(given) && !write.truncate => Err(Error::schema(
+                format!("the table's current versions end at {}, and not at {given}", own.as_deref().unwrap_or("NULL")),
+                format!("leave --open-end out, {REDEFINE}"),
+            )),
+            _ => {
+                write.open_end = write.open_end.take().or(self.open_end.clone());
+                Ok(())
+            }
+        }
+    }
+
+    fn complete_sequence(&self, write: &mut Write, table: &Table, is_brought: bool) -> Result<()> {
+        if self.sequence.is_empty() || !write.takes("sequence") {
+            return Ok(());
+        }
+        if write.sequence.is_empty() {
+            // A history has one time for each event, which may be that of the write.
+            let has_other_time =
+                write.keeps_history() && (write.as_of.is_some() != write.delete_missing || self.history.is_none());
+            if is_brought && !has_other_time {
+                write.sequence = self.sequence.iter().map(|name| typed(name)).collect();
+                write.prefer = self.prefer;
+            }
+        } else if !write.truncate && write.keeps_history() == self.history.is_some() {
+            agree("--sequence", &write.sequence, &self.sequence, table)?;
+            if write.prefer != self.prefer {
+                let cause = format!("the table prefers the {} sequence", self.prefer);
+                return Err(Error::schema(cause, format!("give --prefer {}, {REDEFINE}", self.prefer)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses a write that matches by other columns than the key, and so could give two rows the same one.
+    pub(crate) fn check_key(&self, binding: &Binding, summary: &Summary) -> Result<()> {
+        let (write, key) = (&binding.write, binding.names(&binding.roles.key));
+        let handles_versions = self.history.is_some() && binding.validity.is_none();
+        let is_identity =
+            !write.keeps_history() && self.identity.as_ref().is_some_and(|identity| key.iter().eq([identity]));
+        let is_same = BTreeSet::from_iter(&key) == BTreeSet::from_iter(&self.key);
+        let may_break = write.has_unique_keys() && summary.brings_values && !write.truncate && !handles_versions;
+        if self.key.is_empty() || is_same || is_identity || binding.matches_on_identity() || !may_break {
+            return Ok(());
+        }
+        Err(disagreement("--key", &key, &self.key))
+    }
+}
+
+/// The table's spelling of a name that a user typed, or else the name itself.
+fn spelt(name: &str, table: &Table) -> String {
+    let (name, names) = (Name::parse(name), table.names());
+    name.find(&names).ok().flatten().map_or(name.as_str(), |position| names[position]).to_owned()
+}
+
+fn spelt_all(names: &[String], table: &Table) -> Vec<String> {
+    names.iter().map(|name| spelt(name, table)).collect()
+}
+
+/// A column's name as a user would type it.
+fn typed(name: &str) -> String {
+    if name.starts_with('"') { format!("\"{}\"", name.replace('"', "\"\"")) } else { name.to_owned() }
+}
+
+/// Refuses an option that names other columns than the table has in that role.
+fn agree(flag: &str, given: &[String], own: &[String], table: &Table) -> Result<()> {
+    let given = spelt_all(given, table);
+    let is_same = given.len() == own.len() && given.iter().zip(own).all(|(given, own)| given.eq_ignore_ascii_case(own));
+    if given.is_empty() || is_same { Ok(()) } else { Err(disagreement(flag, &given, own)) }
+}
+
+fn disagreement(flag: &str, given: &[String], own: &[String]) -> Error {
+    Error::schema(
+        format!("the table was written with {flag} {}, and this write has {}", own.join(","), given.join(",")),
+        format!("leave {flag} out, {REDEFINE}"),
+    )
+}

@@ -1,0 +1,26 @@
+//! What a table remembers beside its rows: its kind, its batches, its streams' positions and its history.
+//!
+//! `keys` lists the entries. A connector stores them as texts, and never looks into one.
+
+mod batches;
+mod digest;
+mod history;
+mod keys;
+mod kind;
+mod position;
+mod profile;
+mod recalled;
+mod status;
+
+pub(crate) use self::batches::{BatchEntry, Series};
+pub(crate) use self::digest::{Digest, Prefix};
+pub use self::history::PastWrite;
+pub(crate) use self::history::read_history;
+pub(crate) use self::keys::{PROFILE_KEY, batch_key, expired_writes, reject_key, series_key, stream_key, write_key};
+pub use self::keys::{decode, encode, file_key};
+pub use self::kind::TableKind;
+pub(crate) use self::position::PositionEntry;
+pub use self::position::StreamPosition;
+pub(crate) use self::profile::Profile;
+pub(crate) use self::recalled::Recalled;
+pub use self::status::TableStatus;

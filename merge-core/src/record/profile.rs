@@ -1,0 +1,89 @@
+//! The entry of a record that every write reads: the table's kind, its guesses, and its highest identity.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::keys::{PROFILE_KEY, decode};
+use super::kind::TableKind;
+use crate::bind::{Binding, BoundColumn, ColumnSource};
+use crate::cast::Guesses;
+use crate::contract::{Column, Entries, Error, Result, Table};
+use crate::events::Summary;
+
+/// The format of the record. A later one must keep the profile, and this member of it.
+const FORMAT: u32 = 2;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Profile {
+    format: u32,
+    pub(crate) kind: TableKind,
+    /// By column.
+    pub(crate) guesses: BTreeMap<String, Guesses>,
+    /// The largest identity that any row has had. Its row may be gone.
+    pub(crate) highest_identity: Option<i64>,
+}
+
+impl Default for Profile {
+    fn default() -> Self {
+        Self { format: FORMAT, kind: TableKind::default(), guesses: BTreeMap::new(), highest_identity: None }
+    }
+}
+
+impl Profile {
+    /// The profile among the entries, as far as it holds for the `table` as it is now. Others may have altered that.
+    pub(crate) fn of(entries: &Entries, table: Option<&Table>) -> Result<Self> {
+        let (Some(mut profile), Some(table)) = (decode::<Self>(entries, PROFILE_KEY)?, table) else {
+            return Ok(Self::default());
+        };
+        if profile.format > FORMAT {
+            let cause = format!(
+                "the table's record is of format {}, and this mergesink knows only format {FORMAT}",
+                profile.format
+            );
+            return Err(Error::unsupported(cause, "upgrade mergesink"));
+        }
+        profile.kind = profile.kind.within(table);
+        profile.guesses.retain(|name, guesses| table.column(name).is_some_and(|column| keep_for(guesses, column)));
+        Ok(profile)
+    }
+
+    /// The profile that a write starts from if it is to redefine the table. No identity becomes free.
+    pub(crate) fn forgotten(self) -> Self {
+        Self { highest_identity: self.highest_identity, ..Self::default() }
+    }
+
+    /// The profile after a write.
+    pub(crate) fn after(&self, binding: &Binding, summary: &Summary, highest_identity: Option<i64>) -> Self {
+        let mut guesses = self.guesses.clone();
+        for position in binding.stored_columns() {
+            let BoundColumn { source: ColumnSource::Input(_, reading), column } = &binding.columns[position] else {
+                continue;
+            };
+            let given = binding.write.columns_of(binding.before.as_ref());
+            let is_new = given.iter().all(|own| !own.name().eq_ignore_ascii_case(column.name()));
+            let (earlier, now) = (guesses.remove(column.name()).unwrap_or_default(), reading.settled);
+            let mut both = Guesses {
+                is_inferred: if is_new { now.is_inferred } else { earlier.is_inferred },
+                is_month_first: now.is_month_first.or(earlier.is_month_first),
+                has_decimal_comma: now.has_decimal_comma.or(earlier.has_decimal_comma),
+            };
+            if keep_for(&mut both, column) {
+                guesses.insert(column.name().to_owned(), both);
+            }
+        }
+        Self { format: FORMAT, kind: self.kind.after(binding, summary), guesses, highest_identity }
+    }
+}
+
+/// Drops the guesses that mean nothing for the column's type. Returns whether any is left.
+fn keep_for(guesses: &mut Guesses, column: &Column) -> bool {
+    if !column.data_type().is_numeric() {
+        (guesses.is_inferred, guesses.has_decimal_comma) = (false, None);
+    }
+    if !column.data_type().is_temporal() {
+        guesses.is_month_first = None;
+    }
+    *guesses != Guesses::default()
+}

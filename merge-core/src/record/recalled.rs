@@ -1,0 +1,77 @@
+//! A table as a write finds it: its columns, and the entries of its record that the write depends on.
+
+use arrow::datatypes::Schema;
+use serde::de::DeserializeOwned;
+use tracing::warn;
+
+use super::batches::{BatchEntry, Series};
+use super::keys::{PROFILE_KEY, batch_key, decode, series_key, stream_key};
+use super::position::PositionEntry;
+use super::profile::Profile;
+use crate::contract::{BatchId, Destination, Entries, ErrorKind, RecordQuery, Result, Table};
+use crate::spec::Write;
+
+pub(crate) struct Recalled {
+    pub(crate) table: Option<Table>,
+    /// What was asked of the record, and its answer. `None` if the write goes without a record.
+    pub(crate) answer: Option<(RecordQuery, Entries)>,
+    pub(crate) profile: Profile,
+}
+
+impl Recalled {
+    /// Reads the table's columns, its profile, and the entries of the other `keys`.
+    pub(crate) async fn read(destination: &dyn Destination, write: &Write, mut keys: Vec<String>) -> Result<Self> {
+        let table = destination.describe(&write.table).await?;
+        keys.push(PROFILE_KEY.to_owned());
+        let (query, has_tables) = (RecordQuery::Keys(keys), destination.has_tables());
+        let entries = if !destination.capabilities().keeps_record() || !has_tables && write.batch_id.is_none() {
+            None
+        } else if has_tables && table.is_none() {
+            Some(Entries::new())
+        } else {
+            match destination.read_record(&write.table, &query).await {
+                Err(error) if error.kind() == ErrorKind::Unsupported && write.batch_id.is_none() => {
+                    warn!("the write goes on without the table's record: {error}");
+                    None
+                }
+                entries => Some(entries?),
+            }
+        };
+        let profile =
+            entries.as_ref().map_or(Ok(Profile::default()), |entries| Profile::of(entries, table.as_ref()))?;
+        let profile = if write.redefine { profile.forgotten() } else { profile };
+        Ok(Self { table, answer: entries.map(|entries| (query, entries)), profile })
+    }
+
+    /// The keys that [`batch`](Self::batch) and [`applied_through`](Self::applied_through) look at.
+    pub(crate) fn keys_of_batch(batch: &BatchId) -> Vec<String> {
+        vec![batch_key(&batch.name, batch.number), series_key(&batch.name), stream_key(&batch.name)]
+    }
+
+    pub(crate) fn entry<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        self.answer.as_ref().map_or(Ok(None), |(_, entries)| decode(entries, key))
+    }
+
+    pub(crate) fn batch(&self, batch: &BatchId) -> Result<Option<BatchEntry>> {
+        self.entry(&batch_key(&batch.name, batch.number))
+    }
+
+    /// The highest number of a batch name that counts as applied without an entry. `stored` is the destination's
+    /// number for the name. It is ahead of the record if a writer that keeps none has stored it.
+    pub(crate) fn applied_through(&self, batch_name: &str, stored: Option<i64>) -> Result<Option<i64>> {
+        let series: Option<Series> = self.entry(&series_key(batch_name))?;
+        let streamed: Option<PositionEntry> = self.entry(&stream_key(batch_name))?;
+        let recorded =
+            series.map(|series| series.highest).max(streamed.map(|entry| entry.stream.position.cast_signed()));
+        Ok(if stored > recorded { stored } else { series.and_then(|series| series.applied_through) })
+    }
+
+    /// The write with what the table supplies. `input` has the columns that it brings, if they are known.
+    pub(crate) fn complete(&self, given: &Write, input: Option<&Schema>) -> Result<Write> {
+        let write = match &self.table {
+            Some(table) if self.answer.is_some() => self.profile.kind.complete(given, table, input)?,
+            _ => given.clone(),
+        };
+        write.check_has_key().map(|()| write)
+    }
+}

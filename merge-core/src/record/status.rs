@@ -1,0 +1,50 @@
+//! What a table's record says of its present state.
+
+use serde::Serialize;
+
+use super::history::{PastWrite, read_history};
+use super::keys::{PROFILE_KEY, all_streams, decode};
+use super::kind::TableKind;
+use super::position::{PositionEntry, StreamPosition};
+use super::profile::Profile;
+use crate::contract::{Destination, RecordQuery, Result, Table};
+
+/// A table's state, for the person on call.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct TableStatus {
+    /// The table's name.
+    pub table: String,
+    /// The roles of its columns.
+    pub kind: TableKind,
+    /// Its last write, if the record has one.
+    pub last_write: Option<PastWrite>,
+    /// Its streams, apart from the files that were taken whole. The one that moved last is first.
+    pub streams: Vec<StreamPosition>,
+    /// How many watched files were taken whole.
+    pub files_taken: usize,
+    /// The upkeep that is due, each as a clause with its remedy.
+    pub upkeep: Vec<String>,
+}
+
+impl TableStatus {
+    pub(crate) async fn read(destination: &dyn Destination, name: &str, table: &Table) -> Result<Self> {
+        let profile = destination.read_record(name, &RecordQuery::Keys(vec![PROFILE_KEY.to_owned()])).await?;
+        let positions = destination.read_record(name, &RecordQuery::Range(all_streams())).await?;
+        let mut streams = Vec::new();
+        for key in positions.keys() {
+            streams.extend(
+                decode::<PositionEntry>(&positions, key)?.filter(|entry| !entry.is_finished).map(|entry| entry.stream),
+            );
+        }
+        streams.sort_by_key(|stream| std::cmp::Reverse(stream.time));
+        Ok(Self {
+            table: destination.display_name(name),
+            kind: Profile::of(&profile, Some(table))?.kind,
+            last_write: read_history(destination, name, 1).await?.pop(),
+            files_taken: positions.len() - streams.len(),
+            streams,
+            upkeep: destination.upkeep_due(name).await?,
+        })
+    }
+}

@@ -1,0 +1,33 @@
+//! What a caller asks of one table.
+
+use crate::contract::Entries;
+use crate::input::Input;
+use crate::spec::Write;
+
+pub(crate) struct Request {
+    pub(crate) write: Write,
+    pub(crate) input: Input,
+    /// `None` unless the batch is a stream's.
+    pub(crate) stream: Option<StreamBatch>,
+    /// More entries for the table's record.
+    pub(crate) entries: Entries,
+    /// The keys among those that the record must not have yet.
+    pub(crate) new_keys: Vec<String>,
+}
+
+/// A batch's place in its stream.
+#[derive(Clone, Copy)]
+pub(crate) struct StreamBatch {
+    /// The stored position that it follows on from. From any other, it is not applied.
+    pub(crate) follows: Option<u64>,
+    /// Whether the input replays from its start, so that a row keeps its line whatever the batch.
+    pub(crate) replays: bool,
+    /// Whether it ends a file, so that its number is a mark.
+    pub(crate) is_last: bool,
+}
+
+impl From<(Write, Input)> for Request {
+    fn from((write, input): (Write, Input)) -> Self {
+        Self { write, input, stream: None, entries: Entries::new(), new_keys: Vec::new() }
+    }
+}

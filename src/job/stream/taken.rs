@@ -1,0 +1,265 @@
+//! Decides whether a stream's tables have had a file, wholly or in part, wherever it was then.
+//!
+//! Each file has a batch id of its own, so that files may come in any order and be removed. The tables' records say which
+//! file an id stands for. An id that they do not know, as in format 1, stands for the file of its name.
+
+use std::collections::HashMap;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use merge_core::kit::{blocking, decode, encode, file_key};
+use merge_core::{Entries, Error, Result, Sink, Write};
+
+use super::file_entry::{FileEntry, FileState, last_name, path_key};
+use super::fingerprint::{TAKEN, content_hash, end_mark};
+use crate::files::{Found, Reading, Source, Stamp, is_in_cloud, unreadable};
+
+pub(crate) struct Taken<'a> {
+    sink: &'a Sink,
+    /// The watched folder, by its full name.
+    root: String,
+    is_in_cloud: bool,
+    writes: Vec<Write>,
+    /// The objects of the last listing. A file on disk can be asked after.
+    objects: HashMap<String, Stamp>,
+    /// For each table, the entries of files that it turned out to have, which are stored many at a time.
+    recognised: Vec<Entries>,
+}
+
+/// A file that some table lacks.
+pub(crate) struct NewFile {
+    pub(crate) source: Source,
+    /// Each table's write, with the file's batch id.
+    pub(crate) writes: Vec<Write>,
+    /// For each table, what its record gets with a part of the file, and with the end.
+    pub(crate) entries: Vec<[Entries; 2]>,
+    /// The position that says that the file is taken.
+    pub(crate) end: u64,
+}
+
+/// What one table has of a file.
+struct Verdict {
+    /// The file's entry, with the state that it has there.
+    entry: FileEntry,
+    /// Its entry at the place that it has left.
+    earlier: Option<FileEntry>,
+}
+
+impl<'a> Taken<'a> {
+    /// `path` is a folder, a pattern or one file.
+    pub(crate) fn new(sink: &'a Sink, path: &Path, writes: Vec<Write>) -> Self {
+        let has_wildcard = |path: &Path| path.to_string_lossy().contains(['*', '?', '[']) && !path.exists();
+        let folder = path.ancestors().find(|folder| !has_wildcard(folder) && !folder.is_file()).unwrap_or(path);
+        let folder = Path::new(".").join(folder).canonicalize().unwrap_or_else(|_| folder.to_owned());
+        let (root, recognised) =
+            (folder.to_string_lossy().trim_end_matches('/').to_owned(), vec![Entries::new(); writes.len()]);
+        Self { sink, root, is_in_cloud: is_in_cloud(path), writes, objects: HashMap::new(), recognised }
+    }
+
+    pub(crate) fn note_listing(&mut self, listed: &[Found]) {
+        if self.is_in_cloud {
+            self.objects = listed.iter().map(|found| (found.relative.clone(), found.stamp)).collect();
+        }
+    }
+
+    /// The files that every table has taken at the same path, and that have not been touched since.
+    pub(crate) async fn unchanged_among<'f>(&self, mut files: Vec<&'f Found>) -> Result<Vec<&'f Found>> {
+        for write in &self.writes {
+            let keys: Vec<String> =
+                files.iter().map(|found| path_key(stream_id(write), &self.root, &found.relative)).collect();
+            let (entries, mut unchanged) = (self.recall(write, keys.clone()).await?, Vec::new());
+            for (found, key) in files.into_iter().zip(&keys) {
+                let entry: Option<FileEntry> = decode(&entries, key)?;
+                if entry.is_some_and(|entry| entry.state == FileState::Taken && entry.stamp == found.stamp) {
+                    unchanged.push(found);
+                }
+            }
+            files = unchanged;
+        }
+        Ok(files)
+    }
+
+    /// The way to take a file, unless every table has it, or it has gone.
+    pub(crate) async fn decide(&mut self, found: &Found, reading: Reading) -> Result<Option<NewFile>> {
+        let own = found.clone();
+        let end = match tokio::task::spawn_blocking(move || end_mark(&own)).await? {
+            // A stream's files may be removed at any time.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            end => end.map_err(|error| unreadable(&found.name, &error))?,
+        };
+        let has_all = |verdicts: &[Verdict]| verdicts.iter().all(|verdict| verdict.entry.state == FileState::Taken);
+        let keeps_record = self.sink.capabilities().keeps_record();
+        // An object that is known by its mark need not be downloaded.
+        if (self.is_in_cloud || !keeps_record)
+            && let Ok(verdicts) = self.judge_all(found, None, end).await
+            && has_all(&verdicts)
+        {
+            return self.recognise(&verdicts).map(|()| None);
+        }
+        let own = found.clone();
+        let (source, content) = blocking(move || {
+            let source = Source::new(own, Arc::new(reading))?;
+            keeps_record.then(|| content_hash(&source)).transpose().map(|content| (source, content))
+        })
+        .await?;
+        let mut verdicts = self.judge_all(found, content.as_ref(), end).await;
+        // An earlier file's move may have freed this one's name.
+        if !verdicts.as_ref().is_ok_and(|verdicts| has_all(verdicts)) && self.store_recognised().await? {
+            verdicts = self.judge_all(found, content.as_ref(), end).await;
+        }
+        let verdicts = verdicts?;
+        source.check_unchanged()?;
+        self.recognise(&verdicts)?;
+        if has_all(&verdicts) {
+            return Ok(None);
+        }
+        let mut file = NewFile { source, writes: Vec::new(), entries: Vec::new(), end };
+        for (write, Verdict { entry, earlier }) in self.writes.iter().zip(verdicts) {
+            let is_trusted = write.trust_batch_id || entry.state == FileState::Taken;
+            file.writes.push(write.clone().batch_id(&entry.batch_id).trust_batch_id(is_trusted));
+            let with = |state| FileEntry { state, ..entry.clone() }.stored(stream_id(write), earlier.as_ref());
+            file.entries.push([with(FileState::Begun)?, with(FileState::Taken)?]);
+        }
+        Ok(Some(file))
+    }
+
+    fn recognise(&mut self, verdicts: &[Verdict]) -> Result<()> {
+        for ((write, entries), verdict) in self.writes.iter().zip(&mut self.recognised).zip(verdicts) {
+            if verdict.entry.state == FileState::Taken && self.sink.capabilities().keeps_record() {
+                entries.extend(verdict.entry.stored(stream_id(write), verdict.earlier.as_ref())?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Stores where the recognised files are now, so that no later run reads them. Returns whether there were any.
+    pub(crate) async fn store_recognised(&mut self) -> Result<bool> {
+        let due = self.writes.iter().zip(&mut self.recognised).filter(|(_, entries)| !entries.is_empty());
+        let mut has_stored = false;
+        for (write, entries) in due {
+            self.sink.remember(write.table(), std::mem::take(entries)).await?;
+            has_stored = true;
+        }
+        Ok(has_stored)
+    }
+
+    async fn recall(&self, write: &Write, keys: Vec<String>) -> Result<Entries> {
+        match keys.is_empty() {
+            true => Ok(Entries::new()),
+            false => self.sink.recall(&write.clone().batch_id(self.plain_id(write, "")), keys).await,
+        }
+    }
+
+    /// The batch id that a file gets unless another has it. The folder's own name stands in for the stream's.
+    fn plain_id(&self, write: &Write, relative: &str) -> String {
+        let of_folder = || format!("stream:{}", last_name(&self.root));
+        format!("{}/{relative}", write.batch_id.clone().unwrap_or_else(of_folder))
+    }
+
+    async fn judge_all(&self, found: &Found, content: Option<&String>, end: u64) -> Result<Vec<Verdict>> {
+        let mut verdicts = Vec::new();
+        for write in &self.writes {
+            let entry = FileEntry {
+                root: self.root.clone(),
+                relative: found.relative.clone(),
+                stamp: found.stamp,
+                content: content.cloned(),
+                batch_id: self.plain_id(write, &found.relative),
+                state: FileState::Begun,
+            };
+            verdicts.push(self.judge(write, found, entry, end).await?);
+        }
+        Ok(verdicts)
+    }
+
+    /// What a table has of the file, whose `entry` is as if it were new.
+    async fn judge(&self, write: &Write, found: &Found, mut entry: FileEntry, end: u64) -> Result<Verdict> {
+        let known = self.related(write, &entry).await?;
+        for earlier in known.iter().filter(|earlier| earlier.state != FileState::Moved) {
+            let has_same_content = earlier.content.is_some() && earlier.content == entry.content;
+            if !self.is_same(earlier, &entry, has_same_content).await? {
+                continue;
+            }
+            let is_unchanged = has_same_content
+                || earlier.content.is_none() && self.position(write, &earlier.batch_id).await? == Some(end);
+            if earlier.state == FileState::Taken && !is_unchanged {
+                return Err(has_changed(found));
+            }
+            // The stream checks that the rows which it passes over are those that the table has.
+            (entry.batch_id, entry.state) = (earlier.batch_id.clone(), earlier.state);
+            return Ok(Verdict {
+                earlier: Some(earlier.clone()).filter(|earlier| earlier.relative != entry.relative),
+                entry,
+            });
+        }
+        match self.position(write, &entry.batch_id).await? {
+            Some(_) if known.iter().any(|other| other.relative == entry.relative) => {
+                entry.batch_id += &format!("#{}", &file_key(&[&entry.root, &encode(&entry.stamp)?])[1..17]);
+            }
+            Some(mark) if mark == end => entry.state = FileState::Taken,
+            Some(TAKEN..) => return Err(has_changed(found)),
+            _ => {}
+        }
+        Ok(Verdict { entry, earlier: None })
+    }
+
+    /// The files that the table knows by this one's path, by its contents, or by its path below another folder.
+    async fn related(&self, write: &Write, entry: &FileEntry) -> Result<Vec<FileEntry>> {
+        let (own, mut aliases) = (entry.key(stream_id(write)), entry.aliases(stream_id(write)));
+        aliases.rotate_left(1);
+        let mut entries = self.recall(write, [std::slice::from_ref(&own), &aliases].concat()).await?;
+        let others: Vec<String> =
+            aliases.iter().filter_map(|alias| decode(&entries, alias).transpose()).collect::<Result<_>>()?;
+        entries.extend(self.recall(write, others.iter().filter(|key| **key != own).cloned().collect()).await?);
+        [own].iter().chain(&others).filter_map(|key| decode(&entries, key).transpose()).collect()
+    }
+
+    async fn position(&self, write: &Write, batch_id: &String) -> Result<Option<u64>> {
+        Ok(self.sink.positions(write.table(), std::slice::from_ref(batch_id)).await?.pop().flatten())
+    }
+
+    /// Whether the file of an `earlier` entry is the one that is found `now`.
+    ///
+    /// Two days' files may well have the same bytes. So a file of another name is the same only if the earlier one has
+    /// left its place, and something shows that it has come here.
+    async fn is_same(&self, earlier: &FileEntry, now: &FileEntry, has_same_content: bool) -> Result<bool> {
+        let is_same_path = earlier.relative == now.relative;
+        if is_same_path && (has_same_content || earlier.root == now.root) {
+            return Ok(true);
+        }
+        let has_come_here = match has_same_content {
+            true => {
+                self.is_in_cloud
+                    || last_name(&earlier.relative) == last_name(&now.relative)
+                    || earlier.stamp.may_be_moved(&now.stamp)
+            }
+            // Its folder has been moved or renamed, and it has been changed as well.
+            false => {
+                is_same_path
+                    && (last_name(&earlier.root) == last_name(&now.root) || earlier.stamp.is_same_file(&now.stamp))
+            }
+        };
+        Ok(has_come_here && !self.is_in_place(earlier).await?)
+    }
+
+    async fn is_in_place(&self, earlier: &FileEntry) -> Result<bool> {
+        if is_in_cloud(Path::new(&earlier.root)) {
+            return Ok(earlier.root != self.root || self.objects.get(&earlier.relative) == Some(&earlier.stamp));
+        }
+        let (path, stamp) = (Path::new(&earlier.root).join(&earlier.relative), earlier.stamp);
+        blocking(move || Ok(path.metadata().is_ok_and(|now| stamp.has_stayed(&Stamp::of_file(&now))))).await
+    }
+}
+
+/// What sets a stream's files apart from those of the table's other streams.
+fn stream_id(write: &Write) -> &str {
+    write.batch_id.as_deref().unwrap_or_default()
+}
+
+fn has_changed(file: &Found) -> Error {
+    Error::input(
+        format!("{} has changed since the stream took it", file.name),
+        "bring new rows in a file of a new name",
+    )
+}

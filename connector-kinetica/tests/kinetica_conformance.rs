@@ -80,6 +80,10 @@ impl Harness for Server {
         self.client.is_none().then(|| format!("{VARIABLE} is not set; `cargo xtask conformance` starts a test double"))
     }
 
+    fn gaps(&self) -> Vec<(&'static str, &'static str)> {
+        vec![("record::a_table_that_its_owner_makes_again_starts_afresh", "a Kinetica table is known only by its name")]
+    }
+
     async fn create_place(&self, place: &str) -> HarnessResult<()> {
         self.call(json!(["create_schema", schema(place)])).await.map(drop)
     }

@@ -39,6 +39,8 @@ fn render(results: &Results) -> String {
     let mut table = row("", &|backend| backend.name.replace('_', " ")) + &row("---", &|_| "---".to_owned());
     table += &row("Tested on", &|backend| backend.kind.clone());
     table += &row("Atomic", &|backend| words(&backend.capabilities["atomicity"]));
+    table +=
+        &row("Record", &|backend| if backend.capabilities["keeps_record"] == true { "yes" } else { "no" }.to_owned());
     for (list, label) in [("features", "Feature"), ("types", "Type")] {
         let mut all: Vec<&Value> =
             backends.iter().filter_map(|backend| backend.capabilities[list].as_array()).flatten().collect();

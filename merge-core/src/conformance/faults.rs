@@ -11,18 +11,18 @@ use super::faulty::{Fault, Faulty, INJECTED, Trigger};
 use super::grid::{DefaultTypes, Grid};
 use super::harness::HarnessResult;
 use super::judge::Place;
-use crate::contract::{Atomicity, ErrorKind, Feature};
+use crate::contract::{Atomicity, ErrorKind};
 use crate::input::Input;
 use crate::spec::{Mode, Write};
 use crate::write::{Report, Sink, Status};
 
-type Scenario = fn(Place) -> BoxFuture<'static, HarnessResult<()>>;
-type Writes = Vec<(Write, Input)>;
+pub(super) type Scenario = fn(Place) -> BoxFuture<'static, HarnessResult<()>>;
+pub(super) type Writes = Vec<(Write, Input)>;
 
 macro_rules! scenarios {
     ($($name:ident needs [$($feature:ident),*],)+) => {
-        pub(super) const SCENARIOS: &[(&str, &[Feature], Scenario)] =
-            &[$((stringify!($name), &[$(Feature::$feature),*], |place| $name(place).boxed()),)+];
+        pub(super) const SCENARIOS: &[(&str, &[$crate::Feature], $crate::conformance::faults::Scenario)] =
+            &[$((stringify!($name), &[$($crate::Feature::$feature),*], |place| $name(place).boxed()),)+];
     };
 }
 
@@ -44,7 +44,7 @@ scenarios! {
 }
 
 /// Rows are separated by `;`.
-fn grid(text: &str) -> HarnessResult<Grid> {
+pub(super) fn grid(text: &str) -> HarnessResult<Grid> {
     let types = [("id", "long"), ("valid_from", "timestamp"), ("valid_to", "timestamp"), ("is_current", "boolean")];
     Grid::parse(
         &text.replace(';', "\n"),
@@ -52,40 +52,40 @@ fn grid(text: &str) -> HarnessResult<Grid> {
     )
 }
 
-fn to(table: &str, mode: Mode) -> Write {
+pub(super) fn to(table: &str, mode: Mode) -> Write {
     let write = Write::new(quoted_name(table), mode);
     if matches!(mode, Mode::Append | Mode::Overwrite | Mode::Type1Identity) { write } else { write.key(["id"]) }
 }
 
-fn writes<const N: usize>(writes: [(Write, &str); N]) -> HarnessResult<Writes> {
+pub(super) fn writes<const N: usize>(writes: [(Write, &str); N]) -> HarnessResult<Writes> {
     writes.into_iter().map(|(write, rows)| Ok((write, grid(rows)?.to_batch()?.into()))).collect()
 }
 
-const ONE_ROW: &str = "id | v; 1 | a";
+pub(super) const ONE_ROW: &str = "id | v; 1 | a";
 
 impl Place {
-    async fn seed_all(&self, tables: &[(&str, &str)]) -> HarnessResult<()> {
+    pub(super) async fn seed_all(&self, tables: &[(&str, &str)]) -> HarnessResult<()> {
         for (table, rows) in tables {
             self.seed(table, &grid(rows)?).await?;
         }
         Ok(())
     }
 
-    async fn expect_all(&self, tables: &[(&str, &str)]) -> HarnessResult<()> {
+    pub(super) async fn expect_all(&self, tables: &[(&str, &str)]) -> HarnessResult<()> {
         for (table, rows) in tables {
             self.expect(table, &grid(rows)?).await.map_err(|error| format!("table {table}: {error}"))?;
         }
         Ok(())
     }
 
-    async fn faulty_sink(&self, fault: Fault) -> HarnessResult<(Sink, Arc<Trigger>)> {
+    pub(super) async fn faulty_sink(&self, fault: Fault) -> HarnessResult<(Sink, Arc<Trigger>)> {
         let faulty = Faulty::new(self.harness.destination(&self.name).await?, fault);
         let trigger = Arc::clone(&faulty.trigger);
         Ok((Sink::new(faulty), trigger))
     }
 
     /// Fails one step after the other, until the write has no more steps and goes through.
-    async fn fail_each_step(
+    pub(super) async fn fail_each_step(
         &self,
         before: &[(&str, &str)],
         writes: impl Fn() -> HarnessResult<Writes>,
@@ -106,7 +106,7 @@ impl Place {
 
     /// Holds the `first` writer just before its commit while the `second` runs. A destination that
     /// locks keeps the second waiting, so the first goes on after a while in any case.
-    async fn race(
+    pub(super) async fn race(
         &self,
         first: Writes,
         second: Writes,
@@ -140,7 +140,7 @@ impl Place {
     }
 }
 
-fn ensure(holds: bool, what: &str, found: impl std::fmt::Debug) -> HarnessResult<()> {
+pub(super) fn ensure(holds: bool, what: &str, found: impl std::fmt::Debug) -> HarnessResult<()> {
     if holds { Ok(()) } else { Err(format!("{what}, but found {found:?}").into()) }
 }
 
@@ -235,7 +235,7 @@ async fn second_table_is_redone_alone(place: Place) -> HarnessResult<()> {
 async fn one_table_has_the_batch_already(place: Place) -> HarnessResult<()> {
     let (sink, write) = (place.sink().await?, |table| to(table, Mode::Overwrite).batch_id("b"));
     sink.write_all(writes([(write("t"), ONE_ROW)])?).await?;
-    let report = sink.write_all(writes([(write("t"), "id | v; 2 | b"), (write("u"), ONE_ROW)])?).await?;
+    let report = sink.write_all(writes([(write("t"), ONE_ROW), (write("u"), ONE_ROW)])?).await?;
     let outcomes: Vec<_> = report.tables.iter().map(|table| (table.status, table.inserted)).collect();
     ensure(
         outcomes == [(Status::AlreadyApplied, 0), (Status::Applied, 1)],
@@ -302,3 +302,5 @@ async fn many_writers_at_once(place: Place) -> HarnessResult<()> {
     let own: String = (1..=8).map(|writer| format!("; {writer} | own")).collect();
     place.expect_all(&[("t", &format!("id | v; 0 | shared{own}"))]).await
 }
+
+pub(super) use scenarios;

@@ -8,8 +8,8 @@ use async_trait::async_trait;
 use tokio::sync::Notify;
 
 use crate::contract::{
-    BatchId, BatchStream, Capabilities, Column, Counts, Destination, Error, ErrorKind, Part, Result, Session, Table,
-    TablePlan,
+    BatchId, BatchStream, Capabilities, Column, Counts, Destination, Entries, Error, ErrorKind, Part, RecordQuery,
+    RecordUpdate, Result, Session, Table, TablePlan,
 };
 
 pub(super) const INJECTED: &str = "injected failure";
@@ -74,6 +74,11 @@ impl Destination for Faulty<Arc<dyn Destination>> {
         self.inner.scan(table).await
     }
 
+    async fn read_record(&self, table: &str, query: &RecordQuery) -> Result<Entries> {
+        self.trigger.step()?;
+        self.inner.read_record(table, query).await
+    }
+
     fn new_column(&self, wanted: Column) -> Result<Column> {
         self.inner.new_column(wanted)
     }
@@ -114,6 +119,11 @@ impl Session for Faulty<Box<dyn Session>> {
     async fn stage(&mut self, table: usize, part: Part) -> Result<()> {
         self.trigger.step()?;
         self.inner.stage(table, part).await
+    }
+
+    async fn write_record(&mut self, table: usize, update: RecordUpdate) -> Result<()> {
+        self.trigger.step()?;
+        self.inner.write_record(table, update).await
     }
 
     async fn apply(&mut self, table: usize, batch: Option<&BatchId>) -> Result<()> {

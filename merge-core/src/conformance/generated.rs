@@ -194,7 +194,7 @@ fn in_history(name: String, text: &str) -> Case {
     let both = format!("{header}\n{cell} | a | 2024-01-01 | 2024-01-02 | false\n{cell} | b | 2024-01-02 | NULL | true");
     let repeated = Step {
         options: options(2),
-        rows: format!("{cell} | v\n{cell} | c"),
+        rows: format!("{cell} | v\n{cell} | b"),
         report: toml! { status = "already_applied" },
         ..Step::default()
     };

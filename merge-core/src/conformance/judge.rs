@@ -24,6 +24,7 @@ pub(super) enum Need {
     TableName(String),
     ColumnName(String),
     LengthsInCharacters,
+    Record,
 }
 
 impl Need {
@@ -33,6 +34,7 @@ impl Need {
             Self::Type(value_type) => capabilities.stores(*value_type),
             Self::TableName(name) => capabilities.limits().check_table_name(name).is_ok(),
             Self::ColumnName(name) => capabilities.limits().check_column_name(name).is_ok(),
+            Self::Record => capabilities.keeps_record(),
             Self::LengthsInCharacters => !capabilities.limits().lengths_in_bytes,
         }
     }
@@ -248,6 +250,13 @@ pub(super) async fn expect_refusal(need: &Need, place: Place) -> HarnessResult<(
         Need::Feature(feature @ (Feature::WidenColumns | Feature::RetypeColumns)) => {
             place.seed("target", &rows("v:decimal(2,1)")?).await?;
             (append.schema(SchemaPolicy::Evolve), if *feature == Feature::WidenColumns { "v\n12.5" } else { "v\n1.25" })
+        }
+        Need::Record => {
+            place.seed("target", &rows("v")?).await?;
+            return match place.sink().await?.history(append.table(), 1).await {
+                Err(error) if error.kind() == ErrorKind::Unsupported => Ok(()),
+                other => Err(format!("no record is declared, but the history is {other:?}").into()),
+            };
         }
         Need::Type(value_type) => (append, sample(*value_type)),
         Need::LengthsInCharacters => {

@@ -16,6 +16,7 @@ mod helper;
 mod judge;
 mod model;
 mod random;
+mod record;
 mod suite;
 #[cfg(test)]
 mod tests;

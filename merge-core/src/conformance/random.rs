@@ -23,6 +23,7 @@ struct Feed {
     before: Vec<Row>,
     writes: Vec<(Step, Vec<Row>)>,
     spills: bool,
+    keeps_record: bool,
 }
 
 /// Plays random feeds in one mode. A rough feed comes late, leaves cells out, truncates, or is a snapshot.
@@ -68,6 +69,7 @@ impl Feed {
         );
         let has_null_keys = maybe("null_keys", "match".into(), 0.3, has_key && capabilities.has(Feature::NullKeys));
         let has_batch_ids = maybe("batch_id", "feed".into(), 0.5, capabilities.has(Feature::BatchIds));
+        maybe("trust_batch_id", true.into(), 1.0, has_batch_ids);
         maybe("duplicates", "allow".into(), 1.0, is_keyed && !has_markers);
         maybe("upsert", true.into(), 0.3, needs_markers);
         maybe("exclude", vec!["w"].into(), 0.4, updates);
@@ -170,12 +172,19 @@ impl Feed {
             };
             (step, (0..random.random_range(0..14)).map(|_| row(random, &incoming)).collect())
         });
-        Self { writes: writes.collect(), table_columns, brought, before, spills: false }
+        Self {
+            writes: writes.collect(),
+            table_columns,
+            brought,
+            before,
+            spills: false,
+            keeps_record: capabilities.keeps_record(),
+        }
     }
 
     /// The feed with the model's answers.
     fn to_case(&self) -> HarnessResult<Case> {
-        let mut model = Model::new(&self.before, self.table_columns.contains(&"s"));
+        let mut model = Model::new(&self.before, self.table_columns.contains(&"s"), self.keeps_record);
         let mut steps = Vec::new();
         for (step, rows) in &self.writes {
             let write = step.write_to("target")?;

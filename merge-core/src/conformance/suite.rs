@@ -10,7 +10,7 @@ use super::case::{Case, CaseFile};
 use super::grid::DefaultTypes;
 use super::harness::{Harness, HarnessResult};
 use super::judge::{Need, Place, expect_refusal};
-use super::{faults, generated, random};
+use super::{faults, generated, random, record};
 use crate::contract::{Capabilities, Feature, Limits};
 use crate::spec::Mode;
 
@@ -27,6 +27,7 @@ pub(super) const CASE_FILES: &[(&str, &str)] = case_files!(
     "identity",
     "history",
     "once",
+    "record",
     "order",
     "event_time",
     "partial",
@@ -116,6 +117,11 @@ pub(super) fn tests(seed: u64) -> HarnessResult<Vec<Test>> {
         needs: needs.iter().copied().map(Need::Feature).collect(),
         body: Box::new(|place, _| scenario(place)),
     }));
+    tests.extend(record::SCENARIOS.iter().map(|(name, needs, scenario)| Test {
+        name: format!("record::{name}"),
+        needs: needs.iter().copied().map(Need::Feature).chain([Need::Record]).collect(),
+        body: Box::new(|place, _| scenario(place)),
+    }));
     Ok(tests)
 }
 
@@ -123,7 +129,10 @@ impl Test {
     pub(super) fn of_cases(group: &str, cases: Vec<Case>, types: &DefaultTypes) -> HarnessResult<Vec<Self>> {
         let tests = cases.into_iter().map(|case| {
             let name = format!("{group}::{}", case.name);
-            let needs = case.needs(types).map_err(|error| format!("{name}: {error}"))?;
+            let mut needs = case.needs(types).map_err(|error| format!("{name}: {error}"))?;
+            if group == "record" {
+                needs.push(Need::Record);
+            }
             let shared = Arc::new((case, types.clone()));
             let body: Body = Box::new(move |place, _| {
                 let shared = Arc::clone(&shared);

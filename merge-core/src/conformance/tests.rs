@@ -11,7 +11,8 @@ use super::case::CaseFile;
 use super::harness::{Backend, Harness, HarnessResult};
 use super::suite::{self, CASE_FILES, Outcome, Test};
 use crate::contract::{
-    Action, BatchId, BatchStream, Capabilities, Counts, Destination, Part, Result, Session, Table, TablePlan,
+    Action, BatchId, BatchStream, Capabilities, Counts, Destination, Entries, Part, RecordQuery, RecordUpdate, Result,
+    Session, Table, TablePlan,
 };
 use crate::destinations::Memory;
 
@@ -21,11 +22,14 @@ enum Flaw {
     UpdatesAbsentKeys,
     CommitsHalf,
     ForgetsBatchIds,
+    ForgetsRecord,
     NullsEmptyText,
     DropsMicroseconds,
     MiscountsUpdates,
     /// Not a flaw: it declares text and integers, and no feature.
     DeclaresLittle,
+    /// Not a flaw: it declares everything but a record.
+    KeepsNoRecord,
 }
 
 #[derive(Clone)]
@@ -40,6 +44,9 @@ impl Destination for Broken {
         match self.flaw {
             Flaw::DeclaresLittle => Capabilities::new(crate::Atomicity::WholeWrite)
                 .with_types([crate::ValueType::Text, crate::ValueType::Integer]),
+            Flaw::KeepsNoRecord => Capabilities::new(crate::Atomicity::WholeWrite)
+                .with_features(crate::Feature::ALL.iter().copied())
+                .with_types(crate::ValueType::ALL.iter().copied()),
             _ => self.memory.capabilities(),
         }
     }
@@ -55,6 +62,10 @@ impl Destination for Broken {
             plans: plans.to_vec(),
             early: None,
         }))
+    }
+
+    async fn read_record(&self, table: &str, query: &RecordQuery) -> Result<Entries> {
+        self.memory.read_record(table, query).await
     }
 
     async fn scan(&self, table: &str) -> Result<BatchStream> {
@@ -120,11 +131,16 @@ impl Session for BrokenSession {
         self.inner.stage(table, Part::new(action, rows, part.update_columns())).await
     }
 
+    async fn write_record(&mut self, table: usize, update: RecordUpdate) -> Result<()> {
+        if self.broken.flaw == Flaw::ForgetsRecord { Ok(()) } else { self.inner.write_record(table, update).await }
+    }
+
     async fn apply(&mut self, table: usize, batch: Option<&BatchId>) -> Result<()> {
         self.inner.apply(table, batch.filter(|_| self.broken.flaw != Flaw::ForgetsBatchIds)).await?;
         if self.broken.flaw == Flaw::CommitsHalf && table == 0 && self.plans.len() > 1 {
             let first = std::mem::replace(&mut self.inner, self.broken.memory.begin(&[]).await?);
             self.early = Some(first.commit().await?[0]);
+            self.plans[0].recalled = None;
             self.plans[0].before = Some(self.plans[0].table.clone());
             self.inner = self.broken.memory.begin(&self.plans).await?;
         }
@@ -222,8 +238,33 @@ async fn catches_a_commit_of_half_a_write() {
 
 #[tokio::test]
 async fn catches_forgotten_batch_ids() {
-    assert_caught(Flaw::ForgetsBatchIds, &["once::a_repeated_batch_changes_nothing", "faults::lost_acknowledgement"])
-        .await;
+    assert_caught(
+        Flaw::ForgetsBatchIds,
+        &["record::a_lower_number_that_could_undo_rows_is_refused", "record::a_stream_must_replay"],
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn catches_a_forgotten_record() {
+    assert_caught(
+        Flaw::ForgetsRecord,
+        &["record::other_rows_under_a_used_id_are_refused", "record::each_write_is_in_the_history_once"],
+    )
+    .await;
+}
+
+#[tokio::test]
+async fn a_destination_without_a_record_goes_by_numbers() {
+    let harness = BrokenHarness::shared(Flaw::KeepsNoRecord, &[]);
+    let groups = ["once::", "faults::", "identity::", "bad_rows::", "random::type_1_identity", "record::"];
+    for test in
+        suite::tests(0).unwrap().into_iter().filter(|test| groups.iter().any(|group| test.name.starts_with(group)))
+    {
+        let outcome = test.run(Arc::clone(&harness)).await.0;
+        let expected = if test.name.starts_with("record::") { "unsupported" } else { "passed" };
+        assert_eq!(outcome.label(), expected, "{}: {outcome:?}", test.name);
+    }
 }
 
 #[tokio::test]
@@ -288,7 +329,7 @@ async fn what_is_not_declared_is_refused_and_never_passes() {
     let harness = BrokenHarness::shared(Flaw::DeclaresLittle, &[]);
     for test in suite::tests(0).unwrap() {
         let outcome = test.run(Arc::clone(&harness)).await.0;
-        let needs_more = ["once::", "history::", "identity::", "types::map", "types::date"]
+        let needs_more = ["once::", "record::", "history::", "identity::", "types::map", "types::date"]
             .iter()
             .any(|group| test.name.starts_with(group));
         let is_right = matches!(outcome, Outcome::Unsupported(_)) || !needs_more && matches!(outcome, Outcome::Passed);

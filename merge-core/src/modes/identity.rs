@@ -54,24 +54,22 @@ pub(super) async fn number_new_rows(
         .iter()
         .all(|part| part.rows().column_by_name(identity.name()).is_none_or(|values| values.null_count() == 0))
     {
-        let brought = adding.iter().filter_map(|part| largest(part.rows().column_by_name(identity.name())?)).max();
-        lowering.highest_identity = lowering.highest_identity.max(brought);
         others.extend(adding);
     } else if identity.is_numbered() {
         others.extend(blocking(move || leave_to_destination(&adding, &identity)).await?);
     } else {
-        if !identity.data_type().is_integer() && !matches!(identity.data_type(), DataType::Decimal128(_, 0)) {
+        if !can_count(&identity) {
             let cause =
                 format!("new rows need an identity, but one of type {} cannot be counted up", identity.data_type());
             return Err(Error::schema(cause, "give every row its identity, or use an integer column")
                 .in_column(identity.name()));
         }
-        let mut stored = lowering.highest_identity;
-        if !lowering.starts_empty && !std::mem::replace(&mut lowering.has_read_maximum, true) {
-            stored = stored.max(lowering.session.maximum(lowering.table, identity.name()).await?);
+        if !lowering.starts_empty {
+            read_maximum(&identity, lowering).await?;
         }
         // Other buckets' identities are not at hand to be stepped over one by one.
-        let maximum = stored.max(lowering.buckets.as_ref().and_then(|buckets| buckets.highest_identity));
+        let maximum =
+            lowering.highest_identity.max(lowering.buckets.as_ref().and_then(|buckets| buckets.highest_identity));
         let (numbered, maximum) = blocking(move || count_up(&adding, &identity, maximum)).await?;
         lowering.highest_identity = maximum;
         others.extend(numbered);
@@ -79,10 +77,28 @@ pub(super) async fn number_new_rows(
     Ok(others)
 }
 
-/// The largest of some identities, if they are integers.
-fn largest(identities: &ArrayRef) -> Option<i64> {
-    let numbers = identities.data_type().is_numeric().then(|| cast_exactly(identities, &DataType::Int64))?.ok()?;
-    arrow::compute::max(numbers.as_primitive::<Int64Type>())
+fn can_count(identity: &Column) -> bool {
+    identity.data_type().is_integer() || matches!(identity.data_type(), DataType::Decimal128(_, 0))
+}
+
+/// Raises the highest identity to that of the stored rows, once in a write.
+async fn read_maximum(identity: &Column, lowering: &mut Lowering<'_>) -> Result<()> {
+    if !std::mem::replace(&mut lowering.has_read_maximum, true) {
+        let stored = lowering.session.maximum(lowering.table, identity.name()).await?;
+        lowering.highest_identity = lowering.highest_identity.max(stored);
+    }
+    Ok(())
+}
+
+/// Looks at the stored identities before their rows may go, and if the record knows of none yet.
+pub(crate) async fn note_identities(binding: &Binding, lowering: &mut Lowering<'_>) -> Result<()> {
+    let Some(identity) = binding.roles.identity.map(|position| binding.column(position)) else { return Ok(()) };
+    let may_delete = binding.write.op_column.is_some() || binding.write.replaces_stored_rows();
+    let is_ours = can_count(identity) && !identity.is_numbered() && binding.capabilities.keeps_record();
+    if is_ours && binding.before.is_some() && (may_delete || lowering.highest_identity.is_none()) {
+        read_maximum(identity, lowering).await?;
+    }
+    Ok(())
 }
 
 /// Whether the part leaves the identity to the destination. Such parts are staged last, so that the destination knows every identity that it must not give out.

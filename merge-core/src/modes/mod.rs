@@ -18,7 +18,7 @@ mod strategy;
 mod unkeyed;
 
 pub(crate) use self::guards::{check_batch, check_late_batch};
-pub(crate) use self::identity::lacks_identity;
+pub(crate) use self::identity::{lacks_identity, note_identities};
 pub(crate) use self::lowered::{LazyParts, Lowered, Tally, all_at_once, ready};
 pub(crate) use self::lowering::Lowering;
 pub(crate) use self::strategy::Strategy;

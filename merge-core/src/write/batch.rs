@@ -12,7 +12,9 @@ use crate::contract::{Counts, Part, Result, Session, TablePlan};
 use crate::destinations::blocking;
 use crate::events::{Buckets, Events, Summary, Timeline, cast_all};
 use crate::input::{Budget, SpillFile, Spool};
-use crate::modes::{LazyParts, Lowered, Lowering, Strategy, Tally, all_at_once, lacks_identity, lower_unkeyed, ready};
+use crate::modes::{
+    LazyParts, Lowered, Lowering, Strategy, Tally, all_at_once, lacks_identity, lower_unkeyed, note_identities, ready,
+};
 
 /// A write's rows, cast and ordered for one state of its table. A redo reuses them while the table keeps its columns.
 #[derive(Clone)]
@@ -85,6 +87,7 @@ impl Batch {
         let (mut staged, mut lowering) =
             (Staged::default(), Lowering::new(session, table, &self.plan, buckets.cloned()));
         lowering.highest_identity = highest_identity;
+        note_identities(&self.binding, &mut lowering).await?;
         let (file, mut waiting) = (Arc::new(SpillFile::default()), Vec::new());
         for bucket in 0..buckets.map_or(1, |buckets| buckets.len()) {
             lowering.bucket = bucket;

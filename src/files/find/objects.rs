@@ -36,7 +36,7 @@ pub(crate) async fn list_objects(
     let found = |relative: &str, object: &ObjectMeta| Found {
         name: format!("{bucket}/{}", object.location),
         relative: relative.to_owned(),
-        stamp: Stamp::of_object(&object),
+        stamp: Stamp::of_object(object),
         place: Place::Object(Arc::clone(&store), object.clone(), Handle::current()),
     };
     let listed: Vec<ObjectMeta> = store.list(Some(&prefix)).try_collect().await.map_err(failed)?;

@@ -23,6 +23,8 @@ pub(crate) struct Model {
     pub(super) entries: Vec<Entry>,
     batches: BTreeMap<String, u64>,
     pub(super) stores_sequence: bool,
+    /// The largest identity among the rows that are gone, if the table remembers it.
+    highest_gone: Option<i64>,
 }
 
 /// A write, and the columns that its rows bring beside the marker.
@@ -32,9 +34,14 @@ pub(super) struct Rules<'a> {
 }
 
 impl Model {
-    pub(crate) fn new(rows: &[Row], stores_sequence: bool) -> Self {
+    pub(crate) fn new(rows: &[Row], stores_sequence: bool, keeps_record: bool) -> Self {
         let entries = rows.iter().map(|row| Entry { row: row.clone(), was: None, is_updated: false });
-        Self { entries: entries.collect(), batches: BTreeMap::new(), stores_sequence }
+        Self {
+            entries: entries.collect(),
+            batches: BTreeMap::new(),
+            stores_sequence,
+            highest_gone: keeps_record.then_some(0),
+        }
     }
 
     pub(crate) fn rows(&self) -> Vec<Row> {
@@ -53,7 +60,8 @@ impl Model {
         self.entries.iter_mut().for_each(|entry| (entry.was, entry.is_updated) = (Some(entry.row.clone()), false));
         let rows_before = self.entries.len();
         if write.truncate || write.mode == Mode::Overwrite {
-            self.entries.clear();
+            let numbers = self.entries.drain(..).filter_map(|entry| entry.row.get("n")?.parse().ok());
+            self.highest_gone = self.highest_gone.map(|highest| numbers.fold(highest, i64::max));
         }
         let rules = Rules {
             write,
@@ -195,7 +203,9 @@ impl Model {
         rules.copy(row, &mut entry, &rules.brought);
         if rules.write.identity.is_some() && !entry.row.contains_key("n") {
             let number = |row: &Row| row.get("n").and_then(|number| number.parse::<i64>().ok());
-            let mut next = self.entries.iter().filter_map(|entry| number(&entry.row)).max().unwrap_or(0) + 1;
+            let mut next =
+                self.entries.iter().filter_map(|entry| number(&entry.row)).chain(self.highest_gone).max().unwrap_or(0)
+                    + 1;
             while later.iter().any(|row| number(row) == Some(next)) {
                 next += 1;
             }

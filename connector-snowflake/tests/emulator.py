@@ -112,7 +112,9 @@ def temporary_tables(connection: FakeSnowflakeConnection) -> set[str]:
 
 def with_creation_times(cursor: FakeSnowflakeCursor, statement: exp.Expr, parameters: Any) -> exp.Expr:
     """INFORMATION_SCHEMA.TABLES has the time of each table's creation, which a rename keeps."""
-    if isinstance(statement, exp.Select) and "CREATED" in (column.name.upper() for column in statement.find_all(exp.Column)):
+    if isinstance(statement, exp.Select) and "CREATED" in (
+        column.name.upper() for column in statement.find_all(exp.Column)
+    ):
         schema, *names = parameters
         sql = "SELECT table_name FROM duckdb_tables() WHERE schema_name = ?"
         tables = [name for (name,) in cursor._duck_conn.execute(sql, [schema]).fetchall() if name in names or not names]

@@ -10,9 +10,11 @@ mod guards;
 mod jobs;
 mod loading;
 mod memory;
+mod record;
 mod rejects;
 mod secrets;
 mod streams;
+mod watched_files;
 mod whole_input;
 
 use std::fs;

@@ -16,7 +16,7 @@ impl Folder {
     }
 
     /// Saves a file as a server does whose clock is a minute behind.
-    fn drop_in(&self, name: &str, contents: &str) -> &Self {
+    pub(super) fn drop_in(&self, name: &str, contents: &str) -> &Self {
         let file = File::options().write(true).open(self.save(name, contents).path(name)).unwrap();
         file.set_modified(SystemTime::now() - Duration::from_secs(60)).unwrap();
         self

@@ -2,9 +2,11 @@
 
 `format-1` has a job, the report of its run as batch 7 of 2026-01-01, and what that run left in each destination.
 The table `events` there has also taken the folder `inbox` as a stream, and the first row of `orders.csv` from a pipe.
-The release that introduced the format made all of it.
+`format-2` has a Delta table that has taken `orders.csv` as a batch, its first row from a pipe, and the folder `inbox`.
+The release that introduced each format made all of it.
 """
 
+import contextlib
 import json
 import os
 import re
@@ -73,6 +75,52 @@ def test_a_ledger_and_history_in_a_database_go_on(job, db):
     assert db.sql("SELECT id, city, version_id FROM customers ORDER BY version_id") == HISTORY
     assert db.sql("SELECT city FROM customers WHERE NOT is_current") == ["Oslo"]
     assert stream_on(job.folder, db.url) == [1, 2]
+    assert db.sql("SELECT batch_number FROM mergesink_batches WHERE batch_id = 'format'") == ["2"]
+
+
+@pytest.mark.slow
+def test_a_database_whose_migration_is_killed_loses_nothing(job, db, monkeypatch):
+    db.sql((FORMAT_1 / f"{db.kind}.sql").read_text())
+    migrate_under_kills(job, db.url, monkeypatch)
+
+
+@pytest.mark.slow
+def test_delta_tables_whose_migration_is_killed_lose_nothing(job, monkeypatch):
+    migrate_under_kills(job, job.folder / "lake", monkeypatch)
+
+
+def migrate_under_kills(job, url, monkeypatch):
+    """Kills the first write ever later, until one gets through."""
+    assert job(url, 7)["tables"][0]["status"] == "already_applied"
+    (job.folder / "customers.csv").write_text("id,city\n1,Bergen\n2,Lima\n")
+    monkeypatch.setenv("DAY", "2026-02-01")
+    for milliseconds in range(10, 5000, 6):
+        command = [os.environ["MERGESINK"], "run", job.folder / "job.toml", "--batch-number", "8"]
+        write = subprocess.Popen(command, stdout=subprocess.PIPE)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            write.communicate(timeout=milliseconds / 1000)
+            break
+        write.kill()
+        write.communicate()
+    assert write.returncode == 0 and milliseconds > 10
+    assert [table["status"] for number in [7, 8] for table in job(url, number)["tables"]] == ["already_applied"] * 4
+    versions = run("read", "--from", url, "--table", "customers", "--format", "jsonl").stdout.splitlines()
+    assert sorted("{id}|{city}|{version_id}".format(**json.loads(row)) for row in versions) == sorted(HISTORY)
+    assert len(json.loads(run("history", "--to", url, "--table", "customers", "--json").stdout)["writes"]) == 1
+    assert stream_on(job.folder, url) == [1, 2]
+
+
+def test_a_record_of_format_2_knows_its_batch_its_pipe_and_its_file(tmp_path):
+    folder = shutil.copytree(PROMISES / "format-2", tmp_path / "job")
+    to = ["--to", folder / "events", "--mode", "append", "--json"]
+    assert "already_applied" in run("write", FORMAT_1 / "orders.csv", *to, "--batch-id", "orders").stdout
+    assert "other rows" in run("write", FORMAT_1 / "inbox/1.csv", *to, "--batch-id", "orders", succeeds=False).stderr
+    shutil.copytree(FORMAT_1 / "inbox", folder / "renamed")
+    assert json.loads(run("write", folder / "renamed", "--until-idle", *to).stdout)["tables"][0]["inserted"] == 0
+    piped = [os.environ["MERGESINK"], "write", "-", "--format", "csv", "--stream", "--batch-id", "pipe", *to]
+    assert subprocess.run(piped, input=b"op,id,status\ni,9,new\n", capture_output=True).returncode == 1
+    report = subprocess.check_output(piped, input=(FORMAT_1 / "orders.csv").read_bytes())
+    assert json.loads(report)["tables"][0]["inserted"] == 2
 
 
 def test_a_ledger_and_history_on_the_snowflake_emulator_go_on(job, snow):
@@ -85,16 +133,16 @@ def test_a_ledger_and_history_on_the_snowflake_emulator_go_on(job, snow):
 
 def test_a_ledger_of_a_later_format_is_refused(job, db):
     job(db.url, 7)
-    assert db.sql("SELECT batch_number FROM mergesink_batches WHERE batch_id = 'format'") == ["1"]
-    db.sql("UPDATE mergesink_batches SET batch_number = 2 WHERE batch_id = 'format'")
-    assert "is of format 2" in job(db.url, 8, succeeds=False)["error"]["message"]
+    assert db.sql("SELECT batch_number FROM mergesink_batches WHERE batch_id = 'format'") == ["2"]
+    db.sql("UPDATE mergesink_batches SET batch_number = 3 WHERE batch_id = 'format'")
+    assert "is of format 3" in job(db.url, 8, succeeds=False)["error"]["message"]
     assert db.sql("SELECT batch_number FROM mergesink_batches WHERE batch_id = 'nightly'") == ["7", "7"]
 
 
 def test_a_ledger_of_a_later_format_is_refused_on_the_snowflake_emulator(job, snow):
     job(snow.url, 7)
-    snow.sql("""UPDATE "mergesink_batches" SET "batch_number" = 2 WHERE "batch_id" = 'format'""")
-    assert "is of format 2" in job(snow.url, 8, succeeds=False)["error"]["message"]
+    snow.sql("""UPDATE "mergesink_batches" SET "batch_number" = 3 WHERE "batch_id" = 'format'""")
+    assert "is of format 3" in job(snow.url, 8, succeeds=False)["error"]["message"]
 
 
 def help_pages(*command):

@@ -27,6 +27,8 @@ enum Benchmark {
     Scale,
     /// A thousand small merges into one table
     SmallMerges,
+    /// A write and an idle stream, after 200 files and after 20,000
+    Record,
     /// A merge handed to Sail, beside the same MERGE typed into it
     Cluster,
     /// A large CSV file, beside Polars
@@ -44,6 +46,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
         Benchmark::Delta => "bench/delta.py",
         Benchmark::Scale => "bench/scale.py",
         Benchmark::SmallMerges => "bench/small_merges.py",
+        Benchmark::Record => "bench/record.py",
         Benchmark::Cluster => "bench/cluster.py",
         Benchmark::CsvLoad => "bench/csv_load.py",
         Benchmark::Databases => "bench/databases.py",

@@ -10,7 +10,7 @@ fn with_table() -> Folder {
 
 fn assert_untouched(folder: &Folder) {
     assert_eq!(folder.rows("t"), ["id,total", "1,10"]);
-    assert_eq!(std::fs::read_dir(folder.path("t")).unwrap().count(), 2, "the log and one data file");
+    assert_eq!(std::fs::read_dir(folder.path("t")).unwrap().count(), 3, "the log, the record and one data file");
 }
 
 #[test]

@@ -54,7 +54,8 @@ fn a_vacuum_keeps_parquet_files_that_are_older_than_the_table() {
     }
     let older = fs::File::create(folder.path("t/2025.parquet")).unwrap();
     older.set_modified(std::time::SystemTime::UNIX_EPOCH).unwrap();
-    assert!(folder.run("compact --to t --vacuum --retain-hours 0 --force").contains("deleted 1 file "));
+    // The first write's data file, and its file of the record.
+    assert!(folder.run("compact --to t --vacuum --retain-hours 0 --force").contains("deleted 2 files "));
     assert!(folder.path("t/2025.parquet").exists());
 }
 

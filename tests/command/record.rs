@@ -18,7 +18,9 @@ fn history_and_status_tell_of_each_write() {
     let report = &folder.json("write b\u{1b}.csv --to lake --table t --mode upsert")["tables"][0];
     assert!(report["version"] == 1 && report["seconds"]["commit"].as_f64() > Some(0.0), "{report}");
     let history = folder.json("history --to lake --table t");
-    let facts = |write: &Value| json!(["batch_id", "mode", "inputs", "inserted", "updated", "version"].map(|name| &write[name]));
+    let facts = |write: &Value| {
+        json!(["batch_id", "mode", "inputs", "inserted", "updated", "version"].map(|name| &write[name]))
+    };
     assert_eq!(history["table"], report["table"]);
     assert_eq!(facts(&history["writes"][0]), json!([null, "type-1", ["b\u{1b}.csv"], 0, 1, 1]));
     assert_eq!(facts(&history["writes"][1]), json!(["monday", "type-1", ["a.csv"], 2, 0, 0]));
@@ -68,9 +70,14 @@ fn a_pipe_that_does_not_replay_is_noticed() {
 #[test]
 fn tables_that_share_a_rejects_table_each_send_a_reject_once() {
     let folder = Folder::new();
-    let table = |name: &str| format!("[[tables]]\ntable = '{name}'\ninput = '{name}.csv'\nmode = 'upsert'\nkey = 'id'\n");
+    let table =
+        |name: &str| format!("[[tables]]\ntable = '{name}'\ninput = '{name}.csv'\nmode = 'upsert'\nkey = 'id'\n");
     for day in ["1", "2", "2"] {
-        let job = format!("to = 'lake'\non_error = 'skip'\nrejects_table = 'bad'\n{}batch_id = 'a'\n{}batch_id = '{day}'", table("a"), table("b"));
+        let job = format!(
+            "to = 'lake'\non_error = 'skip'\nrejects_table = 'bad'\n{}batch_id = 'a'\n{}batch_id = '{day}'",
+            table("a"),
+            table("b")
+        );
         folder.save("a.csv", "id,v\n1,a\n,of a\n").save("b.csv", format!("id,v\n1,a\n,day {day}\n"));
         folder.save("job.toml", job).run("run job.toml");
     }

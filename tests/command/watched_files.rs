@@ -55,7 +55,11 @@ fn a_file_that_was_begun_goes_on_after_a_move_and_no_other_does() {
     let folder = Folder::new();
     folder.drop_in("east/in/a.csv", "id\n1\n2\n3,x\n").fails(&format!("write east/in {WATCH}"), 1, &["line 4"]);
     folder.drop_in("west/in/a.csv", "id\n7\n8\n9\n").watch("west/in");
-    folder.drop_in("east/in/a.csv", "id\n4\n5\n6\n").fails(&format!("write east/in {WATCH}"), 1, &["does not start with"]);
+    folder.drop_in("east/in/a.csv", "id\n4\n5\n6\n").fails(
+        &format!("write east/in {WATCH}"),
+        1,
+        &["does not start with"],
+    );
     folder.drop_in("east/in/a.csv", "id\n1\n2\n3,x\n").rename("east/in", "north");
     folder.fails(&format!("write north {WATCH}"), 1, &["line 4"]);
     folder.drop_in("north/a.csv", "id\n1\n2\n3\n").watch("north");

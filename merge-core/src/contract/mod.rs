@@ -25,6 +25,7 @@ pub(crate) use self::keys::{distinct_rows, with_one_zero_and_nan};
 pub use self::limits::Limits;
 pub use self::names::Name;
 pub(crate) use self::names::{plain_spelling, positions};
+pub(crate) use self::record::no_record;
 pub use self::record::{Entries, RecordQuery, RecordUpdate};
 pub use self::redact::{has_stray_password, redact, redact_reply};
 pub use self::table::{Column, Table};

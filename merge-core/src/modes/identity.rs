@@ -14,7 +14,7 @@ use super::lowering::Lowering;
 use super::stored::Stored;
 use crate::bind::Binding;
 use crate::cast::cast_exactly;
-use crate::contract::{Action, Column, Error, Part, Result};
+use crate::contract::{Action, Column, Error, ErrorKind, Part, Result};
 use crate::destinations::blocking;
 use crate::events::Timeline;
 
@@ -83,9 +83,9 @@ fn can_count(identity: &Column) -> bool {
 
 /// Raises the highest identity to that of the stored rows, once in a write.
 async fn read_maximum(identity: &Column, lowering: &mut Lowering<'_>) -> Result<()> {
-    if !std::mem::replace(&mut lowering.has_read_maximum, true) {
+    if !lowering.has_read_maximum {
         let stored = lowering.session.maximum(lowering.table, identity.name()).await?;
-        lowering.highest_identity = lowering.highest_identity.max(stored);
+        (lowering.highest_identity, lowering.has_read_maximum) = (lowering.highest_identity.max(stored), true);
     }
     Ok(())
 }
@@ -96,7 +96,11 @@ pub(crate) async fn note_identities(binding: &Binding, lowering: &mut Lowering<'
     let may_delete = binding.write.op_column.is_some() || binding.write.replaces_stored_rows();
     let is_ours = can_count(identity) && !identity.is_numbered() && binding.capabilities.keeps_record();
     if is_ours && binding.before.is_some() && (may_delete || lowering.highest_identity.is_none()) {
-        read_maximum(identity, lowering).await?;
+        match read_maximum(identity, lowering).await {
+            // Identities beyond 64 bits are never counted up.
+            Err(error) if error.kind() == ErrorKind::BadRow => {}
+            read => read?,
+        }
     }
     Ok(())
 }

@@ -11,7 +11,7 @@ impl Write {
     }
 
     pub(crate) fn reads_stored_rows(&self) -> bool {
-        matches!(self.mode, Mode::Insert | Mode::Type2)
+        matches!(self.mode, Mode::Insert | Mode::Type1Identity | Mode::Type2)
             || self.identity.is_some()
             || self.soft_delete.is_some()
             || self.unchanged_value.is_some()

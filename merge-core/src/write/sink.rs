@@ -12,7 +12,7 @@ use super::request::Request;
 use super::stream::StreamWriter;
 use crate::contract::{
     BatchStream, Capabilities, Destination, Entries, Error, ErrorKind, Name, RecordQuery, RecordUpdate, Result, Table,
-    TablePlan,
+    TablePlan, no_record,
 };
 use crate::events::Reject;
 use crate::input::Input;
@@ -89,7 +89,7 @@ impl Sink {
     /// There is no such table, or the destination keeps no record.
     pub async fn history(&self, table: &str, limit: usize) -> Result<Vec<PastWrite>> {
         let read = async {
-            let _ = self.existing(table).await?;
+            let _ = self.with_record(table).await?;
             read_history(self.driver.destination.as_ref(), table, limit).await
         };
         read.await.map_err(|error| error.in_table(&self.table_name(table)))
@@ -101,13 +101,17 @@ impl Sink {
     /// There is no such table, or the destination keeps no record.
     pub async fn status(&self, table: &str) -> Result<TableStatus> {
         let read =
-            async { TableStatus::read(self.driver.destination.as_ref(), table, &self.existing(table).await?).await };
+            async { TableStatus::read(self.driver.destination.as_ref(), table, &self.with_record(table).await?).await };
         read.await.map_err(|error| error.in_table(&self.table_name(table)))
     }
 
     /// What reports and errors call the table.
     pub fn table_name(&self, table: &str) -> String {
         self.driver.destination.display_name(table)
+    }
+
+    async fn with_record(&self, table: &str) -> Result<Table> {
+        if self.capabilities().keeps_record() { self.existing(table).await } else { Err(no_record()) }
     }
 
     async fn existing(&self, table: &str) -> Result<Table> {

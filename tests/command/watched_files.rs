@@ -65,3 +65,45 @@ fn a_file_that_was_begun_goes_on_after_a_move_and_no_other_does() {
     folder.drop_in("north/a.csv", "id\n1\n2\n3\n").watch("north");
     assert_eq!(folder.rows("t"), ["id", "1", "2", "3", "7", "8", "9"]);
 }
+
+#[test]
+fn a_name_is_free_although_the_moved_file_comes_later() {
+    let folder = Folder::new();
+    folder.drop_in("in/a.csv", "id\n1\n").watch("in").rename("in/a.csv", "in/done/a.csv");
+    folder.drop_in("in/a.csv", "id\n2\n").watch("in");
+    assert_eq!(folder.rows("t"), ["id", "1", "2"]);
+}
+
+#[test]
+fn one_of_two_twins_may_move() {
+    let folder = Folder::new();
+    folder.drop_in("in/mon/d.csv", "id\n1\n").watch("in").drop_in("in/tue/d.csv", "id\n1\n").watch("in");
+    folder.rename("in/mon", "in/done/mon").watch("in");
+    assert_eq!(folder.rows("t"), ["id", "1", "1"]);
+}
+
+#[test]
+fn twins_in_two_watched_folders_are_both_taken() {
+    let folder = Folder::new();
+    folder.drop_in("east/a.csv", "id\n1\n").drop_in("west/a.csv", "id\n1\n").watch("east").watch("west").watch("east");
+    assert_eq!(folder.rows("t"), ["id", "1", "1"]);
+}
+
+#[test]
+fn a_wider_pattern_takes_only_the_other_files() {
+    let folder = Folder::new();
+    folder.drop_in("in/2024/a.csv", "id\n1\n").drop_in("in/2025/a.csv", "id\n2\n");
+    folder.watch("in/2024/*.csv").watch("in/*/*.csv");
+    assert_eq!(folder.rows("t"), ["id", "1", "2"]);
+}
+
+#[test]
+fn a_file_that_may_be_a_copy_stops_the_stream_if_it_has_rows() {
+    let folder = Folder::new();
+    folder.drop_in("in/mon/a.csv", "id\n1\n").drop_in("in/mon/z.csv", "id\n").watch("in");
+    fs::remove_dir_all(folder.path("in/mon")).unwrap();
+    folder.drop_in("in/tue/z.csv", "id\n").watch("in").drop_in("in/tue/a.csv", "id\n1\n");
+    folder.fails(&format!("write in {WATCH}"), 1, &["mon/a.csv", "remove it if it is a copy"]);
+    folder.rename("in/tue/a.csv", "in/tue/b.csv").watch("in");
+    assert_eq!(folder.rows("t"), ["id", "1", "1"]);
+}

@@ -139,6 +139,6 @@ def test_large_files_go_up_in_parts_and_only_their_keys_come_down(s3):
     s3.write([{"id": 5, "v": b"new"}], *UPSERT)
     assert sum(size for _, _, size in s3.requests) < 1 << 20
     run("compact", "--to", s3.url, "--vacuum", "--retain-hours", "0", "--force", *s3.flags)
-    assert sum("_delta_log" not in name for name in s3.objects()) == 1
+    assert sum("_delta_log" not in name and "_mergesink" not in name for name in s3.objects()) == 1
     assert with_delta_rs(s3.url, **s3.direct).num_rows == 20_000
     assert query(s3.url, "id = 5", **s3.direct) == [{"id": 5, "v": b"new"}]

@@ -67,7 +67,8 @@ def test_vacuum_takes_only_old_files_that_no_version_needs(tmp_path):
     (table / "writing.parquet").write_text("x")
 
     def vacuumed(*flags):
-        return json.loads(run("compact", "--to", table, "--vacuum", "--json", *flags).stdout)["vacuum"]["files"]
+        names = json.loads(run("compact", "--to", table, "--vacuum", "--json", *flags).stdout)["vacuum"]["files"]
+        return [name for name in names if not name.startswith("_mergesink/")]
 
     assert vacuumed("--dry-run") == ["killed.parquet"] and (table / "killed.parquet").exists()
     assert vacuumed() == ["killed.parquet"] and not (table / "killed.parquet").exists()

@@ -2,7 +2,8 @@
 
 `format-1` has a job, the report of its run as batch 7 of 2026-01-01, and what that run left in each destination.
 The table `events` there has also taken the folder `inbox` as a stream, and the first row of `orders.csv` from a pipe.
-`format-2` has a Delta table that has taken `orders.csv` as a batch, its first row from a pipe, and the folder `inbox`.
+`format-2` has a Delta table that has taken `orders.csv` as a batch, its first row from a pipe, and the folder `inbox`,
+whose file was last modified at 1,700,000,000.
 The release that introduced each format made all of it.
 """
 
@@ -115,7 +116,7 @@ def test_a_record_of_format_2_knows_its_batch_its_pipe_and_its_file(tmp_path):
     to = ["--to", folder / "events", "--mode", "append", "--json"]
     assert "already_applied" in run("write", FORMAT_1 / "orders.csv", *to, "--batch-id", "orders").stdout
     assert "other rows" in run("write", FORMAT_1 / "inbox/1.csv", *to, "--batch-id", "orders", succeeds=False).stderr
-    shutil.copytree(FORMAT_1 / "inbox", folder / "renamed")
+    os.utime(shutil.copytree(FORMAT_1 / "inbox", folder / "renamed") / "1.csv", (1_700_000_000,) * 2)
     assert json.loads(run("write", folder / "renamed", "--until-idle", *to).stdout)["tables"][0]["inserted"] == 0
     piped = [os.environ["MERGESINK"], "write", "-", "--format", "csv", "--stream", "--batch-id", "pipe", *to]
     assert subprocess.run(piped, input=b"op,id,status\ni,9,new\n", capture_output=True).returncode == 1

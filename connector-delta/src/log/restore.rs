@@ -9,6 +9,9 @@ use serde_json::Value;
 use crate::record::{POINTER_NAME, Pointer};
 use crate::storage::{Storage, commit_name};
 
+/// How far back a table without a record is searched. It may be of format 1, or have a long log of other writers'.
+const COMMITS_WITHOUT_POINTER: u64 = 100;
+
 /// Writes of ours whose rows are gone.
 pub(super) struct Undone {
     /// The version that the table was taken back to. `None` if it was replaced.
@@ -32,8 +35,9 @@ fn txn_names(actions: &[Value]) -> impl Iterator<Item = &str> {
 }
 
 /// What has been undone since our last commit, which wrote the `pointer` or put it back.
-pub(super) fn undone(storage: &dyn Storage, pointer: Pointer, latest: u64) -> Result<Option<Undone>> {
-    for version in (pointer.version() + 1..=latest).rev() {
+pub(super) fn undone(storage: &dyn Storage, pointer: Option<Pointer>, latest: u64) -> Result<Option<Undone>> {
+    let since = pointer.map_or(latest.saturating_sub(COMMITS_WITHOUT_POINTER), Pointer::version);
+    for version in (since + 1..=latest).rev() {
         let Some(actions) = actions_of(storage, version)? else { break };
         let operation = info(&actions)["operation"].as_str().unwrap_or_default();
         if txn_names(&actions).any(|name| name == POINTER_NAME) {

@@ -170,8 +170,9 @@ impl Version {
             return Ok(numbers);
         }
         let (logged, mut restored) = (self.logged_numbers()?, BTreeMap::new());
-        if let Some(&pointer) = logged.get(POINTER_NAME).filter(|pointer| **pointer >= 0)
-            && let Some(Undone { back_to, names }) = undone(self.storage.as_ref(), Pointer(pointer), self.number())?
+        let pointer = logged.get(POINTER_NAME).copied().filter(|pointer| *pointer >= 0).map(Pointer);
+        if !logged.is_empty()
+            && let Some(Undone { back_to, names }) = undone(self.storage.as_ref(), pointer, self.number())?
         {
             let builder = || Snapshot::builder_for(self.snapshot.table_root().clone());
             let then = back_to.map(|number| self.rebuilt(builder(), Some(number))).transpose()?;

@@ -127,7 +127,7 @@ impl<'a> Caster<'a> {
         let option = match (&misfit, self.column.data_type()) {
             (Misfit::Type(_), _) => None,
             (Misfit::Value { why, .. }, _) if why == IS_CODE => {
-                Some("text keeps it, and --redefine takes it for a number")
+                Some("text keeps it, and --forget-guesses takes it for a number")
             }
             (_, DataType::Utf8) => Some("--truncate-strings cuts text"),
             (_, time) if time.is_temporal() => {

@@ -18,6 +18,8 @@ pub(crate) struct Summary {
     pub(crate) truncates: bool,
     /// Whether any row is more than a delete.
     pub(crate) brings_values: bool,
+    /// Whether any such row lacks its identity.
+    pub(crate) has_unnumbered_rows: bool,
     pub(crate) passed_over: u64,
     pub(crate) losses: Losses,
     /// The distinct values of the columns that limit a snapshot with `--scope`.
@@ -34,6 +36,10 @@ impl Summary {
             };
             self.partial.extend(binding.stored_columns().filter(is_partial));
             self.brings_values |= chunk.events.iter().any(|event| event.brings_values());
+            if let Some(identities) = binding.roles.identity.map(|column| &chunk.rows[column]) {
+                let mut rows = chunk.events.iter().enumerate();
+                self.has_unnumbered_rows |= rows.any(|(row, event)| event.brings_values() && identities.is_null(row));
+            }
             self.truncates |= chunk.events.contains(&Event::Truncate);
             self.passed_over += chunk.events.iter().filter(|event| **event == Event::PassedOver).count() as u64;
             self.losses += std::mem::take(&mut chunk.losses);

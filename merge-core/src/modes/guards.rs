@@ -90,8 +90,9 @@ fn orders_late_rows(binding: &Binding) -> bool {
 /// Refuses a batch that comes after the one with the `higher` number, unless its place does not matter.
 pub(crate) fn check_late_batch(binding: &Binding, higher: i64) -> Result<()> {
     let write = &binding.write;
-    let has_own_time = orders_late_rows(binding) || write.as_of.is_some();
-    if write.only_adds() || has_own_time && !write.replaces_stored_rows() {
+    // A row that repeats the current version leaves no trace in a history, so an older one could take its place.
+    let is_ordered = orders_late_rows(binding) && !write.keeps_history();
+    if write.only_adds() || is_ordered && !write.replaces_stored_rows() {
         return Ok(());
     }
     let number = write.batch_number.unwrap_or(0);

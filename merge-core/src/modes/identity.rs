@@ -90,9 +90,15 @@ async fn read_maximum(identity: &Column, lowering: &mut Lowering<'_>) -> Result<
     Ok(())
 }
 
-/// Looks at the stored identities before their rows may go, and if the record knows of none yet.
-pub(crate) async fn note_identities(binding: &Binding, lowering: &mut Lowering<'_>) -> Result<()> {
-    let Some(identity) = binding.roles.identity.map(|position| binding.column(position)) else { return Ok(()) };
+/// Looks at the stored identities before their rows may go, and if the record knows of none yet. `remembered` is the
+/// table's identity column, which an overwrite does not name.
+pub(crate) async fn note_identities(
+    binding: &Binding,
+    remembered: Option<&str>,
+    lowering: &mut Lowering<'_>,
+) -> Result<()> {
+    let own = binding.roles.identity.map(|position| binding.column(position));
+    let Some(identity) = own.or_else(|| binding.table.column(remembered?)) else { return Ok(()) };
     let may_delete = binding.write.op_column.is_some() || binding.write.replaces_stored_rows();
     let is_ours = can_count(identity) && !identity.is_numbered() && binding.capabilities.keeps_record();
     if is_ours && binding.before.is_some() && (may_delete || lowering.highest_identity.is_none()) {

@@ -28,13 +28,19 @@ pub(crate) struct Digest {
 }
 
 impl Digest {
-    /// The write's constants count, since they become part of the rows.
+    /// The write's constants count, since they become part of the rows. A NULL differs from a cell that is unchanged
+    /// or has no column, since an update writes only the NULL.
     pub(crate) fn of(spool: &Spool, write: &Write) -> Result<Self> {
         let constants = write.set.iter().chain(&write.slice).map(|(name, value)| cell(seed(name), value.as_bytes()));
         let mut first_row = constants.fold(0, u64::wrapping_add);
         let mut digest = Self { unordered: first_row, ordered: 0 };
+        let names = spool.schema.fields().iter().map(|field| seed(field.name())).fold(0, u64::wrapping_add);
         let of_chunk = |index| {
-            let hashes = row_hashes(&spool.chunk(index)?)?;
+            let chunk = spool.chunk(index)?;
+            let mut hashes = row_hashes(&chunk)?;
+            if chunk.fingerprints.is_none() {
+                add_brought_columns(&mut hashes, &chunk, names);
+            }
             let by_place = (0..).zip(&hashes).map(|(row, hash)| hash.wrapping_mul(row)).fold(0, u64::wrapping_add);
             Ok((hashes.len() as u64, hashes.into_iter().fold(0, u64::wrapping_add), by_place))
         };
@@ -109,6 +115,16 @@ fn row_hashes(chunk: &Chunk) -> Result<Vec<u64>> {
         sums[*row] = chunk.texts.as_ref().map_or(0, |texts| cell(0, texts.value(*row).as_bytes()));
     }
     Ok(sums.into_iter().map(|sum| cell(0, &sum.to_le_bytes())).collect())
+}
+
+/// Mixes into each row's hash the columns that it brings. `names` is the sum of all columns' seeds.
+fn add_brought_columns(hashes: &mut [u64], chunk: &Chunk, names: u64) {
+    let mut brought = vec![names; hashes.len()];
+    for (name, cells) in &chunk.unchanged {
+        let own = seed(name);
+        cells.set_indices().for_each(|row| brought[row] = brought[row].wrapping_sub(own));
+    }
+    hashes.iter_mut().zip(brought).for_each(|(hash, columns)| *hash = cell(*hash, &columns.to_le_bytes()));
 }
 
 fn add_column(sums: &mut [u64], seed: u64, values: &ArrayRef) -> Result<()> {

@@ -6,7 +6,7 @@ use arrow::datatypes::Schema;
 use serde::{Deserialize, Serialize};
 
 use crate::bind::{Binding, BoundIndex, Validity};
-use crate::contract::{Error, Name, Result, Table, positions};
+use crate::contract::{Column, Error, Name, Result, Table, positions};
 use crate::events::Summary;
 use crate::spec::{NullKeys, Prefer, Write};
 
@@ -104,14 +104,19 @@ impl TableKind {
         if !write.keeps_history() && self.keeps_versions(&write, table, input.is_none() || is_empty, &has)? {
             return Ok(write);
         }
-        self.complete_key(&mut write, &has);
+        self.complete_key(&mut write, table, input.is_some() && !is_empty, &has);
         if write.keeps_history() {
             self.complete_history(&mut write, table)?;
         }
         if let Some(identity) = &self.identity {
             agree("--identity", write.identity.as_slice(), std::slice::from_ref(identity), table)?;
-            if write.has_unique_keys() && (write.keeps_history() || !has(identity)) {
+            if write.has_unique_keys() {
                 write.identity.get_or_insert_with(|| typed(identity));
+            } else if input.is_some() && !is_empty && !has(identity) && !is_numbered(identity, table) {
+                return Err(Error::schema(
+                    format!("the table numbers its rows in `{identity}`, which mode {} would leave empty", write.mode),
+                    format!("use --mode type-1-identity with --truncate or --delete-missing, {REDEFINE}"),
+                ));
             }
         }
         if let Some(column) = &self.soft_delete {
@@ -162,12 +167,13 @@ impl TableKind {
         ))
     }
 
-    fn complete_key(&self, write: &mut Write, has: &dyn Fn(&String) -> bool) {
-        let key: Vec<String> = self.key.iter().map(|name| typed(name)).collect();
+    fn complete_key(&self, write: &mut Write, table: &Table, has_columns: bool, has: &dyn Fn(&String) -> bool) {
+        let key = typed_all(&self.key);
         if !write.is_keyed() {
-            let lacks_identity = self.identity.as_ref().is_some_and(|identity| !has(identity));
-            if if key.is_empty() { lacks_identity } else { self.key.iter().all(has) } {
-                write.key_append(key);
+            // A database that numbers a column also sees to it that no number repeats.
+            let own = if key.is_empty() { self.identity.as_slice() } else { &self.key };
+            if has_columns && !own.is_empty() && !own.iter().any(|name| is_numbered(name, table)) {
+                write.key_append(if key.is_empty() && !own.iter().all(has) { key } else { typed_all(own) });
             }
         } else if write.has_unique_keys() && write.key.is_empty() {
             // Rows that bring their identity are matched by that.
@@ -193,7 +199,7 @@ impl TableKind {
             given.get_or_insert_with(|| typed(own));
         }
         if write.track.is_empty() {
-            write.track = self.track.iter().map(|name| typed(name)).collect();
+            write.track = typed_all(&self.track);
         }
         match (&write.open_end, &self.open_end) {
             (Some(given), own) if own.as_ref() != Some(given) && !write.truncate => Err(Error::schema(
@@ -216,7 +222,7 @@ impl TableKind {
             let has_other_time =
                 write.keeps_history() && (write.as_of.is_some() != write.delete_missing || self.history.is_none());
             if is_brought && !has_other_time {
-                write.sequence = self.sequence.iter().map(|name| typed(name)).collect();
+                write.sequence = typed_all(&self.sequence);
                 write.prefer = self.prefer;
             }
         } else if !write.truncate && write.keeps_history() == self.history.is_some() {
@@ -233,12 +239,16 @@ impl TableKind {
     pub(crate) fn check_key(&self, binding: &Binding, summary: &Summary) -> Result<()> {
         let (write, key) = (&binding.write, binding.names(&binding.roles.key));
         let handles_versions = self.history.is_some() && binding.validity.is_none();
-        let is_identity =
-            !write.keeps_history() && self.identity.as_ref().is_some_and(|identity| key.iter().eq([identity]));
+        let is_identity = binding.matches_on_identity();
         let is_same = BTreeSet::from_iter(&key) == BTreeSet::from_iter(&self.key);
         let may_break = write.has_unique_keys() && summary.brings_values && !write.truncate && !handles_versions;
-        if self.key.is_empty() || is_same || is_identity || binding.matches_on_identity() || !may_break {
+        if self.key.is_empty() || is_same || !may_break || is_identity && !summary.has_unnumbered_rows {
             return Ok(());
+        }
+        if is_identity {
+            let own = self.key.join(",");
+            let cause = format!("rows without an identity would be added, whether or not the table has their {own}");
+            return Err(Error::schema(cause, format!("give --key {own}, {REDEFINE}")));
         }
         Err(disagreement("--key", &key, &self.key))
     }
@@ -257,6 +267,14 @@ fn spelt_all(names: &[String], table: &Table) -> Vec<String> {
 /// A column's name as a user would type it.
 fn typed(name: &str) -> String {
     if name.starts_with('"') { format!("\"{}\"", name.replace('"', "\"\"")) } else { name.to_owned() }
+}
+
+fn typed_all(names: &[String]) -> Vec<String> {
+    names.iter().map(|name| typed(name)).collect()
+}
+
+fn is_numbered(name: &str, table: &Table) -> bool {
+    table.column(name).is_some_and(Column::is_numbered)
 }
 
 /// Refuses an option that names other columns than the table has in that role.

@@ -10,6 +10,7 @@ use crate::bind::{Binding, BoundColumn, ColumnSource};
 use crate::cast::Guesses;
 use crate::contract::{Column, Entries, Error, Result, Table};
 use crate::events::Summary;
+use crate::spec::Write;
 
 /// The format of the record. A later one must keep the profile, and this member of it.
 const FORMAT: u32 = 2;
@@ -49,9 +50,15 @@ impl Profile {
         Ok(profile)
     }
 
-    /// The profile that a write starts from if it is to redefine the table. No identity becomes free.
-    pub(crate) fn forgotten(self) -> Self {
-        Self { highest_identity: self.highest_identity, ..Self::default() }
+    /// The profile without what the write has the table forget. No identity becomes free.
+    pub(crate) fn kept_for(mut self, write: &Write) -> Self {
+        if write.redefine {
+            self.kind = TableKind::default();
+        }
+        if write.forget_guesses {
+            self.guesses.clear();
+        }
+        self
     }
 
     /// The profile after a write.

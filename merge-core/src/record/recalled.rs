@@ -39,8 +39,7 @@ impl Recalled {
         };
         let profile =
             entries.as_ref().map_or(Ok(Profile::default()), |entries| Profile::of(entries, table.as_ref()))?;
-        let profile = if write.redefine { profile.forgotten() } else { profile };
-        Ok(Self { table, answer: entries.map(|entries| (query, entries)), profile })
+        Ok(Self { table, answer: entries.map(|entries| (query, entries)), profile: profile.kept_for(write) })
     }
 
     /// The keys that [`batch`](Self::batch) and [`applied_through`](Self::applied_through) look at.

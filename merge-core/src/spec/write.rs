@@ -41,8 +41,10 @@ crate::declare_options! {
     "Options" {
         /// Empty the table first, in the same commit.
         truncate: bool,
-        /// Have the table forget its key, its other special columns and its guesses, and take this write's.
+        /// Have the table forget its key and its other special columns, and take this write's.
         redefine: bool = per_run(),
+        /// Have the table forget what earlier batches showed of its columns, such as that they hold no codes like 007.
+        forget_guesses: bool = per_run(),
     }
 
     "Keys and markers" {

@@ -15,6 +15,7 @@ use crate::input::{Budget, SpillFile, Spool};
 use crate::modes::{
     LazyParts, Lowered, Lowering, Strategy, Tally, all_at_once, lacks_identity, lower_unkeyed, note_identities, ready,
 };
+use crate::record::Profile;
 
 /// A write's rows, cast and ordered for one state of its table. A redo reuses them while the table keeps its columns.
 #[derive(Clone)]
@@ -79,15 +80,15 @@ impl Batch {
         session: &mut dyn Session,
         table: usize,
         resolves: bool,
-        highest_identity: Option<i64>,
+        profile: &Profile,
     ) -> Result<Staged> {
         let buckets = if let Rows::Spilled(buckets) = &self.rows { Some(buckets) } else { None };
         // A session gets all of its reads before its first part.
         let waits = buckets.is_some() && (resolves || self.plan.reads);
         let (mut staged, mut lowering) =
             (Staged::default(), Lowering::new(session, table, &self.plan, buckets.cloned()));
-        lowering.highest_identity = highest_identity;
-        note_identities(&self.binding, &mut lowering).await?;
+        lowering.highest_identity = profile.highest_identity;
+        note_identities(&self.binding, profile.kind.identity.as_deref(), &mut lowering).await?;
         let (file, mut waiting) = (Arc::new(SpillFile::default()), Vec::new());
         for bucket in 0..buckets.map_or(1, |buckets| buckets.len()) {
             lowering.bucket = bucket;

@@ -108,7 +108,8 @@ impl TableRun {
     /// The plan for a session, once the table is prepared.
     pub(crate) fn plan(&self) -> Option<TablePlan> {
         let Prepared { batch, recalled, .. } = self.prepared.as_ref()?;
-        Some(TablePlan { recalled: recalled.answer.clone(), ..batch.plan.clone() })
+        let reads = batch.plan.reads || recalled.profile.kind.identity.is_some();
+        Some(TablePlan { reads, recalled: recalled.answer.clone(), ..batch.plan.clone() })
     }
 
     /// Makes the rows ready for the table as it is now, unless that turns out to have the batch already.
@@ -119,6 +120,7 @@ impl TableRun {
             _ => self.once.recall(destination, &self.write).await?,
         };
         if self.once.is_repeat(&self.spool, &self.write, &recalled).await? {
+            self.finish_interrupted(destination, recalled).await?;
             self.outcome = Some(Outcome::AlreadyApplied);
             return Ok(());
         }
@@ -138,6 +140,16 @@ impl TableRun {
             && !self.write.dry_run;
         self.prepared = Some(Prepared { batch, recalled, is_resolved });
         Ok(())
+    }
+
+    /// Lets a destination without transactions finish a batch that broke off after its record was stored. It does so
+    /// when a session begins.
+    async fn finish_interrupted(&self, destination: &dyn Destination, recalled: Recalled) -> Result<()> {
+        if destination.capabilities().atomicity() != Atomicity::Convergent || self.write.dry_run {
+            return Ok(());
+        }
+        let plan = TablePlan { has_batch_id: true, ..TablePlan::for_reading(&self.write.table, recalled.table) };
+        destination.begin(&[plan]).await?.abort().await
     }
 
     /// Binds the write to the table, and casts the rows for that.
@@ -173,7 +185,7 @@ impl TableRun {
             return error;
         }
         error.with_remedy(
-            "the table was written with that key: use mode upsert, or have it forget the key with --redefine",
+            "the table was written with that key: use mode upsert, or have it forget its key and its other special columns with --redefine",
         )
     }
 
@@ -208,7 +220,7 @@ impl TableRun {
         if !self.once.is_due(stored, &batch.binding, recalled)? {
             return Ok(false);
         }
-        self.staged = batch.stage(session, table, *is_resolved, recalled.profile.highest_identity).await?;
+        self.staged = batch.stage(session, table, *is_resolved, &recalled.profile).await?;
         if recalled.answer.is_some() && !self.write.dry_run {
             let profile = recalled.profile.after(&batch.binding, &batch.summary, self.staged.highest_identity);
             let past = PastWrite::new(&self.write, &self.spool, self.rejects().len());

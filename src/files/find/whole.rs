@@ -57,6 +57,11 @@ impl Stamp {
         if self.created.is_some() { self.is_same_file(now) } else { self.may_be_moved(now) }
     }
 
+    /// The times that a move keeps: both on one disk, and the second from disk to disk.
+    pub(crate) fn lasting_times(&self) -> Vec<u64> {
+        self.created.into_iter().chain(self.modified).collect()
+    }
+
     /// Whether a move could have made the one of the other, also from disk to disk.
     pub(crate) fn may_be_moved(&self, other: &Self) -> bool {
         self.size == other.size && (self.modified == other.modified || self.is_same_file(other))

@@ -1,10 +1,12 @@
 //! What a table's record has of one watched file, and the keys that it is found by.
 
+use std::path::Path;
+
 use merge_core::kit::{encode, file_key};
 use merge_core::{Entries, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::files::Stamp;
+use crate::files::{Stamp, is_in_cloud};
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -30,7 +32,7 @@ pub(super) struct FileEntry {
 
 /// The key of the entry for a path. `stream` is the stream's own batch id, if it has one.
 pub(super) fn path_key(stream: &str, root: &str, relative: &str) -> String {
-    file_key(&["path", stream, root, relative])
+    file_key(&["path", stream, &format!("{root}/{relative}")])
 }
 
 pub(super) fn last_name(path: &str) -> &str {
@@ -38,18 +40,29 @@ pub(super) fn last_name(path: &str) -> &str {
 }
 
 impl FileEntry {
+    pub(super) fn path(&self) -> String {
+        format!("{}/{}", self.root, self.relative)
+    }
+
+    pub(super) fn has_content_of(&self, other: &Self) -> bool {
+        self.content.is_some() && self.content == other.content
+    }
+
     pub(super) fn key(&self, stream: &str) -> String {
         path_key(stream, &self.root, &self.relative)
     }
 
-    /// The keys that lead to the last file with the same path below any folder, with the same contents and name, and
-    /// with the same contents. Each has that file's [key](Self::key) for its value.
+    /// The keys that lead to the last file that is like this one: in its contents and one of its times, its contents and
+    /// its name, its path below any folder, or its batch id. Each has that file's [key](Self::key) for its value.
     pub(super) fn aliases(&self, stream: &str) -> Vec<String> {
-        let mut keys = vec![file_key(&["relative", stream, &self.relative])];
+        let mut keys = Vec::new();
         if let Some(content) = &self.content {
+            // Moving an object changes its time.
+            let times = if is_in_cloud(Path::new(&self.root)) { vec![0] } else { self.stamp.lasting_times() };
+            keys.extend(times.iter().map(|time| file_key(&["timed content", stream, content, &time.to_string()])));
             keys.push(file_key(&["named content", stream, content, last_name(&self.relative)]));
-            keys.push(file_key(&["content", stream, content]));
         }
+        keys.extend([file_key(&["relative", stream, &self.relative]), file_key(&["batch", stream, &self.batch_id])]);
         keys
     }
 

@@ -87,20 +87,20 @@ impl Stream<'_> {
 
     async fn follow_files(&mut self, path: &Path) -> Result<()> {
         let (mut watched, mut taken) =
-            (Watched::new(path, self.feed.options), Taken::new(self.sink, path, self.feed.writes()));
+            (Watched::new(path, self.feed.options), Taken::new(self.sink, path, self.feed.options, self.feed.writes()));
         let mut open_file = None;
         while !*self.stop.borrow() {
             let Look { files, mut waiting } = watched.look(&mut taken).await?;
-            for found in files.into_iter().take_while(|_| !*self.stop.borrow()) {
+            for (turn, found) in files.iter().enumerate().take_while(|_| !*self.stop.borrow()) {
                 let own = found.clone();
                 // Its turn may come long after the look.
                 if spawn_blocking(move || own.has_changed()).await? {
-                    waiting = Some((found.name, Readiness::Changing));
+                    waiting = Some((found.name.clone(), Readiness::Changing));
                     break;
                 }
-                watched.took(&found);
+                watched.took(found);
                 if let Some(NewFile { source, writes, entries, end }) =
-                    taken.decide(&found, self.feed.reading(self.sink).await?).await?
+                    taken.decide(found, &files[turn + 1..], self.feed.reading(self.sink).await?).await?
                 {
                     self.take(move || Ok(source), writes, entries, Some(end)).await?;
                 }

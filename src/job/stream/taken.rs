@@ -9,11 +9,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use merge_core::kit::{blocking, decode, encode, file_key};
-use merge_core::{Entries, Error, Result, Sink, Write};
+use merge_core::{Entries, Error, ErrorKind, Result, Sink, Write};
 
 use super::file_entry::{FileEntry, FileState, last_name, path_key};
 use super::fingerprint::{TAKEN, content_hash, end_mark};
-use crate::files::{Found, Reading, Source, Stamp, is_in_cloud, unreadable};
+use super::likeness::{Likeness, Places};
+use crate::files::{Found, Portion, ReadOptions, Reading, Source, is_in_cloud, read_portions, unreadable};
 
 pub(crate) struct Taken<'a> {
     sink: &'a Sink,
@@ -21,8 +22,7 @@ pub(crate) struct Taken<'a> {
     root: String,
     is_in_cloud: bool,
     writes: Vec<Write>,
-    /// The objects of the last listing. A file on disk can be asked after.
-    objects: HashMap<String, Stamp>,
+    places: Places,
     /// For each table, the entries of files that it turned out to have, which are stored many at a time.
     recognised: Vec<Entries>,
 }
@@ -44,22 +44,25 @@ struct Verdict {
     entry: FileEntry,
     /// Its entry at the place that it has left.
     earlier: Option<FileEntry>,
+    /// The path of an earlier file, of which it may be a copy.
+    namesake: Option<String>,
 }
 
 impl<'a> Taken<'a> {
     /// `path` is a folder, a pattern or one file.
-    pub(crate) fn new(sink: &'a Sink, path: &Path, writes: Vec<Write>) -> Self {
+    pub(crate) fn new(sink: &'a Sink, path: &Path, options: &ReadOptions, writes: Vec<Write>) -> Self {
         let has_wildcard = |path: &Path| path.to_string_lossy().contains(['*', '?', '[']) && !path.exists();
         let folder = path.ancestors().find(|folder| !has_wildcard(folder) && !folder.is_file()).unwrap_or(path);
         let folder = Path::new(".").join(folder).canonicalize().unwrap_or_else(|_| folder.to_owned());
         let (root, recognised) =
             (folder.to_string_lossy().trim_end_matches('/').to_owned(), vec![Entries::new(); writes.len()]);
-        Self { sink, root, is_in_cloud: is_in_cloud(path), writes, objects: HashMap::new(), recognised }
+        let places = Places { options: options.clone(), objects: HashMap::new() };
+        Self { sink, root, is_in_cloud: is_in_cloud(path), writes, places, recognised }
     }
 
     pub(crate) fn note_listing(&mut self, listed: &[Found]) {
         if self.is_in_cloud {
-            self.objects = listed.iter().map(|found| (found.relative.clone(), found.stamp)).collect();
+            self.places.objects = listed.iter().map(|found| (found.relative.clone(), found.stamp)).collect();
         }
     }
 
@@ -80,8 +83,28 @@ impl<'a> Taken<'a> {
         Ok(files)
     }
 
-    /// The way to take a file, unless every table has it, or it has gone.
-    pub(crate) async fn decide(&mut self, found: &Found, reading: Reading) -> Result<Option<NewFile>> {
+    /// The way to take a file, unless every table has it, or it has gone. `later` are those whose turn comes after it.
+    pub(crate) async fn decide(&mut self, found: &Found, later: &[Found], reading: Reading) -> Result<Option<NewFile>> {
+        let reading = Arc::new(reading);
+        let error = match self.decide_alone(found, &reading).await {
+            Err(error) if error.kind() == ErrorKind::Input => error,
+            decided => return decided,
+        };
+        // The file that had this one's name may have moved, and be among the later ones.
+        let mut sizes = Vec::new();
+        for write in &self.writes {
+            let key = path_key(stream_id(write), &self.root, &found.relative);
+            let earlier: Option<FileEntry> = decode(&self.recall(write, vec![key.clone()]).await?, &key)?;
+            sizes.extend(earlier.map(|earlier| earlier.stamp.size));
+        }
+        for other in later.iter().filter(|other| sizes.contains(&other.stamp.size)) {
+            // Its own turn will show what is wrong with it.
+            let _ = self.decide_alone(other, &reading).await;
+        }
+        if self.store_recognised().await? { self.decide_alone(found, &reading).await } else { Err(error) }
+    }
+
+    async fn decide_alone(&mut self, found: &Found, reading: &Arc<Reading>) -> Result<Option<NewFile>> {
         let own = found.clone();
         let end = match tokio::task::spawn_blocking(move || end_mark(&own)).await? {
             // A stream's files may be removed at any time.
@@ -97,9 +120,9 @@ impl<'a> Taken<'a> {
         {
             return self.recognise(&verdicts).map(|()| None);
         }
-        let own = found.clone();
-        let (source, content) = blocking(move || {
-            let source = Source::new(own, Arc::new(reading))?;
+        let (own, reading) = (found.clone(), Arc::clone(reading));
+        let (mut source, content) = blocking(move || {
+            let source = Source::new(own, reading)?;
             keeps_record.then(|| content_hash(&source)).transpose().map(|content| (source, content))
         })
         .await?;
@@ -114,8 +137,11 @@ impl<'a> Taken<'a> {
         if has_all(&verdicts) {
             return Ok(None);
         }
+        if let Some(earlier) = verdicts.iter().find_map(|verdict| verdict.namesake.clone()) {
+            source = blocking(move || check_no_rows(&source, &earlier).map(|()| source)).await?;
+        }
         let mut file = NewFile { source, writes: Vec::new(), entries: Vec::new(), end };
-        for (write, Verdict { entry, earlier }) in self.writes.iter().zip(verdicts) {
+        for (write, Verdict { entry, earlier, .. }) in self.writes.iter().zip(verdicts) {
             let is_trusted = write.trust_batch_id || entry.state == FileState::Taken;
             file.writes.push(write.clone().batch_id(&entry.batch_id).trust_batch_id(is_trusted));
             let with = |state| FileEntry { state, ..entry.clone() }.stored(stream_id(write), earlier.as_ref());
@@ -175,13 +201,16 @@ impl<'a> Taken<'a> {
 
     /// What a table has of the file, whose `entry` is as if it were new.
     async fn judge(&self, write: &Write, found: &Found, mut entry: FileEntry, end: u64) -> Result<Verdict> {
-        let known = self.related(write, &entry).await?;
+        let (known, mut namesake) = (self.related(write, &entry).await?, None);
         for earlier in known.iter().filter(|earlier| earlier.state != FileState::Moved) {
-            let has_same_content = earlier.content.is_some() && earlier.content == entry.content;
-            if !self.is_same(earlier, &entry, has_same_content).await? {
+            let likeness = self.places.likeness(earlier, &entry, write.batch_id.is_some()).await?;
+            if likeness == Likeness::Doubtful {
+                namesake = Some(earlier.path());
+            }
+            if likeness != Likeness::Same {
                 continue;
             }
-            let is_unchanged = has_same_content
+            let is_unchanged = earlier.has_content_of(&entry)
                 || earlier.content.is_none() && self.position(write, &earlier.batch_id).await? == Some(end);
             if earlier.state == FileState::Taken && !is_unchanged {
                 return Err(has_changed(found));
@@ -191,23 +220,24 @@ impl<'a> Taken<'a> {
             return Ok(Verdict {
                 earlier: Some(earlier.clone()).filter(|earlier| earlier.relative != entry.relative),
                 entry,
+                namesake: None,
             });
         }
         match self.position(write, &entry.batch_id).await? {
-            Some(_) if known.iter().any(|other| other.relative == entry.relative) => {
+            Some(_) if known.iter().any(|other| other.batch_id == entry.batch_id) => {
                 entry.batch_id += &format!("#{}", &file_key(&[&entry.root, &encode(&entry.stamp)?])[1..17]);
             }
             Some(mark) if mark == end => entry.state = FileState::Taken,
             Some(TAKEN..) => return Err(has_changed(found)),
             _ => {}
         }
-        Ok(Verdict { entry, earlier: None })
+        let namesake = namesake.filter(|_| entry.state != FileState::Taken);
+        Ok(Verdict { entry, earlier: None, namesake })
     }
 
-    /// The files that the table knows by this one's path, by its contents, or by its path below another folder.
+    /// The files that the table knows by this one's path, or by one of its aliases.
     async fn related(&self, write: &Write, entry: &FileEntry) -> Result<Vec<FileEntry>> {
-        let (own, mut aliases) = (entry.key(stream_id(write)), entry.aliases(stream_id(write)));
-        aliases.rotate_left(1);
+        let (own, aliases) = (entry.key(stream_id(write)), entry.aliases(stream_id(write)));
         let mut entries = self.recall(write, [std::slice::from_ref(&own), &aliases].concat()).await?;
         let others: Vec<String> =
             aliases.iter().filter_map(|alias| decode(&entries, alias).transpose()).collect::<Result<_>>()?;
@@ -218,43 +248,23 @@ impl<'a> Taken<'a> {
     async fn position(&self, write: &Write, batch_id: &String) -> Result<Option<u64>> {
         Ok(self.sink.positions(write.table(), std::slice::from_ref(batch_id)).await?.pop().flatten())
     }
-
-    /// Whether the file of an `earlier` entry is the one that is found `now`.
-    ///
-    /// Two days' files may well have the same bytes. So a file of another name is the same only if the earlier one has
-    /// left its place, and something shows that it has come here.
-    async fn is_same(&self, earlier: &FileEntry, now: &FileEntry, has_same_content: bool) -> Result<bool> {
-        let is_same_path = earlier.relative == now.relative;
-        if is_same_path && (has_same_content || earlier.root == now.root) {
-            return Ok(true);
-        }
-        let has_come_here = match has_same_content {
-            true => {
-                self.is_in_cloud
-                    || last_name(&earlier.relative) == last_name(&now.relative)
-                    || earlier.stamp.may_be_moved(&now.stamp)
-            }
-            // Its folder has been moved or renamed, and it has been changed as well.
-            false => {
-                is_same_path
-                    && (last_name(&earlier.root) == last_name(&now.root) || earlier.stamp.is_same_file(&now.stamp))
-            }
-        };
-        Ok(has_come_here && !self.is_in_place(earlier).await?)
-    }
-
-    async fn is_in_place(&self, earlier: &FileEntry) -> Result<bool> {
-        if is_in_cloud(Path::new(&earlier.root)) {
-            return Ok(earlier.root != self.root || self.objects.get(&earlier.relative) == Some(&earlier.stamp));
-        }
-        let (path, stamp) = (Path::new(&earlier.root).join(&earlier.relative), earlier.stamp);
-        blocking(move || Ok(path.metadata().is_ok_and(|now| stamp.has_stayed(&Stamp::of_file(&now))))).await
-    }
 }
 
 /// What sets a stream's files apart from those of the table's other streams.
 fn stream_id(write: &Write) -> &str {
     write.batch_id.as_deref().unwrap_or_default()
+}
+
+/// Refuses a file that may be a copy of an `earlier` one, unless it has no rows to double or lose. It blocks.
+fn check_no_rows(source: &Source, earlier: &str) -> Result<()> {
+    let doubt = || {
+        Error::input(
+            format!("{} has the name and the bytes of {earlier}, which the stream has taken", source.found.name),
+            "remove it if it is a copy, and give it another name if its rows are new",
+        )
+    };
+    let refuse_rows = |portion: Portion| if portion.last_record == 0 { Ok(()) } else { Err(doubt()) };
+    read_portions(source, None, 0, refuse_rows).map_err(|_| doubt())
 }
 
 fn has_changed(file: &Found) -> Error {

@@ -17,6 +17,7 @@ from pathlib import Path
 
 import pytest
 from delta_tables import run, with_delta_rs
+from deltalake import DeltaTable
 
 PROMISES = Path(__file__).parents[1] / "promises"
 FORMAT_1 = PROMISES / "format-1"
@@ -68,6 +69,18 @@ def test_delta_tables_keep_their_batch_ids_positions_and_history(job):
     assert ["{id}|{city}|{version_id}".format(**row) for row in versions] == HISTORY
     assert versions[0]["valid_to"] == versions[2]["valid_from"] and not versions[0]["is_current"]
     assert stream_on(job.folder, job.folder / "lake") == [1, 2]
+
+
+def test_a_file_of_format_1_is_known_beside_a_namesake_in_another_folder(job):
+    (job.folder / "other").mkdir()
+    (job.folder / "other/1.csv").write_text("op,id,status\ni,8,new\n")
+    run("write", job.folder / "other", "--until-idle", "--to", job.folder / "lake/events", "--mode", "append")
+    assert stream_on(job.folder, job.folder / "lake") == [1, 2]
+
+
+def test_a_restore_takes_back_the_positions_of_format_1(job):
+    DeltaTable(job.folder / "lake/events").restore(0)
+    assert stream_on(job.folder, job.folder / "lake") == [1, 3]
 
 
 def test_a_ledger_and_history_in_a_database_go_on(job, db):

@@ -146,7 +146,8 @@ def test_a_stage_with_a_doubtful_answer_is_built_anew(kinetica):
 
     kinetica.double.intercept = intercept
     assert kinetica.write(TWO, "--mode", "append")["inserted"] == 2 and kinetica.rows() == ADDED
-    assert len({request["table_name"] for request in kinetica.requests("/insert/records")}) == 3
+    loaded = {request["table_name"] for request in kinetica.requests("/insert/records")}
+    assert sum("stage" in name for name in loaded) == 2
 
 
 def test_a_lost_stage_is_not_applied(kinetica):

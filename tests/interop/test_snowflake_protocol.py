@@ -145,7 +145,13 @@ def test_after_other_commits_only_a_batch_id_settles_a_lost_one(snow, flags, exp
     assert expected in str(snow.outcome(snow.start("id,v\n2,b\n", *flags))) and rows(snow) == [(1, "a"), (2, "b")]
 
 
-def test_a_lost_commit_of_a_plain_append_is_unknown_and_not_repeated(snow):
+def test_a_lost_commit_of_a_plain_append_is_found_out_and_not_repeated(snow):
+    snow.on("COMMIT", lambda request: (snow.forward(request), HANG_UP)[1])
+    assert snow.write("id,v\n2,b\n", "--mode", "append")["inserted"] == 1 and len(rows(snow)) == 2
+
+
+def test_a_lost_commit_of_an_append_without_a_record_is_unknown_and_not_repeated(snow):
+    snow.on("CREATE TABLE", refusal("003001", "Insufficient privileges to operate on schema", "42501"), times=-1)
     snow.on("COMMIT", lambda request: (snow.forward(request), HANG_UP)[1])
     assert snow.refusal("id,v\n2,b\n", "--mode", "append").startswith("commit_unknown") and len(rows(snow)) == 2
 

@@ -98,7 +98,7 @@ def test_unquoted_names_fold_and_quoted_ones_do_not(snow):
     snow.write("OrderId,total\n1,2\n", "--mode", "upsert", "--key", '"OrderId"', table="orders")
     snow.write("id\n1\n", *UPSERT, table='"Mixed"')
     columns = f"SELECT table_name, column_name FROM information_schema.columns WHERE table_schema = '{snow.schema}'"
-    found = {column for column in snow.sql(columns) if column[0] != "mergesink_batches"}
+    found = {column for column in snow.sql(columns) if not column[0].startswith("mergesink_")}
     assert found == {("ORDERS", "OrderId"), ("ORDERS", "TOTAL"), ("Mixed", "ID")}
 
 
@@ -149,7 +149,12 @@ def test_a_query_runs_once_for_a_batch_id(snow, query, requests, rows):
 def test_a_table_that_the_role_cannot_see_keeps_its_batch_ids(snow):
     snow.write("id\n1\n", "--mode", "append", "--batch-id", "b")
     snow.on('DESCRIBE TABLE .*"T"', refusal("002003", "does not exist or not authorized", "42S02"), times=-1)
-    snow.on("SELECT TABLE_NAME", {"success": True, "data": {"rowtype": [{"name": "TABLE_NAME"}], "rowset": []}})
+
+    def without_the_table(request):
+        request.body = request.body.replace(b'"value":"T"', b'"value":"-"')
+        return snow.forward(request)
+
+    snow.on("SELECT TABLE_NAME", without_the_table, times=-1)
     assert "the role may not see it" in snow.refusal("id\n1\n", "--mode", "append", "--batch-id", "b")
     snow.rules.clear()
     assert snow.write("id\n1\n", "--mode", "append", "--batch-id", "b")["status"] == "already_applied"
@@ -158,7 +163,7 @@ def test_a_table_that_the_role_cannot_see_keeps_its_batch_ids(snow):
 def test_only_a_write_that_needs_the_ledger_fails_without_the_right_to_create_it(snow):
     snow.sql("CREATE TABLE t (id INT)")
     snow.on("CREATE TABLE", refusal("003001", "Insufficient privileges to operate on schema", "42501"), times=-1)
-    assert "grant it CREATE TABLE" in snow.refusal("id\n1\n", *UPSERT, "--batch-id", "b")
+    assert "the missing grant is CREATE TABLE" in snow.refusal("id\n1\n", *UPSERT, "--batch-id", "b")
     assert snow.write("id\n1\n", *UPSERT)["inserted"] == 1
 
 

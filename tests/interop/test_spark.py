@@ -52,7 +52,12 @@ def gateway(engine):
 def table(tmp_path):
     write_deltalake(tmp_path / "t", pa.Table.from_pylist(rows((1, "a"), (2, "b"))))
     yield tmp_path / "t"
-    assert not list(tmp_path.glob("t/_mergesink*"))
+    assert not list(tmp_path.glob("t/_mergesink?*"))
+
+
+def is_by_sail(commit):
+    lines = map(json.loads, commit.read_text().splitlines())
+    return any("sail" in action.get("commitInfo", {}).get("engineInfo", "") for action in lines)
 
 
 def before_first_merge(gateway, action):
@@ -77,7 +82,8 @@ def test_the_cluster_and_our_engine_write_in_turn(engine, tmp_path, configuratio
         expected |= {id: f"turn {turn}" for _, id in events}
         del expected[turn]
         assert read(table) == rows(*sorted(expected.items()))
-        assert not turn % 2 or "sail" in actions(table, "commitInfo")[0]["engineInfo"]
+        # The record follows the cluster's commit in one of our own.
+        assert not turn % 2 or is_by_sail(commits(table)[-2])
 
 
 def test_a_history_of_awkward_names_and_nested_values(engine, tmp_path):
@@ -143,7 +149,7 @@ def test_a_batch_id_goes_to_an_engine_that_commits_it_and_is_checked_there(gatew
     flags = [*UPSERT, "--batch-id", "b", "--batch-number", "3"]
     write(table, rows((1, "x")), *flags, *gateway.flags)
     for route in [[], gateway.flags]:
-        assert "already_applied" in write(table, rows((1, "y")), *flags, *route).stdout
+        assert "already_applied" in write(table, rows((1, "x")), *flags, *route).stdout
     assert read(table) == rows((1, "x"), (2, "b"))
 
     gateway.after_merge = lambda: None
@@ -156,7 +162,8 @@ def test_a_dropped_connection_is_reattached_and_the_merge_runs_once(engine, tabl
     done = write(table, [{"op": "i", "id": 3, "v": "c"}], *CDC, *cable.flags)
     cable.listener.close()
     assert cable.cuts == 1 and "reattaching" in done.stderr and json.loads(done.stdout)["tables"][0]["inserted"] == 1
-    assert read(table) == rows((1, "a"), (2, "b"), (3, "c")) and len(commits(table)) == 2
+    assert read(table) == rows((1, "a"), (2, "b"), (3, "c"))
+    assert [is_by_sail(commit) for commit in commits(table)] == [False, True, False]
 
 
 def test_a_token_that_expires_during_the_merge_leaves_its_outcome_unknown(gateway, table):

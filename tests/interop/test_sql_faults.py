@@ -26,6 +26,7 @@ def test_a_wrong_password_is_named_and_never_shown(server):
 @pytest.mark.parametrize("limit", ["lock_timeout_sec", "transaction_timeout_sec"])
 def test_waiting_for_a_lock_times_out(db, limit):
     db.sql(TABLE)
+    db.write("id,v\n1,a\n", *UPSERT)
     holder = db.open_transaction("UPDATE t SET v = 'held'")
     message = db.refusal("id,v\n2,b\n1,b\n", *UPSERT, "-o", f"{limit}=1")
     holder.communicate()

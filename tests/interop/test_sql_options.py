@@ -58,7 +58,8 @@ def test_a_query_runs_once_and_in_one_transaction(db):
     assert db.refusal("id,v\n2,b\n3,bad\n", *by_name, "--batch-id", "b", table=None).startswith("bad_row")
     report = db.write("id,v\n2,it's\n3,\n", *by_name, "--batch-id", "b", table=None)
     assert (report["inserted"], report["created"]) == (2, False)
-    assert db.write("id,v\n2,b\n", *by_name, "--batch-id", "b", table=None)["status"] == "already_applied"
+    again = ["--batch-id", "b", "--trust-batch-id"]
+    assert db.write("id,v\n2,b\n", *by_name, *again, table=None)["status"] == "already_applied"
     db.write("v,id\n1.10,1\n", *options(query="UPDATE t SET v = ? WHERE id = ?"), "--batch-id", "b", table=None)
     assert db.sql("SELECT * FROM t ORDER BY id") == ["1|1.10", "2|it's", "3|NULL"]
     assert db.refusal("id,v\n4,d\n", *by_name).startswith("usage")

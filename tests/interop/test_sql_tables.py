@@ -110,9 +110,9 @@ def test_uuid_json_enum_array_and_domain_columns(postgres):
     assert counts(postgres.write(row, *HISTORY)) == (0, 0, 0)
     assert postgres.sql("SELECT doc->'b', mood, tags[1], tags[2], amount, code FROM t") == ['1|ok|x,"y|NULL|100|ab ']
     assert read(postgres)[0]["tags"] == ['x,"y', None]
-    assert "mood" in postgres.refusal(f"id,mood\n{key},glad\n", *UPSERT)
-    assert "duplicate_key" in postgres.refusal(f"id,n\n{key},1\n{key.lower()},2\n", *UPSERT)
-    assert counts(postgres.write(f"op,id\nd,{key}\n", *CDC)) == (0, 0, 1)
+    assert "mood" in postgres.refusal(f"id,mood\n{key},glad\n", *HISTORY)
+    assert "duplicate_key" in postgres.refusal(f"id,n\n{key},1\n{key.lower()},2\n", *UPSERT, "--redefine")
+    assert counts(postgres.write(f"op,id\nd,{key}\n", *CDC, "--redefine")) == (0, 0, 1)
 
 
 def test_uuid_json_enum_and_bit_columns(mariadb):

@@ -86,7 +86,7 @@ impl Beside<'_> {
         let [record, filing] = create_record_tables(self)?;
         let create = |name: &str, sql: &str| match self.0.execute(sql, &[]) {
             // Another writer may have been faster.
-            Err(error) if !self.has(name)? => Err(error),
+            Err(error) if !self.has(name).unwrap_or(false) => Err(error),
             _ => Ok(()),
         };
         create(RECORD_TABLE, &record)?;

@@ -56,7 +56,7 @@ pub(super) fn type_cases(file: &str, limits: &Limits) -> HarnessResult<Vec<Case>
         let mut case = as_value(&entry.name, incoming, stored, &values);
         case.write.extend(beyond.iter().map(|value| Step {
             options: toml! { mode = "append" },
-            rows: format!("v:{incoming}\n{}", quote(value)),
+            rows: format!("id:long | v:{incoming}\n-1 | {}", quote(value)),
             error: Some(ErrorKind::BadRow),
             ..Step::default()
         }));

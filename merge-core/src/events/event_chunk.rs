@@ -134,11 +134,15 @@ fn unchanged_cells(chunk: &Chunk, binding: &Binding, column: BoundIndex, events:
 }
 
 /// Casts every chunk on all cores, and keeps what `keep` makes of each. It reports the earliest chunk's error.
-pub(crate) fn cast_all<T: Send>(spool: &Spool, binding: &Binding, keep: fn(EventChunk) -> T) -> Result<Vec<T>> {
+pub(crate) fn cast_all<T: Send>(
+    spool: &Spool,
+    binding: &Binding,
+    keep: impl Fn(EventChunk) -> T + Sync,
+) -> Result<Vec<T>> {
     let rejected = AtomicU64::new(0);
     let chunks = (0..spool.len())
         .into_par_iter()
-        .map(|index| EventChunk::new(spool.chunk(index)?, binding, &rejected).map(keep));
+        .map(|index| EventChunk::new(spool.chunk(index)?, binding, &rejected).map(&keep));
     chunks.collect::<Vec<_>>().into_iter().collect()
 }
 

@@ -6,7 +6,7 @@ use arrow::datatypes::Schema;
 use serde::{Deserialize, Serialize};
 
 use crate::bind::{Binding, BoundIndex, Validity};
-use crate::contract::{Column, Error, Name, Result, Table, positions};
+use crate::contract::{Column, Error, Feature, Name, Result, Table, positions};
 use crate::events::Summary;
 use crate::spec::{NullKeys, Prefer, Write};
 
@@ -235,22 +235,34 @@ impl TableKind {
         Ok(())
     }
 
-    /// Refuses a write that matches by other columns than the key, and so could give two rows the same one.
-    pub(crate) fn check_key(&self, binding: &Binding, summary: &Summary) -> Result<()> {
+    /// Whether the write matches by other columns than the key, so that the rows must show it to keep the key unique.
+    ///
+    /// # Errors
+    /// No rows could show that.
+    pub(crate) fn is_key_at_risk(&self, binding: &Binding, summary: &Summary) -> Result<bool> {
         let (write, key) = (&binding.write, binding.names(&binding.roles.key));
         let handles_versions = self.history.is_some() && binding.validity.is_none();
         let is_identity = binding.matches_on_identity();
         let is_same = BTreeSet::from_iter(&key) == BTreeSet::from_iter(&self.key);
         let may_break = write.has_unique_keys() && summary.brings_values && !write.truncate && !handles_versions;
         if self.key.is_empty() || is_same || !may_break || is_identity && !summary.has_unnumbered_rows {
-            return Ok(());
+            return Ok(false);
         }
         if is_identity {
             let own = self.key.join(",");
             let cause = format!("rows without an identity would be added, whether or not the table has their {own}");
             return Err(Error::schema(cause, format!("give --key {own}, {REDEFINE}")));
         }
-        Err(disagreement("--key", &key, &self.key))
+        let can_be_checked = !write.keeps_history() && binding.capabilities.has(Feature::StoredRows);
+        if can_be_checked { Ok(true) } else { Err(self.key_would_break(binding)) }
+    }
+
+    pub(crate) fn key_would_break(&self, binding: &Binding) -> Error {
+        let (own, given) = (self.key.join(","), binding.names(&binding.roles.key).join(","));
+        Error::schema(
+            format!("the table was written with --key {own}, which could repeat if these rows are matched by {given}"),
+            format!("leave --key out, {REDEFINE}"),
+        )
     }
 }
 

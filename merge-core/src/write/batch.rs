@@ -13,7 +13,8 @@ use crate::destinations::blocking;
 use crate::events::{Buckets, Events, Summary, Timeline, cast_all};
 use crate::input::{Budget, SpillFile, Spool};
 use crate::modes::{
-    LazyParts, Lowered, Lowering, Strategy, Tally, all_at_once, lacks_identity, lower_unkeyed, note_identities, ready,
+    BothKeys, LazyParts, Lowered, Lowering, Strategy, Tally, all_at_once, lacks_identity, lower_unkeyed,
+    note_identities, ready,
 };
 use crate::record::Profile;
 
@@ -23,6 +24,8 @@ pub(crate) struct Batch {
     pub(crate) binding: Arc<Binding>,
     pub(crate) summary: Arc<Summary>,
     pub(crate) plan: TablePlan,
+    /// If the write matches by other columns than the key that the table knows.
+    pub(crate) both_keys: Option<BothKeys>,
     strategy: Strategy,
     rows: Rows,
 }
@@ -71,7 +74,8 @@ impl Batch {
             (Arc::clone(&buckets.binding), Arc::clone(&buckets.summary), Rows::Spilled(buckets.into()))
         };
         let strategy = Strategy::choose(&binding, &summary);
-        Ok(Self { plan: strategy.plan(&binding, &summary, budget.session()), binding, summary, strategy, rows })
+        let plan = strategy.plan(&binding, &summary, budget.session());
+        Ok(Self { plan, binding, summary, both_keys: None, strategy, rows })
     }
 
     /// Lowers it, [resolves](resolve) the parts if the destination needs that, and stages them.
@@ -89,6 +93,11 @@ impl Batch {
             (Staged::default(), Lowering::new(session, table, &self.plan, buckets.cloned()));
         lowering.highest_identity = profile.highest_identity;
         note_identities(&self.binding, profile.kind.identity.as_deref(), &mut lowering).await?;
+        if let Some(keys) = &self.both_keys
+            && !keys.keep_known_key_unique(&mut lowering).await?
+        {
+            return Err(profile.kind.key_would_break(&self.binding));
+        }
         let (file, mut waiting) = (Arc::new(SpillFile::default()), Vec::new());
         for bucket in 0..buckets.map_or(1, |buckets| buckets.len()) {
             lowering.bucket = bucket;

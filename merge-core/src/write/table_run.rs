@@ -18,7 +18,7 @@ use crate::contract::{
 use crate::destinations::blocking;
 use crate::events::Reject;
 use crate::input::{Budget, Spool};
-use crate::modes::check_batch;
+use crate::modes::{BothKeys, check_batch};
 use crate::record::{PastWrite, Recalled};
 use crate::spec::{SchemaPolicy, Write, without_placeholders};
 
@@ -161,12 +161,18 @@ impl TableRun {
             return Ok(batch.clone());
         }
         let (binding, spool, budget) = (self.bind(recalled, destination).await?, Arc::clone(&self.spool), self.budget);
-        let batch = blocking(move || Batch::new(spool, binding, budget)).await?;
+        let mut batch = blocking(move || Batch::new(spool, binding, budget)).await?;
         let truncates = batch.binding.deletes_need_stored_rows() && batch.summary.truncates;
         let needs = [(Feature::StoredRows, batch.plan.reads), (Feature::Snapshots, truncates)];
         needs.into_iter().filter(|need| need.1).try_for_each(|need| destination.capabilities().require(need.0))?;
         check_batch(&self.spool, &batch.binding, &batch.summary, &batch.plan)?;
-        recalled.profile.kind.check_key(&batch.binding, &batch.summary)?;
+        let kind = &recalled.profile.kind;
+        if kind.is_key_at_risk(&batch.binding, &batch.summary)? {
+            let (spool, binding, known) = (Arc::clone(&self.spool), Arc::clone(&batch.binding), kind.key.clone());
+            let keys = blocking(move || BothKeys::of(&spool, &binding, &known)).await?;
+            (batch.both_keys, batch.plan.reads) =
+                (Some(keys.ok_or_else(|| kind.key_would_break(&batch.binding))?), true);
+        }
         if (self.has_kept_rejects || self.prepared.is_some() && self.write.rejects_table.is_some())
             && self.rejects() != batch.summary.losses.rejects
         {

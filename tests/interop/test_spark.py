@@ -15,7 +15,6 @@ import pytest
 from delta_tables import (
     CDC,
     UPSERT,
-    actions,
     as_file,
     both_kinds,
     commits,

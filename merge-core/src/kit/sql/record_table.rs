@@ -32,7 +32,7 @@ pub trait Namespace {
     /// Runs a statement.
     async fn execute(&self, sql: &str, values: &[&str]) -> Result<()>;
 
-    /// The name of each table in the schema that has a [known](Identity::Known) identity, with that.
+    /// The name of each table in the schema that has a [known](super::Identity::Known) identity, with that.
     async fn identities(&self) -> Result<Vec<(String, String)>>;
 
     /// Whether the schema has a ledger.

@@ -44,6 +44,8 @@ struct Verdict {
     entry: FileEntry,
     /// Its entry at the place that it has left.
     earlier: Option<FileEntry>,
+    /// Whether the table knows it by another path.
+    has_moved: bool,
     /// The path of an earlier file, of which it may be a copy.
     namesake: Option<String>,
 }
@@ -137,6 +139,10 @@ impl<'a> Taken<'a> {
         if has_all(&verdicts) {
             return Ok(None);
         }
+        // A begun file may fail before its next commit, and then be mended at its new path.
+        if verdicts.iter().any(|verdict| verdict.has_moved) {
+            self.store_recognised().await?;
+        }
         if let Some(earlier) = verdicts.iter().find_map(|verdict| verdict.namesake.clone()) {
             source = blocking(move || check_no_rows(&source, &earlier).map(|()| source)).await?;
         }
@@ -152,7 +158,8 @@ impl<'a> Taken<'a> {
 
     fn recognise(&mut self, verdicts: &[Verdict]) -> Result<()> {
         for ((write, entries), verdict) in self.writes.iter().zip(&mut self.recognised).zip(verdicts) {
-            if verdict.entry.state == FileState::Taken && self.sink.capabilities().keeps_record() {
+            if (verdict.entry.state == FileState::Taken || verdict.has_moved) && self.sink.capabilities().keeps_record()
+            {
                 entries.extend(verdict.entry.stored(stream_id(write), verdict.earlier.as_ref())?);
             }
         }
@@ -219,6 +226,7 @@ impl<'a> Taken<'a> {
             (entry.batch_id, entry.state) = (earlier.batch_id.clone(), earlier.state);
             return Ok(Verdict {
                 earlier: Some(earlier.clone()).filter(|earlier| earlier.relative != entry.relative),
+                has_moved: earlier.path() != entry.path(),
                 entry,
                 namesake: None,
             });
@@ -232,7 +240,7 @@ impl<'a> Taken<'a> {
             _ => {}
         }
         let namesake = namesake.filter(|_| entry.state != FileState::Taken);
-        Ok(Verdict { entry, earlier: None, namesake })
+        Ok(Verdict { entry, earlier: None, has_moved: false, namesake })
     }
 
     /// The files that the table knows by this one's path, or by one of its aliases.

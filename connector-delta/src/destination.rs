@@ -4,7 +4,7 @@ use std::path::Path;
 
 use merge_core::kit::blocking;
 use merge_core::{
-    Atomicity, Batches, Capabilities, Column, Entries, Error, ErrorKind, Feature, RecordQuery, Result, Table,
+    Atomicity, Batches, Capabilities, Column, Entries, Error, ErrorKind, Feature, PastRows, RecordQuery, Result, Table,
     TablePlan, TableStore, Transaction, ValueType,
 };
 
@@ -14,7 +14,7 @@ use crate::data::scan;
 use crate::format::{Properties, schema};
 use crate::log::{Log, Place, Places};
 use crate::upkeep::{Compaction, Vacuum, Vacuumed, compact, due, vacuum};
-use crate::write::TableTransaction;
+use crate::write::{TableTransaction, read_past};
 
 /// Delta tables below one folder. The table `db.name` is the folder `db/name`, and the table with
 /// the empty name is the folder itself.
@@ -150,7 +150,7 @@ impl TableStore for DeltaLake {
                 .with_features(features.filter(|feature| cluster.has(*feature)))
                 .with_types(types.filter(|value_type| cluster.stores(*value_type)));
         }
-        capabilities.with_features(features).with_types(types)
+        capabilities.with_features(features).with_types(types).with_versions()
     }
 
     fn describe(&self, table: &str) -> Result<Option<Table>> {
@@ -172,6 +172,10 @@ impl TableStore for DeltaLake {
             tracing::debug!(%error, "left the log as it is");
         }
         Ok(entries)
+    }
+
+    fn read_past(&self, table: &str, rows: PastRows) -> Result<Batches> {
+        read_past(self.places.log(table)?.as_ref(), rows)?.ok_or_else(no_such_table)
     }
 
     fn upkeep_due(&self, table: &str) -> Result<Vec<String>> {

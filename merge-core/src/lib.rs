@@ -15,6 +15,7 @@ mod events;
 mod input;
 pub mod kit;
 mod modes;
+mod past;
 mod record;
 mod spec;
 #[cfg(feature = "sql")]
@@ -26,12 +27,12 @@ pub use async_trait::async_trait;
 
 pub use crate::contract::{
     Action, Atomicity, BatchId, BatchStream, Batches, Capabilities, Column, Counts, Destination, Entries, Error,
-    ErrorKind, Feature, KeyIndex, Limits, Lookups, Name, Part, RecordQuery, RecordUpdate, Result, Session, Table,
-    TableDef, TablePlan, TableStore, Transaction, ValueType,
+    ErrorKind, Feature, KeyIndex, Limits, Lookups, Name, Part, PastRows, RecordQuery, RecordUpdate, Result, Session,
+    Table, TableDef, TablePlan, TableStore, Transaction, ValueType,
 };
 pub use crate::destinations::{Memory, apply_parts};
 pub use crate::events::Reject;
 pub use crate::input::{Chunk, Input};
-pub use crate::record::{PastWrite, StreamPosition, TableKind, TableStatus};
+pub use crate::record::{PastWrite, Repair, StreamPosition, TableKind, TableStatus};
 pub use crate::spec::{DecimalMark, Duplicates, Mode, NullKeys, OnError, Prefer, SchemaPolicy, Write};
-pub use crate::write::{Report, Seconds, Sink, Status, StreamWriter, TableReport};
+pub use crate::write::{Forgotten, Report, Seconds, Sink, Status, StreamWriter, TableReport};

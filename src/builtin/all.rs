@@ -9,8 +9,8 @@ impl Connectors {
         let all = Self::none();
         #[cfg(feature = "delta")]
         let all = super::delta::register(all);
-        #[cfg(all(feature = "delta", feature = "cli"))]
-        let all = all.with_subcommand("compact", super::compact::run);
+        #[cfg(feature = "cli")]
+        let all = all.with_opening_subcommand("compact", Box::new(super::compact::run));
         #[cfg(feature = "jdbc")]
         let all = all.register_feature("jdbc", |url, options| async move {
             let options = options.iter().map(|(name, value)| (name.as_str(), value.as_str()));

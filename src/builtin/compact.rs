@@ -1,32 +1,34 @@
-//! `mergesink compact`: the upkeep of a Delta table.
-
-use std::time::Duration;
+//! `mergesink compact`: the upkeep of a Delta table, and of any table's memory.
 
 use clap::Args;
-use connector_delta::{Compaction, Vacuum, Vacuumed};
-use indicatif::HumanBytes;
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use merge_core::{Error, Result};
 use serde_json::json;
 
-use super::delta::delta_lake;
 use crate::cli::DestinationOptions;
-use crate::connectors::{Answer, is_delta};
+use crate::connectors::{Answer, Connectors, is_delta};
+use crate::job::grouped;
 
 const EXAMPLES: &str = "\
 Examples:
   mergesink compact --to lake/orders
-  mergesink compact --to s3://lake --table crm.customers --vacuum --dry-run";
+  mergesink compact --to s3://lake --table crm.customers --vacuum --dry-run
+  mergesink compact --to postgresql://db/shop --table orders --forget-before 2026-01-01";
 
-/// Join a Delta table's small files, fold its deletion vectors in, and vacuum it
+/// Join a Delta table's small files and vacuum it, or have any table forget old events
 #[derive(Args)]
 #[command(after_help = EXAMPLES)]
 pub(super) struct Arguments {
-    /// The Delta table's folder or URL, or the one above it
+    /// The destination: a Delta table's folder or cloud URL, or a connector's URL
     #[arg(long, value_name = "URL")]
     to: String,
     /// The table's name
     #[arg(long, value_name = "NAME", default_value = "", hide_default_value = true)]
     table: String,
+    /// Forget the deletes, repeats and snapshots before this sequence or time; an older event is then a bad row
+    #[arg(long, value_name = "VALUE", allow_hyphen_values = true)]
+    forget_before: Option<String>,
     /// Also delete the files that have been out of the table for its retention time
     #[arg(long)]
     vacuum: bool,
@@ -43,55 +45,41 @@ pub(super) struct Arguments {
     destination: DestinationOptions,
 }
 
-pub(super) async fn run(arguments: Arguments) -> Result<Answer> {
-    let Arguments { to, table, dry_run, .. } = &arguments;
-    let options = arguments.destination.parse()?;
-    if !is_delta(to) {
-        return Err(Error::usage("only Delta tables are compacted", "give a folder or a cloud URL"));
+pub(super) fn run(arguments: Arguments, connectors: &Connectors) -> BoxFuture<'_, Result<Answer>> {
+    async move { compact(&arguments, connectors).await }.boxed()
+}
+
+async fn compact(arguments: &Arguments, connectors: &Connectors) -> Result<Answer> {
+    let Arguments { to, table, dry_run, forget_before, vacuum, .. } = arguments;
+    let (options, has_files) = (arguments.destination.parse()?, cfg!(feature = "delta") && is_delta(to));
+    if !has_files && (*vacuum || forget_before.is_none()) {
+        return Err(Error::usage(
+            "only Delta tables have files to compact",
+            "give a folder or a cloud URL, or only --forget-before",
+        ));
     }
     if let Some(name) = options.keys().find(|name| name.to_lowercase().starts_with("delta.")) {
         return Err(Error::usage(format!("compact does not set {name}"), "set it in a write"));
     }
-    let lake = delta_lake(to, &options)?;
-    let mut how = Vacuum::default();
-    how.retention = arguments.retain_hours.map(|hours| Duration::from_secs(u64::from(hours) * 3600));
-    (how.force, how.dry_run) = (arguments.force, *dry_run);
-    // The vacuum goes first, so that a refused one changes nothing, and again if it may take what was just replaced.
-    let mut vacuumed = match arguments.vacuum {
-        true => Some(lake.vacuum(table, &how).await?),
-        false => None,
+    let forget = async |dry_run: bool| match forget_before {
+        Some(value) => connectors.open(to, options.clone()).await?.forget_before(table, value, dry_run).await.map(Some),
+        None => Ok(None),
     };
-    let compaction = lake.compact(table, *dry_run).await?;
-    if let Some(first) = vacuumed.as_mut().filter(|first| first.retention_seconds == 0 && !dry_run) {
-        let second = lake.vacuum(table, &how).await?;
-        first.files.extend(second.files);
-        first.bytes += second.bytes;
+    let mut answer = Answer { json: json!({"dry_run": dry_run}), text: String::new() };
+    #[cfg(feature = "delta")]
+    if has_files {
+        // Either may be refused, and neither should then have changed anything.
+        forget(true).await?;
+        let vacuum = vacuum.then_some((arguments.retain_hours, arguments.force));
+        answer = super::delta_upkeep::run((to, table, &options), vacuum, *dry_run).await?;
     }
-    let text = describe(&compaction, vacuumed.as_ref(), *dry_run);
-    Ok(Answer { json: json!({"dry_run": dry_run, "compaction": compaction, "vacuum": vacuumed}), text })
-}
-
-fn describe(compaction: &Compaction, vacuumed: Option<&Vacuumed>, is_dry_run: bool) -> String {
-    let Compaction { removed_files, added_files, hidden_rows, contested_files, .. } = *compaction;
-    let files = |count: u64| format!("{count} file{}", if count == 1 { "" } else { "s" });
-    let (replaced, deleted) = if is_dry_run { ("would replace", "would delete") } else { ("replaced", "deleted") };
-    let mut lines = vec![match (removed_files, hidden_rows) {
-        (0, _) => "no files to compact".to_owned(),
-        (_, 0) => format!("{replaced} {} with {added_files}", files(removed_files)),
-        _ => format!("{replaced} {} with {added_files}, without their {hidden_rows} hidden rows", files(removed_files)),
-    }];
-    if contested_files > 0 {
-        lines.push(format!("left {} that other writers were changing; run it again for those", files(contested_files)));
+    if let Some(forgotten) = forget(*dry_run).await? {
+        let [gone, left] = [forgotten.forgotten_events, forgotten.remembered_events].map(grouped);
+        answer.text += &format!(
+            "{} {gone} of the remembered events, leaving {left}\n",
+            if *dry_run { "would forget" } else { "forgot" }
+        );
+        answer.json["memory"] = json!(forgotten);
     }
-    if let Some(Vacuumed { files: names, bytes, retention_seconds, .. }) = vacuumed {
-        let (count, hours) = (files(names.len() as u64), *retention_seconds as f64 / 3600.0);
-        lines.push(format!(
-            "{deleted} {count} ({}) that no version of the last {hours} hours needs",
-            HumanBytes(*bytes)
-        ));
-        if is_dry_run {
-            lines.extend(names.iter().map(|name| format!("  {name}")));
-        }
-    }
-    lines.join("\n") + "\n"
+    Ok(answer)
 }

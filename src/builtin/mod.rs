@@ -1,10 +1,12 @@
 //! Registers this project's own connectors, each with its options and its subcommands. No other folder names one.
 
 mod all;
-#[cfg(all(feature = "delta", feature = "cli"))]
+#[cfg(feature = "cli")]
 mod compact;
 #[cfg(feature = "delta")]
 mod delta;
+#[cfg(all(feature = "delta", feature = "cli"))]
+mod delta_upkeep;
 #[cfg(feature = "kinetica")]
 mod kinetica;
 #[cfg(all(feature = "kinetica", feature = "cli"))]

@@ -3,7 +3,7 @@
 use clap::{Arg, ArgAction, CommandFactory, Parser, Subcommand};
 
 use super::resources::Resources;
-use super::{check, history, infer, read, rejects, run, status, write};
+use super::{check, history, infer, read, rejects, run, status, undo, write};
 use crate::connectors::Connectors;
 
 const EXAMPLES: &str = "\
@@ -29,6 +29,8 @@ pub(super) enum Command {
     Write(write::Arguments),
     /// Write to the tables of a job file, in one write
     Run(run::Arguments),
+    /// Take one batch back, and keep the later ones
+    Undo(undo::Arguments),
     /// Print the table that a write of these files would create, as a file for --table-def
     Infer(infer::Arguments),
     /// Print the lines of a reject file as they came, to mend and load them
@@ -54,7 +56,11 @@ pub(super) fn definition(connectors: &Connectors) -> clap::Command {
     let with_json = |subcommand: clap::Command| subcommand.arg(json.clone().help_heading("Output"));
     let own = Command::augment_subcommands(Cli::command()).subcommand_required(true);
     let own = own.mut_subcommands(|own| {
-        if ["write", "run", "history", "status", "check"].contains(&own.get_name()) { with_json(own) } else { own }
+        if ["write", "run", "undo", "history", "status", "check"].contains(&own.get_name()) {
+            with_json(own)
+        } else {
+            own
+        }
     });
     own.subcommands(connectors.subcommands.iter().map(|subcommand| with_json(subcommand.definition.clone())))
 }

@@ -1,7 +1,7 @@
 //! `mergesink history`: the writes that a table has had.
 
 use clap::Args;
-use merge_core::{PastWrite, Result};
+use merge_core::{PastWrite, Repair, Result};
 use serde_json::json;
 
 use super::flags::OneTable;
@@ -33,7 +33,11 @@ pub(super) async fn run(arguments: Arguments, connectors: &Connectors) -> Result
 pub(super) fn describe(write: &PastWrite) -> String {
     let mut facts = vec![write.time.format(TIME_FORMAT).to_string()];
     facts.extend(write.version.map(|version| format!("version {version}")));
-    facts.push(write.mode.to_string());
+    facts.push(match write.repair {
+        Some(Repair::Undo) => "undo".to_owned(),
+        Some(_) => format!("redo in {}", write.mode),
+        None => write.mode.to_string(),
+    });
     let number = write.batch_number.map(|number| format!(" number {number}")).unwrap_or_default();
     facts.extend(write.batch_id.as_ref().map(|id| format!("batch {id}{number}")));
     let counts = [

@@ -15,6 +15,7 @@ mod run;
 mod signals;
 mod status;
 mod trace;
+mod undo;
 mod write;
 
 pub(crate) use self::flags::DestinationOptions;

@@ -17,7 +17,7 @@ use super::progress::Bar;
 use super::resources::return_freed_memory_soon;
 use super::signals::Signals;
 use super::trace::{Warnings, quieten_caught_panics, trace};
-use super::{check, history, infer, read, rejects, status};
+use super::{check, history, infer, read, rejects, status, undo};
 use crate::connectors::{Answer, Connectors};
 use crate::job::Job;
 
@@ -113,13 +113,14 @@ impl Invocation {
         if let Some((name, own)) = matches.subcommand()
             && let Some(subcommand) = connectors.subcommands.iter().find(|known| known.definition.get_name() == name)
         {
-            return self.print((subcommand.run)(own.clone()).await?).await.map(|()| ExitCode::SUCCESS);
+            return self.print((subcommand.run)(own.clone(), connectors).await?).await.map(|()| ExitCode::SUCCESS);
         }
         let done = match Command::from_arg_matches(matches)
             .map_err(|error| Error::new(ErrorKind::Usage, error.to_string()))?
         {
             Command::Write(arguments) => self.run_job(arguments.into_job(connectors)?).await,
             Command::Run(arguments) => self.run_job(arguments.into_job(connectors)?).await,
+            Command::Undo(arguments) => self.print(undo::run(arguments, connectors, &self.warnings).await?).await,
             Command::Infer(arguments) => infer::run(arguments, self.cli.verbose == 0).await,
             Command::Rejects(arguments) => rejects::run(arguments).await,
             Command::Read(arguments) => read::run(arguments, connectors).await,

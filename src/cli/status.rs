@@ -41,6 +41,9 @@ pub(super) async fn run(arguments: Arguments, connectors: &Connectors) -> Result
     if status.files_taken > 0 {
         lines.push(format!("watched files taken whole: {}", grouped(status.files_taken as u64)));
     }
+    if status.remembered_events > 0 {
+        lines.push(format!("remembered events: {}", grouped(status.remembered_events)));
+    }
     lines.extend(status.upkeep.iter().map(|due| format!("upkeep: {due}")));
     let mut json = json!(status);
     (json["age_seconds"], json["too_old"]) = (json!(age.map(|age| age.as_secs())), json!(limit.is_some()));

@@ -55,8 +55,11 @@ pub(crate) struct Connector {
 #[cfg(feature = "cli")]
 pub(crate) struct Subcommand {
     pub(crate) definition: clap::Command,
-    pub(crate) run: Box<dyn Fn(clap::ArgMatches) -> BoxFuture<'static, Result<Answer>> + Send + Sync>,
+    pub(crate) run: Box<RunSubcommand<clap::ArgMatches>>,
 }
+
+#[cfg(feature = "cli")]
+type RunSubcommand<A> = dyn Fn(A, &Connectors) -> BoxFuture<'_, Result<Answer>> + Send + Sync;
 
 impl Connectors {
     pub(crate) fn none() -> Self {
@@ -113,17 +116,27 @@ impl Connectors {
     /// the command prints the answer that `run` gives.
     #[cfg(feature = "cli")]
     #[must_use]
-    pub fn with_subcommand<A, F>(mut self, name: &'static str, run: fn(A) -> F) -> Self
+    pub fn with_subcommand<A, F>(self, name: &'static str, run: fn(A) -> F) -> Self
     where
         A: clap::Args + Send + 'static,
         F: Future<Output = Result<Answer>> + Send + 'static,
     {
-        let run = move |matches: clap::ArgMatches| {
-            let arguments =
-                A::from_arg_matches(&matches).map_err(|error| Error::new(ErrorKind::Usage, error.to_string()));
-            async move { run(arguments?).await }.boxed()
-        };
-        self.subcommands.push(Subcommand { definition: A::augment_args(clap::Command::new(name)), run: Box::new(run) });
+        self.with_opening_subcommand(name, Box::new(move |arguments, _| run(arguments).boxed()))
+    }
+
+    /// The same for a subcommand that opens destinations of any connector.
+    #[cfg(feature = "cli")]
+    pub(crate) fn with_opening_subcommand<A: clap::Args + 'static>(
+        mut self,
+        name: &'static str,
+        run: Box<RunSubcommand<A>>,
+    ) -> Self {
+        let run: Box<RunSubcommand<clap::ArgMatches>> =
+            Box::new(move |matches, connectors| match A::from_arg_matches(&matches) {
+                Ok(arguments) => run(arguments, connectors),
+                Err(error) => std::future::ready(Err(Error::new(ErrorKind::Usage, error.to_string()))).boxed(),
+            });
+        self.subcommands.push(Subcommand { definition: A::augment_args(clap::Command::new(name)), run });
         self
     }
 

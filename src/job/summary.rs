@@ -100,7 +100,7 @@ fn table_lines(TableOutcome { write, report, blank_rows, reject_file, is_stream 
         (&report.dropped_columns, "columns dropped, since the table lacks them"),
         (&report.added_columns, "columns added"),
         (&report.widened_columns, "columns widened"),
-        (&report.unstored_sequence, "the table does not store the sequence, so it orders only this batch"),
+        (&report.unstored_sequence, "sequence columns that the table does not store"),
     ];
     let columns = columns.into_iter().filter(|(names, _)| !names.is_empty());
     lines.extend(columns.map(|(names, what)| format!("  {what}: {}", names.join(", "))));

@@ -48,6 +48,7 @@ const LAYERS: [(&str, &[&str]); 8] = [
             "spec",
             "bind",
             "events",
+            "past",
             "modes",
             "record",
             "write",

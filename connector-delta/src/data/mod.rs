@@ -14,7 +14,7 @@ mod search;
 pub(crate) use self::new_files::{FILE_BYTES, NewFiles};
 pub(crate) use self::output::Output;
 pub(crate) use self::parquet_file::is_ours;
-pub(crate) use self::reader::OpenFile;
+pub(crate) use self::reader::{OpenFile, one_after_another};
 pub(crate) use self::rewrite::{FileDeletes, Replacer, rewrite};
 pub(crate) use self::scan::scan;
 pub(crate) use self::search::{FileHits, Keys, are_same_rows, concurrently, project};

@@ -11,12 +11,16 @@ use tracing::{debug, warn};
 use uuid::Uuid;
 
 use super::definition::Definition;
+use super::restore::actions_of;
 use super::version::Version;
 use super::{checkpoint, row_tracking};
-use crate::error::conflict;
+use crate::error::{conflict, log_error};
 use crate::format::{DataFile, actions};
 use crate::record::{Head, POINTER_NAME};
-use crate::storage::UncommittedFiles;
+use crate::storage::{Storage, UncommittedFiles};
+
+/// The metric that has [`Commit::replacements`].
+const REPLACEMENTS: &str = "numTargetFilesReplaced";
 
 /// Everything that one table's commit records.
 #[derive(Default)]
@@ -24,6 +28,8 @@ pub(crate) struct Commit {
     /// Spark's name and parameters, so that `DESCRIBE HISTORY` and the tools built on it understand the entry.
     pub(crate) operation: (&'static str, Value),
     pub(crate) added: Vec<DataFile>,
+    /// How many of those, which come first, have only rows that the table had before.
+    pub(crate) replacements: usize,
     pub(crate) removed: Vec<DataFile>,
     pub(crate) change_files: Vec<DataFile>,
     /// False if rows only move between files. Readers of changes then pass the commit over.
@@ -51,7 +57,7 @@ impl Commit {
         if let Some((update, recalled)) = &self.record {
             let (empty, entries) = (Head::default(), update.entries(self.counts, Some(version))?);
             let head = base.map_or(Ok(&empty), Version::head)?;
-            let (pointer, files) = head.write_next(uncommitted, version, (entries, update.expired()), recalled)?;
+            let (pointer, files) = head.write_next(uncommitted, version, (entries, update), recalled)?;
             numbers.insert(POINTER_NAME.to_owned(), pointer.0);
             named = files;
         }
@@ -135,6 +141,7 @@ impl Commit {
                 "numTargetRowsUpdated": self.counts.updated.to_string(),
                 "numTargetRowsDeleted": self.counts.deleted.to_string(),
                 "numTargetFilesAdded": self.added.len().to_string(),
+                REPLACEMENTS: self.replacements.to_string(),
                 "numTargetFilesRemoved": self.removed.len().to_string(),
             },
             "engineInfo": concat!("mergesink/", env!("CARGO_PKG_VERSION")),
@@ -151,6 +158,21 @@ impl Commit {
         }
         Ok(json!({"commitInfo": info}))
     }
+}
+
+/// The paths of the files that have the rows which one of our commits inserted or updated.
+pub(crate) fn written_files(storage: &dyn Storage, version: u64) -> Result<HashSet<String>> {
+    let actions = actions_of(storage, version)?.unwrap_or_default();
+    let replacements =
+        actions.iter().find_map(|action| action["commitInfo"]["operationMetrics"][REPLACEMENTS].as_str()?.parse().ok());
+    let replacements =
+        replacements.ok_or_else(|| log_error(format!("it no longer has the commit of version {version}")))?;
+    Ok(actions
+        .iter()
+        .filter_map(|action| action["add"]["path"].as_str())
+        .skip(replacements)
+        .map(str::to_owned)
+        .collect())
 }
 
 /// Counts the races that a commit has lost, and spreads the losers out.

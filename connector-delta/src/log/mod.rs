@@ -11,7 +11,7 @@ pub(crate) mod retention;
 mod row_tracking;
 mod version;
 
-pub(crate) use self::commit::{Commit, Races};
+pub(crate) use self::commit::{Commit, Races, written_files};
 pub(crate) use self::definition::Definition;
 pub(crate) use self::places::{Place, Places};
 pub(crate) use self::restore::{MERGE_MARK, actions_of};

@@ -3,25 +3,28 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
-use merge_core::{Entries, RecordQuery, Result};
+use merge_core::{Entries, RecordQuery, RecordUpdate, Result};
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 use super::pointer::Pointer;
-use super::run::Run;
+use super::run::{Run, text_bytes};
 use crate::error::record_error;
 use crate::storage::{Storage, UncommittedFiles};
 
 /// Past this size, a head's entries go into a run.
-const HEAD_BYTES: usize = 8 << 10;
+const HEAD_BYTES: u64 = 8 << 10;
 /// A run is at least so many times as large as the one before it, which keeps them few.
 const GROWTH: u64 = 4;
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Head {
     entries: Entries,
     /// The newest first. An entry hides those of its key in the runs after it.
     runs: Vec<Run>,
+    /// The keys whose entries the runs may still have, but no longer need. None of the ranges is within another.
+    #[serde(default)]
+    expired: Vec<Range<String>>,
 }
 
 impl Head {
@@ -61,28 +64,33 @@ impl Head {
         &self,
         uncommitted: &UncommittedFiles,
         version: u64,
-        (entries, expired): (Entries, &Range<String>),
+        (entries, update): (Entries, &RecordUpdate),
         recalled: &Entries,
     ) -> Result<(Pointer, HashSet<String>)> {
         let (pointer, mut files) = (Pointer::new(version), HashSet::new());
-        let mut next = Self { entries: self.entries.clone(), runs: self.runs.clone() };
+        let mut next = self.clone();
+        for range in update.expired() {
+            next.expired.retain(|own| own.start < range.start || range.end < own.end);
+            next.expired.push(range.clone());
+        }
+        let is_expired = |key: &String| next.expired.iter().any(|range| range.contains(key));
         next.entries.extend(entries);
-        next.entries.retain(|key, _| !expired.contains(key));
+        next.entries.retain(|key, _| !is_expired(key));
         let is_recalled = |key: &String| recalled.contains_key(key);
-        if next
-            .entries
-            .iter()
-            .filter(|(key, _)| !is_recalled(key))
-            .map(|(key, value)| key.len() + value.len())
-            .sum::<usize>()
-            > HEAD_BYTES
-        {
+        if text_bytes(next.entries.iter().filter(|(key, _)| !is_recalled(key))) > HEAD_BYTES || update.is_compaction() {
             let mut merged: Entries = next.entries.extract_if(.., |key, _| !is_recalled(key)).collect();
-            while next.runs.first().is_some_and(|run| run.entries < GROWTH * merged.len() as u64) {
+            while next
+                .runs
+                .first()
+                .is_some_and(|run| run.text_bytes < GROWTH * text_bytes(&merged) || update.is_compaction())
+            {
                 let mut older = next.runs.remove(0).select(uncommitted.storage(), None)?;
-                older.retain(|key, _| !expired.contains(key));
+                older.retain(|key, _| !is_expired(key));
                 older.append(&mut merged);
                 merged = older;
+            }
+            if next.runs.is_empty() {
+                next.expired.clear();
             }
             let run = Run::write(uncommitted, pointer, &merged)?;
             files.insert(run.file());

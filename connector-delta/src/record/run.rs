@@ -18,14 +18,19 @@ use crate::error::record_error;
 use crate::storage::{Storage, UncommittedFiles};
 
 /// A look-up decodes the one group that may have its key.
-const GROUP_ENTRIES: usize = 512;
+const GROUP_BYTES: u64 = 96 << 10;
+
+pub(super) fn text_bytes<'a>(entries: impl IntoIterator<Item = (&'a String, &'a String)>) -> u64 {
+    entries.into_iter().map(|(key, value)| (key.len() + value.len()) as u64).sum()
+}
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Run {
     /// That of the head that it was written with.
     pointer: Pointer,
     bytes: u64,
-    pub(super) entries: u64,
+    /// The length of its keys and values.
+    pub(super) text_bytes: u64,
 }
 
 impl Run {
@@ -38,12 +43,22 @@ impl Run {
             .set_compression(Compression::SNAPPY)
             .set_dictionary_enabled(false)
             .set_statistics_enabled(EnabledStatistics::None)
-            .set_column_statistics_enabled("key".into(), EnabledStatistics::Chunk)
-            .set_max_row_group_row_count(Some(GROUP_ENTRIES));
-        let contents = ArrowWriter::try_new(Vec::new(), rows.schema(), Some(properties.build()))
-            .and_then(|mut writer| writer.write(&rows).and_then(|()| writer.into_inner()));
+            .set_column_statistics_enabled("key".into(), EnabledStatistics::Chunk);
+        let contents =
+            ArrowWriter::try_new(Vec::new(), rows.schema(), Some(properties.build())).and_then(|mut writer| {
+                let (mut start, mut bytes) = (0, 0);
+                for (end, entry) in (1..).zip(entries) {
+                    bytes += text_bytes([entry]);
+                    if bytes >= GROUP_BYTES || end == entries.len() {
+                        writer.write(&rows.slice(start, end - start))?;
+                        writer.flush()?;
+                        (start, bytes) = (end, 0);
+                    }
+                }
+                writer.into_inner()
+            });
         let contents = contents.map_err(|error| record_error(&pointer.file("run"), error))?;
-        let run = Self { pointer, bytes: contents.len() as u64, entries: entries.len() as u64 };
+        let run = Self { pointer, bytes: contents.len() as u64, text_bytes: text_bytes(entries) };
         uncommitted.write(&run.file(), &contents).map(|()| run)
     }
 

@@ -3,9 +3,11 @@
 mod merge;
 mod new_rows;
 mod new_table;
+mod past;
 mod read_cache;
 mod transaction;
 mod view;
 
+pub(crate) use self::past::read_past;
 pub(crate) use self::transaction::TableTransaction;
 pub(crate) use self::view::View;

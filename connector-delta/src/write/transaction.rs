@@ -190,6 +190,7 @@ impl TableTransaction {
             is_blind: self.merge.is_none() && self.view.cache.is_none() && !self.view.depends_on_all_rows,
             batches: self.batches.clone(),
             record: self.record.clone(),
+            replacements: replacements.len(),
             added: replacements.into_iter().chain(self.written().flat_map(|written| written.data.clone())).collect(),
             removed,
             counts,

@@ -169,7 +169,9 @@ impl Ledger {
                 ("entry", Arc::new(Int64Array::from_value(entry.number, entries.len()))),
             ];
             self.insert(&self.record, rows, &[("update_on_existing_pk", "true")]).await?;
-            self.delete_where(&self.record, &record::within(expired)).await?;
+            for range in expired {
+                self.delete_where(&self.record, &record::within(range)).await?;
+            }
         }
         for (name, batch_number) in entry.seal.more_batches.iter().chain(&entry.seal.batch) {
             let row = vec![

@@ -18,7 +18,7 @@ const KEYS_AT_ONCE: usize = 200;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct RecordChange {
     pub(crate) entries: Entries,
-    pub(crate) expired: Range<String>,
+    pub(crate) expired: Vec<Range<String>>,
 }
 
 /// The record's table, beside this `table`.

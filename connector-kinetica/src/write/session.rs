@@ -171,7 +171,7 @@ impl Session for KineticaSession {
         let counts = *counts.insert(Counts::new(appended, 0, if seal.clears { rows } else { 0 }));
         if let Some(update) = update {
             seal.record =
-                Some(RecordChange { entries: update.entries(counts, None)?, expired: update.expired().clone() });
+                Some(RecordChange { entries: update.entries(counts, None)?, expired: update.expired().to_vec() });
         }
         Ok(())
     }

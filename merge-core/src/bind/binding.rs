@@ -9,6 +9,7 @@ use super::incoming::Incoming;
 use super::index::{BoundIndex, InputIndex};
 use super::layout::{Layout, Validity};
 use super::matching::Matching;
+use super::order::{Order, Position};
 use super::roles::{Assignment, BoundColumn, Roles};
 use super::survey::Surveyed;
 use crate::cast::{in_one_spelling, show_value};
@@ -32,6 +33,10 @@ pub(crate) struct Binding {
     pub(crate) marker: Option<(InputIndex, Markers)>,
     /// The incoming columns that the table does not take.
     pub(crate) dropped: Vec<String>,
+    /// Whether the table remembers the events that its rows do not show, so that a late one finds its place.
+    pub(crate) remembers: bool,
+    /// The place before which the table has forgotten those events.
+    pub(crate) floor: Option<Position>,
 }
 
 impl Binding {
@@ -61,6 +66,8 @@ impl Binding {
             stored_count: matching.sources.len(),
             roles,
             dropped: matching.dropped,
+            remembers: false,
+            floor: None,
         })
     }
 
@@ -115,6 +122,32 @@ impl Binding {
         !self.roles.sequence.is_empty() && self.roles.sequence.iter().all(|&column| self.is_stored(column))
     }
 
+    /// The order of the events. It has no column if they are in the order of the input.
+    pub(crate) fn order(&self) -> Order {
+        let columns = match self.validity {
+            Some(validity) => vec![self.table[validity.from].clone()],
+            None => self.roles.sequence.iter().map(|&column| self.column(column).clone()).collect(),
+        };
+        Order { columns, prefer: self.write.prefer }
+    }
+
+    /// The table's columns that the write could fill, but does not.
+    pub(crate) fn unbound_columns(&self) -> impl Iterator<Item = &Column> {
+        let bound = self.stored_names();
+        self.table.columns.iter().filter(move |own| !own.is_computed() && !bound.iter().any(|name| name == own.name()))
+    }
+
+    /// Whether the write adds this column to an existing table.
+    pub(crate) fn adds(&self, column: &Column) -> bool {
+        self.before.as_ref().is_some_and(|before| before.column(column.name()).is_none())
+    }
+
+    /// Whether the write adds the flag of current versions to a table that has versions.
+    pub(crate) fn adds_flag(&self) -> bool {
+        let adds = |column| self.adds(&self.table[column]);
+        self.validity.is_some_and(|validity| validity.current.is_some_and(adds) && !adds(validity.to))
+    }
+
     pub(crate) fn orders_by(&self, column: BoundIndex) -> bool {
         self.roles.sequence.contains(&column) || !self.is_stored(column)
     }
@@ -133,7 +166,7 @@ impl Binding {
 
     /// Whether a delete depends on the stored row or leaves a trace, so that a truncation cannot just clear the table.
     pub(crate) fn deletes_need_stored_rows(&self) -> bool {
-        self.validity.is_some() || self.roles.soft_delete.is_some() || self.stores_sequence()
+        self.validity.is_some() || self.roles.soft_delete.is_some() || self.stores_sequence() || self.remembers
     }
 
     /// Whether rows match on their identity, so that a NULL one means a new row.

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Schema};
 use rayon::prelude::*;
 use tokio::task::spawn_blocking;
 
@@ -26,48 +26,80 @@ struct Widening {
 /// Widens the binding's columns to hold the batch. A value that no wider column would hold is left for the cast to refuse.
 pub(crate) async fn widen(binding: Binding, spool: Arc<Spool>, destination: &dyn Destination) -> Result<Binding> {
     let (found, mut binding) = spawn_blocking(move || {
-        let found = Vec::from_iter(binding.stored_columns())
+        let found = Vec::from_iter(binding.stored_columns().chain(binding.roles.time))
             .into_par_iter()
             .map(|position| widening(&binding, position, &spool));
         (found.collect::<Result<Vec<_>>>(), binding)
     })
     .await?;
     for Widening { position, wanted, reason } in found?.into_iter().flatten() {
-        let column = binding.column(position);
-        let feature = match (column.data_type(), wanted.data_type()) {
-            (DataType::Decimal128(_, before), DataType::Decimal128(_, after)) if before == after => {
-                Feature::WidenColumns
-            }
-            (DataType::Utf8, _) => Feature::WidenColumns,
-            (_, after) if after.is_integer() => Feature::WidenColumns,
-            _ => Feature::RetypeColumns,
-        };
-        let refuse = |why: String| {
-            let length = wanted.max_length().map(|length| format!(" of length {length}")).unwrap_or_default();
-            Error::unsupported(
-                format!("{reason} needs the type {}{length}, but {why}", wanted.data_type()),
-                "change the column's type yourself, or correct the value",
-            )
-            .in_column(column.name())
-        };
-        if !destination.capabilities().has(feature) {
-            return Err(refuse(format!("the destination cannot {}", feature.describe())));
+        // A version ends where the next one starts.
+        if let Some(validity) = binding.validity
+            && binding.roles.time == Some(position)
+            && binding.table[validity.to].data_type() == binding.column(position).data_type()
+        {
+            let end = &binding.table[validity.to];
+            let wider = Column::new(end.field().clone().with_data_type(wanted.data_type().clone()));
+            binding.table.columns[validity.to.0] = as_stored(end, &wider, &reason, &binding, destination)?;
         }
-        if binding.table.partition_by.iter().any(|name| name == column.name()) && !wanted.data_type().is_integer() {
-            return Err(refuse("the table is partitioned by the column".to_owned()));
-        }
-        // What the table has noted on the column, such as its stored name, is no request for a new one.
-        let mut bare = wanted.clone();
-        let mut notes = std::mem::take(bare.field.metadata_mut());
-        let mut stored = destination.new_column(bare).map_err(|error| error.in_column(column.name()))?;
-        notes.extend(stored.field.metadata().clone());
-        stored.field.set_metadata(notes);
-        if wanted.data_type().is_decimal() && stored.data_type() != wanted.data_type() {
-            return Err(refuse("the destination has no such type".to_owned()));
-        }
-        binding.widen(position, stored);
+        binding.widen(position, as_stored(binding.column(position), &wanted, &reason, &binding, destination)?);
     }
     Ok(binding)
+}
+
+/// Gives the sequence columns that the table lacks the types that they had in `earlier` batches, or wider ones if
+/// the values need that. It blocks.
+pub(crate) fn keep_order_types(binding: &mut Binding, earlier: &Schema, spool: &Spool) -> Result<()> {
+    for position in binding.roles.sequence.clone() {
+        let column = binding.column(position);
+        if let (false, Ok(field)) = (binding.is_stored(position), earlier.field_with_name(column.name())) {
+            binding.columns[position].column = Column::new(field.clone());
+            if let Some(Widening { wanted, .. }) = widening(binding, position, spool)? {
+                binding.columns[position].column = wanted;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The `wanted` column as the destination will store it in place of the narrower one.
+fn as_stored(
+    column: &Column,
+    wanted: &Column,
+    reason: &str,
+    binding: &Binding,
+    destination: &dyn Destination,
+) -> Result<Column> {
+    let feature = match (column.data_type(), wanted.data_type()) {
+        (DataType::Decimal128(_, before), DataType::Decimal128(_, after)) if before == after => Feature::WidenColumns,
+        (DataType::Utf8, _) => Feature::WidenColumns,
+        (_, after) if after.is_integer() => Feature::WidenColumns,
+        _ => Feature::RetypeColumns,
+    };
+    let refuse = |why: String| {
+        let length = wanted.max_length().map(|length| format!(" of length {length}")).unwrap_or_default();
+        Error::unsupported(
+            format!("{reason} needs the type {}{length}, but {why}", wanted.data_type()),
+            "change the column's type yourself, or correct the value",
+        )
+        .in_column(column.name())
+    };
+    if !destination.capabilities().has(feature) {
+        return Err(refuse(format!("the destination cannot {}", feature.describe())));
+    }
+    if binding.table.partition_by.iter().any(|name| name == column.name()) && !wanted.data_type().is_integer() {
+        return Err(refuse("the table is partitioned by the column".to_owned()));
+    }
+    // What the table has noted on the column, such as its stored name, is no request for a new one.
+    let mut bare = wanted.clone();
+    let mut notes = std::mem::take(bare.field.metadata_mut());
+    let mut stored = destination.new_column(bare).map_err(|error| error.in_column(column.name()))?;
+    notes.extend(stored.field.metadata().clone());
+    stored.field.set_metadata(notes);
+    if wanted.data_type().is_decimal() && stored.data_type() != wanted.data_type() {
+        return Err(refuse("the destination has no such type".to_owned()));
+    }
+    Ok(stored)
 }
 
 fn widening(binding: &Binding, position: BoundIndex, spool: &Spool) -> Result<Option<Widening>> {

@@ -21,7 +21,16 @@ pub(crate) struct Layout {
 pub(crate) struct Validity {
     pub(crate) from: TableIndex,
     pub(crate) to: TableIndex,
-    pub(crate) current: TableIndex,
+    pub(crate) current: Option<TableIndex>,
+}
+
+/// The start and the end of a version as dbt's snapshots and Spark's AUTO CDC name them. Neither has a flag.
+pub(crate) const FLAGLESS_HISTORIES: [[&str; 2]; 2] = [["dbt_valid_from", "dbt_valid_to"], ["__START_AT", "__END_AT"]];
+
+impl Validity {
+    pub(crate) fn columns(self) -> impl Iterator<Item = TableIndex> {
+        [self.from, self.to].into_iter().chain(self.current)
+    }
 }
 
 impl Layout {
@@ -43,7 +52,7 @@ impl Layout {
             add_incoming(write, incoming, &mut table, destination)?;
         }
         let time_type = time_type(write, incoming, &table)?;
-        let mut taken = Vec::new();
+        let (mut taken, has_flag) = (Vec::new(), needs_flag(write, existing)?);
         let mut ensure = |name: &str, data_type: DataType| {
             let position = ensure_column(&mut table, name, data_type, destination)?;
             if taken.contains(&position) {
@@ -60,7 +69,7 @@ impl Layout {
         if let Some([from, to, current]) = write.validity_names() {
             let (from, time_type) = ensure(from, time_type)?;
             let (to, _) = ensure(to, time_type)?;
-            let (current, _) = ensure(current, DataType::Boolean)?;
+            let current = if has_flag { Some(ensure(current, DataType::Boolean)?.0) } else { None };
             validity = Some(Validity { from, to, current });
         }
         let watermark = write.watermark_column.as_deref().map(|name| ensure(name, DataType::Utf8)).transpose()?;
@@ -111,7 +120,7 @@ impl Layout {
     /// Whether the write fills this column itself, so that the input must not bring it.
     pub(crate) fn is_bookkeeping(&self, column: TableIndex) -> bool {
         [self.watermark, self.soft_delete].contains(&Some(column))
-            || self.validity.is_some_and(|own| [own.from, own.to, own.current].contains(&column))
+            || self.validity.is_some_and(|validity| validity.columns().any(|own| own == column))
     }
 }
 
@@ -166,6 +175,14 @@ fn add_incoming(write: &Write, incoming: &Incoming, table: &mut Table, destinati
         table.columns.push(stored_as(column, None, destination)?);
     }
     Ok(())
+}
+
+/// Whether a history has a flag for its current versions. One of a tool that keeps none gets none unasked.
+fn needs_flag(write: &Write, existing: Option<&Table>) -> Result<bool> {
+    let (Some([from, _, flag]), Some(table)) = (write.validity_names(), existing) else { return Ok(true) };
+    let (names, has) = (table.names(), |name: &str| Name::parse(name).find(&table.names()));
+    let is_flagless = |start: usize| FLAGLESS_HISTORIES.iter().any(|[own, _]| own.eq_ignore_ascii_case(names[start]));
+    Ok(write.is_current.is_some() || has(flag)?.is_some() || !has(from)?.is_some_and(is_flagless))
 }
 
 /// The type of new validity columns: the sequence's, or else the clock's.

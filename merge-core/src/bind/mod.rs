@@ -8,14 +8,16 @@ mod incoming;
 mod index;
 mod layout;
 mod matching;
+mod order;
 mod rivals;
 mod roles;
 mod survey;
 
 pub(crate) use self::binding::Binding;
-pub(crate) use self::evolve::widen;
+pub(crate) use self::evolve::{keep_order_types, widen};
 pub(crate) use self::incoming::ColumnSource;
 pub(crate) use self::index::{BoundIndex, InputIndex};
-pub(crate) use self::layout::Validity;
+pub(crate) use self::layout::{FLAGLESS_HISTORIES, Validity};
+pub(crate) use self::order::{Order, Position};
 pub(crate) use self::roles::BoundColumn;
 pub(crate) use self::survey::survey;

@@ -44,7 +44,14 @@ pub(super) struct Step {
     pub(super) dry_run_first: bool,
     /// Cuts the rows into record batches of this size.
     pub(super) rows_per_batch: Option<usize>,
+    /// Undoes the batch of the options' id, and takes no rows.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) undo: bool,
+    #[serde(default)]
     pub(super) rows: String,
+    /// Leaves the report unchecked, for a feed whose model knows only the table.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) has_any_counts: bool,
     pub(super) after: Option<String>,
     /// The error's kind. The table must then be as it was.
     pub(super) error: Option<ErrorKind>,
@@ -60,6 +67,9 @@ impl Step {
     pub(super) fn write_to(&self, table: &str) -> HarnessResult<Write> {
         let mut options = self.options.clone();
         options.insert("table".to_owned(), quoted_name(table).into());
+        if self.undo {
+            options.entry("mode").or_insert("append".into());
+        }
         Ok(options.try_into()?)
     }
 }

@@ -8,8 +8,8 @@ use async_trait::async_trait;
 use tokio::sync::Notify;
 
 use crate::contract::{
-    BatchId, BatchStream, Capabilities, Column, Counts, Destination, Entries, Error, ErrorKind, Part, RecordQuery,
-    RecordUpdate, Result, Session, Table, TablePlan,
+    BatchId, BatchStream, Capabilities, Column, Counts, Destination, Entries, Error, ErrorKind, Part, PastRows,
+    RecordQuery, RecordUpdate, Result, Session, Table, TablePlan,
 };
 
 pub(super) const INJECTED: &str = "injected failure";
@@ -77,6 +77,10 @@ impl Destination for Faulty<Arc<dyn Destination>> {
     async fn read_record(&self, table: &str, query: &RecordQuery) -> Result<Entries> {
         self.trigger.step()?;
         self.inner.read_record(table, query).await
+    }
+
+    async fn read_past(&self, table: &str, rows: PastRows) -> Result<BatchStream> {
+        self.inner.read_past(table, rows).await
     }
 
     fn new_column(&self, wanted: Column) -> Result<Column> {

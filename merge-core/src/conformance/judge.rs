@@ -169,7 +169,10 @@ impl Step {
         if self.drop_table_first {
             place.harness.drop_table(&place.name, table).await?;
         }
-        let rows = Grid::parse(&self.rows, types)?.to_batch()?;
+        let rows = match self.undo {
+            true => RecordBatch::new_empty(Arc::new(arrow::datatypes::Schema::empty())),
+            false => Grid::parse(&self.rows, types)?.to_batch()?,
+        };
         let size = self.rows_per_batch.unwrap_or(usize::MAX).max(1);
         let input = || {
             let starts = (0..rows.num_rows()).step_by(size);
@@ -177,9 +180,13 @@ impl Step {
                 starts.map(|start| Ok(rows.slice(start, size.min(rows.num_rows() - start)))).collect();
             Input::stream(rows.schema(), futures::stream::iter(batches))
         };
+        let run = async |write: Write| match (self.undo, &write.batch_id) {
+            (true, Some(id)) => sink.undo(&write.table, id, write.batch_number, write.dry_run).await,
+            _ => sink.write(&write, input()).await,
+        };
         if self.dry_run_first {
             let before = place.read_back(table).await?;
-            let report = sink.write(&self.write_to(table)?.dry_run(true), input()).await?;
+            let report = run(self.write_to(table)?.dry_run(true)).await?;
             self.check_report(&report.tables[0], rows.num_rows(), "dry_run")
                 .map_err(|error| format!("dry run: {error}"))?;
             match (before, place.read_back(table).await?) {
@@ -190,7 +197,7 @@ impl Step {
         }
         let before = if self.after.is_none() { place.read_back(table).await? } else { None };
 
-        match (sink.write(&self.write_to(table)?, input()).await, self.error) {
+        match (run(self.write_to(table)?).await, self.error) {
             (Ok(report), None) => self.check_report(&report.tables[0], rows.num_rows(), "applied")?,
             (Ok(report), Some(kind)) => {
                 return Err(format!("expected an error of kind {kind:?}, but got {report:?}").into());
@@ -215,6 +222,9 @@ impl Step {
     }
 
     fn check_report(&self, report: &TableReport, received: usize, status: &str) -> HarnessResult<()> {
+        if self.has_any_counts {
+            return Ok(());
+        }
         let mut expected = json!({"status": status, "received": received, "inserted": 0, "updated": 0, "deleted": 0, "unknown_marker": 0, "stale": 0, "rejected": 0, "nulled": 0, "rounded": 0, "truncated": 0});
         for (field, value) in &self.report {
             expected[field] = json!(value);

@@ -6,6 +6,7 @@
 //! `MERGESINK_SEED` chooses other random feeds, and `MERGESINK_REPORT` names a file that gets each
 //! outcome as a line of JSON.
 
+mod arrival;
 mod case;
 mod faults;
 mod faulty;

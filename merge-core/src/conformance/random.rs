@@ -76,6 +76,8 @@ impl Feed {
         maybe("track", vec!["v"].into(), 0.4, mode == Mode::Type2);
         let has_sequence = maybe("sequence", vec!["s"].into(), 0.6, is_rough);
         let has_event_times = has_sequence && mode == Mode::Type2;
+        // The model forgets what its rows do not show. `arrival` has the feeds that come in any order.
+        maybe("in_order", true.into(), 1.0, has_sequence || mode == Mode::Type2);
         maybe("watermark_column", "batch".into(), 0.5, has_batch_ids && !has_event_times);
         maybe("prefer", "lower".into(), 0.3, has_sequence && !has_event_times);
         let has_soft_deletes = maybe("soft_delete", "gone".into(), 0.5, is_rough && mode != Mode::Type2);
@@ -142,10 +144,12 @@ impl Feed {
         };
 
         let mut before: Vec<Row> = (0..random.random_range(0..6)).map(|_| row(random, &table_columns)).collect();
-        if mode == Mode::Type2 {
-            table_columns.extend(["valid_from", "valid_to", "is_current"]);
+        if mode == Mode::Type2 || is_snapshot {
             before.sort_by_key(|row| (row.get("a").cloned(), row.get("b").cloned()));
             before.dedup_by_key(|row| (row.get("a").cloned(), row.get("b").cloned()));
+        }
+        if mode == Mode::Type2 {
+            table_columns.extend(["valid_from", "valid_to", "is_current"]);
             before.iter_mut().for_each(|row| {
                 row.remove("s");
                 row.extend(table_columns.contains(&"s").then(|| ("s", "2024-01-10".to_owned())));
@@ -250,7 +254,7 @@ impl Feed {
     }
 }
 
-fn grid(columns: &[&str], rows: &[Row]) -> HarnessResult<String> {
+pub(super) fn grid(columns: &[&str], rows: &[Row]) -> HarnessResult<String> {
     let field = |name: &&str| {
         let data_type = match *name {
             "a" | "n" => DataType::Int64,

@@ -10,6 +10,7 @@ use super::harness::HarnessResult;
 use super::judge::Place;
 use crate::contract::{Entries, ErrorKind};
 use crate::input::Chunk;
+use crate::record::Repair;
 use crate::spec::{Mode, OnError, Write};
 use crate::write::Report;
 
@@ -23,6 +24,9 @@ scenarios! {
     a_stream_must_replay needs [BatchIds],
     each_reject_lands_once needs [BatchIds],
     a_large_record_is_kept_whole needs [],
+    many_deletes_are_remembered_until_they_are_forgotten needs [StoredRows],
+    rows_and_their_deletes_may_race needs [StoredRows],
+    a_failed_repair_changes_nothing needs [BatchIds, StoredRows],
 }
 
 /// Each write's mode and counts, the last one first.
@@ -157,4 +161,64 @@ async fn a_large_record_is_kept_whole(place: Place) -> HarnessResult<()> {
     let mut found = sink.recall(&write, (0..710).map(|key| format!("f{key}")).collect()).await?;
     found.retain(|key, _| key.starts_with('f'));
     ensure(found == all, "700 entries should be as they were last written", found.len())
+}
+
+fn sequenced() -> Write {
+    to("t", Mode::Cdc).op_column("op").sequence(["s"])
+}
+
+/// A feed with one event for each of the keys, whose sequence is its key times ten and then some.
+fn events(marker: &str, keys: impl IntoIterator<Item = usize>, later: usize) -> String {
+    let rows = keys.into_iter().map(|key| format!("; {marker} | {key} | {}", key * 10 + later));
+    "op | id:long | s:long".to_owned() + &rows.collect::<String>()
+}
+
+async fn many_deletes_are_remembered_until_they_are_forgotten(place: Place) -> HarnessResult<()> {
+    let (sink, name) = (place.sink().await?, quoted_name("t"));
+    for keys in [0..1200, 1200..1201, 1201..1203, 1203..1204, 1204..1205, 1205..1209, 1209..1210] {
+        sink.write_all(writes([(sequenced(), events("d", keys, 5).as_str())])?).await?;
+    }
+    let late = sink.write_all(writes([(sequenced(), events("i", [3, 700, 1202, 1209, 1210], 4).as_str())])?).await?;
+    ensure((late.tables[0].stale, late.tables[0].inserted) == (4, 1), "only the last key should be new", &late)?;
+
+    let forgotten = [sink.forget_before(&name, "10000", true).await?, sink.forget_before(&name, "10000", false).await?];
+    let counts = forgotten.map(|own| (own.forgotten_events, own.remembered_events));
+    ensure(
+        counts == [(1000, 210); 2] && sink.status(&name).await?.remembered_events == 210,
+        "210 deletes should be left",
+        counts,
+    )?;
+    let old = sink.write_all(writes([(sequenced(), events("i", [3], 4).as_str())])?).await;
+    ensure(old.as_ref().is_err_and(|error| error.kind() == ErrorKind::BadRow), "an older event should be bad", &old)?;
+    let skipping = sequenced().on_error(OnError::Skip);
+    let late = sink.write_all(writes([(skipping, events("i", [3, 1000], 4).as_str())])?).await?;
+    ensure((late.tables[0].rejected, late.tables[0].stale) == (1, 1), "one should be bad, and one stale", &late)?;
+    place.expect_all(&[("t", "id:long | s:long; 1210 | 12104")]).await
+}
+
+async fn rows_and_their_deletes_may_race(place: Place) -> HarnessResult<()> {
+    place.seed_all(&[("t", "id:long | s:long")]).await?;
+    let write = async |rows: String| -> HarnessResult<Report> {
+        Ok(place.sink().await?.write_all(writes([(sequenced(), rows.as_str())])?).await?)
+    };
+    let feeds = (1..4).flat_map(|key| [events("i", [key, key + 10], 1), events("d", [key], 2)]);
+    try_join_all(feeds.map(write)).await?;
+    place.expect_all(&[("t", "id:long | s:long; 11 | 111; 12 | 121; 13 | 131")]).await
+}
+
+async fn a_failed_repair_changes_nothing(place: Place) -> HarnessResult<()> {
+    let (sink, write) = (place.sink().await?, to("t", Mode::Type1).batch_id("b").keep_undo("1h"));
+    sink.write_all(writes([(write.clone(), ONE_ROW)])?).await?;
+    let redo = || writes([(write.clone().redo(true), "id | v; 2 | b")]);
+    for step in 0.. {
+        match place.faulty_sink(Fault::AtStep(step)).await?.0.write_all(redo()?).await {
+            Ok(_) => break,
+            Err(error) if step > 100 => return Err(error.into()),
+            Err(_) => place.expect_all(&[("t", ONE_ROW)]).await?,
+        }
+    }
+    place.expect_all(&[("t", "id | v; 2 | b")]).await?;
+    sink.undo(write.table(), "b", None, false).await?;
+    let repairs: Vec<_> = sink.history(write.table(), usize::MAX).await?.iter().map(|write| write.repair).collect();
+    ensure(repairs == [Some(Repair::Undo), Some(Repair::Redo), None], "the history should have each once", &repairs)
 }

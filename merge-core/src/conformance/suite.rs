@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 
+use super::arrival::{self, Clock};
 use super::case::{Case, CaseFile};
 use super::grid::DefaultTypes;
 use super::harness::{Harness, HarnessResult};
@@ -30,6 +31,9 @@ pub(super) const CASE_FILES: &[(&str, &str)] = case_files!(
     "record",
     "order",
     "event_time",
+    "arrival",
+    "adoption",
+    "repair",
     "partial",
     "snapshots",
     "drift",
@@ -112,6 +116,35 @@ pub(super) fn tests(seed: u64) -> HarnessResult<Vec<Test>> {
             }
         },
     ));
+    use Clock::{Arrival, Days, Sequence, Snapshots};
+    let shuffled = [(Cdc, Sequence), (Type1, Sequence), (Type2, Sequence), (Type2, Days), (Type2, Snapshots)];
+    let repaired = [
+        (Append, Arrival),
+        (Type1, Arrival),
+        (Cdc, Arrival),
+        (Cdc, Sequence),
+        (Type2, Sequence),
+        (Type2, Days),
+        (Type2, Snapshots),
+    ];
+    let feeds = shuffled
+        .map(|(mode, clock)| (mode, clock, false))
+        .into_iter()
+        .chain(repaired.map(|(mode, clock)| (mode, clock, true)));
+    tests.extend(feeds.map(|feed @ (mode, clock, repairs)| {
+        Test {
+            name: format!(
+                "{}::random_{}_by_{clock:?}",
+                if repairs { "repair" } else { "arrival" },
+                mode.to_string().replace('-', "_")
+            )
+            .to_lowercase(),
+            needs: vec![Need::Feature(Feature::StoredRows), Need::Feature(Feature::Snapshots), Need::Record],
+            body: Box::new(move |place, capabilities| {
+                async move { arrival::check(&place.harness, &capabilities, feed, seed).await }.boxed()
+            }),
+        }
+    }));
     tests.extend(faults::SCENARIOS.iter().map(|(name, needs, scenario)| Test {
         name: format!("faults::{name}"),
         needs: needs.iter().copied().map(Need::Feature).collect(),
@@ -130,7 +163,7 @@ impl Test {
         let tests = cases.into_iter().map(|case| {
             let name = format!("{group}::{}", case.name);
             let mut needs = case.needs(types).map_err(|error| format!("{name}: {error}"))?;
-            if group == "record" {
+            if ["record", "arrival", "adoption", "repair"].contains(&group) {
                 needs.push(Need::Record);
             }
             let shared = Arc::new((case, types.clone()));

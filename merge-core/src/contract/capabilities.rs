@@ -145,6 +145,8 @@ pub struct Capabilities {
     limits: Limits,
     #[serde(default)]
     keeps_record: bool,
+    #[serde(default)]
+    keeps_versions: bool,
 }
 
 impl Capabilities {
@@ -157,6 +159,7 @@ impl Capabilities {
             folds_names: false,
             limits: Limits::default(),
             keeps_record: false,
+            keeps_versions: false,
         }
     }
 
@@ -193,6 +196,17 @@ impl Capabilities {
     /// See [`with_record`](Self::with_record).
     pub fn keeps_record(&self) -> bool {
         self.keeps_record
+    }
+
+    /// Declares that a table's earlier versions can be read: see [`Destination::read_past`](crate::Destination::read_past).
+    pub fn with_versions(mut self) -> Self {
+        self.keeps_versions = true;
+        self
+    }
+
+    /// See [`with_versions`](Self::with_versions).
+    pub fn keeps_versions(&self) -> bool {
+        self.keeps_versions
     }
 
     /// See [`with_limits`](Self::with_limits).

@@ -8,7 +8,7 @@ use super::capabilities::Capabilities;
 use super::change_set::{BatchId, Part, TablePlan};
 use super::counts::Counts;
 use super::error::{Error, ErrorKind, Result};
-use super::record::{Entries, RecordQuery, RecordUpdate, no_record};
+use super::record::{Entries, PastRows, RecordQuery, RecordUpdate, no_record, no_versions};
 use super::table::{Column, Table};
 
 /// Record batches that arrive one by one.
@@ -57,6 +57,13 @@ pub trait Destination: Send + Sync + 'static {
     async fn read_record(&self, table: &str, query: &RecordQuery) -> Result<Entries> {
         let _ = (table, query);
         Err(no_record())
+    }
+
+    /// Rows of an earlier version, with the columns that the table had then. A destination that has them declares
+    /// [`with_versions`](Capabilities::with_versions), and its batches can then be undone without `keep_undo`.
+    async fn read_past(&self, table: &str, rows: PastRows) -> Result<BatchStream> {
+        let _ = (table, rows);
+        Err(no_versions())
     }
 
     /// The upkeep that an existing table is due for, each as a clause with its remedy.

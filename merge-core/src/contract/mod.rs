@@ -26,7 +26,7 @@ pub use self::limits::Limits;
 pub use self::names::Name;
 pub(crate) use self::names::{plain_spelling, positions};
 pub(crate) use self::record::no_record;
-pub use self::record::{Entries, RecordQuery, RecordUpdate};
+pub use self::record::{Entries, PastRows, RecordQuery, RecordUpdate};
 pub use self::redact::{has_stray_password, redact, redact_reply};
 pub use self::table::{Column, Table};
 pub use self::table_def::TableDef;

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
+
 use super::counts::Counts;
 use super::error::{Error, Result};
 
@@ -35,7 +37,8 @@ impl RecordQuery {
 #[debug("RecordUpdate")]
 pub struct RecordUpdate {
     pub(crate) entries: Arc<dyn Fn(Counts, Option<u64>) -> Result<Entries> + Send + Sync>,
-    pub(crate) expired: Range<String>,
+    pub(crate) expired: Vec<Range<String>>,
+    pub(crate) is_compaction: bool,
 }
 
 impl RecordUpdate {
@@ -52,13 +55,18 @@ impl RecordUpdate {
     /// for an engine which cannot store the record with the rows.
     #[must_use]
     pub fn of_commit(self, counts: Counts, version: u64) -> Self {
-        let entries = self.entries;
-        Self { entries: Arc::new(move |_, _| entries(counts, Some(version))), expired: self.expired }
+        let entries = Arc::clone(&self.entries);
+        Self { entries: Arc::new(move |_, _| entries(counts, Some(version))), ..self }
     }
 
-    /// The keys whose entries are no longer needed. They may be removed now or later.
-    pub fn expired(&self) -> &Range<String> {
+    /// The ranges of keys whose entries are no longer needed, and which never get new ones. They may be removed now or later.
+    pub fn expired(&self) -> &[Range<String>] {
         &self.expired
+    }
+
+    /// Whether the user has asked for the room of expired entries, so that they should go now.
+    pub fn is_compaction(&self) -> bool {
+        self.is_compaction
     }
 
     /// Changes a record that is in memory, for a table without versions.
@@ -66,9 +74,30 @@ impl RecordUpdate {
     /// # Errors
     /// Those of [`entries`](Self::entries).
     pub fn apply_to(&self, record: &mut Entries, counts: Counts) -> Result<()> {
-        record.retain(|key, _| !self.expired.contains(key));
+        record.retain(|key, _| !self.expired.iter().any(|range| range.contains(key)));
         self.entries(counts, None).map(|entries| record.extend(entries))
     }
+}
+
+/// Some rows of an earlier version of a table.
+#[derive(Debug, Clone)]
+pub enum PastRows {
+    /// The rows that the table had at a version.
+    At {
+        /// A number that the record was told.
+        version: u64,
+        /// The keys whose rows are needed, if not all are. It does no harm to give others too.
+        keys: Option<RecordBatch>,
+    },
+    /// The rows that the write of a version inserted or updated, as it left them.
+    WrittenBy {
+        /// A number that the record was told.
+        version: u64,
+    },
+}
+
+pub(crate) fn no_versions() -> Error {
+    Error::unsupported("the destination keeps no versions of its tables", "write with --keep-undo")
 }
 
 pub(crate) fn no_record() -> Error {

@@ -6,7 +6,7 @@ use super::capabilities::Capabilities;
 use super::change_set::{BatchId, Part, TablePlan};
 use super::counts::Counts;
 use super::error::Result;
-use super::record::{Entries, RecordQuery, RecordUpdate, no_record};
+use super::record::{Entries, PastRows, RecordQuery, RecordUpdate, no_record, no_versions};
 use super::table::{Column, Table};
 
 /// Record batches that are read one by one. Each step may block.
@@ -36,6 +36,12 @@ pub trait TableStore: Clone + Send + Sync + 'static {
     fn read_record(&self, table: &str, query: &RecordQuery) -> Result<Entries> {
         let _ = (table, query);
         Err(no_record())
+    }
+
+    /// See [`Destination::read_past`](crate::Destination::read_past).
+    fn read_past(&self, table: &str, rows: PastRows) -> Result<Batches> {
+        let _ = (table, rows);
+        Err(no_versions())
     }
 
     /// See [`Destination::upkeep_due`](crate::Destination::upkeep_due).

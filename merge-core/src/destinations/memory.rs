@@ -54,13 +54,12 @@ impl Memory {
 
     /// Makes a table of these rows and their schema, in place of any of that name.
     pub fn insert(&self, table: &str, rows: RecordBatch) {
-        let stored = Stored {
-            table: Table::from_schema(rows.schema_ref()),
-            rows,
-            batches: HashMap::new(),
-            record: Entries::new(),
-        };
-        self.tables.lock().insert(table.to_owned(), Arc::new(stored));
+        self.insert_as(table, Table::from_schema(rows.schema_ref()), rows);
+    }
+
+    pub(crate) fn insert_as(&self, name: &str, table: Table, rows: RecordBatch) {
+        let stored = Stored { table, rows, batches: HashMap::new(), record: Entries::new() };
+        self.tables.lock().insert(name.to_owned(), Arc::new(stored));
     }
 
     /// Drops a table.

@@ -8,6 +8,7 @@ mod runtime;
 mod scan;
 
 pub use self::apply::apply_parts;
+pub(crate) use self::apply::with_columns_of;
 pub use self::memory::Memory;
 pub use self::runtime::{backoff, blocking, map_blocking, stream_of};
 pub(crate) use self::scan::Scan;

@@ -13,8 +13,8 @@ use tracing::warn;
 use super::runtime::{blocking, stream_of};
 use super::scan::Scan;
 use crate::contract::{
-    BatchId, BatchStream, Capabilities, Column, Counts, Destination, Entries, Lookups, Part, RecordQuery, RecordUpdate,
-    Result, Session, Table, TablePlan, TableStore, Transaction, plain_spelling,
+    BatchId, BatchStream, Capabilities, Column, Counts, Destination, Entries, Lookups, Part, PastRows, RecordQuery,
+    RecordUpdate, Result, Session, Table, TablePlan, TableStore, Transaction, plain_spelling,
 };
 
 #[async_trait]
@@ -41,6 +41,11 @@ impl<S: TableStore> Destination for S {
     async fn read_record(&self, table: &str, query: &RecordQuery) -> Result<Entries> {
         let (store, table, query) = (self.clone(), table.to_owned(), query.clone());
         blocking(move || TableStore::read_record(&store, &table, &query)).await
+    }
+
+    async fn read_past(&self, table: &str, rows: PastRows) -> Result<BatchStream> {
+        let (store, table) = (self.clone(), table.to_owned());
+        blocking(move || TableStore::read_past(&store, &table, rows)).await.map(stream_of)
     }
 
     async fn upkeep_due(&self, table: &str) -> Result<Vec<String>> {

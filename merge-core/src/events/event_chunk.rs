@@ -43,6 +43,7 @@ impl EventChunk {
             this.check_nulls(column, binding, &mut faults)?;
             this.check_slice(column, binding, &mut faults)?;
         }
+        this.check_floor(binding, &mut faults)?;
         for (&row, error) in &faults.of_rows {
             this.events[row] = Event::Rejected;
             if binding.write.delete_missing && binding.roles.key.iter().any(|&column| this.rows[column].is_null(row)) {
@@ -94,6 +95,28 @@ impl EventChunk {
         let is_updated = binding.roles.updated.contains(&position) && !binding.write.ignore_null_updates;
         let is_written = |event: Event| event == Event::Insert || is_updated && event.brings_values();
         refuse(&is_written, "the value is NULL, but the column is required", "fill it in, or let the column allow NULL")
+    }
+
+    /// Finds the events that are older than what the table remembers. A snapshot's rows may be as old as they like.
+    fn check_floor(&self, binding: &Binding, faults: &mut Faults) -> Result<()> {
+        let (Some(floor), Some(&first), false) =
+            (&binding.floor, binding.roles.sequence.first(), binding.write.delete_missing)
+        else {
+            return Ok(());
+        };
+        let order = binding.order();
+        for (row, place) in order.sortable(&order.values_in(&self.rows)?)?.iter().enumerate() {
+            if place.data() < floor.bytes.as_slice() && self.events[row] != Event::PassedOver {
+                let (own, floor) = (show_value(&self.rows[first], row), floor.show());
+                let cause =
+                    format!("the sequence {own} is before {floor}, and the table has forgotten what happened then");
+                faults.add(
+                    row,
+                    self.bad_row(row, first, &cause, "leave the row out, or set it aside with --on-error skip"),
+                )?;
+            }
+        }
+        Ok(())
     }
 
     fn check_slice(&self, position: BoundIndex, binding: &Binding, faults: &mut Faults) -> Result<()> {

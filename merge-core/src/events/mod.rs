@@ -3,6 +3,7 @@
 mod buckets;
 mod cells;
 mod event_chunk;
+mod kept;
 mod keyed;
 mod rejects;
 mod summary;
@@ -10,6 +11,7 @@ mod timeline;
 
 pub(crate) use self::buckets::{Buckets, Piles};
 pub(crate) use self::event_chunk::{EventChunk, cast_all, constant, constants_row, slice_row};
+pub(crate) use self::kept::{Kept, KeptPage, Shown, brought_columns, may_imply_events};
 pub(crate) use self::keyed::{Events, Pick, RowRef};
 pub use self::rejects::Reject;
 pub(crate) use self::rejects::as_rows;

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use arrow::array::{Array, BooleanArray, RecordBatch};
 use arrow::compute::{concat_batches, filter_record_batch};
+use rayon::prelude::*;
 
 use super::event_chunk::EventChunk;
 use super::rejects::Losses;
-use crate::bind::{Binding, BoundIndex};
+use crate::bind::{Binding, BoundIndex, Position};
 use crate::contract::{Result, distinct_rows};
 use crate::spec::Event;
 
@@ -16,10 +17,15 @@ pub(crate) struct Summary {
     /// The columns that some rows leave unchanged.
     pub(crate) partial: BTreeSet<BoundIndex>,
     pub(crate) truncates: bool,
+    /// Whether any row deletes one key or all.
+    pub(crate) deletes: bool,
     /// Whether any row is more than a delete.
     pub(crate) brings_values: bool,
     /// Whether any such row lacks its identity.
     pub(crate) has_unnumbered_rows: bool,
+    /// The earliest and the latest sequence, if the table remembers events.
+    pub(crate) earliest: Option<Position>,
+    pub(crate) latest: Option<Position>,
     pub(crate) passed_over: u64,
     pub(crate) losses: Losses,
     /// The distinct values of the columns that limit a snapshot with `--scope`.
@@ -40,9 +46,14 @@ impl Summary {
                 let mut rows = chunk.events.iter().enumerate();
                 self.has_unnumbered_rows |= rows.any(|(row, event)| event.brings_values() && identities.is_null(row));
             }
+            self.deletes |=
+                chunk.events.iter().any(|event| matches!(event, Event::Delete | Event::Before | Event::Truncate));
             self.truncates |= chunk.events.contains(&Event::Truncate);
             self.passed_over += chunk.events.iter().filter(|event| **event == Event::PassedOver).count() as u64;
             self.losses += std::mem::take(&mut chunk.losses);
+        }
+        if binding.remembers && !binding.roles.sequence.is_empty() {
+            self.add_extremes(chunks, binding)?;
         }
         if binding.roles.scope.is_empty() {
             return Ok(());
@@ -59,6 +70,19 @@ impl Summary {
             )?)?);
         }
         self.scopes = Some(distinct_rows(&concat_batches(&binding.schema(columns), &values)?)?);
+        Ok(())
+    }
+
+    fn add_extremes(&mut self, chunks: &[EventChunk], binding: &Binding) -> Result<()> {
+        let order = binding.order();
+        let of_chunk = |chunk: &EventChunk| {
+            let counts = |row: usize| chunk.events[row].has_key() || chunk.events[row] == Event::Truncate;
+            order.extremes(&order.values_in(&chunk.rows)?, counts)
+        };
+        for [earliest, latest] in chunks.par_iter().map(of_chunk).collect::<Result<Vec<_>>>()?.into_iter().flatten() {
+            self.earliest = self.earliest.take().into_iter().chain([earliest]).min();
+            self.latest = self.latest.take().max(Some(latest));
+        }
         Ok(())
     }
 }

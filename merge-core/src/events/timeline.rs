@@ -1,14 +1,15 @@
 //! Puts a batch's events in the order in which they apply, and numbers their keys.
 
-use arrow::array::AsArray;
-use arrow::compute::SortOptions;
+use arrow::array::{ArrayRef, AsArray, BooleanArray};
+use arrow::compute::filter;
 use arrow::datatypes::Int64Type;
-use arrow::row::{RowConverter, SortField};
 use rayon::prelude::*;
 
+use super::event_chunk::EventChunk;
 use super::keyed::{Events, RowRef};
-use crate::contract::{Error, ErrorKind, KeyIndex, Result, with_one_zero_and_nan};
-use crate::spec::{Event, Prefer};
+use crate::bind::Position;
+use crate::contract::{Error, ErrorKind, KeyIndex, Result};
+use crate::spec::Event;
 
 /// An insert, update, upsert, delete or truncation.
 #[derive(Debug, Clone, Copy)]
@@ -57,6 +58,18 @@ impl Timeline {
             steps.drain(..steps.iter().rposition(|step| step.event == Event::Truncate).map_or(0, |last| last + 1));
         }
         Ok(Self { keys: number_keys(&mut steps, distinct_keys, &events)?, steps, rejected, events })
+    }
+
+    /// The keys, in one spelling, of the events that are no later than this place. It blocks.
+    pub(crate) fn keys_through(&self, latest: &Position) -> Result<Vec<Vec<ArrayRef>>> {
+        let (binding, order) = (&self.events.binding, self.events.binding.order());
+        let of_chunk = |chunk: &EventChunk| {
+            let places = order.sortable(&order.values_in(&chunk.rows)?)?;
+            let is_late: BooleanArray = places.iter().map(|place| Some(place.data() <= &latest.bytes[..])).collect();
+            let key = binding.by_meaning(&binding.key_of(&chunk.rows));
+            Ok(key.iter().map(|values| filter(values, &is_late)).collect::<Result<_, _>>()?)
+        };
+        self.events.chunks.par_iter().map(of_chunk).collect()
     }
 }
 
@@ -109,15 +122,9 @@ fn sort_by_sequence(steps: &mut [Step], events: &Events) -> Result<()> {
     if binding.roles.sequence.is_empty() {
         return Ok(());
     }
-    let options = SortOptions { descending: binding.write.prefer == Prefer::Lower, nulls_first: true };
-    let types = binding.roles.sequence.iter().map(|&column| binding.column(column).data_type().clone());
-    let converter =
-        RowConverter::new(types.map(|data_type| SortField::new_with_options(data_type, options)).collect())?;
-    let sortable = events.chunks.par_iter().map(|chunk| {
-        let columns = binding.roles.sequence.iter().map(|&column| with_one_zero_and_nan(&chunk.rows[column]));
-        converter.convert_columns(&columns.collect::<Vec<_>>())
-    });
-    let sortable: Vec<_> = sortable.collect::<Result<_, _>>()?;
+    let order = binding.order();
+    let sortable = events.chunks.par_iter().map(|chunk| order.sortable(&order.values_in(&chunk.rows)?));
+    let sortable: Vec<_> = sortable.collect::<Result<_>>()?;
     steps.par_sort_by_key(|step| sortable[step.at.chunk as usize].row(step.at.row as usize));
     Ok(())
 }

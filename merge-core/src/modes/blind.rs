@@ -66,7 +66,7 @@ pub(super) fn lower(timeline: &Arc<Timeline>, is_stored: impl Fn(usize) -> Optio
             }
         }
     }
-    Lowered { parts: gather(timeline, picks), tally }
+    Lowered { parts: gather(timeline, picks), tally, shown: None }
 }
 
 /// Lowers overwrite-by-key: every key is deleted, and every row appended.
@@ -77,7 +77,7 @@ pub(super) fn replace_keys(timeline: &Arc<Timeline>, are_keys_new: bool) -> Lowe
         let timeline = Arc::clone(timeline);
         parts.push(Box::new(move || unkeyed::appends(&timeline.events.chunks[chunk])));
     }
-    Lowered { parts, tally: Tally::default() }
+    Lowered { parts, ..Lowered::default() }
 }
 
 fn gather(timeline: &Arc<Timeline>, picks: impl IntoIterator<Item = (Action, Vec<Pick>)>) -> Vec<LazyParts> {

@@ -13,12 +13,14 @@ use arrow::compute::{SortOptions, interleave, take};
 use rayon::prelude::*;
 
 use super::lowered::Tally;
+use super::remembered::{FramePast, Notes};
 use super::stored::Stored;
 use crate::bind::{Binding, BoundIndex};
 use crate::cast::in_one_spelling;
 use crate::contract::{Action, Column, Part, Result, with_one_zero_and_nan};
 use crate::events::{Events, RowRef, Step, Timeline, constants_row};
 use crate::input::rows_per_piece;
+use crate::past::PastEvents;
 use crate::spec::Event;
 
 /// The frame's row that is NULL throughout.
@@ -43,6 +45,8 @@ pub(super) struct KeyEvents {
     /// The events in order, each with its row.
     pub(super) events: Vec<(Event, u32)>,
     pub(super) stored: Range<u32>,
+    /// The events that the table remembers of it.
+    pub(super) past: Range<u32>,
     /// A row that has the key.
     pub(super) key_row: u32,
 }
@@ -51,10 +55,11 @@ pub(super) struct KeyEvents {
 pub(super) struct Frame<'a> {
     pub(super) binding: &'a Binding,
     pub(super) events: &'a Events,
-    columns: &'a [Column],
+    pub(super) columns: &'a [Column],
     pub(super) values: Vec<ArrayRef>,
-    /// Where the rows from [`FIRST_EVENT`] on are in the batch. The stored rows follow them.
+    /// Where the rows from [`FIRST_EVENT`] on are in the batch. The stored rows follow them, and then the `past` ones.
     places: Vec<RowRef>,
+    pub(super) past: FramePast<'a>,
     comparators: Vec<OnceCell<Option<DynComparator>>>,
 }
 
@@ -63,7 +68,10 @@ pub(super) struct Frame<'a> {
 pub(super) struct Changes {
     groups: BTreeMap<(Action, Vec<BoundIndex>), Vec<u32>>,
     count: usize,
-    tally: Tally,
+    pub(super) tally: Tally,
+    pub(super) notes: Notes,
+    /// The rows of the events that are their keys' last, and whose updated cells the keys' live rows then have.
+    pub(super) shown: Vec<u32>,
 }
 
 impl Changes {
@@ -84,13 +92,22 @@ impl Changes {
     }
 }
 
+/// What has been decided for the keys of a bucket.
+#[derive(Default)]
+pub(super) struct Decided {
+    pub(super) parts: Vec<Part>,
+    pub(super) tally: Tally,
+    pub(super) past: Vec<PastEvents>,
+    pub(super) shown: Vec<RowRef>,
+}
+
 /// Has `decide` find the changes of every key, a frame at a time on each core. It blocks.
 pub(super) fn lower(
     timeline: &Timeline,
     stored: &Stored,
     more_columns: &[Column],
     decide: impl Fn(&mut Frame, &[KeyEvents], &mut Changes) -> Result<()> + Sync,
-) -> Result<(Vec<Part>, Tally)> {
+) -> Result<Decided> {
     let (events, steps) = (&timeline.events, &timeline.steps);
     let columns: Vec<Column> =
         events.binding.columns.iter().map(|bound| &bound.column).chain(more_columns).cloned().collect();
@@ -111,24 +128,34 @@ pub(super) fn lower(
                 rows = 0;
             }
         }
-        rows += own.len() + stored.rows_of(key).len();
+        rows += own.len() + stored.rows_of(key).len() + stored.past.of_key(key).len();
     }
 
     let constants = constants_row(&events.binding)?;
     let lowered = pieces.into_par_iter().map(|keys| {
-        let (events_by_key, places, stored_places) =
-            events_by_key(steps, &truncations, &steps_of_key, stored, keys, &events.binding);
-        let mut frame = Frame::new(events, &columns, &constants, places, stored, &stored_places)?;
+        let (mut events_by_key, places, stored_places) =
+            events_by_key(steps, &truncations, &steps_of_key, stored, keys.clone(), &events.binding);
+        let first_past = (FIRST_EVENT + places.len() + stored_places.len()) as u32;
+        let (past, ranges) = FramePast::new(&stored.past, keys, first_past, &columns)?;
+        events_by_key.iter_mut().zip(ranges).for_each(|(key, range)| key.past = range);
+        let mut frame = Frame::new(events, &columns, &constants, places, stored, &stored_places, past)?;
         let mut changes = Changes::default();
         decide(&mut frame, &events_by_key, &mut changes)?;
-        Ok((frame.parts(&changes)?, changes.tally))
+        Ok(Decided {
+            parts: frame.parts(&changes)?,
+            tally: changes.tally,
+            shown: changes.shown.iter().filter_map(|&row| frame.place(row)).collect(),
+            past: changes.notes.into_events(&frame.values, &columns, frame.binding)?.into_iter().collect(),
+        })
     });
-    let (mut parts, mut tally) = (Vec::new(), Tally::default());
-    for (own_parts, own) in lowered.collect::<Result<Vec<_>>>()? {
-        parts.extend(own_parts);
-        tally += own;
+    let mut all = Decided::default();
+    for own in lowered.collect::<Result<Vec<_>>>()? {
+        all.parts.extend(own.parts);
+        all.past.extend(own.past);
+        all.shown.extend(own.shown);
+        all.tally += own.tally;
     }
-    Ok((parts, tally))
+    Ok(all)
 }
 
 /// The events of some keys, and where the rows of their events and their stored rows are.
@@ -157,7 +184,7 @@ fn events_by_key(
             events.push((Event::Delete, CONSTANTS));
         }
         let key_row = if own.is_empty() { start } else { first_event } as u32;
-        KeyEvents { events, stored: start as u32..(first_stored + stored_places.len()) as u32, key_row }
+        KeyEvents { events, stored: start as u32..(first_stored + stored_places.len()) as u32, past: 0..0, key_row }
     });
     (events_by_key.collect(), places, stored_places)
 }
@@ -170,8 +197,10 @@ impl<'a> Frame<'a> {
         places: Vec<RowRef>,
         stored: &Stored,
         stored_places: &[RowRef],
+        past: FramePast<'a>,
     ) -> Result<Self> {
         let binding = &events.binding;
+        let past_places: Vec<RowRef> = (0..past.len()).map(|row| RowRef { chunk: 0, row }).collect();
         let values = columns.iter().enumerate().map(|(position, column)| {
             let null = new_null_array(column.data_type(), 1);
             let mut sources: Vec<&dyn Array> = vec![null.as_ref()];
@@ -190,6 +219,7 @@ impl<'a> Frame<'a> {
                 stored.batches.iter().map(|rows| rows.column_by_name(column.name()).filter(|_| is_stored)).collect(),
                 stored_places,
             );
+            add(past.values(column).map(|values| vec![values]), &past_places);
             interleave(&sources, &picks)
         });
         let values = values.collect::<Result<_, _>>()?;
@@ -199,6 +229,7 @@ impl<'a> Frame<'a> {
             columns,
             values,
             places,
+            past,
             comparators: columns.iter().map(|_| OnceCell::new()).collect(),
         })
     }
@@ -240,10 +271,17 @@ impl<'a> Frame<'a> {
     /// Writes an event's `columns` over the cells, apart from those that it leaves unchanged.
     pub(super) fn update(&self, cells: &mut Cells, row: u32, columns: impl IntoIterator<Item = BoundIndex>) {
         for column in columns {
-            if self.brings(column, row) && !(self.is_null(column, row) && self.binding.ignores_nulls(column)) {
+            if self.writes(column, row) {
                 cells[column] = Some(row);
             }
         }
+    }
+
+    /// Whether an event of the batch has a value for the column, which it does not leave unchanged.
+    pub(super) fn writes(&self, column: BoundIndex, row: u32) -> bool {
+        self.binding.is_stored(column)
+            && self.brings(column, row)
+            && !(self.is_null(column, row) && self.binding.ignores_nulls(column))
     }
 
     /// Lets an update of a single stored row bring that row's own values, if that saves statements.

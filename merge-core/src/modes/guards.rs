@@ -83,22 +83,28 @@ fn orders_late_rows(binding: &Binding) -> bool {
     let forgets_deletes = write.op_column.is_some() && write.soft_delete.is_none();
     match write.mode {
         Mode::Type2 => !write.sequence.is_empty(),
-        _ => binding.stores_sequence() && !forgets_deletes,
+        _ => binding.remembers || binding.stores_sequence() && !forgets_deletes,
     }
 }
 
 /// Refuses a batch that comes after the one with the `higher` number, unless its place does not matter.
 pub(crate) fn check_late_batch(binding: &Binding, higher: i64) -> Result<()> {
     let write = &binding.write;
-    // A row that repeats the current version leaves no trace in a history, so an older one could take its place.
-    let is_ordered = orders_late_rows(binding) && !write.keeps_history();
-    if write.only_adds() || is_ordered && !write.replaces_stored_rows() {
+    let is_ordered = match write.keeps_history() {
+        // Without its memory, a history has no trace of a row that repeats the current version.
+        true => binding.remembers && (write.as_of.is_some() || !write.sequence.is_empty()) && !write.truncate,
+        false => orders_late_rows(binding) && !write.replaces_stored_rows(),
+    };
+    if write.only_adds() || is_ordered {
         return Ok(());
     }
     let number = write.batch_number.unwrap_or(0);
     Err(Error::input(
         format!("batch {number} never went in, but batch {higher} has, whose rows it could undo"),
-        "add --reapply, and then reapply the later batches in their order",
+        format!(
+            "put it in its place with --redo --before {}; or add --reapply, and then reapply the later batches in their order",
+            write.batch_id.as_deref().unwrap_or_default()
+        ),
     ))
 }
 

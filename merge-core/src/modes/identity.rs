@@ -32,15 +32,26 @@ pub(super) async fn lower(timeline: Arc<Timeline>, lowering: &mut Lowering<'_>) 
     let known = lowering.starts_empty.then_some(false);
     let is_stored = move |key| stored.as_ref().map_or(known, |stored| Some(!stored.rows_of(key).is_empty()));
     let (parts, tally) = spawn_blocking(move || {
-        let Lowered { parts, tally } = blind::lower(&timeline, is_stored);
+        let Lowered { parts, tally, .. } = blind::lower(&timeline, is_stored);
         (all_at_once(parts), tally)
     })
     .await?;
-    Ok(Lowered { parts: ready(number_new_rows(parts?, &binding, lowering).await?), tally })
+    Ok(Lowered { parts: ready(number_new_rows(parts?, &binding, lowering).await?), tally, shown: None })
+}
+
+/// Lowers an overwrite by key. The rows that take the place of others are new, and so get new numbers.
+pub(super) async fn replace_keys(timeline: Arc<Timeline>, lowering: &mut Lowering<'_>) -> Result<Lowered> {
+    let (binding, are_keys_new) = (Arc::clone(&timeline.events.binding), lowering.starts_empty);
+    let mut lowered = blocking(move || Ok(blind::replace_keys(&timeline, are_keys_new))).await?;
+    if binding.roles.identity.is_some() {
+        let parts = blocking(move || all_at_once(lowered.parts)).await?;
+        lowered.parts = ready(number_new_rows(parts, &binding, lowering).await?);
+    }
+    Ok(lowered)
 }
 
 /// Fills the NULL identities of the rows that `parts` add, or leaves them to the destination.
-pub(super) async fn number_new_rows(
+pub(crate) async fn number_new_rows(
     parts: Vec<Part>,
     binding: &Binding,
     lowering: &mut Lowering<'_>,
@@ -99,7 +110,10 @@ pub(crate) async fn note_identities(
 ) -> Result<()> {
     let own = binding.roles.identity.map(|position| binding.column(position));
     let Some(identity) = own.or_else(|| binding.table.column(remembered?)) else { return Ok(()) };
-    let may_delete = binding.write.op_column.is_some() || binding.write.replaces_stored_rows();
+    let may_delete = binding.write.op_column.is_some()
+        || binding.write.replaces_stored_rows()
+        || binding.remembers
+        || binding.write.redo;
     let is_ours = can_count(identity) && !identity.is_numbered() && binding.capabilities.keeps_record();
     if is_ours && binding.before.is_some() && (may_delete || lowering.highest_identity.is_none()) {
         match read_maximum(identity, lowering).await {

@@ -3,6 +3,7 @@
 use rayon::prelude::*;
 
 use crate::contract::{Counts, Part, Result};
+use crate::events::RowRef;
 
 /// Parts that are put together when their turn comes, so that a destination which sends rows on never needs them all twice.
 pub(crate) type LazyParts = Box<dyn FnOnce() -> Result<Vec<Part>> + Send>;
@@ -21,6 +22,9 @@ pub(crate) fn all_at_once(parts: Vec<LazyParts>) -> Result<Vec<Part>> {
 pub(crate) struct Lowered {
     pub(crate) parts: Vec<LazyParts>,
     pub(crate) tally: Tally,
+    /// The events that are their keys' last, and whose updated cells the keys' live rows then have. `None` stands
+    /// for every key's last event, if that is an upsert.
+    pub(crate) shown: Option<Vec<RowRef>>,
 }
 
 /// What is known, before the commit, of the input that changes nothing.
@@ -31,6 +35,20 @@ pub(crate) struct Tally {
     /// Keys whose effect depends on the table, and how many of those can only be deleted.
     pub(super) undecided: u64,
     pub(super) only_deleted: u64,
+    pub(super) signs: Signs,
+    /// Live keys that a snapshot lacks and yet leaves, since they are newer.
+    pub(crate) spared_keys: u64,
+}
+
+/// What the keys show of the age of a snapshot that has no time.
+#[derive(Debug, Clone, Copy, Default, derive_more::AddAssign)]
+pub(super) struct Signs {
+    /// Keys whose row is older than the stored one, and keys whose row is newer.
+    pub(super) behind: u64,
+    pub(super) ahead: u64,
+    /// Keys that it lacks which are newer than all of its rows, and those among them that no earlier snapshot brought.
+    pub(super) newer_missing: u64,
+    pub(super) unexplained: u64,
 }
 
 impl Tally {

@@ -2,12 +2,16 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::DataType;
 use futures::TryStreamExt;
 
-use super::history_time::Stamps;
+use super::current::SnapshotAge;
+use super::history::Stamps;
+use crate::cast::cast_exactly;
 use crate::contract::{Result, Session, TablePlan};
 use crate::events::{Buckets, Piles};
+use crate::past::{NewPast, Recall};
 
 pub(crate) struct Lowering<'a> {
     pub(crate) session: &'a mut dyn Session,
@@ -25,6 +29,15 @@ pub(crate) struct Lowering<'a> {
     /// How many stored rows so far were live, and how many of those a snapshot lacks.
     pub(super) live_rows: usize,
     pub(super) missing_rows: usize,
+    /// Whether a history has open versions that start after its snapshot.
+    pub(crate) has_later_versions: bool,
+    /// How a snapshot without a time stands to what the table has.
+    pub(super) age: SnapshotAge,
+    /// The keys and starts of the versions that have been written, while a history gets its flag.
+    pub(super) written_versions: Vec<Vec<ArrayRef>>,
+    /// What the table remembers, if it does, and what the write adds to that.
+    pub(super) recall: Option<Arc<Recall>>,
+    pub(crate) new_past: NewPast,
     /// The largest identity that a row is known to have had, in an earlier write or in this one.
     pub(crate) highest_identity: Option<i64>,
     /// Whether that takes the stored rows into account yet.
@@ -48,6 +61,11 @@ impl<'a> Lowering<'a> {
             listed: None,
             live_rows: 0,
             missing_rows: 0,
+            has_later_versions: false,
+            age: SnapshotAge::Latest,
+            written_versions: Vec::new(),
+            recall: None,
+            new_past: NewPast::default(),
             highest_identity: None,
             has_read_maximum: false,
         }
@@ -56,6 +74,12 @@ impl<'a> Lowering<'a> {
     /// The `columns` of the stored rows that have one of the `keys`.
     pub(crate) async fn read(&mut self, keys: &RecordBatch, columns: &[String]) -> Result<Vec<RecordBatch>> {
         self.session.read(self.table, keys, columns).await?.try_collect().await
+    }
+
+    /// The time that a history's write has taken, as text.
+    pub(crate) fn time(&self) -> Result<Option<String>> {
+        let now = self.stamps.as_ref().map(|stamps| cast_exactly(&stamps.now, &DataType::Utf8)).transpose()?;
+        Ok(now.and_then(|now| now.as_string::<i32>().iter().next()?.map(str::to_owned)))
     }
 
     pub(super) fn is_last_bucket(&self) -> bool {

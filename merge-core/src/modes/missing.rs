@@ -7,14 +7,15 @@ use arrow::compute::{concat_batches, filter_record_batch};
 use arrow::datatypes::{DataType, Schema};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::guards::check_missing_share;
+use super::history::Stamps;
 use super::lowering::Lowering;
 use super::stored::{batch_keys, other_spelling};
+use super::table_events::slice_of;
 use crate::bind::Binding;
 use crate::cast::{cast_exactly, show_value};
-use crate::contract::{BatchStream, KeyIndex, Result, distinct_rows};
+use crate::contract::{BatchStream, Error, KeyIndex, Result, distinct_rows};
 use crate::destinations::blocking;
-use crate::events::{Pick, Piles, Timeline, slice_row};
+use crate::events::{Pick, Piles, Timeline};
 use crate::spec::Event;
 
 /// The distinct stored keys that the bucket lacks, or `None` where none can be missing.
@@ -24,22 +25,20 @@ pub(super) async fn find(timeline: &Arc<Timeline>, lowering: &mut Lowering<'_>) 
     if lowering.starts_empty || !truncates && !binding.write.delete_missing {
         return Ok(None);
     }
-    let slice = timeline.events.summary.scopes.clone().map_or_else(|| slice_row(binding), |values| Ok(Some(values)))?;
+    let slice = slice_of(&timeline.events.summary, binding)?;
     if slice.as_ref().is_some_and(|values| values.num_rows() == 0) {
         return Ok(None);
     }
     let (mut stored, shared) = (stored_keys(binding, slice.as_ref(), lowering).await?, Arc::clone(timeline));
-    let mut comparison = blocking(move || Comparison::new(shared)).await?;
+    let stamps = lowering.stamps.clone();
+    let mut comparison = blocking(move || Comparison::new(shared, stamps)).await?;
     while let Some(rows) = stored.try_next().await? {
         comparison = blocking(move || comparison.with(&rows)).await?;
     }
     let missing_rows = comparison.missing.iter().map(RecordBatch::num_rows).sum::<usize>();
     lowering.live_rows += comparison.live_rows;
+    lowering.has_later_versions |= comparison.has_later_versions;
     lowering.missing_rows += missing_rows;
-    if binding.write.delete_missing && lowering.is_last_bucket() {
-        let is_empty = lowering.buckets.is_none() && timeline.events.chunks.is_empty();
-        check_missing_share(&binding.write, is_empty, lowering.missing_rows, lowering.live_rows)?;
-    }
     let (missing, unlisted) = blocking(move || comparison.finish()).await?;
     let has_text = unlisted.columns().iter().any(|column| column.data_type() == &DataType::Utf8);
     // Another spelling of a key may be missing from another bucket.
@@ -60,7 +59,7 @@ async fn stored_keys(
         Some(piles) => piles,
         None => {
             let mut columns = binding.names(binding.roles.key.iter().chain(&binding.roles.soft_delete));
-            let own = binding.validity.iter().flat_map(|validity| [validity.to, validity.current]);
+            let own = binding.validity.iter().flat_map(|validity| validity.columns());
             columns.extend(own.map(|column| binding.table[column].name().to_owned()));
             let mut stored = match slice {
                 Some(values) => lowering.session.read(lowering.table, values, &columns).await?,
@@ -82,6 +81,7 @@ async fn stored_keys(
 /// The keys of a bucket, beside the stored rows that have been listed so far. Its methods block.
 struct Comparison {
     timeline: Arc<Timeline>,
+    stamps: Option<Stamps>,
     keys: RecordBatch,
     /// The index of the keys, each key's number in it, and by that number whether a stored row has had it.
     index: KeyIndex,
@@ -90,10 +90,11 @@ struct Comparison {
     /// The keys of the live stored rows that the bucket lacks.
     missing: Vec<RecordBatch>,
     live_rows: usize,
+    has_later_versions: bool,
 }
 
 impl Comparison {
-    fn new(timeline: Arc<Timeline>) -> Result<Self> {
+    fn new(timeline: Arc<Timeline>, stamps: Option<Stamps>) -> Result<Self> {
         let (binding, keys) = (&timeline.events.binding, batch_keys(&timeline)?);
         let (mut index, numbers) = KeyIndex::of(&binding.by_meaning(keys.columns()))?;
         // A snapshot does not lack the key of a row that was rejected.
@@ -104,17 +105,23 @@ impl Comparison {
         Ok(Self {
             is_listed: vec![false; index.len()],
             timeline,
+            stamps,
             keys,
             index,
             numbers,
             missing: Vec::new(),
             live_rows: 0,
+            has_later_versions: false,
         })
     }
 
     fn with(mut self, stored: &RecordBatch) -> Result<Self> {
         let binding = &self.timeline.events.binding;
-        let mut is_missing = are_live(binding, stored)?;
+        let mut is_missing = are_live(binding, stored, self.stamps.as_ref())?;
+        if let Some(stamps) = &self.stamps {
+            let are_open = stamps.are_live(&stored.columns()[binding.roles.key.len()..], false)?;
+            self.has_later_versions |= are_open.iter().zip(&is_missing).any(|(is_open, is_live)| *is_open && !is_live);
+        }
         self.live_rows += is_missing.iter().filter(|is_live| **is_live).count();
         for (row, key) in self.index.find(&binding.by_meaning(stored.columns()))? {
             (is_missing[row], self.is_listed[key as usize]) = (false, true);
@@ -133,20 +140,32 @@ impl Comparison {
     }
 }
 
-/// Whether each stored row counts as present. After the key, the rows have the soft-delete column, or a history's end and flag, or nothing.
-fn are_live(binding: &Binding, rows: &RecordBatch) -> Result<Vec<bool>> {
-    match &rows.columns()[binding.roles.key.len()..] {
+/// Whether each stored row counts as present. After the key, the rows have the soft-delete column, or a history's own
+/// columns, or nothing.
+fn are_live(binding: &Binding, rows: &RecordBatch, stamps: Option<&Stamps>) -> Result<Vec<bool>> {
+    match (&rows.columns()[binding.roles.key.len()..], stamps) {
         // A truncation also reaches a key that is gone: it may be earlier than its delete, or later than its sequence.
         _ if !binding.write.delete_missing => Ok(vec![true; rows.num_rows()]),
-        [deleted] => Ok(flags(deleted)?.iter().map(|is_deleted| is_deleted != Some(true)).collect()),
-        [ends, current] => are_open(ends, current),
+        (own, Some(stamps)) => stamps.are_live(own, binding.remembers && binding.write.as_of.is_some()),
+        ([deleted], None) => Ok(flags(deleted)?.iter().map(|is_deleted| is_deleted != Some(true)).collect()),
         _ => Ok(vec![true; rows.num_rows()]),
     }
 }
 
-/// Whether each version is open. Rows from before the table had a history have NULL in both, and count as open.
-pub(super) fn are_open(ends: &ArrayRef, current: &ArrayRef) -> Result<Vec<bool>> {
-    Ok(flags(current)?.iter().enumerate().map(|(row, is_current)| is_current.unwrap_or(ends.is_null(row))).collect())
+/// The rows of a table that count as present: those that are neither softly deleted nor closed. It blocks.
+pub(crate) fn live_rows(rows: &RecordBatch, binding: &Binding) -> Result<RecordBatch> {
+    let values = |name: &str| Ok::<_, Error>(Arc::clone(rows.column(rows.schema_ref().index_of(name)?)));
+    let are_live = match (binding.validity, binding.roles.soft_delete) {
+        (Some(validity), _) => {
+            let own = validity.columns().map(|column| values(binding.table[column].name()));
+            Stamps::new(binding, validity)?.are_live(&own.collect::<Result<Vec<_>>>()?, false)?
+        }
+        (None, Some(column)) => {
+            flags(&values(binding.column(column).name())?)?.iter().map(|flag| flag != Some(true)).collect()
+        }
+        (None, None) => return Ok(rows.clone()),
+    };
+    Ok(filter_record_batch(rows, &are_live.into())?)
 }
 
 pub(super) fn flags(values: &ArrayRef) -> Result<BooleanArray> {

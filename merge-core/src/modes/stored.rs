@@ -7,6 +7,7 @@ use arrow::compute::concat_batches;
 use tokio::task::spawn_blocking;
 
 use super::lowering::Lowering;
+use super::remembered::KeysPast;
 use crate::contract::{Error, ErrorKind, KeyIndex, Result};
 use crate::destinations::blocking;
 use crate::events::{Pick, RowRef, Timeline};
@@ -18,6 +19,7 @@ pub(super) struct Stored {
     pub(super) key_count: usize,
     /// Pairs of a key and one of its rows in the batches, sorted.
     owners: Vec<(u32, RowRef)>,
+    pub(super) past: KeysPast,
 }
 
 impl Stored {
@@ -33,8 +35,10 @@ impl Stored {
         let asked: Vec<u32> = (0..key_count as u32)
             .filter(|&key| timeline.keys.get(key as usize).is_none_or(|key| !key.is_new))
             .collect();
+        let (recall, own) = (lowering.recall.clone(), Arc::clone(binding));
         if lowering.starts_empty || asked.is_empty() {
-            return Ok(Self { key_count, ..Self::default() });
+            let past = recall.map_or(Ok(KeysPast::default()), |recall| KeysPast::new(recall, &own, None))?;
+            return Ok(Self { key_count, past, ..Self::default() });
         }
         let shared = Arc::clone(timeline);
         let keys = spawn_blocking(move || {
@@ -62,9 +66,14 @@ impl Stored {
                 );
             }
             owners.sort_unstable();
-            Ok(Self { batches, key_count, owners })
+            let past = recall.map(|recall| KeysPast::new(recall, &own, Some((&keys, &asked)))).transpose()?;
+            Ok(Self { batches, key_count, owners, past: past.unwrap_or_default() })
         })
         .await
+    }
+
+    pub(super) fn has_repeated_key(&self) -> bool {
+        self.owners.windows(2).any(|two| two[0].0 == two[1].0)
     }
 
     pub(super) fn rows_of(&self, key: usize) -> &[(u32, RowRef)] {

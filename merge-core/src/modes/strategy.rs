@@ -31,6 +31,7 @@ impl Strategy {
     pub(crate) fn choose(binding: &Binding, summary: &Summary) -> Self {
         let write = &binding.write;
         let stored_rows_decide = binding.deletes_need_stored_rows() && write.mode != Mode::InsertMissing
+            || binding.remembers
             || write.delete_missing
             || !summary.partial.is_empty();
         match write.mode {
@@ -52,7 +53,7 @@ impl Strategy {
             key: binding.matched_names(),
             key_is_unique: write.has_unique_keys() && write.null_keys == NullKeys::Refuse,
             clears: write.clears_table() || summary.truncates && !binding.deletes_need_stored_rows(),
-            has_batch_id: write.batch_id.is_some() || write.stores_snapshot_time(),
+            has_batch_id: write.batch_id.is_some() || write.is_dated_snapshot(),
             reads: write.reads_stored_rows() || self == Self::Current,
             memory,
             recalled: None,
@@ -62,7 +63,7 @@ impl Strategy {
     /// Lowers one bucket of events.
     pub(crate) async fn lower(self, timeline: Arc<Timeline>, lowering: &mut Lowering<'_>) -> Result<Lowered> {
         let write = &timeline.events.binding.write;
-        if timeline.steps.is_empty() && !write.delete_missing {
+        if timeline.steps.is_empty() && !write.delete_missing && !timeline.events.binding.adds_flag() {
             return Ok(Lowered::default());
         }
         if write.refuses_known_keys() {
@@ -71,7 +72,7 @@ impl Strategy {
         let are_keys_new = lowering.starts_empty || write.refuses_known_keys();
         match self {
             Self::Blind => blocking(move || Ok(blind::lower(&timeline, |_| are_keys_new.then_some(false)))).await,
-            Self::ReplaceKeys => blocking(move || Ok(blind::replace_keys(&timeline, are_keys_new))).await,
+            Self::ReplaceKeys => identity::replace_keys(timeline, lowering).await,
             Self::Identity => identity::lower(timeline, lowering).await,
             Self::Current => current::lower(timeline, lowering).await,
             Self::History => history::lower(timeline, lowering).await,

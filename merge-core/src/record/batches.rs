@@ -14,6 +14,9 @@ pub(crate) struct BatchEntry {
     pub(crate) time: DateTime<Utc>,
     pub(crate) rows: u64,
     pub(crate) digest: Digest,
+    /// Whether it has been taken back, which frees its id.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_undone: bool,
 }
 
 /// The numbers of one batch name.
@@ -24,6 +27,9 @@ pub(crate) struct Series {
     /// The numbers up to this one count as applied. They went in without an entry, as they do in format 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) applied_through: Option<i64>,
+    /// The highest that has not been undone, or -1, once any has been.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) highest_standing: Option<i64>,
 }
 
 impl BatchEntry {
@@ -40,7 +46,7 @@ impl BatchEntry {
         let number = write.batch_number.map(|number| format!(" with the number {number}")).unwrap_or_default();
         Err(Error::input(
             format!("the batch id `{id}`{number} was used at {time}, for {difference}"),
-            "give a new batch its own id or number, apply this one too with --reapply, or take it for the same with --trust-batch-id",
+            "give a new batch its own id or number, replace the first with --redo, apply this one too with --reapply, or take it for the same with --trust-batch-id",
         ))
     }
 }

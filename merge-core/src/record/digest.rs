@@ -94,6 +94,13 @@ pub(crate) fn order_matters(spool: &Spool, write: &Write) -> Result<bool> {
     Ok(false)
 }
 
+/// A hash of each key, whatever the order of its columns.
+pub(super) fn key_hashes(names: &[String], key: &[ArrayRef]) -> Result<Vec<u64>> {
+    let mut sums = vec![0; key.first().map_or(0, |values| values.len())];
+    names.iter().zip(key).try_for_each(|(name, values)| add_column(&mut sums, seed(name), values))?;
+    Ok(sums)
+}
+
 fn cell(seed: u64, bytes: &[u8]) -> u64 {
     XxHash64::oneshot(seed, bytes)
 }

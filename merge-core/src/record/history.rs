@@ -4,6 +4,7 @@ use chrono::{DateTime, TimeDelta, Utc};
 use serde::{Deserialize, Serialize};
 
 use super::keys::{decode, first_write_key};
+use super::step::Step;
 use crate::contract::{Counts, Destination, RecordQuery, Result, redact};
 use crate::input::Spool;
 use crate::spec::{Mode, Write};
@@ -39,6 +40,30 @@ pub struct PastWrite {
     pub rejected: u64,
     /// The version that it made, if the table has versions.
     pub version: Option<u64>,
+    /// Whether it took its batch back, or replaced that.
+    #[serde(default)]
+    pub repair: Option<Repair>,
+}
+
+/// What a write did to an earlier batch of its id.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Repair {
+    /// It took the batch back.
+    Undo,
+    /// It replaced the batch, or put it in before a later one.
+    Redo,
+}
+
+/// A write's entry in the record.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct WriteEntry {
+    #[serde(flatten)]
+    pub(crate) write: PastWrite,
+    /// What it has kept for a repair.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) step: Option<Step>,
 }
 
 impl PastWrite {
@@ -58,6 +83,7 @@ impl PastWrite {
             deleted: 0,
             rejected: rejected as u64,
             version: None,
+            repair: write.redo.then_some(Repair::Redo),
         }
     }
 
@@ -84,5 +110,16 @@ pub(crate) async fn read_history(destination: &dyn Destination, table: &str, lim
     // Writers that race may commit in another order than that of their clocks.
     writes.sort_by_key(|write| std::cmp::Reverse(write.version));
     writes.truncate(limit);
+    Ok(writes)
+}
+
+/// Every write of the history with its key, in the order of their commits.
+pub(crate) async fn read_writes(destination: &dyn Destination, table: &str) -> Result<Vec<(String, WriteEntry)>> {
+    let entries = destination.read_record(table, &RecordQuery::Range("w".to_owned().."x".to_owned())).await?;
+    let mut writes = Vec::new();
+    for key in entries.keys() {
+        writes.extend(decode::<WriteEntry>(&entries, key)?.map(|entry| (key.clone(), entry)));
+    }
+    writes.sort_by_key(|(_, entry)| entry.write.version);
     Ok(writes)
 }

@@ -9,6 +9,10 @@
 //! | `f` and a hash | A watched file |
 //! | `r` and a hash | A reject that a rejects table has taken |
 //! | `w` and a time | One write |
+//! | `l` | The key of the last write |
+//! | `u`, the time when it expires, and numbers | A page that a write keeps for a repair |
+//! | `m` | The index of the remembered events |
+//! | `e` or `t`, a segment's number and a page's | Remembered events of keys, or truncations and snapshots |
 
 use std::ops::Range;
 
@@ -20,6 +24,9 @@ use twox_hash::XxHash64;
 use crate::contract::{Entries, Error, ErrorKind, Result};
 
 pub(crate) const PROFILE_KEY: &str = "p";
+
+pub(crate) const LAST_WRITE_KEY: &str = "l";
+pub(crate) const INDEX_KEY: &str = "m";
 
 /// How long the history keeps a write.
 const HISTORY_DAYS: i64 = 90;
@@ -46,6 +53,10 @@ pub(crate) fn all_streams() -> Range<String> {
     "s".to_owned().."t".to_owned()
 }
 
+pub(super) fn page_key(shelf: u8, segment: u64, page: u64) -> String {
+    format!("{}{segment:010}{page:08}", char::from(shelf))
+}
+
 /// The key of an entry about a watched file.
 pub fn file_key(parts: &[&str]) -> String {
     hashed('f', parts)
@@ -65,8 +76,17 @@ pub(crate) fn first_write_key(time: DateTime<Utc>) -> String {
     format!("w{:017}", time.timestamp_micros().max(0))
 }
 
-pub(crate) fn expired_writes(now: DateTime<Utc>) -> Range<String> {
-    "w".to_owned()..first_write_key(now - TimeDelta::days(HISTORY_DAYS))
+/// The key of a page that is kept until this second. `id` tells the pages of one write from those of others.
+pub(super) fn kept_key(until: i64, id: u32, part: usize, page: usize) -> String {
+    format!("u{until:011}{id:010}{part}{page:08}")
+}
+
+/// The writes that the history has let go of, and the pages that are no longer kept.
+pub(crate) fn expired(now: DateTime<Utc>) -> [Range<String>; 2] {
+    [
+        "w".to_owned()..first_write_key(now - TimeDelta::days(HISTORY_DAYS)),
+        "u".to_owned()..kept_key(now.timestamp(), 0, 0, 0),
+    ]
 }
 
 /// An entry's value: JSON in ASCII, which every destination keeps whatever its encoding.

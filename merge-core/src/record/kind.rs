@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use arrow::datatypes::Schema;
 use serde::{Deserialize, Serialize};
 
-use crate::bind::{Binding, BoundIndex, Validity};
+use crate::bind::{Binding, BoundIndex, FLAGLESS_HISTORIES};
 use crate::contract::{Column, Error, Feature, Name, Result, Table, positions};
-use crate::events::Summary;
+use crate::events::{Summary, constant};
 use crate::spec::{NullKeys, Prefer, Write};
 
 const REDEFINE: &str = "or change the table's kind with --redefine";
@@ -23,8 +23,12 @@ pub struct TableKind {
     pub null_keys: NullKeys,
     /// The column that numbers rows.
     pub identity: Option<String>,
-    /// If the table is a history: its `valid_from`, `valid_to` and `is_current`.
-    pub history: Option<[String; 3]>,
+    /// If the table is a history: its `valid_from` and `valid_to`, and its `is_current` if it has one.
+    pub history: Option<Vec<String>>,
+    /// What that holds in a current version and in a closed one, unless it is true and false.
+    pub current_flags: Vec<String>,
+    /// The columns that a new version does not inherit.
+    pub per_version: Vec<String>,
     /// The end of a current version.
     pub open_end: Option<String>,
     /// The columns whose change opens a version. None means all.
@@ -33,6 +37,8 @@ pub struct TableKind {
     pub soft_delete: Option<String>,
     /// The columns that order the rows.
     pub sequence: Vec<String>,
+    /// Those of them that the table does not store.
+    pub unstored_sequence: Vec<String>,
     /// Which end of the sequence wins.
     pub prefer: Prefer,
 }
@@ -51,8 +57,11 @@ impl TableKind {
         if self.key.iter().any(lacks) {
             self.key.clear();
         }
-        if self.history.is_none() && self.sequence.iter().any(lacks) {
-            self.sequence.clear();
+        self.per_version.retain(|name| !lacks(name));
+        if self.history.is_none()
+            && self.sequence.iter().any(|name| lacks(name) && !self.unstored_sequence.contains(name))
+        {
+            (self.sequence, self.unstored_sequence) = Default::default();
         }
         self
     }
@@ -62,7 +71,11 @@ impl TableKind {
         let (write, roles) = (&binding.write, &binding.roles);
         let name = |column: Option<BoundIndex>| Some(binding.column(column?).name().to_owned());
         let mut kind = self.clone();
-        if !write.has_unique_keys() || self.history.is_some() && binding.validity.is_none() {
+        if self.history.is_some() && binding.validity.is_none() {
+            return kind;
+        }
+        kind.identity = name(roles.identity).or(kind.identity);
+        if !write.has_unique_keys() {
             return kind;
         }
         let sets_key = self.key.is_empty() && (summary.brings_values || binding.before.is_none()) || write.truncate;
@@ -72,19 +85,25 @@ impl TableKind {
         if write.null_keys == NullKeys::Match {
             kind.null_keys = NullKeys::Match;
         }
-        kind.identity = name(roles.identity).or(kind.identity);
         kind.soft_delete = name(roles.soft_delete).or(kind.soft_delete);
-        if let Some(Validity { from, to, current }) = binding.validity {
+        if let Some(validity) = binding.validity {
             if self.history.is_none() {
                 (kind.sequence, kind.prefer) = (Vec::new(), Prefer::Higher);
             }
-            kind.history = Some([from, to, current].map(|column| binding.table[column].name().to_owned()));
+            kind.history = Some(validity.columns().map(|column| binding.table[column].name().to_owned()).collect());
+            kind.current_flags.clone_from(&write.current_flags);
+            let excluded = spelt_all(&write.exclude, &binding.table);
+            let unbound = binding.unbound_columns().map(|column| column.name().to_owned());
+            kind.per_version = unbound
+                .filter(|name| excluded.contains(name) && summary.brings_values || self.per_version.contains(name))
+                .collect();
             kind.open_end.clone_from(&write.open_end);
             let tracked = write.track.iter().map(|name| spelt(name, &binding.table));
             kind.track = tracked.collect();
         }
-        if binding.stores_sequence() || roles.time.is_some() {
+        if binding.stores_sequence() || roles.time.is_some() || binding.remembers && !roles.sequence.is_empty() {
             (kind.sequence, kind.prefer) = (binding.names(&roles.sequence), write.prefer);
+            kind.unstored_sequence = binding.names(roles.sequence.iter().filter(|column| !binding.is_stored(**column)));
         }
         kind
     }
@@ -110,7 +129,7 @@ impl TableKind {
         }
         if let Some(identity) = &self.identity {
             agree("--identity", write.identity.as_slice(), std::slice::from_ref(identity), table)?;
-            if write.has_unique_keys() {
+            if write.is_keyed() {
                 write.identity.get_or_insert_with(|| typed(identity));
             } else if input.is_some() && !is_empty && !has(identity) && !is_numbered(identity, table) {
                 return Err(Error::schema(
@@ -134,7 +153,7 @@ impl TableKind {
     /// For a write that keeps no history: whether the table is one, whose versions the write handles as plain rows.
     ///
     /// # Errors
-    /// The write would flatten a history. Without a kind, a table is one if it has the usual three columns.
+    /// The write would flatten a history. Without a kind, a table is one if it has the usual columns of one.
     fn keeps_versions(
         &self,
         write: &Write,
@@ -142,9 +161,12 @@ impl TableKind {
         may_bring_any: bool,
         has: &dyn Fn(&String) -> bool,
     ) -> Result<bool> {
-        let usual = Write::history("").validity_names().map(|names| names.map(|name| spelt(name, table)));
+        let history = Write::history("");
+        let usual = history.validity_names().map(Vec::from);
+        let known = usual.into_iter().chain(FLAGLESS_HISTORIES.map(Vec::from));
+        let mut known = known.map(|names| names.iter().map(|name| spelt(name, table)).collect::<Vec<_>>());
         let may_be_history = self.key.is_empty() && !write.redefine;
-        let implied = usual.filter(|names| may_be_history && names.iter().all(|name| table.column(name).is_some()));
+        let implied = known.find(|names| may_be_history && names.iter().all(|name| table.column(name).is_some()));
         let Some(names) = self.history.as_ref().or(implied.as_ref()) else { return Ok(false) };
         let is_safe = match &self.history {
             None => may_bring_any || names.iter().any(has),
@@ -188,21 +210,31 @@ impl TableKind {
     }
 
     fn complete_history(&self, write: &mut Write, table: &Table) -> Result<()> {
-        let Some([from, to, current]) = &self.history else { return Ok(()) };
-        let names = [
-            ("--valid-from", &mut write.valid_from, from),
-            ("--valid-to", &mut write.valid_to, to),
-            ("--is-current", &mut write.is_current, current),
+        let Some(columns) = &self.history else { return Ok(()) };
+        let options = [
+            ("--valid-from", &mut write.valid_from),
+            ("--valid-to", &mut write.valid_to),
+            ("--is-current", &mut write.is_current),
         ];
-        for (flag, given, own) in names {
+        for ((flag, given), own) in options.into_iter().zip(columns) {
             agree(flag, given.as_slice(), std::slice::from_ref(own), table)?;
             given.get_or_insert_with(|| typed(own));
+        }
+        write.exclude.extend(typed_all(&self.per_version));
+        if write.current_flags.is_empty() {
+            write.current_flags.clone_from(&self.current_flags);
         }
         if write.track.is_empty() {
             write.track = typed_all(&self.track);
         }
+        let value = |text: &String| table.column(columns.get(1)?).and_then(|column| constant(text, column, "").ok());
+        let is_own = |given: &String| {
+            self.open_end
+                .as_ref()
+                .is_some_and(|own| own == given || value(own).is_some_and(|own| Some(own) == value(given)))
+        };
         match (&write.open_end, &self.open_end) {
-            (Some(given), own) if own.as_ref() != Some(given) && !write.truncate => Err(Error::schema(
+            (Some(given), own) if !is_own(given) && !write.truncate => Err(Error::schema(
                 format!("the table's current versions end at {}, and not at {given}", own.as_deref().unwrap_or("NULL")),
                 format!("leave --open-end out, {REDEFINE}"),
             )),

@@ -24,11 +24,19 @@ pub(crate) struct Profile {
     pub(crate) guesses: BTreeMap<String, Guesses>,
     /// The largest identity that any row has had. Its row may be gone.
     pub(crate) highest_identity: Option<i64>,
+    /// Whether a batch with an id has come, which may be undone. Later writes then keep what that needs.
+    pub(crate) has_batch_ids: bool,
 }
 
 impl Default for Profile {
     fn default() -> Self {
-        Self { format: FORMAT, kind: TableKind::default(), guesses: BTreeMap::new(), highest_identity: None }
+        Self {
+            format: FORMAT,
+            kind: TableKind::default(),
+            guesses: BTreeMap::new(),
+            highest_identity: None,
+            has_batch_ids: false,
+        }
     }
 }
 
@@ -80,7 +88,7 @@ impl Profile {
                 guesses.insert(column.name().to_owned(), both);
             }
         }
-        Self { format: FORMAT, kind: self.kind.after(binding, summary), guesses, highest_identity }
+        Self { format: FORMAT, kind: self.kind.after(binding, summary), guesses, highest_identity, ..*self }
     }
 }
 

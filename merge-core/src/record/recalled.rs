@@ -1,14 +1,18 @@
 //! A table as a write finds it: its columns, and the entries of its record that the write depends on.
 
+use std::collections::BTreeSet;
+
 use arrow::datatypes::Schema;
 use serde::de::DeserializeOwned;
 use tracing::warn;
 
 use super::batches::{BatchEntry, Series};
-use super::keys::{PROFILE_KEY, batch_key, decode, series_key, stream_key};
+use super::keys::{INDEX_KEY, PROFILE_KEY, batch_key, decode, series_key, stream_key};
+use super::past_index::PastIndex;
 use super::position::PositionEntry;
 use super::profile::Profile;
-use crate::contract::{BatchId, Destination, Entries, ErrorKind, RecordQuery, Result, Table};
+use crate::bind::Binding;
+use crate::contract::{BatchId, Destination, Entries, ErrorKind, Feature, RecordQuery, Result, Table};
 use crate::spec::Write;
 
 pub(crate) struct Recalled {
@@ -16,6 +20,7 @@ pub(crate) struct Recalled {
     /// What was asked of the record, and its answer. `None` if the write goes without a record.
     pub(crate) answer: Option<(RecordQuery, Entries)>,
     pub(crate) profile: Profile,
+    pub(crate) index: PastIndex,
 }
 
 impl Recalled {
@@ -23,6 +28,10 @@ impl Recalled {
     pub(crate) async fn read(destination: &dyn Destination, write: &Write, mut keys: Vec<String>) -> Result<Self> {
         let table = destination.describe(&write.table).await?;
         keys.push(PROFILE_KEY.to_owned());
+        // An append neither needs the remembered events nor changes them, and so does not race for them.
+        if !write.only_adds() || write.redefine || write.redo {
+            keys.push(INDEX_KEY.to_owned());
+        }
         let (query, has_tables) = (RecordQuery::Keys(keys), destination.has_tables());
         let entries = if !destination.capabilities().keeps_record() || !has_tables && write.batch_id.is_none() {
             None
@@ -39,7 +48,8 @@ impl Recalled {
         };
         let profile =
             entries.as_ref().map_or(Ok(Profile::default()), |entries| Profile::of(entries, table.as_ref()))?;
-        Ok(Self { table, answer: entries.map(|entries| (query, entries)), profile: profile.kept_for(write) })
+        let index = entries.as_ref().map_or(Ok(None), |entries| decode(entries, INDEX_KEY))?.unwrap_or_default();
+        Ok(Self { table, answer: entries.map(|entries| (query, entries)), profile: profile.kept_for(write), index })
     }
 
     /// The keys that [`batch`](Self::batch) and [`applied_through`](Self::applied_through) look at.
@@ -52,7 +62,7 @@ impl Recalled {
     }
 
     pub(crate) fn batch(&self, batch: &BatchId) -> Result<Option<BatchEntry>> {
-        self.entry(&batch_key(&batch.name, batch.number))
+        Ok(self.entry(&batch_key(&batch.name, batch.number))?.filter(|entry: &BatchEntry| !entry.is_undone))
     }
 
     /// The highest number of a batch name that counts as applied without an entry. `stored` is the destination's
@@ -63,6 +73,21 @@ impl Recalled {
         let recorded =
             series.map(|series| series.highest).max(streamed.map(|entry| entry.stream.position.cast_signed()));
         Ok(if stored > recorded { stored } else { series.and_then(|series| series.applied_through) })
+    }
+
+    /// Whether the table remembers this write's events. One that goes by another key than the table's has no place among them.
+    pub(crate) fn remembers(&self, binding: &Binding) -> bool {
+        let (write, kind) = (&binding.write, &self.profile.kind);
+        let key = binding.names(&binding.roles.key);
+        let is_own_key =
+            kind.key.is_empty() || write.truncate || BTreeSet::from_iter(&kind.key) == BTreeSet::from_iter(&key);
+        let has_order = !binding.roles.sequence.is_empty() || write.as_of.is_some() || write.is_dated_snapshot();
+        self.answer.is_some()
+            && binding.capabilities.has(Feature::StoredRows)
+            && write.may_be_late()
+            && has_order
+            && is_own_key
+            && kind.history.is_some() <= write.keeps_history()
     }
 
     /// The write with what the table supplies. `input` has the columns that it brings, if they are known.

@@ -3,8 +3,9 @@
 use serde::Serialize;
 
 use super::history::{PastWrite, read_history};
-use super::keys::{PROFILE_KEY, all_streams, decode};
+use super::keys::{INDEX_KEY, PROFILE_KEY, all_streams, decode};
 use super::kind::TableKind;
+use super::past_index::PastIndex;
 use super::position::{PositionEntry, StreamPosition};
 use super::profile::Profile;
 use crate::contract::{Destination, RecordQuery, Result, Table};
@@ -23,13 +24,17 @@ pub struct TableStatus {
     pub streams: Vec<StreamPosition>,
     /// How many watched files were taken whole.
     pub files_taken: usize,
+    /// How many deletes, repeats and other events it remembers, for the sake of late ones.
+    pub remembered_events: u64,
     /// The upkeep that is due, each as a clause with its remedy.
     pub upkeep: Vec<String>,
 }
 
 impl TableStatus {
     pub(crate) async fn read(destination: &dyn Destination, name: &str, table: &Table) -> Result<Self> {
-        let profile = destination.read_record(name, &RecordQuery::Keys(vec![PROFILE_KEY.to_owned()])).await?;
+        let profile = destination
+            .read_record(name, &RecordQuery::Keys(vec![PROFILE_KEY.to_owned(), INDEX_KEY.to_owned()]))
+            .await?;
         let positions = destination.read_record(name, &RecordQuery::Range(all_streams())).await?;
         let mut streams = Vec::new();
         for key in positions.keys() {
@@ -44,6 +49,7 @@ impl TableStatus {
             last_write: read_history(destination, name, 1).await?.pop(),
             files_taken: positions.len() - streams.len(),
             streams,
+            remembered_events: decode::<PastIndex>(&profile, INDEX_KEY)?.unwrap_or_default().len(),
             upkeep: destination.upkeep_due(name).await?,
         })
     }

@@ -20,7 +20,7 @@ const CHANGE_TYPE: &str = "_change_type";
 pub(crate) const COMMIT_VERSION: &str = "_commit_version";
 pub(crate) const COMMIT_TIMESTAMP: &str = "_commit_timestamp";
 
-/// What one input row asks for.
+/// What one input row asks for. Tables store the codes, so new ones go last.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::FromRepr)]
 #[repr(u8)]
 pub(crate) enum Event {

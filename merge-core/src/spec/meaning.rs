@@ -19,15 +19,25 @@ impl Write {
             || self.delete_missing
     }
 
-    /// Whether the time of a snapshot is stored, like a batch number.
-    pub(crate) fn stores_snapshot_time(&self) -> bool {
+    /// Whether it is a snapshot that has a time.
+    pub(crate) fn is_dated_snapshot(&self) -> bool {
         self.delete_missing && self.mode == Mode::Type2
+    }
+
+    /// Whether its events have a place among those of other batches, and may come late.
+    pub(crate) fn may_be_late(&self) -> bool {
+        !self.in_order && (!self.sequence.is_empty() || self.as_of.is_some() || self.is_dated_snapshot())
+    }
+
+    /// Whether every row that is no delete both adds and updates.
+    pub(crate) fn only_upserts(&self) -> bool {
+        self.updates_known_keys() || self.mode == Mode::Cdc || self.upsert
     }
 
     /// What the options alone need of a destination. The table and the rows may need more.
     pub(crate) fn features(&self) -> impl Iterator<Item = Feature> + use<> {
         let features = [
-            (Feature::BatchIds, self.batch_id.is_some() || self.stores_snapshot_time()),
+            (Feature::BatchIds, self.batch_id.is_some() || self.is_dated_snapshot()),
             (Feature::NullKeys, self.null_keys == NullKeys::Match),
             (Feature::StoredRows, self.reads_stored_rows()),
             (Feature::Snapshots, self.delete_missing),

@@ -4,6 +4,7 @@ mod choices;
 mod declare;
 mod markers;
 mod meaning;
+mod replay;
 mod rules;
 mod write;
 
@@ -12,5 +13,6 @@ pub use self::declare::{Declaration, Declared, Entry, Kind, OptionType, Reach};
 pub(crate) use self::markers::{
     COMMIT_TIMESTAMP, COMMIT_VERSION, Event, Markers, is_delta_feed, unknown_marker, without_placeholders,
 };
+pub(crate) use self::replay::REPLAY_MARKER;
 pub(crate) use self::rules::{MEND_THE_INPUT, marker_is_key};
 pub use self::write::Write;

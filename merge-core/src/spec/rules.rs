@@ -1,11 +1,16 @@
 //! The rules that a write's options must meet, whatever its table.
 
+use std::time::Duration;
+
 use super::choices::{Mode, Prefer};
 use super::declare::Declared;
 use super::markers::{Markers, is_delta_feed};
 use super::write::Write;
 use crate::cast::check_format;
 use crate::contract::{Error, Name, Result};
+
+/// A table's history, which lists what can be undone, keeps a write for this long.
+const LONGEST_UNDO: Duration = Duration::from_hours(90 * 24);
 
 /// The way back for rejects that `--mended` cannot place.
 pub(crate) const MEND_THE_INPUT: &str = "mend the lines in the first input, and write all of it again without --mended, with --reapply if it has a batch id";
@@ -32,6 +37,7 @@ impl Write {
         self.check_companions()?;
         self.check_sequence()?;
         self.check_mended()?;
+        self.check_repair()?;
         let defaults = [&self.date_format, &self.time_format, &self.timestamp_format].into_iter().flatten();
         defaults.chain(self.column_format.values()).try_for_each(|format| check_format(format))?;
         Markers::new(self).map(drop)
@@ -90,6 +96,8 @@ impl Write {
             ("--rejects-table", self.rejects_table.is_some(), skips),
             ("--batch-number", self.batch_number.is_some(), batch_id),
             ("--reapply", self.reapply, batch_id),
+            ("--redo", self.redo, batch_id),
+            ("--before", self.before.is_some(), (self.redo, "a batch to put in", "--redo")),
             ("--watermark-column", self.watermark_column.is_some(), batch_id),
             ("--op-map", !self.op_map.is_empty(), (self.op_column.is_some(), "markers", "--op-column COLUMN")),
             ("--prefer", self.prefer == Prefer::Lower, (!self.sequence.is_empty(), "a sequence", "--sequence COLUMNS")),
@@ -109,6 +117,11 @@ impl Write {
         if let Some((flags, _)) = rivals.iter().find(|(_, given)| *given) {
             return Err(Error::usage(format!("{flags} both say which rows go"), "keep one of them"));
         }
+        if !matches!(self.current_flags.as_slice(), [] | [_, _])
+            || self.current_flags.windows(2).any(|two| two[0] == two[1])
+        {
+            return Err(Error::usage("--current-flags needs two values that differ", "give them as in Y,N"));
+        }
         if self.max_delete_percent.is_some_and(|percent| !(0.0..=100.0).contains(&percent)) {
             return Err(Error::usage("--max-delete-percent is no percentage", "give a number from 0 to 100"));
         }
@@ -125,6 +138,31 @@ impl Write {
         Ok(())
     }
 
+    fn check_repair(&self) -> Result<()> {
+        let rivals = [
+            ("--reapply", self.reapply),
+            ("--truncate", self.truncate),
+            ("--mended", self.mended),
+            ("--redefine", self.redefine),
+        ];
+        if let Some((flag, _)) = rivals.iter().find(|(_, is_given)| self.redo && *is_given) {
+            return Err(Error::usage(format!("--redo cannot be combined with {flag}"), "keep one of them"));
+        }
+        self.undo_time().map(drop)
+    }
+
+    /// The time of `keep_undo`.
+    pub(crate) fn undo_time(&self) -> Result<Option<Duration>> {
+        let parse = |text: &String| match humantime::parse_duration(text) {
+            Ok(time) if time <= LONGEST_UNDO => Ok(time),
+            _ => Err(Error::usage(
+                format!("--keep-undo {text} is no time of at most 90 days"),
+                "give one such as 36h or 30d",
+            )),
+        };
+        self.keep_undo.as_ref().map(parse).transpose()
+    }
+
     /// Refuses what makes no sense where the input is cut into batches by chance.
     pub(crate) fn check_streamable(&self) -> Result<()> {
         let whole = "takes a batch as a whole, and a stream is cut anywhere";
@@ -139,7 +177,7 @@ impl Write {
                 "the rows of one commit of a change data feed have no order to cut them by".to_owned(),
             ),
             (
-                self.batch_number.is_some() || self.reapply,
+                self.batch_number.is_some() || self.reapply || self.redo,
                 "a stream numbers its own batches, and applies each once".to_owned(),
             ),
         ];

@@ -13,6 +13,7 @@ const KEYED: &[&str] = modes![OverwriteByKey, Insert, InsertMissing, Type1, Type
 const REPEATING: &[&str] = modes![OverwriteByKey, InsertMissing, Type1, Type1Identity, Type2, Cdc, Merge];
 const ORDERED: &[&str] = modes![InsertMissing, Type1, Type1Identity, Type2, Cdc, Merge];
 const UPDATING: &[&str] = modes![Type1, Type1Identity, Type2, Cdc, Merge];
+const REPAIRABLE: &[&str] = modes![Append, Insert, InsertMissing, Type1, Type1Identity, Type2, Cdc, Merge];
 const MARKED: &[&str] = modes![Cdc, Merge, Type2];
 const HISTORY: &[&str] = modes![Type2];
 
@@ -61,7 +62,7 @@ crate::declare_options! {
         /// What a repeated key without markers means: refuse, or allow and apply in order.
         duplicates: Duplicates = value("RULE").default("refuse").only_for(REPEATING),
         /// The column that numbers new rows, or new versions in type 2.
-        identity: Option<String> = value("COLUMN").only_for(modes![Type1Identity, Type2]),
+        identity: Option<String> = value("COLUMN").only_for(KEYED),
     }
 
     "Columns" {
@@ -82,10 +83,12 @@ crate::declare_options! {
     }
 
     "Order" {
-        /// The columns that order the rows; one that is older than the stored row is stale.
+        /// The columns that order the rows, within the batch and among batches.
         sequence: Vec<String> = value("COLUMNS").only_for(ORDERED),
         /// Which end of the sequence wins: higher or lower.
         prefer: Prefer = value("END").default("higher").only_for(modes![InsertMissing, Type1, Type1Identity, Cdc, Merge]),
+        /// The feed is never late, so the table need not remember deletes, repeats and snapshots.
+        in_order: bool = only_for(ORDERED),
         /// A boolean column that a delete sets, instead of removing the row.
         soft_delete: Option<String> = value("COLUMN").only_for(modes![Type1, Cdc, Merge]),
     }
@@ -117,6 +120,8 @@ crate::declare_options! {
         valid_to: Option<String> = value("COLUMN").only_for(HISTORY),
         /// Another name for the is_current column.
         is_current: Option<String> = value("COLUMN").only_for(HISTORY),
+        /// What that column holds in a current version and in a closed one, such as Y,N.
+        current_flags: Vec<String> = value("YES,NO").default("the table's").only_for(HISTORY),
     }
 
     "Applying a batch once" {
@@ -130,6 +135,15 @@ crate::declare_options! {
         trust_batch_id: bool = per_run(),
         /// A column that inserted and updated rows get the batch id in.
         watermark_column: Option<String> = value("COLUMN").per_job(),
+    }
+
+    "Repair" {
+        /// Replace the batch of this id with this input, and keep the later batches.
+        redo: bool = per_run().only_for(REPAIRABLE),
+        /// With --redo: put the batch in before the one of this id.
+        before: Option<String> = value("LATER_ID").per_run(),
+        /// Keep for this long what undo and --redo need, such as 30d.
+        keep_undo: Option<String> = value("TIME").default("30d on Delta, or else none").per_run(),
     }
 
     "Bad rows" {

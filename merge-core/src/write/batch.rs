@@ -2,21 +2,24 @@
 
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::task::spawn_blocking;
 use tracing::{Instrument, debug, debug_span};
 
+use super::keeping::Keeping;
 use super::resolve::resolve;
 use crate::bind::Binding;
 use crate::contract::{Counts, Part, Result, Session, TablePlan};
 use crate::destinations::blocking;
-use crate::events::{Buckets, Events, Summary, Timeline, cast_all};
+use crate::events::{Buckets, Events, Kept, Shown, Summary, Timeline, cast_all, constant};
 use crate::input::{Budget, SpillFile, Spool};
 use crate::modes::{
-    BothKeys, LazyParts, Lowered, Lowering, Strategy, Tally, all_at_once, lacks_identity, lower_unkeyed,
-    note_identities, ready,
+    BothKeys, LazyParts, Lowered, Lowering, Strategy, Tally, all_at_once, begin_remembering, judge_snapshot,
+    lacks_identity, lower_unkeyed, note_identities, ready,
 };
-use crate::record::Profile;
+use crate::past::{NewPast, Recall};
+use crate::record::{Kind, Profile, Wanted};
 
 /// A write's rows, cast and ordered for one state of its table. A redo reuses them while the table keeps its columns.
 #[derive(Clone)]
@@ -37,14 +40,26 @@ enum Rows {
     Spilled(Arc<Buckets>),
 }
 
+/// What a batch is lowered against, beside the stored rows.
+pub(crate) struct Against<'a> {
+    pub(crate) profile: &'a Profile,
+    /// If the table remembers the batch's events.
+    pub(crate) recall: Option<Recall>,
+    /// Whether core [resolves](resolve) the change set.
+    pub(crate) resolves: bool,
+    /// If the write keeps what a repair needs.
+    pub(crate) keeping: Option<&'a mut Keeping>,
+}
+
 /// What core knows of a change set before its commit.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub(crate) struct Staged {
     pub(crate) tally: Tally,
     /// The counts, if core has resolved it.
     pub(crate) resolved: Counts,
     /// The largest identity that a row has had, this batch's included.
     pub(crate) highest_identity: Option<i64>,
+    pub(crate) past: NewPast,
 }
 
 impl Batch {
@@ -78,19 +93,31 @@ impl Batch {
         Ok(Self { plan, binding, summary, both_keys: None, strategy, rows })
     }
 
+    /// The remembered events that it needs.
+    pub(crate) fn wanted(&self) -> Result<Wanted> {
+        let (binding, order) = (&self.binding, self.binding.order());
+        let as_of =
+            binding.write.as_of.as_deref().map(|time| constant(time, &order.columns[0], "--as-of")).transpose()?;
+        let as_of = as_of.map(|time| order.position(&[time], 0)).transpose()?;
+        let earliest = self.summary.earliest.clone().into_iter().chain(as_of).min();
+        // A snapshot and a truncation reach keys that the batch lacks.
+        let timeline = match &self.rows {
+            Rows::InMemory(timeline) if !binding.write.delete_missing && !self.summary.truncates => {
+                Some(Arc::clone(timeline))
+            }
+            _ => None,
+        };
+        Ok(Wanted::From(
+            earliest,
+            Box::new(move |latest| timeline.map(|timeline| timeline.keys_through(latest)).transpose()),
+        ))
+    }
+
     /// Lowers it, [resolves](resolve) the parts if the destination needs that, and stages them.
-    pub(crate) async fn stage(
-        &self,
-        session: &mut dyn Session,
-        table: usize,
-        resolves: bool,
-        profile: &Profile,
-    ) -> Result<Staged> {
+    pub(crate) async fn stage(&self, session: &mut dyn Session, table: usize, against: Against<'_>) -> Result<Staged> {
+        let Against { profile, recall, resolves, mut keeping } = against;
         let buckets = if let Rows::Spilled(buckets) = &self.rows { Some(buckets) } else { None };
-        // A session gets all of its reads before its first part.
-        let waits = buckets.is_some() && (resolves || self.plan.reads);
-        let (mut staged, mut lowering) =
-            (Staged::default(), Lowering::new(session, table, &self.plan, buckets.cloned()));
+        let mut lowering = Lowering::new(session, table, &self.plan, buckets.cloned());
         lowering.highest_identity = profile.highest_identity;
         note_identities(&self.binding, profile.kind.identity.as_deref(), &mut lowering).await?;
         if let Some(keys) = &self.both_keys
@@ -98,41 +125,99 @@ impl Batch {
         {
             return Err(profile.kind.key_would_break(&self.binding));
         }
-        let (file, mut waiting) = (Arc::new(SpillFile::default()), Vec::new());
-        for bucket in 0..buckets.map_or(1, |buckets| buckets.len()) {
+        if let Some(recall) = recall {
+            begin_remembering(recall, &self.binding, &mut lowering).await?;
+        }
+        let (mut staged, waiting) = loop {
+            let (staged, waiting) = self.lower_all(&mut lowering, resolves, keeping.as_deref_mut()).await?;
+            if judge_snapshot(&self.binding, &self.summary, staged.tally, &mut lowering)? {
+                break (staged, waiting);
+            }
+            keeping.iter_mut().for_each(|keeping| keeping.restart());
+        };
+        if let Some(keeping) = keeping {
+            let has_other_rows = staged.tally.spared_keys > 0 || lowering.has_later_versions;
+            keeping.end_batch(&self.binding, &self.summary, has_other_rows, lowering.time()?).await?;
+        }
+        (staged.highest_identity, staged.past) = (lowering.highest_identity, lowering.new_past);
+        stage_parts(waiting, lowering.session, table).await.map(|()| staged)
+    }
+
+    /// Lowers every bucket. Returns the parts that have not been staged, since a session gets all of its reads first.
+    async fn lower_all(
+        &self,
+        lowering: &mut Lowering<'_>,
+        resolves: bool,
+        mut keeping: Option<&mut Keeping>,
+    ) -> Result<(Staged, Vec<LazyParts>)> {
+        let count = if let Rows::Spilled(buckets) = &self.rows { Some(buckets.len()) } else { None };
+        let (mut staged, file, mut waiting) = (Staged::default(), Arc::new(SpillFile::default()), Vec::new());
+        for bucket in 0..count.unwrap_or(1) {
             lowering.bucket = bucket;
-            let Lowered { mut parts, tally } = self.lower(&mut lowering).instrument(debug_span!("lower")).await?;
+            let timeline = self.timeline(bucket).await?;
+            let Lowered { mut parts, tally, shown } =
+                self.lower(timeline.clone(), lowering).instrument(debug_span!("lower")).await?;
             staged.tally += tally;
+            match (keeping.as_deref_mut(), timeline) {
+                (Some(keeping), Some(timeline)) => {
+                    keeping.keep_events(timeline, shown, bucket).await?;
+                    parts = keeping.keep_rows(parts, &self.binding, lowering).await?;
+                }
+                (Some(keeping), None) if !self.binding.capabilities.keeps_versions() => {
+                    keeping.add(Kind::Events, self.events().await?).await?
+                }
+                _ => {}
+            }
             if resolves {
                 let (resolved, counts) =
-                    resolve(parts, &self.plan, &mut lowering).instrument(debug_span!("resolve")).await?;
+                    resolve(parts, &self.plan, lowering).instrument(debug_span!("resolve")).await?;
                 parts = ready(resolved);
                 staged.resolved += counts;
             }
-            if waits {
+            if count.is_none() {
+                return Ok((staged, parts));
+            } else if resolves || self.plan.reads || keeping.is_some() {
                 let (file, binding) = (Arc::clone(&file), Arc::clone(&self.binding));
                 waiting.extend(blocking(move || put_aside(parts, &binding, &file)).await?);
             } else {
-                stage_parts(parts, lowering.session, table).await?;
+                stage_parts(parts, lowering.session, lowering.table).await?;
             }
         }
-        staged.highest_identity = lowering.highest_identity;
         waiting.sort_by_key(|(lacks_identity, _)| *lacks_identity);
-        stage_parts(waiting.into_iter().map(|(_, parts)| parts).collect(), lowering.session, table)
-            .await
-            .map(|()| staged)
+        Ok((staged, waiting.into_iter().map(|(_, parts)| parts).collect()))
     }
 
-    async fn lower(&self, lowering: &mut Lowering<'_>) -> Result<Lowered> {
-        let timeline = match self.rows.clone() {
-            Rows::Unkeyed(spool) => return lower_unkeyed(&spool, &self.binding, lowering.starts_empty),
-            Rows::InMemory(timeline) => timeline,
-            Rows::Spilled(buckets) => {
-                let bucket = lowering.bucket;
-                on_rayon(move || Timeline::new(buckets.events(bucket)?)).await??.into()
+    /// The events of a bucket, unless the batch has no key.
+    async fn timeline(&self, bucket: usize) -> Result<Option<Arc<Timeline>>> {
+        Ok(match self.rows.clone() {
+            Rows::Unkeyed(_) => None,
+            Rows::InMemory(timeline) => Some(timeline),
+            Rows::Spilled(buckets) => Some(on_rayon(move || Timeline::new(buckets.events(bucket)?)).await??.into()),
+        })
+    }
+
+    async fn lower(&self, timeline: Option<Arc<Timeline>>, lowering: &mut Lowering<'_>) -> Result<Lowered> {
+        match (timeline, &self.rows) {
+            (Some(timeline), _) => self.strategy.lower(timeline, lowering).await,
+            (None, Rows::Unkeyed(spool)) => lower_unkeyed(spool, &self.binding, lowering.starts_empty),
+            (None, _) => Ok(Lowered::default()),
+        }
+    }
+
+    /// All of its events, as a repair keeps them.
+    pub(crate) async fn events(&self) -> Result<Vec<RecordBatch>> {
+        let (mut events, binding) = (Vec::new(), Arc::clone(&self.binding));
+        if let Rows::Unkeyed(spool) = self.rows.clone() {
+            let rows = blocking(move || cast_all(&spool, &binding, |chunk| Kept::of_chunk(&chunk, &binding))).await?;
+            return Ok(rows.into_iter().collect::<Result<Vec<_>>>()?.concat());
+        }
+        for bucket in 0..if let Rows::Spilled(buckets) = &self.rows { buckets.len() } else { 1 } {
+            if let Some(timeline) = self.timeline(bucket).await? {
+                events
+                    .extend(blocking(move || Kept::of_timeline(&timeline, &Shown::Nothing, bucket == 0)).await?.events);
             }
-        };
-        self.strategy.lower(timeline, lowering).await
+        }
+        Ok(events)
     }
 }
 
@@ -142,7 +227,7 @@ fn on_rayon<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> tok
 }
 
 /// Stages the parts. A few are put together ahead, while the session takes the last one.
-async fn stage_parts(parts: Vec<LazyParts>, session: &mut dyn Session, table: usize) -> Result<()> {
+pub(super) async fn stage_parts(parts: Vec<LazyParts>, session: &mut dyn Session, table: usize) -> Result<()> {
     let mut parts = stream::iter(parts).map(on_rayon).buffered(rayon::current_num_threads()).boxed();
     while let Some(together) = parts.try_next().await? {
         for part in together? {

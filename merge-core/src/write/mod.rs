@@ -3,8 +3,11 @@
 mod batch;
 mod driver;
 mod dry_run;
+mod forget;
+mod keeping;
 mod once;
 mod rejects_table;
+mod repair;
 mod replay;
 mod report;
 mod request;
@@ -13,6 +16,7 @@ mod sink;
 mod stream;
 mod table_run;
 
+pub use self::forget::Forgotten;
 pub use self::report::{Report, Seconds, Status, TableReport};
 pub use self::sink::Sink;
 pub use self::stream::StreamWriter;

@@ -12,8 +12,8 @@ use crate::destinations::blocking;
 use crate::input::Spool;
 use crate::modes::check_late_batch;
 use crate::record::{
-    BatchEntry, Digest, PROFILE_KEY, PastWrite, Profile, Recalled, Series, batch_key, encode, expired_writes,
-    series_key, write_key,
+    self, BatchEntry, Digest, LAST_WRITE_KEY, PROFILE_KEY, Profile, Recalled, RecordChange, Repair, Series, Trait,
+    WriteEntry, batch_key, encode, series_key, write_key,
 };
 use crate::spec::Write;
 
@@ -21,6 +21,7 @@ use crate::spec::Write;
 pub(crate) struct Once {
     batch: Option<BatchId>,
     reapplies: bool,
+    pub(crate) undoes: bool,
     pub(crate) stream: Option<StreamBatch>,
     /// That of the rows, unless the batch has no id or is a stream's.
     digest: Option<Digest>,
@@ -32,10 +33,25 @@ pub(crate) struct Once {
 }
 
 impl Once {
-    pub(crate) fn new(write: &Write, stream: Option<StreamBatch>, entries: Entries, new_keys: Vec<String>) -> Self {
+    pub(crate) fn new(
+        write: &Write,
+        stream: Option<StreamBatch>,
+        entries: Entries,
+        new_keys: Vec<String>,
+        undoes: bool,
+    ) -> Self {
         let batch =
             write.batch_name().map(|name| BatchId { name, number: write.batch_number.unwrap_or(0).cast_signed() });
-        Self { batch, reapplies: write.reapply, stream, digest: None, entries, new_keys, version: Arc::default() }
+        Self {
+            batch,
+            reapplies: write.reapply || write.redo,
+            undoes,
+            stream,
+            digest: None,
+            entries,
+            new_keys,
+            version: Arc::default(),
+        }
     }
 
     pub(crate) fn batch(&self) -> Option<&BatchId> {
@@ -47,7 +63,7 @@ impl Once {
     }
 
     /// The batch's id, unless it is a stream's position.
-    fn own_id(&self) -> Option<&BatchId> {
+    pub(crate) fn own_id(&self) -> Option<&BatchId> {
         if self.stream.is_some() { None } else { self.batch.as_ref() }
     }
 
@@ -65,7 +81,9 @@ impl Once {
     }
 
     pub(crate) async fn recall(&self, destination: &dyn Destination, write: &Write) -> Result<Recalled> {
-        let keys = [self.own_id().map(Recalled::keys_of_batch).unwrap_or_default(), self.new_keys.clone()].concat();
+        let mut keys = [self.own_id().map(Recalled::keys_of_batch).unwrap_or_default(), self.new_keys.clone()].concat();
+        // A repair depends on every write before it.
+        keys.extend(write.redo.then(|| LAST_WRITE_KEY.to_owned()));
         let recalled = Recalled::read(destination, write, keys).await?;
         if recalled.answer.iter().any(|(_, entries)| self.new_keys.iter().any(|key| entries.contains_key(key))) {
             return Err(Error::new(ErrorKind::Conflict, "another writer stored the same rows"));
@@ -122,47 +140,66 @@ impl Once {
         if is_applied_by_number(id, stored, &binding.write, recalled)? {
             return Ok(false);
         }
-        match stored {
+        let standing = recalled.entry::<Series>(&series_key(&id.name))?.and_then(|series| series.highest_standing);
+        match standing.or(stored) {
             Some(higher) if higher >= id.number => check_late_batch(binding, higher).map(|()| true),
             _ => Ok(true),
         }
     }
 
-    /// What the write changes in the record. `resolved` are the counts that the connector does not know of.
-    pub(crate) fn update(
-        &self,
-        recalled: &Recalled,
-        stored: Option<i64>,
-        profile: &Profile,
-        mut past: PastWrite,
-        resolved: Counts,
-    ) -> Result<RecordUpdate> {
-        let mut entries = self.entries.clone();
-        if recalled.entry::<Profile>(PROFILE_KEY)?.as_ref() != Some(profile) {
-            entries.insert(PROFILE_KEY.to_owned(), encode(profile)?);
+    /// What the write changes in the record.
+    pub(crate) fn update(&self, recalled: &Recalled, stored: Option<i64>, done: Done) -> Result<RecordUpdate> {
+        let Done { profile, mut entry, resolved, highest_standing, change: RecordChange { mut entries, mut expired } } =
+            done;
+        entries.extend(self.entries.clone());
+        expired.extend(record::expired(Utc::now()));
+        if recalled.entry::<Profile>(PROFILE_KEY)?.as_ref() != Some(&profile) {
+            entries.insert(PROFILE_KEY.to_owned(), encode(&profile)?);
         }
         if let Some((id, digest)) = self.own_id().zip(self.digest) {
+            let known = recalled.entry::<Series>(&series_key(&id.name))?.and_then(|series| series.highest_standing);
+            let own = if self.undoes { -1 } else { id.number };
             let series = Series {
                 highest: id.number.max(stored.unwrap_or(0)),
                 applied_through: recalled.applied_through(&id.name, stored)?,
+                highest_standing: highest_standing.or(known).map(|others| others.max(own)),
             };
             entries.insert(series_key(&id.name), encode(&series)?);
-            let entry = BatchEntry { time: past.time, rows: past.received, digest };
-            entries.insert(batch_key(&id.name, id.number), encode(&entry)?);
+            let batch =
+                BatchEntry { time: entry.write.time, rows: entry.write.received, digest, is_undone: self.undoes };
+            entries.insert(batch_key(&id.name, id.number), encode(&batch)?);
         }
         if self.stream.is_some_and(|stream| stream.is_last) {
-            past.batch_number = None;
+            entry.write.batch_number = None;
         }
-        let (key, made) = (write_key(past.time), Arc::clone(&self.version));
+        if self.undoes {
+            entry.write.repair = Some(Repair::Undo);
+        }
+        if let (Some(step), Some(_)) = (&mut entry.step, self.stream) {
+            step.traits.push(Trait::IsStream);
+        }
+        let (key, made) = (write_key(entry.write.time), Arc::clone(&self.version));
+        entries.insert(LAST_WRITE_KEY.to_owned(), encode(&key)?);
         let with_history = move |mut counts: Counts, version| {
             counts += resolved;
             *made.lock() = version;
-            let mut entries = entries.clone();
-            entries.insert(key.clone(), encode(&past.committed(counts, version))?);
+            let (mut entries, write) = (entries.clone(), entry.write.committed(counts, version));
+            entries.insert(key.clone(), encode(&WriteEntry { write, step: entry.step.clone() })?);
             Ok(entries)
         };
-        Ok(RecordUpdate { entries: Arc::new(with_history), expired: expired_writes(Utc::now()) })
+        Ok(RecordUpdate { entries: Arc::new(with_history), expired, is_compaction: false })
     }
+}
+
+/// What a write has done, for its table's record.
+pub(crate) struct Done {
+    pub(crate) profile: Profile,
+    pub(crate) entry: WriteEntry,
+    /// The counts that the connector does not know of.
+    pub(crate) resolved: Counts,
+    /// After a repair, the highest other number of its id that counts.
+    pub(crate) highest_standing: Option<i64>,
+    pub(crate) change: RecordChange,
 }
 
 fn is_applied_by_number(id: &BatchId, stored: Option<i64>, write: &Write, recalled: &Recalled) -> Result<bool> {

@@ -77,7 +77,7 @@ pub struct TableReport {
     pub added_columns: Vec<String>,
     /// Columns that the write gave a wider type.
     pub widened_columns: Vec<String>,
-    /// Sequence columns that the table lacks. They order the batch, but cannot show that a row is stale.
+    /// Sequence columns that the table lacks. Its record keeps their values, unless the feed is in order.
     pub unstored_sequence: Vec<String>,
     /// Input rows of a stream that were dropped as at or below the stored position. They are not `received`.
     pub replayed: u64,

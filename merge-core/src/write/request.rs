@@ -13,6 +13,8 @@ pub(crate) struct Request {
     pub(crate) entries: Entries,
     /// The keys among those that the record must not have yet.
     pub(crate) new_keys: Vec<String>,
+    /// Whether it takes the batch of its id back, and brings none.
+    pub(crate) undoes: bool,
 }
 
 /// A batch's place in its stream.
@@ -28,6 +30,6 @@ pub(crate) struct StreamBatch {
 
 impl From<(Write, Input)> for Request {
     fn from((write, input): (Write, Input)) -> Self {
-        Self { write, input, stream: None, entries: Entries::new(), new_keys: Vec::new() }
+        Self { write, input, stream: None, entries: Entries::new(), new_keys: Vec::new(), undoes: false }
     }
 }

@@ -7,16 +7,18 @@ use serde::Serialize;
 use tracing::{Instrument, info_span};
 
 use super::driver::Driver;
+use super::forget::{Forgotten, change_record, forget_before};
+use super::repair::undoing_write;
 use super::report::Report;
 use super::request::Request;
 use super::stream::StreamWriter;
 use crate::contract::{
-    BatchStream, Capabilities, Destination, Entries, Error, ErrorKind, Name, RecordQuery, RecordUpdate, Result, Table,
-    TablePlan, no_record,
+    BatchStream, Capabilities, Destination, Entries, Error, ErrorKind, Name, RecordQuery, Result, Table, TablePlan,
+    no_record,
 };
 use crate::events::Reject;
 use crate::input::Input;
-use crate::record::{PastWrite, Recalled, TableStatus, expired_writes, read_history};
+use crate::record::{PastWrite, Recalled, RecordChange, TableStatus, read_history};
 use crate::spec::Write;
 
 /// A destination, ready for writes. It is cheap to clone, and clones share their connections.
@@ -68,6 +70,22 @@ impl Sink {
     pub async fn write_all(&self, writes: Vec<(Write, Input)>) -> Result<Report> {
         let span = info_span!("write", tables = writes.len());
         self.driver.run(writes.into_iter().map(Request::from).collect()).instrument(span).await
+    }
+
+    /// Takes the batch of this id and number back, and keeps the later batches. The id is then free again.
+    ///
+    /// # Errors
+    /// The table's history has no such batch, or the result cannot be known: what that needs has not been kept, or
+    /// another writer has changed the batch's rows. Nothing has changed then.
+    pub async fn undo(&self, table: &str, batch_id: &str, batch_number: Option<u64>, dry_run: bool) -> Result<Report> {
+        let asked = Write { batch_number, ..Write::append(table).batch_id(batch_id).dry_run(dry_run) };
+        let write = async {
+            let _ = self.with_record(table).await?;
+            undoing_write(self.driver.destination.as_ref(), asked).await
+        };
+        let write = write.await.map_err(|error| error.in_table(&self.table_name(table)))?;
+        let request = Request { undoes: true, ..(write, Input::from(Vec::new())).into() };
+        self.driver.run(vec![request]).instrument(info_span!("undo")).await
     }
 
     /// A writer for input without end, with one write for each table.
@@ -140,20 +158,26 @@ impl Sink {
     /// Adds entries to an existing table's record, in a commit that changes no row.
     #[doc(hidden)]
     pub async fn remember(&self, table: &str, entries: Entries) -> Result<()> {
-        let destination = self.driver.destination.as_ref();
-        let update = RecordUpdate {
-            entries: Arc::new(move |_, _| Ok(entries.clone())),
-            expired: expired_writes(chrono::Utc::now()),
-        };
+        let (destination, change) = (self.driver.destination.as_ref(), RecordChange { entries, expired: Vec::new() });
         let commit = async {
-            let plan = TablePlan::for_reading(table, Some(self.existing(table).await?));
             let recalled = Some((RecordQuery::Keys(Vec::new()), Entries::new()));
-            let mut session = destination.begin(&[TablePlan { recalled, ..plan }]).await?;
-            session.write_record(0, update).await?;
-            session.apply(0, None).await?;
-            session.commit().await.map(drop)
+            let plan = TablePlan { recalled, ..TablePlan::for_reading(table, Some(self.existing(table).await?)) };
+            change_record(destination, plan, change, false).await
         };
         commit.await.map_err(|error| error.in_table(&self.table_name(table)))
+    }
+
+    /// Has the table forget the deletes, repeats and snapshots before this value of its sequence, or of a history's
+    /// time. From then on, an older event is a bad row. No row changes.
+    ///
+    /// # Errors
+    /// There is no such table, it remembers no order, or the value does not fit that.
+    pub async fn forget_before(&self, table: &str, value: &str, dry_run: bool) -> Result<Forgotten> {
+        let forget = async {
+            let _ = self.with_record(table).await?;
+            forget_before(self.driver.destination.as_ref(), table, value, dry_run).await
+        };
+        forget.await.map_err(|error| error.in_table(&self.table_name(table)))
     }
 
     /// The columns that a write would meet: its table's, or else those of its definition, or else none.

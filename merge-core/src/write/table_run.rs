@@ -7,19 +7,21 @@ use serde_json::Value;
 use tokio::task::spawn_blocking;
 use tracing::{Instrument, debug, debug_span, warn};
 
-use super::batch::{Batch, Staged};
-use super::once::Once;
+use super::batch::{Against, Batch, Staged};
+use super::keeping::Keeping;
+use super::once::{Done, Once};
+use super::repair::RepairPlan;
 use super::report::{Seconds, Status, TableReport};
 use super::request::Request;
-use crate::bind::{Binding, survey, widen};
+use crate::bind::{Binding, keep_order_types, survey, widen};
 use crate::contract::{
     Atomicity, BatchId, Column, Counts, Destination, Error, ErrorKind, Feature, Result, Session, TableDef, TablePlan,
 };
 use crate::destinations::blocking;
 use crate::events::Reject;
 use crate::input::{Budget, Spool};
-use crate::modes::{BothKeys, check_batch};
-use crate::record::{PastWrite, Recalled};
+use crate::modes::{BothKeys, adopt, check_batch};
+use crate::record::{OpenPast, PastWrite, Recalled, RecordChange, Wanted, WriteEntry};
 use crate::spec::{SchemaPolicy, Write, without_placeholders};
 
 /// For how long a look at a table serves the first attempt. The session checks it in any case.
@@ -54,6 +56,12 @@ pub(crate) struct TableRun {
 struct Prepared {
     batch: Batch,
     recalled: Recalled,
+    /// The remembered events that it needs, if the table remembers its own.
+    past: Option<OpenPast>,
+    /// The second until which it keeps what a repair needs, if it does.
+    kept_until: Option<i64>,
+    /// If it is an undo or a redo.
+    repair: Option<RepairPlan>,
     /// Whether core resolves the change set against the stored rows.
     is_resolved: bool,
 }
@@ -61,9 +69,9 @@ struct Prepared {
 impl TableRun {
     /// Reads the whole input.
     pub(crate) async fn read(destination: &dyn Destination, request: Request, budget: Budget) -> Result<Self> {
-        let Request { write, input, stream, entries, new_keys } = request;
+        let Request { write, input, stream, entries, new_keys, undoes } = request;
         let (started, write) = (Instant::now(), write.effective());
-        let mut once = Once::new(&write, stream, entries, new_keys);
+        let mut once = Once::new(&write, stream, entries, new_keys, undoes);
         let (mut first_look, mut is_keyed) = (None, write.is_keyed());
         // A wrong name or password should not have to wait for a large input.
         match once.recall(destination, &write).await {
@@ -107,9 +115,11 @@ impl TableRun {
 
     /// The plan for a session, once the table is prepared.
     pub(crate) fn plan(&self) -> Option<TablePlan> {
-        let Prepared { batch, recalled, .. } = self.prepared.as_ref()?;
-        let reads = batch.plan.reads || recalled.profile.kind.identity.is_some();
-        Some(TablePlan { reads, recalled: recalled.answer.clone(), ..batch.plan.clone() })
+        let Prepared { batch, recalled, kept_until, repair, .. } = self.prepared.as_ref()?;
+        let plan = repair.as_ref().map_or(&batch.plan, |repair| &repair.plan);
+        let reads_images = kept_until.is_some() && !plan.key.is_empty() && !batch.binding.capabilities.keeps_versions();
+        let reads = plan.reads || reads_images || recalled.profile.kind.identity.is_some();
+        Some(TablePlan { reads, recalled: recalled.answer.clone(), ..plan.clone() })
     }
 
     /// Makes the rows ready for the table as it is now, unless that turns out to have the batch already.
@@ -135,10 +145,24 @@ impl TableRun {
             return Ok(());
         }
         let batch = batch?;
-        let is_resolved = !batch.plan.key.is_empty()
+        let (binding, index) = (&batch.binding, &recalled.index);
+        let repair = match self.write.redo {
+            true => Some(RepairPlan::read(destination, &batch, &recalled, self.once.undoes).await?),
+            false => None,
+        };
+        let past = match &repair {
+            None if binding.remembers => Some(index.open(destination, binding, batch.wanted()?).await?),
+            Some(_) if binding.remembers => Some(index.open(destination, binding, Wanted::All).await?),
+            Some(_) if index.has_order() && binding.write.is_keyed() => {
+                Some(index.open_all(destination, &self.write.table, &binding.table).await?)
+            }
+            _ => None,
+        };
+        let is_resolved = !repair.as_ref().map_or(&batch.plan, |repair| &repair.plan).key.is_empty()
             && destination.capabilities().atomicity() == Atomicity::Convergent
             && !self.write.dry_run;
-        self.prepared = Some(Prepared { batch, recalled, is_resolved });
+        let kept_until = Keeping::until(binding, &batch.summary, &recalled, self.once.own_id().is_some())?;
+        self.prepared = Some(Prepared { batch, recalled, past, kept_until, repair, is_resolved });
         Ok(())
     }
 
@@ -157,6 +181,8 @@ impl TableRun {
         if let Some(Prepared { batch, recalled: before, .. }) = &self.prepared
             && (&before.table, &before.profile.kind) == (&recalled.table, &recalled.profile.kind)
             && before.profile.guesses == recalled.profile.guesses
+            && before.index.order_types(&batch.binding)? == recalled.index.order_types(&batch.binding)?
+            && batch.binding.floor == recalled.index.floor(&batch.binding)?
         {
             return Ok(batch.clone());
         }
@@ -200,7 +226,11 @@ impl TableRun {
     }
 
     async fn bind(&self, recalled: &Recalled, destination: &dyn Destination) -> Result<Binding> {
-        let write = recalled.complete(&self.write, Some(&self.spool.schema))?;
+        let mut write = recalled.complete(&self.write, Some(&self.spool.schema))?;
+        if let (true, Some(table)) = (write.keeps_history(), &recalled.table) {
+            write =
+                adopt(write, table, recalled.profile.kind.history.is_some(), &self.spool.schema, destination).await?;
+        }
         write.features().try_for_each(|feature| destination.capabilities().require(feature))?;
         let (spool, own, earlier) = (Arc::clone(&self.spool), write.clone(), recalled.profile.guesses.clone());
         let (known, evolves) =
@@ -209,16 +239,24 @@ impl TableRun {
         let surveyed = spawn_blocking(move || survey(&spool, &own, &known, adds_columns, &earlier))
             .instrument(debug_span!("survey"))
             .await??;
-        let binding = Binding::new(&write, &self.spool.schema, &surveyed, recalled.table.clone(), destination)?;
-        match evolves && binding.before.is_some() {
-            true => widen(binding, Arc::clone(&self.spool), destination).await,
-            false => Ok(binding),
+        let mut binding = Binding::new(&write, &self.spool.schema, &surveyed, recalled.table.clone(), destination)?;
+        if evolves && binding.before.is_some() {
+            binding = widen(binding, Arc::clone(&self.spool), destination).await?;
         }
+        binding.remembers = recalled.remembers(&binding);
+        if binding.remembers {
+            let (earlier, spool) = (recalled.index.order_types(&binding)?, Arc::clone(&self.spool));
+            binding = blocking(move || keep_order_types(&mut binding, &earlier, &spool).map(|()| binding)).await?;
+            binding.floor = recalled.index.floor(&binding)?;
+        }
+        Ok(binding)
     }
 
     /// Stages and applies the change set. Returns false if the table has the batch already.
     pub(crate) async fn apply(&mut self, session: &mut dyn Session, table: usize) -> Result<bool> {
-        let Some(Prepared { batch, recalled, is_resolved }) = &self.prepared else { return Ok(false) };
+        let Some(Prepared { batch, recalled, past, kept_until, repair, is_resolved }) = &self.prepared else {
+            return Ok(false);
+        };
         let stored = match self.once.batch() {
             Some(own) => session.position(table, &own.name).await?,
             None => None,
@@ -226,13 +264,41 @@ impl TableRun {
         if !self.once.is_due(stored, &batch.binding, recalled)? {
             return Ok(false);
         }
-        self.staged = batch.stage(session, table, *is_resolved, &recalled.profile).await?;
+        let (binding, mut past, resolves) = (&batch.binding, past.clone(), *is_resolved);
+        let mut keeping =
+            kept_until.map(|until| Keeping::new(binding, &batch.plan, until, recalled.index.next)).transpose()?;
+        self.staged = match repair {
+            Some(repair) => {
+                let (staged, own) = repair.stage((session, table), recalled, past.as_mut(), resolves).await?;
+                keeping = Some(own);
+                staged
+            }
+            None => {
+                let recall = past.as_ref().map(|past| past.recall.clone());
+                batch
+                    .stage(
+                        session,
+                        table,
+                        Against { profile: &recalled.profile, recall, resolves, keeping: keeping.as_mut() },
+                    )
+                    .await?
+            }
+        };
         if recalled.answer.is_some() && !self.write.dry_run {
-            let profile = recalled.profile.after(&batch.binding, &batch.summary, self.staged.highest_identity);
-            let past = PastWrite::new(&self.write, &self.spool, self.rejects().len());
-            session
-                .write_record(table, self.once.update(recalled, stored, &profile, past, self.staged.resolved)?)
-                .await?;
+            let (step, pages) = keeping.map(Keeping::finish).unzip();
+            let (new, held_until) = (std::mem::take(&mut self.staged.past), step.as_ref().map_or(0, |step| step.until));
+            let mut change = match past {
+                Some(past) => blocking(move || past.change(&new, held_until)).await?.0,
+                None if recalled.index.is_cleared_by(binding) => recalled.index.clearing()?,
+                None => RecordChange::default(),
+            };
+            change.entries.extend(pages.unwrap_or_default());
+            let mut profile = recalled.profile.after(binding, &batch.summary, self.staged.highest_identity);
+            profile.has_batch_ids |= self.once.own_id().is_some() && step.is_some();
+            let entry = WriteEntry { write: PastWrite::new(&self.write, &self.spool, self.rejects().len()), step };
+            let highest_standing = repair.as_ref().map(|repair| repair.highest_standing);
+            let done = Done { profile, entry, resolved: self.staged.resolved, highest_standing, change };
+            session.write_record(table, self.once.update(recalled, stored, done)?).await?;
         }
         // Reapplying an old batch must not make the later ones look new.
         let id = self.once.batch().map(|own| BatchId { number: own.number.max(stored.unwrap_or(0)), ..own.clone() });

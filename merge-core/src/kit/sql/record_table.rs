@@ -114,13 +114,17 @@ pub(super) async fn read_entries(schema: &impl Namespace, id: &str, query: &Reco
 /// Those of the database.
 pub async fn write_entries(schema: &impl Namespace, id: &str, update: &RecordUpdate, counts: Counts) -> Result<()> {
     let ([table_id, entry, piece, contents], record) = (columns(schema), schema.quoted(RECORD_TABLE));
-    let (entries, expired) = (update.entries(counts, None)?, update.expired());
+    let (entries, mut expired) = (update.entries(counts, None)?, update.expired());
     let keys: Vec<&str> = entries.keys().map(String::as_str).collect();
     for keys in keys.chunks(ROWS_AT_ONCE) {
-        let of_keys = format!("{table_id} = ? AND {entry} IN ({})", parameters(keys.len()));
-        let delete =
-            format!("DELETE FROM {record} WHERE ({table_id} = ? AND {entry} >= ? AND {entry} < ?) OR ({of_keys})");
-        schema.execute(&delete, &[&[id, &expired.start, &expired.end, id], keys].concat()).await?;
+        let mut delete =
+            format!("DELETE FROM {record} WHERE ({table_id} = ? AND {entry} IN ({}))", parameters(keys.len()));
+        let mut values = [&[id], keys].concat();
+        for range in std::mem::take(&mut expired) {
+            delete += &format!(" OR ({table_id} = ? AND {entry} >= ? AND {entry} < ?)");
+            values.extend([id, &range.start, &range.end]);
+        }
+        schema.execute(&delete, &values).await?;
     }
     let mut rows = Vec::new();
     for (key, value) in &entries {

@@ -1,0 +1,12 @@
+//! The modes that keep one row for a key, where the stored row has a say: through its sequence, its
+//! soft delete, the cells that an event leaves unchanged, or a snapshot's need to compare with it.
+
+mod age;
+mod follow;
+mod late;
+mod lower;
+mod rows;
+
+pub(super) use self::age::SnapshotAge;
+pub(crate) use self::age::judge_snapshot;
+pub(super) use self::lower::lower;

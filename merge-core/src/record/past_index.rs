@@ -1,0 +1,323 @@
+//! The entry that lists a table's remembered events, and how a write reads those and adds its own.
+//!
+//! A write reads the pages before it has a lock. That is safe because each change to them changes this entry, which
+//! its session checks.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, new_null_array};
+use arrow::datatypes::{FieldRef, Schema};
+use chrono::Utc;
+use foldhash::HashSet;
+use serde::{Deserialize, Serialize};
+
+use super::digest::key_hashes;
+use super::keys::{INDEX_KEY, encode};
+use super::pages::{decode_page, decode_position, encode_page, encode_position};
+use super::shelf::{Shelf, events_in, key_names};
+use crate::bind::{Binding, Order, Position};
+use crate::contract::{Column, Destination, Entries, Error, RecordQuery, Result, Table};
+use crate::destinations::blocking;
+use crate::events::constant;
+use crate::past::{NewPast, PastEvents, PastLayout, Recall, prune};
+use crate::spec::Prefer;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct PastIndex {
+    /// The number of the next segment, and so of the next write that remembers anything.
+    pub(crate) next: u64,
+    /// What the events are of, and what orders them. A page without rows has the types of the order.
+    key: BTreeSet<String>,
+    order: Vec<String>,
+    prefer: Prefer,
+    is_history: bool,
+    order_types: Option<String>,
+    /// See [`Recall`]. Each place is a page.
+    columns: Vec<String>,
+    added: BTreeMap<String, String>,
+    floor: Option<String>,
+    of_keys: Shelf<b'e'>,
+    of_table: Shelf<b't'>,
+}
+
+/// What a write changes in a record, beyond its own entries.
+#[derive(Default)]
+pub(crate) struct RecordChange {
+    pub(crate) entries: Entries,
+    pub(crate) expired: Vec<Range<String>>,
+}
+
+/// The part of the remembered events that a write has to read.
+pub(crate) enum Wanted {
+    /// Those that a batch needs whose events start at this place. `None` is after all others. If it gives the keys of its
+    /// events up to a place, it needs no other keys'.
+    From(Option<Position>, Box<LateKeys>),
+    All,
+}
+
+pub(crate) type LateKeys = dyn FnOnce(&Position) -> Result<Option<Vec<Vec<ArrayRef>>>> + Send;
+
+/// An index, with the events that one write has read.
+#[derive(Clone)]
+pub(crate) struct OpenPast {
+    /// As it is stored, and as it will be if the write remembers nothing.
+    stored: PastIndex,
+    index: PastIndex,
+    layout: PastLayout,
+    pub(crate) recall: Recall,
+    /// For each shelf, the position from which the next segment takes the others in, and their events.
+    to_join: [(usize, PastEvents); 2],
+}
+
+impl PastIndex {
+    /// How many events the table remembers.
+    pub(crate) fn len(&self) -> u64 {
+        self.of_keys.len() + self.of_table.len()
+    }
+
+    /// Whether a write has ever had the table remember its events.
+    pub(crate) fn has_order(&self) -> bool {
+        self.order_types.is_some()
+    }
+
+    /// Whether its events are of the write's key and order.
+    fn is_for(&self, binding: &Binding) -> bool {
+        let layout = PastLayout::of(binding);
+        self.key == key_names(&layout).into_iter().collect()
+            && (&self.order, self.prefer, self.is_history)
+                == (&layout.order.names(), layout.order.prefer, layout.is_history)
+    }
+
+    /// Whether the write has the table forget all events.
+    pub(crate) fn is_cleared_by(&self, binding: &Binding) -> bool {
+        binding.write.clears_table() || binding.write.redefine || binding.remembers && !self.is_for(binding)
+    }
+
+    /// The types that the order's columns have had.
+    pub(crate) fn order_types(&self, binding: &Binding) -> Result<Arc<Schema>> {
+        let types = self.order_types.as_deref().filter(|_| !self.is_cleared_by(binding));
+        types.map_or(Ok(Arc::new(Schema::empty())), |page| Ok(decode_page(page)?.schema()))
+    }
+
+    pub(crate) fn floor(&self, binding: &Binding) -> Result<Option<Position>> {
+        let floor = self.floor.as_deref().filter(|_| !self.is_cleared_by(binding));
+        floor.map(|page| decode_position(page, &binding.order())).transpose()
+    }
+
+    /// The index without any event, and the ranges of the pages that it no longer needs.
+    fn cleared(&self) -> (Self, Vec<Range<String>>) {
+        let mut old = self.clone();
+        (
+            Self { next: self.next, ..Self::default() },
+            old.of_keys.cut(0).into_iter().chain(old.of_table.cut(0)).collect(),
+        )
+    }
+
+    /// What a write changes that remembers nothing, and empties the table or changes its kind.
+    pub(crate) fn clearing(&self) -> Result<RecordChange> {
+        let (index, expired) = self.cleared();
+        let entries =
+            if index == *self { Entries::new() } else { Entries::from([(INDEX_KEY.to_owned(), encode(&index)?)]) };
+        Ok(RecordChange { entries, expired })
+    }
+
+    /// Reads what the write needs.
+    pub(crate) async fn open(
+        &self,
+        destination: &dyn Destination,
+        binding: &Binding,
+        wanted: Wanted,
+    ) -> Result<OpenPast> {
+        let layout = PastLayout::of(binding);
+        let mut index = if self.is_cleared_by(binding) { self.cleared().0 } else { self.clone() };
+        (index.key, index.order) = (key_names(&layout).into_iter().collect(), layout.order.names());
+        (index.prefer, index.is_history) = (layout.order.prefer, layout.is_history);
+        let types = Schema::new(layout.order.columns.iter().map(Column::nullable_field).collect::<Vec<_>>());
+        index.order_types = Some(encode_page(&RecordBatch::new_empty(Arc::new(types)))?);
+        OpenPast::read(self.clone(), index, layout, wanted, (destination, &binding.write.table)).await
+    }
+
+    /// Reads all events, for a table that no write is bound to.
+    ///
+    /// # Errors
+    /// The table has never had a write with an order, or has lost a column of its key.
+    pub(crate) async fn open_all(&self, destination: &dyn Destination, name: &str, table: &Table) -> Result<OpenPast> {
+        let key: Option<Vec<Column>> = self.key.iter().map(|name| table.column(name).cloned()).collect();
+        let (Some(key), Some(types)) = (key, &self.order_types) else {
+            return Err(Error::usage(
+                "the table remembers no order of its events",
+                "check its name; a table learns its order from a write with --sequence or --as-of",
+            ));
+        };
+        let column =
+            |field: &FieldRef| table.column(field.name()).cloned().unwrap_or_else(|| Column::new((**field).clone()));
+        let order =
+            Order { columns: decode_page(types)?.schema().fields().iter().map(column).collect(), prefer: self.prefer };
+        let layout = PastLayout { key, order, table: table.clone(), is_history: self.is_history };
+        OpenPast::read(self.clone(), self.clone(), layout, Wanted::All, (destination, name)).await
+    }
+
+    fn pages(&self, wanted: Wanted, layout: &PastLayout) -> Result<Pages> {
+        let Wanted::From(earliest, late_keys) = wanted else {
+            let keys =
+                [self.of_keys.pages(0..usize::MAX, None, layout), self.of_table.pages(0..usize::MAX, None, layout)];
+            return Ok(Pages { keys: keys.concat(), joined: [0, 0], late: Late::All });
+        };
+        let joined = [self.of_keys.first_to_join(), self.of_table.first_to_join()];
+        let reached = |latest: Option<Position>| {
+            latest.filter(|latest| earliest.as_ref().is_some_and(|earliest| earliest <= latest))
+        };
+        let first = if reached(self.of_table.latest(layout)?).is_some() { 0 } else { joined[1] };
+        let mut keys = self.of_table.pages(first..usize::MAX, None, layout);
+        keys.extend(self.of_keys.pages(joined[0]..usize::MAX, None, layout));
+        // A truncation leaves a softly deleted row later than all that is remembered of its key.
+        let truncation =
+            if layout.is_history || self.of_keys.len() == 0 { None } else { self.of_table.latest(layout)? };
+        let late =
+            match reached(self.of_keys.latest(layout)?.max(truncation)).map(|latest| late_keys(&latest)).transpose()? {
+                None => Late::Hashes(Vec::new()),
+                Some(None) => Late::All,
+                Some(Some(keys)) => {
+                    let hashes = keys.iter().map(|key| key_hashes(&key_names(layout), key));
+                    Late::Hashes(hashes.collect::<Result<Vec<_>>>()?.concat())
+                }
+            };
+        match &late {
+            Late::Hashes(hashes) if hashes.is_empty() => {}
+            Late::Hashes(hashes) => keys.extend(self.of_keys.pages(0..joined[0], Some(hashes), layout)),
+            Late::All => keys.extend(self.of_keys.pages(0..joined[0], None, layout)),
+        }
+        Ok(Pages { keys, joined, late })
+    }
+}
+
+/// The pages that a write reads.
+struct Pages {
+    keys: Vec<String>,
+    /// For each shelf, the position from which its segments are joined.
+    joined: [usize; 2],
+    late: Late,
+}
+
+/// The keys whose events have all been read.
+enum Late {
+    Hashes(Vec<u64>),
+    All,
+}
+
+impl Late {
+    /// Their events. The pages also have some events of other keys, which would tell half a story. It blocks.
+    fn among(self, pages: &Entries, range: Range<String>, layout: &PastLayout) -> Result<PastEvents> {
+        match self {
+            Self::All => events_in(pages, range, layout),
+            Self::Hashes(hashes) if hashes.is_empty() => PastEvents::join(&[], layout),
+            Self::Hashes(hashes) => {
+                let (events, wanted) = (events_in(pages, range, layout)?, HashSet::<u64>::from_iter(hashes));
+                let hashes = key_hashes(&key_names(layout), &events.key(layout))?;
+                events.filter(|event| wanted.contains(&hashes[event]))
+            }
+        }
+    }
+}
+
+impl OpenPast {
+    async fn read(
+        stored: PastIndex,
+        mut index: PastIndex,
+        layout: PastLayout,
+        wanted: Wanted,
+        (destination, table): (&dyn Destination, &str),
+    ) -> Result<Self> {
+        let new = layout.table.names().into_iter().filter(|name| !index.columns.iter().any(|known| known == name));
+        index.columns.extend(new.map(str::to_owned).collect::<Vec<_>>());
+        let (Pages { keys, joined, late }, index, layout) =
+            blocking(move || index.pages(wanted, &layout).map(|pages| (pages, index, layout))).await?;
+        let pages = if keys.is_empty() {
+            Entries::new()
+        } else {
+            destination.read_record(table, &RecordQuery::Keys(keys)).await?
+        };
+        blocking(move || {
+            let added =
+                index.added.iter().map(|(name, page)| Ok((name.clone(), decode_position(page, &layout.order)?)));
+            let recall = Recall {
+                columns: index.columns.clone(),
+                added: added.collect::<Result<_>>()?,
+                of_keys: late.among(&pages, index.of_keys.range_from(0), &layout)?,
+                of_table: events_in(&pages, index.of_table.range_from(0), &layout)?,
+            };
+            let to_join = [
+                (joined[0], events_in(&pages, index.of_keys.range_from(joined[0]), &layout)?),
+                (joined[1], events_in(&pages, index.of_table.range_from(joined[1]), &layout)?),
+            ];
+            Ok(Self { stored, index, layout, recall, to_join })
+        })
+        .await
+    }
+
+    pub(crate) fn floor(&self) -> Result<Option<Position>> {
+        self.index.floor.as_deref().map(|page| decode_position(page, &self.layout.order)).transpose()
+    }
+
+    pub(crate) fn layout(&self) -> &PastLayout {
+        &self.layout
+    }
+
+    /// The number that the write's own events get as their origin.
+    pub(crate) fn origin(&self) -> u64 {
+        self.index.next
+    }
+
+    /// Has the write keep these events in place of all that were read. Those were [all](Wanted::All).
+    pub(crate) fn replace(&mut self, of_keys: PastEvents, of_table: PastEvents) {
+        self.to_join = [(0, of_keys), (0, of_table)];
+    }
+
+    /// Has the table forget the events before this value of the order's first column. It has read them [all](Wanted::All).
+    pub(crate) fn forget_before(&mut self, value: &str) -> Result<()> {
+        let order = &self.layout.order;
+        let mut values: Vec<ArrayRef> =
+            order.columns.iter().map(|column| new_null_array(column.data_type(), 1)).collect();
+        values[0] = constant(value, &order.columns[0], "--forget-before")?;
+        let floor = self.floor()?.into_iter().fold(order.position(&values, 0)?, Position::max);
+        self.index.floor = Some(encode_position(&floor, order)?);
+        Ok(())
+    }
+
+    /// The change to the record that adds the write's events. They make no others needless before the second
+    /// `held_until`. Also returns how many events the table then remembers. It blocks.
+    pub(crate) fn change(&self, new: &NewPast, held_until: i64) -> Result<(RecordChange, u64)> {
+        let (mut index, layout, mut change) = (self.index.clone(), &self.layout, RecordChange::default());
+        if index.len() == 0 {
+            change.expired = self.stored.cleared().1;
+        }
+        let floor = self.floor()?;
+        let with_new = |old: &PastEvents, new: &[PastEvents]| {
+            let new = new.iter().map(|events| events.stamped(self.origin(), held_until)).collect::<Result<Vec<_>>>()?;
+            PastEvents::join(&[vec![old.clone()], new].concat(), layout)
+        };
+        let [(first_of_keys, of_keys), (first_of_table, of_table)] = &self.to_join;
+        let (mut of_keys, mut of_table) = (with_new(of_keys, &new.of_keys)?, with_new(of_table, &new.of_table)?);
+        if self.to_join[0].1.len() > 0 {
+            of_keys = prune(&of_keys, layout, floor.as_ref(), Utc::now().timestamp())?;
+        }
+        if let Some(floor) = &floor {
+            let places = layout.order.sortable(&of_table.places(layout))?;
+            of_table = of_table.filter(|event| places.row(event).data() >= &floor.bytes[..])?;
+        }
+        change.expired.extend(index.of_keys.cut(*first_of_keys).into_iter().chain(index.of_table.cut(*first_of_table)));
+        change.entries.extend(index.of_keys.add(index.next, &of_keys, layout)?);
+        change.entries.extend(index.of_table.add(index.next, &of_table, layout)?);
+        index.next += u64::from(!change.entries.is_empty());
+        for (name, latest) in &new.added {
+            index.added.insert(name.clone(), encode_position(latest, &layout.order)?);
+        }
+        if index != self.stored {
+            change.entries.insert(INDEX_KEY.to_owned(), encode(&index)?);
+        }
+        Ok((change, index.len()))
+    }
+}

@@ -137,6 +137,13 @@ def test_a_record_of_format_2_knows_its_batch_its_pipe_and_its_file(tmp_path):
     assert json.loads(report)["tables"][0]["inserted"] == 2
 
 
+def test_a_record_of_format_2_remembers_its_deletes(tmp_path):
+    table = shutil.copytree(PROMISES / "format-2/states", tmp_path / "states")
+    (late := tmp_path / "late.csv").write_text("op,id,v,s\ni,2,b,8\ni,3,b,4\ni,4,b,4\n")
+    run("write", late, "--to", table, "--mode", "cdc", "--op-column", "op")
+    assert sorted(with_delta_rs(table)["id"].to_pylist()) == [1, 4]
+
+
 def test_a_ledger_and_history_on_the_snowflake_emulator_go_on(job, snow):
     snow.sql(*(FORMAT_1 / "snowflake.sql").read_text().splitlines())
     go_on(job, snow.url)

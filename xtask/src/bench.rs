@@ -29,6 +29,8 @@ enum Benchmark {
     SmallMerges,
     /// A write and an idle stream, after 200 files and after 20,000
     Record,
+    /// A feed that is in order, with and without --in-order
+    Order,
     /// A merge handed to Sail, beside the same MERGE typed into it
     Cluster,
     /// A large CSV file, beside Polars
@@ -47,12 +49,14 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
         Benchmark::Scale => "bench/scale.py",
         Benchmark::SmallMerges => "bench/small_merges.py",
         Benchmark::Record => "bench/record.py",
+        Benchmark::Order => "bench/order.py",
         Benchmark::Cluster => "bench/cluster.py",
         Benchmark::CsvLoad => "bench/csv_load.py",
         Benchmark::Databases => "bench/databases.py",
     };
-    let servers =
-        (arguments.benchmark == Benchmark::Databases).then(|| test::AllServers::start(&python)).transpose()?;
+    let servers = matches!(arguments.benchmark, Benchmark::Databases | Benchmark::Order)
+        .then(|| test::AllServers::start(&python))
+        .transpose()?;
     let mut command = python.command();
     command.arg(script).args(["release/mergesink", "bench"].map(|path| target_folder().join(path)));
     command

@@ -6,12 +6,22 @@ use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::datatypes::DataType;
 use futures::TryStreamExt;
 
-use super::current::SnapshotAge;
 use super::history::Stamps;
 use crate::cast::cast_exactly;
 use crate::contract::{Result, Session, TablePlan};
 use crate::events::{Buckets, Piles};
 use crate::past::{NewPast, Recall};
+
+/// How a snapshot stands to what its table has.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum SnapshotAge {
+    /// It deletes every key that it lacks.
+    Latest,
+    /// It is older than some of the table's events, and leaves the keys that are newer than all of its rows.
+    BehindEvents,
+    /// A later snapshot has said which keys there are, so it neither adds nor deletes any.
+    BehindSnapshot,
+}
 
 pub(crate) struct Lowering<'a> {
     pub(crate) session: &'a mut dyn Session,

@@ -22,6 +22,8 @@ pub(crate) enum PastKind {
     Update,
     /// The event that a stored row showed until a write changed it. An insert or update at its place knows better.
     Shown,
+    /// The same for a row that was softly deleted. A delete at its place knows better too.
+    ShownDeleted,
     Delete,
     SoftDelete,
     /// A delete that a snapshot without a time implied.
@@ -33,7 +35,7 @@ pub(crate) enum PastKind {
 
 impl PastKind {
     pub(crate) fn is_row(self) -> bool {
-        matches!(self, Self::Insert | Self::Update | Self::Shown)
+        matches!(self, Self::Insert | Self::Update | Self::Shown | Self::ShownDeleted)
     }
 }
 

@@ -170,21 +170,22 @@ impl PastIndex {
         let reached = |latest: Option<Position>| {
             latest.filter(|latest| earliest.as_ref().is_some_and(|earliest| earliest <= latest))
         };
-        let first = if reached(self.of_table.latest(layout)?).is_some() { 0 } else { joined[1] };
-        let mut keys = self.of_table.pages(first..usize::MAX, None, layout);
+        let (of_keys, of_table) = (self.of_keys.latest(layout)?, self.of_table.latest(layout)?);
+        // A key with one row may have been truncated before or after any of its own events.
+        let [of_keys, of_table] = match of_keys {
+            Some(_) if !layout.is_history => std::array::repeat(reached(of_keys.max(of_table))),
+            _ => [of_keys, of_table].map(reached),
+        };
+        let mut keys = self.of_table.pages(if of_table.is_some() { 0 } else { joined[1] }..usize::MAX, None, layout);
         keys.extend(self.of_keys.pages(joined[0]..usize::MAX, None, layout));
-        // A truncation leaves a softly deleted row later than all that is remembered of its key.
-        let truncation =
-            if layout.is_history || self.of_keys.len() == 0 { None } else { self.of_table.latest(layout)? };
-        let late =
-            match reached(self.of_keys.latest(layout)?.max(truncation)).map(|latest| late_keys(&latest)).transpose()? {
-                None => Late::Hashes(Vec::new()),
-                Some(None) => Late::All,
-                Some(Some(keys)) => {
-                    let hashes = keys.iter().map(|key| key_hashes(&key_names(layout), key));
-                    Late::Hashes(hashes.collect::<Result<Vec<_>>>()?.concat())
-                }
-            };
+        let late = match of_keys.map(|latest| late_keys(&latest)).transpose()? {
+            None => Late::Hashes(Vec::new()),
+            Some(None) => Late::All,
+            Some(Some(keys)) => {
+                let hashes = keys.iter().map(|key| key_hashes(&key_names(layout), key));
+                Late::Hashes(hashes.collect::<Result<Vec<_>>>()?.concat())
+            }
+        };
         match &late {
             Late::Hashes(hashes) if hashes.is_empty() => {}
             Late::Hashes(hashes) => keys.extend(self.of_keys.pages(0..joined[0], Some(hashes), layout)),

@@ -5,20 +5,9 @@ use crate::contract::{Error, Result};
 use crate::events::Summary;
 use crate::modes::guards::check_missing_share;
 use crate::modes::lowered::{Signs, Tally};
-use crate::modes::lowering::Lowering;
+use crate::modes::lowering::{Lowering, SnapshotAge};
 use crate::modes::table_events::latest_snapshot;
 use crate::past::NewPast;
-
-/// How a snapshot stands to what its table has.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(in crate::modes) enum SnapshotAge {
-    /// It deletes every key that it lacks.
-    Latest,
-    /// It is older than some of the table's events, and leaves the keys that are newer than all of its rows.
-    BehindEvents,
-    /// A later snapshot has said which keys there are, so it neither adds nor deletes any.
-    BehindSnapshot,
-}
 
 /// Judges a snapshot once all of it has been lowered. Returns false if it is older than it was taken for, and has to be
 /// lowered again.

@@ -1,11 +1,11 @@
 //! Applies one key's events to its stored row, one at a time, and notes those that the row will not show.
 
-use super::age::SnapshotAge;
 use super::late::mend;
 use super::rows::{Earlier, Rows};
 use crate::bind::BoundIndex;
 use crate::contract::{Action, Error, ErrorKind, Result};
 use crate::modes::frame::{CONSTANTS, Cells, Changes, KeyEvents};
+use crate::modes::lowering::SnapshotAge;
 use crate::modes::remembered::Note;
 use crate::past::PastKind;
 use crate::spec::Event;
@@ -215,7 +215,9 @@ impl Rows<'_> {
             };
             let is_kept = |column: &BoundIndex| kind != PastKind::Shown && brings(column);
             let kept = self.excluded.iter().copied().filter(is_kept).map(|column| (column, row));
-            let note = Note { kind, key_row: key.key_row, place: row };
+            let is_deleted = kind == PastKind::Shown && self.is_deleted(row);
+            let note =
+                Note { kind: if is_deleted { PastKind::ShownDeleted } else { kind }, key_row: key.key_row, place: row };
             changes.notes.push(&frame.past, note, self.values.iter().copied().filter(brings), kept);
         }
     }

@@ -7,6 +7,5 @@ mod late;
 mod lower;
 mod rows;
 
-pub(super) use self::age::SnapshotAge;
 pub(crate) use self::age::judge_snapshot;
 pub(super) use self::lower::lower;

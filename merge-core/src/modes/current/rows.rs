@@ -5,10 +5,10 @@ use std::cmp::Ordering;
 use arrow::array::{Array, ArrayRef, BooleanArray};
 use arrow::compute::concat;
 
-use super::age::SnapshotAge;
 use crate::bind::{BoundIndex, Position};
 use crate::contract::Result;
 use crate::modes::frame::{Frame, KeyEvents};
+use crate::modes::lowering::SnapshotAge;
 use crate::modes::missing;
 use crate::past::PastKind;
 use crate::spec::Prefer;
@@ -132,14 +132,16 @@ impl<'a> Rows<'a> {
                 |kind: PastKind| matches!(kind, PastKind::Insert | PastKind::Update) || is_gone && !kind.is_row();
             events.iter().any(|event| fits(event.kind) && self.against_stored(event.row, shown).is_eq())
         };
-        if events.iter().any(|event| event.kind == PastKind::Shown) {
+        let is_shown = |event: &Earlier| matches!(event.kind, PastKind::Shown | PastKind::ShownDeleted);
+        if events.iter().any(is_shown) {
             let all = events.clone();
-            let first = all.iter().find(|event| !matches!(event.kind, PastKind::Shown | PastKind::Truncate));
-            let is_replaced = |shown: u32| match self.has_sequence(shown) {
-                true => is_known(&all, shown, false),
+            let first = all.iter().find(|event| !is_shown(event) && event.kind != PastKind::Truncate);
+            let is_replaced = |shown: &Earlier| match self.has_sequence(shown.row) {
+                true => is_known(&all, shown.row, shown.kind == PastKind::ShownDeleted),
                 false => first.is_some_and(|first| first.kind.is_row()),
             };
-            events.retain(|event| event.kind != PastKind::Shown || !is_replaced(event.row));
+            events.retain(|event| !is_shown(event) || !is_replaced(event));
+            events.iter_mut().filter(|event| is_shown(event)).for_each(|event| event.kind = PastKind::Shown);
             events.dedup_by(|later, first| {
                 [later.kind, first.kind] == [PastKind::Shown; 2] && self.place(later.row) == self.place(first.row)
             });

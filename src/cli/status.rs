@@ -44,6 +44,7 @@ pub(super) async fn run(arguments: Arguments, connectors: &Connectors) -> Result
     if status.remembered_events > 0 {
         lines.push(format!("remembered events: {}", grouped(status.remembered_events)));
     }
+    lines.extend(status.forgotten_before.iter().map(|value| format!("events forgotten before: {value}")));
     lines.extend(status.upkeep.iter().map(|due| format!("upkeep: {due}")));
     let mut json = json!(status);
     (json["age_seconds"], json["too_old"]) = (json!(age.map(|age| age.as_secs())), json!(limit.is_some()));

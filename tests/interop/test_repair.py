@@ -109,6 +109,47 @@ def test_a_batch_that_was_appended_twice_loses_its_own_numbers(db):
     assert [int(number) > 4 for number in db.sql("SELECT n FROM t ORDER BY n")] == [False, False, True, True]
 
 
+def test_a_cell_that_no_batch_brings_any_more_gets_its_default(db):
+    db.sql("CREATE TABLE t (id int PRIMARY KEY, v varchar(9), state varchar(9) DEFAULT 'new')")
+    db.write("id,v,state\n1,bad,bad\n2,bad,bad\n", *UPSERT, "--batch-id", "bad", *KEEP)
+    db.write("id,v\n1,c\n", *UPSERT, *KEEP)
+    db.write("id,v,state\n2,c,\n", *UPSERT, *KEEP)
+    db.write("id,v\n3,b\n", *UPSERT, "--batch-id", "bad", "--redo", *KEEP)
+    assert db.sql("SELECT * FROM t ORDER BY id") == ["1|c|new", "2|c|NULL", "3|b|new"]
+
+
+def test_a_numeric_sequence_without_a_size_is_ordered_as_numbers(postgres):
+    postgres.sql(
+        "CREATE TABLE t (id int, s numeric); CREATE TABLE h (id int, v text, valid_from numeric, valid_to numeric)"
+    )
+    for sequence in ["10", "9", "100", "-200"]:
+        postgres.write(f"id,s\n1,{sequence}\n", *UPSERT, "--sequence", "s")
+        postgres.write(
+            f"id,v,s\n1,{sequence},{sequence}\n", "--mode", "type-2", "--key", "id", "--sequence", "s", table="h"
+        )
+    assert postgres.sql("SELECT s FROM t") == ["100"]
+    assert postgres.sql("SELECT valid_to FROM h ORDER BY valid_from") == ["9", "10", "100", "NULL"]
+
+
+def test_a_redo_may_spell_its_dates_otherwise(tmp_path):
+    table, feed = tmp_path / "t", tmp_path / "feed.csv"
+    for day, flags in [("25/03/2024", []), ("03/26/2024", ["--redo"])]:
+        feed.write_text(f"id,day\n1,{day}\n")
+        run("write", feed, "--to", table, *UPSERT, "--batch-id", "b", *flags)
+    assert str(query(table)[0]["day"]) == "2024-03-26"
+
+
+def test_a_table_forgets_neither_the_future_nor_less_than_before(tmp_path):
+    table, feed = tmp_path / "t", tmp_path / "feed.csv"
+    feed.write_text("op,id,day\nd,1,2024-01-01\n")
+    run("write", feed, "--to", table, *CDC, "--sequence", "day")
+    forget = ["compact", "--to", table, "--forget-before"]
+    assert "still to come" in run(*forget, "2924-01-01", succeeds=False).stderr
+    assert "forgot 1 " in run(*forget, "2024-02-01").stdout
+    assert "already" in run(*forget, "2024-01-15", succeeds=False).stderr
+    assert "forgotten before: 2024-02-01" in run("status", "--to", table).stdout
+
+
 def test_a_dbt_snapshot_gives_each_version_an_id_of_its_own(postgres):
     columns = (
         "dbt_scd_id text UNIQUE NOT NULL, dbt_updated_at timestamp, dbt_valid_from timestamp, dbt_valid_to timestamp"

@@ -176,14 +176,15 @@ impl Vendor for MySql {
     }
 
     fn columns(&self, connection: &Odbc, table: &Location) -> Result<Vec<StoredColumn>> {
-        let selected = "COLUMN_NAME, COLUMN_TYPE, IS_NULLABLE, EXTRA, COLLATION_NAME, COLUMN_COMMENT";
+        let selected =
+            "COLUMN_NAME, COLUMN_TYPE, IS_NULLABLE, EXTRA, COLLATION_NAME, COLUMN_COMMENT, COLUMN_DEFAULT <> 'NULL'";
         let sql = format!("SELECT {selected} FROM information_schema.COLUMNS {OF_TABLE} ORDER BY ORDINAL_POSITION");
         let columns = connection.texts(&sql, &[&table.schema, &table.name])?.into_iter().map(
-            |[name, declared, nullable, extra, collation, comment]| {
+            |[name, declared, nullable, extra, collation, comment, has_default]| {
                 let (data_type, size) = data_type(&declared, &comment);
                 let is_computed = extra.contains("VIRTUAL") || extra.contains("STORED");
                 let column = marked(
-                    sized_column(&name, data_type, size, nullable == "YES"),
+                    sized_column(&name, data_type, size, nullable == "YES").with_default(has_default == "1"),
                     extra.contains("auto_increment"),
                     is_computed,
                 );

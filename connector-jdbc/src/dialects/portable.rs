@@ -109,6 +109,8 @@ impl Vendor for Portable {
                 _ => (DataType::Utf8, None),
             };
             let column = sized_column(&lossy(row.column_name.as_bytes()), data_type, size, row.nullable != 0);
+            let default = lossy(row.column_default.as_bytes());
+            let column = column.with_default(!default.is_empty() && !default.eq_ignore_ascii_case("NULL"));
             let is_sized = column.max_length().is_some() || column.data_type().is_decimal();
             let stage_type = if is_sized { self.type_name(&column)? } else { own_name };
             Ok(StoredColumn { compares_exactly: is_exact_type(&column), stage_type, column })

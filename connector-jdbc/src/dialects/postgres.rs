@@ -17,7 +17,8 @@ const COLUMNS: &str = "\
 SELECT a.attname::text, format_type(b.oid, CASE WHEN t.typtype = 'd' THEN t.typtypmod ELSE a.atttypmod END), format_type(b.oid, -1),
     (a.attnotnull OR t.typnotnull)::text,
     (a.attidentity <> '' OR coalesce(pg_get_expr(d.adbin, d.adrelid) LIKE 'nextval(%', false))::text, (a.attgenerated <> '')::text,
-    CASE WHEN NOT c.collisdeterministic THEN a.attcollation::regcollation::text END
+    CASE WHEN NOT c.collisdeterministic THEN a.attcollation::regcollation::text END,
+    (d.adbin IS NOT NULL OR t.typdefault IS NOT NULL)::text
 FROM pg_attribute a
 JOIN pg_type t ON t.oid = a.atttypid
 JOIN pg_type b ON b.oid = CASE WHEN t.typtype = 'd' THEN t.typbasetype ELSE t.oid END
@@ -175,13 +176,13 @@ impl Vendor for Postgres {
 
     fn columns(&self, connection: &Odbc, table: &Location) -> Result<Vec<StoredColumn>> {
         let rows = connection.texts(COLUMNS, &[&table.quoted(self)])?;
-        let columns =
-            rows.into_iter().map(|[name, declared, without_size, is_required, is_numbered, is_computed, collation]| {
+        let columns = rows.into_iter().map(
+            |[name, declared, without_size, is_required, is_numbered, is_computed, collation, has_default]| {
                 let (data_type, size) = data_type(&declared);
                 let is_plain = !data_type.is_nested() && data_type != DataType::Utf8
                     || matches!(without_size.as_str(), "text" | "character varying");
                 let column = marked(
-                    sized_column(&name, data_type, size, is_required != "true"),
+                    sized_column(&name, data_type, size, is_required != "true").with_default(has_default == "true"),
                     is_numbered == "true",
                     is_computed == "true",
                 );
@@ -199,7 +200,8 @@ impl Vendor for Postgres {
                         format!("{without_size} COLLATE {collation}")
                     },
                 }
-            });
+            },
+        );
         Ok(columns.collect())
     }
 

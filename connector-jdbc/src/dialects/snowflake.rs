@@ -71,9 +71,9 @@ impl Vendor for Snowflake {
 
     fn columns(&self, connection: &Odbc, table: &Location) -> Result<Vec<StoredColumn>> {
         let sql = "SELECT COLUMN_NAME, DATA_TYPE, COALESCE(CHARACTER_MAXIMUM_LENGTH, DATETIME_PRECISION, NUMERIC_PRECISION), NUMERIC_SCALE, \
-            IS_NULLABLE, IS_IDENTITY FROM INFORMATION_SCHEMA.COLUMNS WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ? ORDER BY ORDINAL_POSITION";
+            IS_NULLABLE, IS_IDENTITY, COLUMN_DEFAULT FROM INFORMATION_SCHEMA.COLUMNS WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ? ORDER BY ORDINAL_POSITION";
         let columns = connection.texts(sql, &[&table.schema, &table.name])?.into_iter().map(
-            |[name, declared, size, scale, nullable, identity]| {
+            |[name, declared, size, scale, nullable, identity, default]| {
                 let size = size.parse::<i32>().ok();
                 let data_type = match declared.as_str() {
                     "BOOLEAN" => DataType::Boolean,
@@ -92,7 +92,8 @@ impl Vendor for Snowflake {
                         );
                     }
                 };
-                let column = marked(sized_column(&name, data_type, size, nullable == "YES"), identity == "YES", false);
+                let column = sized_column(&name, data_type, size, nullable == "YES").with_default(!default.is_empty());
+                let column = marked(column, identity == "YES", false);
                 Ok(StoredColumn {
                     compares_exactly: is_exact_type(&column),
                     stage_type: self.type_name(&column)?,

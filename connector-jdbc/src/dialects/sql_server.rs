@@ -93,11 +93,11 @@ impl Vendor for SqlServer {
     }
 
     fn columns(&self, connection: &Odbc, table: &Location) -> Result<Vec<StoredColumn>> {
-        let sql = "SELECT name, TYPE_NAME(system_type_id), max_length, precision, scale, is_nullable, is_identity, is_computed, collation_name \
-            FROM sys.columns WHERE object_id = OBJECT_ID(?) ORDER BY column_id";
+        let sql = "SELECT name, TYPE_NAME(system_type_id), max_length, precision, scale, is_nullable, is_identity, is_computed, collation_name, \
+            default_object_id FROM sys.columns WHERE object_id = OBJECT_ID(?) ORDER BY column_id";
         let rows = connection.texts(sql, &[&table.quoted(self)])?;
         let columns = rows.into_iter().map(
-            |[name, declared, bytes, precision, scale, nullable, identity, computed, collation]| {
+            |[name, declared, bytes, precision, scale, nullable, identity, computed, collation, default]| {
                 let [bytes, precision, scale] =
                     [bytes, precision, scale].map(|number| number.parse::<i32>().unwrap_or(0));
                 let (data_type, size) = match declared.as_str() {
@@ -122,7 +122,7 @@ impl Vendor for SqlServer {
                     _ => (DataType::Utf8, None),
                 };
                 let column = marked(
-                    sized_column(&name, data_type, size, nullable == "1"),
+                    sized_column(&name, data_type, size, nullable == "1").with_default(default != "0"),
                     identity == "1",
                     computed == "1" || declared == "timestamp",
                 );

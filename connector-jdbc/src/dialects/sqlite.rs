@@ -165,10 +165,10 @@ impl Vendor for Sqlite {
     }
 
     fn columns(&self, connection: &Odbc, table: &Location) -> Result<Vec<StoredColumn>> {
-        let sql = "SELECT name, type, \"notnull\", pk, hidden, (SELECT count(*) FROM pragma_index_list(?) WHERE origin = 'pk') \
-            FROM pragma_table_xinfo(?) WHERE hidden <> 1";
+        let sql = "SELECT name, type, \"notnull\", pk, hidden, (SELECT count(*) FROM pragma_index_list(?) WHERE origin = 'pk'), \
+            upper(dflt_value) <> 'NULL' FROM pragma_table_xinfo(?) WHERE hidden <> 1";
         let columns = connection.texts(sql, &[&table.name, &table.name])?.into_iter().map(
-            |[name, declared, required, in_key, hidden, key_indexes]| {
+            |[name, declared, required, in_key, hidden, key_indexes, has_default]| {
                 let (data_type, size) = data_type(&declared);
                 // A primary key without an index of its own is the row id.
                 let is_row_id = in_key == "1" && key_indexes == "0";
@@ -183,7 +183,8 @@ impl Vendor for Sqlite {
                         if declared.is_empty() { "BLOB".to_owned() } else { self.quote(&declared) }
                     ),
                     column: marked(
-                        sized_column(&name, data_type, size, required == "0" && !is_row_id),
+                        sized_column(&name, data_type, size, required == "0" && !is_row_id)
+                            .with_default(has_default == "1"),
                         is_row_id,
                         hidden != "0",
                     ),

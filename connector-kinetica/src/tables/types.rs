@@ -203,7 +203,9 @@ impl StoredColumn {
     pub(crate) fn column(&self) -> Column {
         let (kind, arguments) = self.kind();
         let number = |position: usize| arguments.get(position).and_then(|text| text.parse::<usize>().ok());
-        let of = |data_type| Column::new(Field::new(&self.name, data_type, self.null_branch.is_some()));
+        let of = |data_type| {
+            Column::new(Field::new(&self.name, data_type, self.null_branch.is_some())).with_default(self.has_default())
+        };
         let dated =
             |data_type| of(data_type).with_rule("is not in the years 1000 to 2900, or 9999", first_out_of_years);
         let timestamp = |zone: Option<&str>| {

@@ -85,7 +85,7 @@ impl Location {
                 column if default.starts_with("IDENTITY") || default.to_uppercase().ends_with(".NEXTVAL") => {
                     column.numbered()
                 }
-                column => column,
+                column => column.with_default(!default.is_empty() && !default.eq_ignore_ascii_case("NULL")),
             }
         });
         Ok(Some(Table::new(columns.collect())))

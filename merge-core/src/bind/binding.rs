@@ -12,7 +12,7 @@ use super::matching::Matching;
 use super::order::{Order, Position};
 use super::roles::{Assignment, BoundColumn, Roles};
 use super::survey::Surveyed;
-use crate::cast::{in_one_spelling, show_value};
+use crate::cast::{comparable, show_value};
 use crate::contract::{Capabilities, Column, Destination, Result, Table};
 use crate::spec::{Markers, Write};
 
@@ -188,10 +188,6 @@ impl Binding {
 
     /// The key's columns, which `columns` start with, in one spelling where the destination has several for a value.
     pub(crate) fn by_meaning(&self, columns: &[ArrayRef]) -> Vec<ArrayRef> {
-        let respell = |(&column, values): (&BoundIndex, &ArrayRef)| match self.column(column).is_respelt() {
-            true => in_one_spelling(values),
-            false => Arc::clone(values),
-        };
-        self.roles.key.iter().zip(columns).map(respell).collect()
+        self.roles.key.iter().zip(columns).map(|(&column, values)| comparable(values, self.column(column))).collect()
     }
 }

@@ -99,7 +99,7 @@ fn as_stored(
     if wanted.data_type().is_decimal() && stored.data_type() != wanted.data_type() {
         return Err(refuse("the destination has no such type".to_owned()));
     }
-    Ok(stored)
+    Ok(stored.with_default(column.has_default()))
 }
 
 fn widening(binding: &Binding, position: BoundIndex, spool: &Spool) -> Result<Option<Widening>> {

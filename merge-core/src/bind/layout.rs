@@ -75,6 +75,7 @@ impl Layout {
         let watermark = write.watermark_column.as_deref().map(|name| ensure(name, DataType::Utf8)).transpose()?;
         let soft_delete = write.soft_delete.as_deref().map(|name| ensure(name, DataType::Boolean)).transpose()?;
 
+        check_time_type(write, validity, &table)?;
         if existing.is_some_and(|before| before.columns.len() < table.columns.len()) {
             destination.capabilities().require(Feature::AddColumns)?;
         }
@@ -183,6 +184,18 @@ fn needs_flag(write: &Write, existing: Option<&Table>) -> Result<bool> {
     let (names, has) = (table.names(), |name: &str| Name::parse(name).find(&table.names()));
     let is_flagless = |start: usize| FLAGLESS_HISTORIES.iter().any(|[own, _]| own.eq_ignore_ascii_case(names[start]));
     Ok(write.is_current.is_some() || has(flag)?.is_some() || !has(from)?.is_some_and(is_flagless))
+}
+
+/// Refuses times that are plain text beside a sequence whose texts stand for numbers. They would put 10 before 9.
+fn check_time_type(write: &Write, validity: Option<Validity>, table: &Table) -> Result<()> {
+    let (Some(validity), Some(name)) = (validity, write.sequence.first()) else { return Ok(()) };
+    let is_respelt = Name::parse(name).find(&table.names())?.is_some_and(|own| table.columns[own].is_respelt());
+    let is_text = |column: &Column| column.data_type().is_string() && !column.is_respelt();
+    if is_respelt && [validity.from, validity.to].iter().any(|&column| is_text(&table[column])) {
+        let cause = format!("the history's times would be text, which has another order than `{name}`");
+        return Err(Error::schema(cause, "give the table validity columns of that column's type"));
+    }
+    Ok(())
 }
 
 /// The type of new validity columns: the sequence's, or else the clock's.

@@ -6,8 +6,8 @@ use arrow::array::{ArrayRef, RecordBatch, new_null_array};
 use arrow::compute::SortOptions;
 use arrow::row::{RowConverter, Rows, SortField};
 
-use crate::cast::{cast_exactly, show_value};
-use crate::contract::{Column, Result, with_one_zero_and_nan};
+use crate::cast::{cast_exactly, comparable, show_value};
+use crate::contract::{Column, Result};
 use crate::spec::Prefer;
 
 /// The columns that order events, and which end of them is the later one. NULL is the earliest in any case.
@@ -31,7 +31,8 @@ impl Order {
     pub(crate) fn sortable(&self, values: &[ArrayRef]) -> Result<Rows> {
         let options = SortOptions { descending: self.prefer == Prefer::Lower, nulls_first: true };
         let fields = self.columns.iter().map(|column| SortField::new_with_options(column.data_type().clone(), options));
-        let values: Vec<ArrayRef> = values.iter().map(with_one_zero_and_nan).collect();
+        let values: Vec<ArrayRef> =
+            values.iter().zip(&self.columns).map(|(values, column)| comparable(values, column)).collect();
         Ok(RowConverter::new(fields.collect())?.convert_columns(&values)?)
     }
 

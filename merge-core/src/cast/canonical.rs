@@ -7,11 +7,17 @@ use arrow::array::{ArrayRef, AsArray, StringArray};
 use serde_json::value::RawValue;
 
 use super::number::Digits;
+use crate::contract::{Column, with_one_zero_and_nan};
 
 /// Deeper JSON is compared as it is written.
 const DEEPEST: usize = 64;
 
-pub(crate) fn in_one_spelling(values: &ArrayRef) -> ArrayRef {
+/// The values of a column in a form that compares as they mean. That differs only where the destination respells them.
+pub(crate) fn comparable(values: &ArrayRef, column: &Column) -> ArrayRef {
+    if column.is_respelt() { in_one_spelling(values) } else { with_one_zero_and_nan(values) }
+}
+
+fn in_one_spelling(values: &ArrayRef) -> ArrayRef {
     let respell = |text: &str| match text.trim_matches(['{', '}']).replace('-', "") {
         uuid if uuid.len() == 32 && text.len() >= 36 && uuid.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
             uuid.to_lowercase()
@@ -52,6 +58,13 @@ mod tests {
     fn same(left: &str, right: &str) -> bool {
         let spelt = in_one_spelling(&(Arc::new(StringArray::from(vec![left, right])) as ArrayRef));
         spelt.as_string::<i32>().value(0) == spelt.as_string::<i32>().value(1)
+    }
+
+    #[test]
+    fn numbers_keep_their_order() {
+        let numbers = ["-100", "-10.5", "-10", "-9", "-0.01", "0", "0.001", "0.01", "9", "10", "10.5", "1e2"];
+        let spelt = in_one_spelling(&(Arc::new(StringArray::from(numbers.to_vec())) as ArrayRef));
+        assert!(spelt.as_string::<i32>().iter().is_sorted_by(|left, right| left < right));
     }
 
     #[test]

@@ -43,15 +43,20 @@ impl<'a> Digits<'a> {
         }
     }
 
-    /// The same text for all spellings of one number.
+    /// The same text for all spellings of one number. Such texts are in the order of their numbers.
     pub(super) fn canonical(&self) -> String {
+        const MIDDLE: i64 = 5_000_000_000;
         let leading_zeros = self.all().take_while(|digit| *digit == b'0').count();
         let magnitude = i64::from(self.exponent) + self.whole.len() as i64 - leading_zeros as i64;
-        match self.significant() {
-            zero if zero.is_empty() => "0".to_owned(),
-            digits => {
-                format!("{}0.{}e{magnitude}", if self.negative { "-" } else { "" }, String::from_utf8_lossy(&digits))
-            }
+        let digits = self
+            .significant()
+            .into_iter()
+            .map(|digit| char::from(if self.negative { b'9' - digit + b'0' } else { digit }));
+        match digits.collect::<String>() {
+            zero if zero.is_empty() => "1".to_owned(),
+            // Of two negative numbers with the same first digits, the one that has more is the lower.
+            digits if self.negative => format!("0{:010}{digits}~", MIDDLE - magnitude),
+            digits => format!("2{:010}{digits}", MIDDLE + magnitude),
         }
     }
 

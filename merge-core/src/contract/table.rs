@@ -14,6 +14,7 @@ pub struct Column {
     fraction_digits: Option<u8>,
     numbered: bool,
     computed: bool,
+    has_default: bool,
     respelt: bool,
     pub(crate) rule: Option<Rule>,
     pub(crate) key_size: Option<usize>,
@@ -41,6 +42,7 @@ impl Column {
             fraction_digits: None,
             numbered: false,
             computed: false,
+            has_default: false,
             respelt: false,
             rule: None,
             key_size: None,
@@ -75,6 +77,12 @@ impl Column {
     /// Marks a column that the destination computes from others, and that cannot be written.
     pub fn computed(mut self) -> Self {
         self.computed = true;
+        self
+    }
+
+    /// Says whether the column gets a value other than NULL when an insert leaves it out.
+    pub fn with_default(mut self, has_default: bool) -> Self {
+        self.has_default = has_default;
         self
     }
 
@@ -119,6 +127,11 @@ impl Column {
     /// See [`numbered`](Self::numbered).
     pub fn is_numbered(&self) -> bool {
         self.numbered
+    }
+
+    /// See [`with_default`](Self::with_default).
+    pub fn has_default(&self) -> bool {
+        self.has_default
     }
 
     /// See [`computed`](Self::computed).

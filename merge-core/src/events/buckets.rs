@@ -17,6 +17,7 @@ use foldhash::quality::FixedState;
 use rayon::prelude::*;
 
 use super::event_chunk::EventChunk;
+use super::images::date_images;
 use super::keyed::{Events, Scattered};
 use super::summary::Summary;
 use crate::bind::Binding;
@@ -67,8 +68,13 @@ impl Buckets {
         let (mut summary, mut events, mut origins) = (Summary::default(), Piles::new(count), Vec::new());
         let (rejected, mut next, mut highest_identity) = (AtomicU64::new(0), Counter::default(), None);
         for window in spool.windows(budget.bucket()) {
+            let following = window.end;
             let cast = window.into_par_iter().map(|index| EventChunk::new(spool.chunk(index)?, &binding, &rejected));
             let mut chunks: Vec<EventChunk> = cast.collect::<Vec<_>>().into_iter().collect::<Result<_>>()?;
+            let ends_in_update = chunks.last().and_then(|chunk| chunk.events.last()) == Some(&Event::Before);
+            let first_row = || EventChunk::new(spool.chunk(following)?.split_at(1).0, &binding, &AtomicU64::new(0));
+            let after = (ends_in_update && following < spool.len()).then(first_row).transpose()?;
+            date_images(&mut chunks, after.as_ref(), &binding)?;
             summary.add(&mut chunks, &binding)?;
             let (mut picks, mut columns) = (vec![Vec::new(); count], Vec::new());
             for (nth, chunk) in chunks.iter().enumerate() {

@@ -106,13 +106,18 @@ impl EventChunk {
         };
         let order = binding.order();
         for (row, place) in order.sortable(&order.values_in(&self.rows)?)?.iter().enumerate() {
-            if place.data() < floor.bytes.as_slice() && self.events[row] != Event::PassedOver {
+            if place.data() < floor.bytes.as_slice() && !matches!(self.events[row], Event::PassedOver | Event::Before) {
                 let (own, floor) = (show_value(&self.rows[first], row), floor.show());
                 let cause =
                     format!("the sequence {own} is before {floor}, and the table has forgotten what happened then");
                 faults.add(
                     row,
-                    self.bad_row(row, first, &cause, "leave the row out, or set it aside with --on-error skip"),
+                    self.bad_row(
+                        row,
+                        first,
+                        &cause,
+                        "leave the row out, set it aside with --on-error skip, or if it is not late, add --in-order",
+                    ),
                 )?;
             }
         }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, RecordBatch, StringArray, UInt8Array, UInt32Array, new_null_array,
 };
-use arrow::compute::{interleave, take_record_batch};
+use arrow::compute::{filter_record_batch, interleave, take_record_batch};
 use arrow::datatypes::{UInt8Type, UInt32Type};
 
 use super::event_chunk::EventChunk;
@@ -51,12 +51,13 @@ pub(crate) enum Shown<'a> {
     Events(Option<&'a [RowRef]>),
 }
 
-/// The bound columns that the input and the write's constants bring.
+/// The bound columns that the input and the write's constants bring. An append is not played again, so its watermark counts too.
 pub(crate) fn brought_columns(binding: &Binding) -> Vec<BoundIndex> {
     let roles = &binding.roles;
     let is_brought = |column: &BoundIndex| {
         matches!(binding.columns[*column].source, ColumnSource::Input(..) | ColumnSource::Constant(_))
-            && ![roles.watermark, roles.time, roles.commit].contains(&Some(*column))
+            && ![roles.watermark.filter(|_| binding.write.is_keyed()), roles.time, roles.commit]
+                .contains(&Some(*column))
     };
     binding.all_columns().filter(is_brought).collect()
 }
@@ -89,16 +90,20 @@ impl Kept {
             Shown::Events(None) => of_keys.iter().filter_map(|(_, last)| *last).for_each(&mut mark),
         }
         let may_imply = may_imply_events(binding, events.summary.truncates);
-        let is_whole = |at: RowRef| {
+        let writes = |at: RowRef, column: BoundIndex| {
             let (chunk, row) = (&events.chunks[at.chunk as usize], at.row as usize);
-            let brings = |&column: &BoundIndex| {
-                chunk.brings(column, row) && !(binding.ignores_nulls(column) && chunk.rows[column].is_null(row))
-            };
-            events.summary.partial.iter().all(brings)
+            chunk.brings(column, row) && !(binding.ignores_nulls(column) && chunk.rows[column].is_null(row))
+        };
+        let is_whole = |at: RowRef| events.summary.partial.iter().all(|&column| writes(at, column));
+        // An update of no cell leaves no row in its version.
+        let leaves_row = |at: RowRef| {
+            binding.write.delete_missing
+                || binding.write.refuses_known_keys()
+                || binding.roles.updated.iter().any(|&column| writes(at, column))
         };
         let (mut kept, mut implied, mut epoch) = (Vec::new(), Vec::new(), 0);
         for step in &timeline.steps {
-            let is_shown = is_shown[step.at.chunk as usize][step.at.row as usize];
+            let is_shown = is_shown[step.at.chunk as usize][step.at.row as usize] && leaves_row(step.at);
             let pick = Pick { at: step.at, event: step.event, epoch, is_shown };
             if step.event == Event::Truncate {
                 kept.extend(has_truncations.then_some(pick));
@@ -220,6 +225,16 @@ impl KeptPage {
 
     pub(crate) fn take(&self, rows: Vec<u32>) -> Result<Self> {
         Ok(Self(take_record_batch(&self.0, &UInt32Array::from(rows))?))
+    }
+
+    /// Those among the events' `values` that bring NULL for the column.
+    pub(crate) fn with_null(&self, values: &RecordBatch, column: &str) -> Result<RecordBatch> {
+        let unchanged = self.0.column_by_name(&format!("?{column}")).and_then(|cells| cells.as_boolean_opt());
+        let brings_null = |row: usize| {
+            let is_null = values.column_by_name(column).is_some_and(|cells| cells.is_null(row));
+            Some(is_null && self.event(row).brings_values() && !unchanged.is_some_and(|cells| cells.value(row)))
+        };
+        Ok(filter_record_batch(values, &(0..values.num_rows()).map(brings_null).collect())?)
     }
 
     /// The pages cut wherever a truncation comes between their events, in the order in which those apply.

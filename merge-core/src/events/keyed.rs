@@ -7,6 +7,7 @@ use arrow::buffer::ScalarBuffer;
 use arrow::compute::interleave;
 
 use super::event_chunk::{EventChunk, cast_all};
+use super::images::date_images;
 use super::summary::Summary;
 use crate::bind::{Binding, BoundIndex};
 use crate::contract::Result;
@@ -53,6 +54,7 @@ impl Events {
     /// Casts a whole batch. It blocks.
     pub(crate) fn new(spool: &Spool, binding: Binding) -> Result<Self> {
         let (mut chunks, mut summary) = (cast_all(spool, &binding, |chunk| chunk)?, Summary::default());
+        date_images(&mut chunks, None, &binding)?;
         summary.add(&mut chunks, &binding)?;
         Ok(Self { binding: binding.into(), summary: summary.into(), chunks, scattered: None })
     }

@@ -3,6 +3,7 @@
 mod buckets;
 mod cells;
 mod event_chunk;
+mod images;
 mod kept;
 mod keyed;
 mod rejects;

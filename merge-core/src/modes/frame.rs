@@ -7,6 +7,7 @@ use std::cell::OnceCell;
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, DynComparator, RecordBatch, UInt32Array, make_comparator, new_null_array};
 use arrow::compute::{SortOptions, interleave, take};
@@ -16,8 +17,8 @@ use super::lowered::Tally;
 use super::remembered::{FramePast, Notes};
 use super::stored::Stored;
 use crate::bind::{Binding, BoundIndex};
-use crate::cast::in_one_spelling;
-use crate::contract::{Action, Column, Part, Result, with_one_zero_and_nan};
+use crate::cast::comparable;
+use crate::contract::{Action, Column, Part, Result};
 use crate::events::{Events, RowRef, Step, Timeline, constants_row};
 use crate::input::rows_per_piece;
 use crate::past::PastEvents;
@@ -244,10 +245,9 @@ impl<'a> Frame<'a> {
 
     /// Compares two cells of a column. NULL comes first and equals NULL. Values that cannot be compared differ.
     pub(super) fn compare(&self, column: BoundIndex, left: u32, right: u32) -> Ordering {
-        let comparator = self.comparators[column].get_or_init(|| match self.columns[column.0].is_respelt() {
-            true => comparator(&in_one_spelling(&self.values[column])).ok(),
-            false => comparator(&self.values[column]).ok(),
-        });
+        let values = &self.values[column];
+        let comparator =
+            self.comparators[column].get_or_init(|| comparator(values, values, &self.columns[column.0]).ok());
         match comparator {
             _ if left == right => Ordering::Equal,
             Some(compare) => compare(left as usize, right as usize),
@@ -316,8 +316,9 @@ impl<'a> Frame<'a> {
     }
 }
 
-/// Compares two rows of the same values.
-pub(super) fn comparator(values: &ArrayRef) -> Result<DynComparator> {
-    let values = with_one_zero_and_nan(values);
-    Ok(make_comparator(&values, &values, SortOptions::default())?)
+/// Compares a row of some values of the column with a row of others.
+pub(super) fn comparator(left: &ArrayRef, right: &ArrayRef, column: &Column) -> Result<DynComparator> {
+    let own = comparable(left, column);
+    let other = if Arc::ptr_eq(left, right) { Arc::clone(&own) } else { comparable(right, column) };
+    Ok(make_comparator(&own, &other, SortOptions::default())?)
 }

@@ -21,7 +21,9 @@ pub(crate) async fn begin_remembering(
     binding: &Binding,
     lowering: &mut Lowering<'_>,
 ) -> Result<()> {
-    let is_new = |column: &_| binding.adds(binding.column(*column)) && binding.may_be_left_out(*column);
+    let is_own = |column: &_| [binding.roles.watermark, binding.roles.soft_delete].contains(&Some(*column));
+    let is_new =
+        |column: &_| binding.adds(binding.column(*column)) && binding.may_be_left_out(*column) && !is_own(column);
     let added = binding.names(&binding.stored_columns().filter(is_new).collect::<Vec<_>>());
     if !added.is_empty()
         && !lowering.starts_empty

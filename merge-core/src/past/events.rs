@@ -9,7 +9,7 @@ use arrow::compute::{concat, filter_record_batch, take_record_batch};
 use arrow::datatypes::{Int64Type, UInt8Type};
 
 use crate::bind::{Binding, Order};
-use crate::cast::{cast_exactly, in_one_spelling};
+use crate::cast::{cast_exactly, comparable};
 use crate::contract::{Column, Error, Result, Table};
 
 /// What happened.
@@ -208,11 +208,12 @@ impl PastEvents {
 
     /// The key of events that were [joined](Self::join), in one spelling where the destination has several.
     pub(crate) fn key(&self, layout: &PastLayout) -> Vec<ArrayRef> {
-        let respell = |(column, values): (&Column, &ArrayRef)| match column.is_respelt() {
-            true => in_one_spelling(values),
-            false => Arc::clone(values),
-        };
-        layout.key.iter().zip(&self.0.columns()[OWN_NAMES.len()..]).map(respell).collect()
+        layout
+            .key
+            .iter()
+            .zip(&self.0.columns()[OWN_NAMES.len()..])
+            .map(|(column, values)| comparable(values, column))
+            .collect()
     }
 
     /// The order's columns, of events that were [joined](Self::join).

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, new_null_array};
 use arrow::datatypes::{FieldRef, Schema};
-use chrono::Utc;
+use chrono::{TimeDelta, Utc};
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
 
@@ -39,6 +39,8 @@ pub(crate) struct PastIndex {
     columns: Vec<String>,
     added: BTreeMap<String, String>,
     floor: Option<String>,
+    /// The floor as its user typed it.
+    pub(crate) forgotten_before: Option<String>,
     of_keys: Shelf<b'e'>,
     of_table: Shelf<b't'>,
 }
@@ -283,8 +285,21 @@ impl OpenPast {
         let mut values: Vec<ArrayRef> =
             order.columns.iter().map(|column| new_null_array(column.data_type(), 1)).collect();
         values[0] = constant(value, &order.columns[0], "--forget-before")?;
-        let floor = self.floor()?.into_iter().fold(order.position(&values, 0)?, Position::max);
-        self.index.floor = Some(encode_position(&floor, order)?);
+        let (floor, tomorrow) =
+            (order.position(&values, 0)?, (Utc::now() + TimeDelta::days(2)).date_naive().to_string());
+        if let Some(known) = self.floor()?.filter(|known| floor < *known) {
+            let cause = format!("the table has forgotten the events before {} already", known.show());
+            return Err(Error::input(cause, "to take older ones all the same, write with --redefine"));
+        }
+        if order.columns[0].data_type().is_temporal() && order.prefer == Prefer::Higher {
+            values[0] = constant(&tomorrow, &order.columns[0], "").unwrap_or(Arc::clone(&values[0]));
+            if floor > order.position(&values, 0)? {
+                let cause = format!("{value} is still to come, so the events until then would all be bad rows");
+                return Err(Error::usage(cause, "correct --forget-before"));
+            }
+        }
+        (self.index.floor, self.index.forgotten_before) =
+            (Some(encode_position(&floor, order)?), Some(value.to_owned()));
         Ok(())
     }
 

@@ -69,6 +69,15 @@ impl Profile {
         self
     }
 
+    /// The profile without the readings that a write has settled, which found it as `before`.
+    pub(crate) fn unsettle(&mut self, before: &Self) {
+        for (name, guesses) in &mut self.guesses {
+            let earlier = before.guesses.get(name).copied().unwrap_or_default();
+            (guesses.is_month_first, guesses.has_decimal_comma) = (earlier.is_month_first, earlier.has_decimal_comma);
+        }
+        self.guesses.retain(|_, guesses| *guesses != Guesses::default());
+    }
+
     /// The profile after a write.
     pub(crate) fn after(&self, binding: &Binding, summary: &Summary, highest_identity: Option<i64>) -> Self {
         let mut guesses = self.guesses.clone();

@@ -26,6 +26,8 @@ pub struct TableStatus {
     pub files_taken: usize,
     /// How many deletes, repeats and other events it remembers, for the sake of late ones.
     pub remembered_events: u64,
+    /// The sequence or the time before which it has forgotten them.
+    pub forgotten_before: Option<String>,
     /// The upkeep that is due, each as a clause with its remedy.
     pub upkeep: Vec<String>,
 }
@@ -36,7 +38,7 @@ impl TableStatus {
             .read_record(name, &RecordQuery::Keys(vec![PROFILE_KEY.to_owned(), INDEX_KEY.to_owned()]))
             .await?;
         let positions = destination.read_record(name, &RecordQuery::Range(all_streams())).await?;
-        let mut streams = Vec::new();
+        let (index, mut streams) = (decode::<PastIndex>(&profile, INDEX_KEY)?.unwrap_or_default(), Vec::new());
         for key in positions.keys() {
             streams.extend(
                 decode::<PositionEntry>(&positions, key)?.filter(|entry| !entry.is_finished).map(|entry| entry.stream),
@@ -49,7 +51,8 @@ impl TableStatus {
             last_write: read_history(destination, name, 1).await?.pop(),
             files_taken: positions.len() - streams.len(),
             streams,
-            remembered_events: decode::<PastIndex>(&profile, INDEX_KEY)?.unwrap_or_default().len(),
+            remembered_events: index.len(),
+            forgotten_before: index.forgotten_before,
             upkeep: destination.upkeep_due(name).await?,
         })
     }

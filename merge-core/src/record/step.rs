@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::keys::kept_key;
 use super::pages::{decode_page, encode_page};
+use super::profile::Profile;
 use crate::contract::{Destination, Entries, RecordQuery, Result};
 use crate::destinations::blocking;
 use crate::spec::Entry;
@@ -28,6 +29,9 @@ pub(crate) struct Step {
     pub(crate) origin: u64,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) traits: Vec<Trait>,
+    /// The table's profile before it, if it has changed the kind or the guesses.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) profile_before: Option<Profile>,
     /// If it is a repair: the writes that it took back, and the one before which it put its own batch.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) removes: Vec<String>,

@@ -53,6 +53,7 @@ impl Keeping {
         let (has_versions, mut write) = (binding.capabilities.keeps_versions(), binding.write.clone());
         // An option may name a column that the write dropped.
         write.exclude.retain(|name| matches!(Name::parse(name).find(&binding.table.names()), Ok(Some(_))));
+        write.watermark_column.take_if(|_| !binding.write.is_keyed());
         let traits = [
             (Trait::Creates, plan.creates()),
             (Trait::Clears, plan.clears()),

@@ -10,7 +10,7 @@ use tracing::{Instrument, debug, debug_span, warn};
 use super::batch::{Against, Batch, Staged};
 use super::keeping::Keeping;
 use super::once::{Done, Once};
-use super::repair::RepairPlan;
+use super::repair::{Chain, RepairPlan};
 use super::report::{Seconds, Status, TableReport};
 use super::request::Request;
 use crate::bind::{Binding, keep_order_types, survey, widen};
@@ -124,7 +124,7 @@ impl TableRun {
 
     /// Makes the rows ready for the table as it is now, unless that turns out to have the batch already.
     pub(crate) async fn prepare(&mut self, destination: &dyn Destination) -> Result<()> {
-        let recalled = match self.first_look.take() {
+        let mut recalled = match self.first_look.take() {
             // Another writer may have changed the table while a long input was read.
             Some(recalled) if self.seconds.read < FRESH => recalled,
             _ => self.once.recall(destination, &self.write).await?,
@@ -134,6 +134,10 @@ impl TableRun {
             self.outcome = Some(Outcome::AlreadyApplied);
             return Ok(());
         }
+        let chain = match self.write.redo {
+            true => Some(Chain::of_repair(destination, &self.write, &mut recalled, self.once.undoes).await?),
+            false => None,
+        };
         let batch = self.batch_for(&recalled, destination).await;
         // A session would find an id that has no entry, but only after it has altered the table.
         let can_wait = batch.as_ref().is_ok_and(|batch| {
@@ -146,9 +150,9 @@ impl TableRun {
         }
         let batch = batch?;
         let (binding, index) = (&batch.binding, &recalled.index);
-        let repair = match self.write.redo {
-            true => Some(RepairPlan::read(destination, &batch, &recalled, self.once.undoes).await?),
-            false => None,
+        let repair = match chain {
+            Some(chain) => Some(RepairPlan::read(destination, chain, &batch, &recalled, self.once.undoes).await?),
+            None => None,
         };
         let past = match &repair {
             None if binding.remembers => Some(index.open(destination, binding, batch.wanted()?).await?),
@@ -285,7 +289,7 @@ impl TableRun {
             }
         };
         if recalled.answer.is_some() && !self.write.dry_run {
-            let (step, pages) = keeping.map(Keeping::finish).unzip();
+            let (mut step, pages) = keeping.map(Keeping::finish).unzip();
             let (new, held_until) = (std::mem::take(&mut self.staged.past), step.as_ref().map_or(0, |step| step.until));
             let mut change = match past {
                 Some(past) => blocking(move || past.change(&new, held_until)).await?.0,
@@ -295,6 +299,12 @@ impl TableRun {
             change.entries.extend(pages.unwrap_or_default());
             let mut profile = recalled.profile.after(binding, &batch.summary, self.staged.highest_identity);
             profile.has_batch_ids |= self.once.own_id().is_some() && step.is_some();
+            profile.kind = repair.as_ref().and_then(|repair| repair.kind.clone()).unwrap_or(profile.kind);
+            if let Some(step) = &mut step
+                && (&profile.kind, &profile.guesses) != (&recalled.profile.kind, &recalled.profile.guesses)
+            {
+                step.profile_before = Some(recalled.profile.clone());
+            }
             let entry = WriteEntry { write: PastWrite::new(&self.write, &self.spool, self.rejects().len()), step };
             let highest_standing = repair.as_ref().map(|repair| repair.highest_standing);
             let done = Done { profile, entry, resolved: self.staged.resolved, highest_standing, change };

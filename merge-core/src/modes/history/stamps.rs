@@ -3,8 +3,8 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, StringArray, make_comparator, new_null_array};
-use arrow::compute::{SortOptions, cast};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, StringArray, new_null_array};
+use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type, TimeUnit};
 use chrono::{TimeDelta, Utc};
 
@@ -13,6 +13,7 @@ use crate::bind::{Binding, Validity};
 use crate::cast::{cast_exactly, fraction_digits, from_ticks, show_value, ticks_per_step, to_column};
 use crate::contract::{BatchId, Column, Error, Result};
 use crate::events::constant;
+use crate::modes::frame::comparator;
 
 /// The batch name that the time of the latest snapshot is stored under. Its slice follows, if it has one.
 const SNAPSHOT_NAME: &str = "mergesink:snapshot";
@@ -27,6 +28,7 @@ pub(in crate::modes) struct Stamps {
     pub(super) flags: ArrayRef,
     /// Whether the flag is new to a table that has versions.
     pub(super) adds_flag: bool,
+    end_column: Column,
 }
 
 impl Stamps {
@@ -49,8 +51,7 @@ impl Stamps {
                 );
             }
         };
-        if open_end.is_valid(0) && make_comparator(&open_end, &end, SortOptions::default())?(0, 0) != Ordering::Greater
-        {
+        if open_end.is_valid(0) && comparator(&open_end, &end, to)?(0, 0) != Ordering::Greater {
             let cause = format!(
                 "the open end {} is not after the time of the write, {}",
                 show_value(&open_end, 0),
@@ -64,7 +65,7 @@ impl Stamps {
             _ => Arc::new(BooleanArray::from(vec![false, true])),
         };
         let flags = current.map_or(Ok(Arc::clone(&flags)), |column| stamp(&flags, column))?;
-        let stamps = Self { now, open_end, flags, adds_flag: binding.adds_flag() };
+        let stamps = Self { now, open_end, flags, adds_flag: binding.adds_flag(), end_column: to.clone() };
         stamps.check_time(binding).map(|()| stamps)
     }
 
@@ -92,8 +93,7 @@ impl Stamps {
 
     /// Whether each stored end is none: NULL, the open end, or a date that stands for never.
     pub(super) fn are_endless(&self, ends: &ArrayRef) -> Result<Vec<bool>> {
-        let (mut are_endless, compare) =
-            (are_never(ends)?, make_comparator(ends, &self.open_end, SortOptions::default())?);
+        let (mut are_endless, compare) = (are_never(ends)?, comparator(ends, &self.open_end, &self.end_column)?);
         for (row, is_endless) in are_endless.iter_mut().enumerate() {
             *is_endless |= ends.is_null(row) || compare(row, 0).is_eq();
         }
@@ -109,10 +109,10 @@ impl Stamps {
     /// Whether each stored version holds at a snapshot's time. `columns` are the start, the end and any flag. Unless
     /// the snapshot `may_be_late`, that is whether it is open.
     pub(in crate::modes) fn are_live(&self, columns: &[ArrayRef], may_be_late: bool) -> Result<Vec<bool>> {
-        let (starts, ends, options) = (&columns[0], &columns[1], SortOptions::default());
+        let (starts, ends) = (&columns[0], &columns[1]);
         let flags = columns.get(2).map_or(Ok(vec![None; ends.len()]), |flags| self.read_flags(flags))?;
-        let start_to_now = make_comparator(starts, &self.now, options)?;
-        let end_to_now = make_comparator(ends, &cast_exactly(&self.now, ends.data_type())?, options)?;
+        let start_to_now = comparator(starts, &self.now, &self.end_column)?;
+        let end_to_now = comparator(ends, &cast_exactly(&self.now, ends.data_type())?, &self.end_column)?;
         let is_live = |(row, is_endless): (usize, bool)| match is_endless {
             true => flags[row] != Some(false) && !(may_be_late && start_to_now(row, 0).is_gt()),
             false => may_be_late && start_to_now(row, 0).is_le() && end_to_now(row, 0).is_gt(),

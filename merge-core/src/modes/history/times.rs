@@ -103,7 +103,8 @@ impl<'a> History<'a> {
             let places = binding.order().sortable(&[Arc::clone(&times)])?;
             added.push((column, places.iter().map(|place| place.data() <= &latest.bytes[..]).collect()));
         }
-        let (times, mut table_events) = (comparator(&times)?, Vec::from_iter(frame.past.of_table.clone()));
+        let (times, mut table_events) =
+            (comparator(&times, &times, &columns[from.0])?, Vec::from_iter(frame.past.of_table.clone()));
         table_events.sort_by(|left, right| times(*left as usize, *right as usize));
         Ok(Self {
             rows: starts.len() as u32,

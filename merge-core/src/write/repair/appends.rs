@@ -19,6 +19,9 @@ use crate::modes::Lowering;
 use crate::record::Trait;
 use crate::spec::Write;
 
+/// Each pattern of NULLs in a key takes a database a statement of its own.
+const MOST_NULLABLE: usize = 3;
+
 /// All that a repair has read before its session.
 pub(super) struct AppendRepair {
     table: Table,
@@ -67,12 +70,15 @@ impl AppendRepair {
         let is_whole = |column: &&Column| {
             let has_nulls =
                 |rows: &RecordBatch| rows.column_by_name(column.name()).is_some_and(|values| values.null_count() > 0);
-            !column.data_type().is_floating() && !old.iter().chain(&new).any(has_nulls)
+            !old.iter().chain(&new).any(has_nulls)
         };
+        let exact = compared.iter().filter(is_matchable).filter(|column| !column.data_type().is_floating());
+        let (whole, with_nulls): (Vec<&Column>, Vec<&Column>) = exact.partition(is_whole);
+        let nullable = if binding.capabilities.has(Feature::NullKeys) { MOST_NULLABLE } else { 0 };
         let numbered =
             table.columns().iter().find(|column| column.is_numbered() && !binding.capabilities.keeps_versions());
         let mut key: Vec<Column> = numbered.map_or_else(
-            || compared.iter().filter(is_matchable).filter(is_whole).cloned().collect(),
+            || whole.into_iter().chain(with_nulls.into_iter().take(nullable)).cloned().collect(),
             |own| vec![own.clone()],
         );
         if key.is_empty() && !old.is_empty() {
@@ -131,9 +137,6 @@ impl AppendRepair {
         // A row that comes as it goes stays, with its defaults.
         let can_stay =
             columns.iter().all(|column| column.is_computed() || is_new(column) == self.compared.contains(column));
-        // Copies differ at most in what the batch did not bring. Its own have NULL there, or defaults that rise with time.
-        let mut by_age = Vec::from_iter(0..columns.len());
-        by_age.sort_by_key(|&column| (!columns[column].is_numbered(), !columns[column].data_type().is_temporal()));
         let (mut is_gone, mut missing, mut added) = (vec![false; end as usize], Vec::new(), Vec::new());
         for rows in cells.groups(&self.compared)? {
             let part = |nth: usize| {
@@ -142,19 +145,17 @@ impl AppendRepair {
                     .filter(move |row| ends.partition_point(|end| end <= row) == nth)
                     .collect::<Vec<_>>()
             };
-            let (old, later, new, mut stored) = (part(0), part(1), part(2), part(3));
+            let (old, later, new, stored) = (part(0), part(1), part(2), part(3));
             let staying = if can_stay { old.len().min(new.len()) } else { 0 };
             added.extend(&new[staying..]);
             if stored.len() < old.len() && staying < old.len() {
                 missing.push(old[0]);
                 continue;
             }
-            let nulls = |row: u32| by_age.iter().filter(|&&column| cells.is_null(column, row)).count();
-            stored.sort_by(|left, right| {
-                nulls(*left).cmp(&nulls(*right)).then_with(|| cells.compare(&by_age, *left, *right))
-            });
-            let newer = later.len().min(stored.len().saturating_sub(old.len()));
-            stored.iter().rev().skip(newer).take(old.len() - staying).for_each(|&row| is_gone[row as usize] = true);
+            if staying < old.len() {
+                let own = self.own_copies(&cells, stored, later, old.len())?;
+                own[staying..].iter().for_each(|&row| is_gone[row as usize] = true);
+            }
         }
         if !missing.is_empty() {
             let rows = with_columns_of(&schema_of(&self.compared), &cells.rows)?;
@@ -179,5 +180,43 @@ impl AppendRepair {
         let key: Vec<String> = self.key.iter().map(|column| column.name().to_owned()).collect();
         let delete = if deleted.is_empty() { None } else { cells.delete(deleted, &key)? };
         Ok(delete.into_iter().chain(cells.appends(appended)?).collect())
+    }
+
+    /// The `count` rows that are the batch's own, among the `stored` ones that equal them in all that it brought. The
+    /// `later` batches' rows claim theirs first. Of the rest, its own are the newest, with NULL where it brought nothing.
+    fn own_copies(&self, cells: &Cells, mut stored: Vec<u32>, mut later: Vec<u32>, count: usize) -> Result<Vec<u32>> {
+        let columns = self.table.columns();
+        let among = |is_it: &dyn Fn(&Column) -> bool| {
+            (0..columns.len()).filter(|&own| is_it(&columns[own])).collect::<Vec<_>>()
+        };
+        let (numbers, times) = (among(&Column::is_numbered), among(&|column| column.data_type().is_temporal()));
+        let filled = |row: u32| (0..columns.len()).filter(|&column| !cells.is_null(column, row)).collect::<Vec<_>>();
+        stored.sort_by(|&left, &right| {
+            let by_nulls = || filled(right).len().cmp(&filled(left).len());
+            cells.compare(&numbers, left, right).then_with(by_nulls).then_with(|| cells.compare(&times, left, right))
+        });
+        later.sort_by_cached_key(|&row| std::cmp::Reverse(filled(row).len()));
+        for row in later {
+            let brought = filled(row);
+            if let Some(position) = stored.iter().rposition(|&own| cells.compare(&brought, own, row).is_eq())
+                && stored.len() > count
+            {
+                stored.remove(position);
+            }
+        }
+        let own = stored.split_off(stored.len() - count);
+        let is_in_doubt = |&other: &u32| {
+            let is_as_old =
+                numbers.is_empty() && filled(other) == filled(own[0]) && cells.compare(&times, other, own[0]).is_eq();
+            is_as_old && cells.compare(&filled(other), other, own[0]).is_ne()
+        };
+        if stored.iter().any(is_in_doubt) {
+            let rows = show_rows(&with_columns_of(&schema_of(&self.compared), &cells.rows)?, &own[..1]);
+            let cause = format!(
+                "the table has several rows with {rows} that differ in other columns, so it cannot be known which are the batch's"
+            );
+            return Err(Error::input(cause, "delete them yourself"));
+        }
+        Ok(own)
     }
 }

@@ -2,8 +2,8 @@
 
 use chrono::Utc;
 
-use crate::contract::{Destination, Error, ErrorKind, Result};
-use crate::record::{PastWrite, Step, Trait, WriteEntry, read_writes};
+use crate::contract::{Destination, Error, ErrorKind, Result, no_record};
+use crate::record::{PastWrite, Profile, Recalled, Step, TableKind, Trait, WriteEntry, read_writes};
 use crate::spec::Write;
 
 /// One write of the history.
@@ -24,7 +24,7 @@ struct Place {
 }
 
 /// What a repair works with.
-pub(super) struct Chain {
+pub(in crate::write) struct Chain {
     /// All writes, in the order of their commits. The repair starts from the table before the one at `base`.
     pub(super) links: Vec<Link>,
     pub(super) base: usize,
@@ -142,6 +142,38 @@ impl Chain {
             base,
             links,
         })
+    }
+
+    /// The chain of a redo or an undo. The table then no longer knows how the batches that go were read.
+    pub(in crate::write) async fn of_repair(
+        destination: &dyn Destination,
+        write: &Write,
+        recalled: &mut Recalled,
+        undoes: bool,
+    ) -> Result<Self> {
+        if recalled.answer.is_none() {
+            return Err(no_record());
+        }
+        if recalled.table.is_none() {
+            return Err(Error::new(ErrorKind::NotFound, "there is no such table to repair")
+                .with_remedy("check the URL and the table's name"));
+        }
+        let chain = Self::read(destination, write, undoes).await?;
+        chain.profile_before().into_iter().for_each(|before| recalled.profile.unsettle(before));
+        Ok(chain)
+    }
+
+    /// The table's profile before the batches that go, if they have changed it.
+    fn profile_before(&self) -> Option<&Profile> {
+        self.removed.iter().find_map(|&link| self.links[link].step.as_ref()?.profile_before.as_ref())
+    }
+
+    /// The kind that the table goes back to after an undo, if no later batch has relied on its present one. Its rows
+    /// keep their numbers, and a history stays one.
+    pub(super) fn kind_before(&self, now: &TableKind) -> Option<TableKind> {
+        let is_last = self.batches[self.position..].iter().all(|link| self.removed.contains(link));
+        let before = self.profile_before().filter(|_| is_last && now.history.is_none())?;
+        Some(TableKind { identity: now.identity.clone(), ..before.kind.clone() })
     }
 
     /// The steps of the batches that count.

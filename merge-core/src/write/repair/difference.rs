@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use arrow::array::{RecordBatch, UInt32Array};
 
-use super::rows::{Cells, changed_by_others, schema_of, show_rows};
+use super::rows::{Cells, Keys, changed_by_others, schema_of, show_rows};
 use crate::bind::Binding;
 use crate::contract::{Action, Column, Part, Result};
 use crate::destinations::with_columns_of;
@@ -18,11 +18,13 @@ pub(super) struct States {
     pub(super) expected: Vec<RecordBatch>,
     pub(super) wanted: Vec<RecordBatch>,
     pub(super) stored: Vec<RecordBatch>,
+    /// For each column that has a default, the keys for which an event of the wanted table brings NULL there.
+    pub(super) nulled: Vec<(String, Keys)>,
 }
 
 /// The rows of one key in each of the states.
 struct Key<'a> {
-    had_rows: bool,
+    before: &'a [u32],
     expected: &'a [u32],
     wanted: &'a [u32],
     stored: &'a [u32],
@@ -40,6 +42,8 @@ struct Comparison<'a> {
     written: Vec<usize>,
     always_written: Vec<usize>,
     tracked: Vec<usize>,
+    /// The columns that have a default, each with whether an event brings NULL there for each row's key.
+    nulled: Vec<(usize, Vec<bool>)>,
 }
 
 #[derive(Default)]
@@ -58,11 +62,15 @@ pub(super) fn difference(states: &States, brought: &[Vec<String>], binding: &Bin
         end += rows.iter().map(RecordBatch::num_rows).sum::<usize>() as u32;
         end
     });
-    let comparison = Comparison::new(
+    let mut comparison = Comparison::new(
         Cells::new(&binding.table, &all.into_iter().flatten().cloned().collect::<Vec<_>>())?,
         brought,
         binding,
     );
+    for (name, keys) in &states.nulled {
+        let column = comparison.cells.position(name);
+        comparison.nulled.extend(column.zip(Some(keys.has_rows(&comparison.cells.rows)?)));
+    }
     let key: Vec<Column> = binding.roles.key.iter().map(|&column| binding.column(column).clone()).collect();
     let (mut changes, mut conflicts) = (Changes::default(), Vec::new());
     for mut rows in comparison.cells.groups(&key)? {
@@ -77,7 +85,7 @@ pub(super) fn difference(states: &States, brought: &[Vec<String>], binding: &Bin
         let [before, expected, wanted, stored] = [0, 1, 2, 3].map(|own| {
             &rows[rows.partition_point(|&row| state(row) < own)..rows.partition_point(|&row| state(row) <= own)]
         });
-        let key = Key { had_rows: !before.is_empty(), expected, wanted, stored };
+        let key = Key { before, expected, wanted, stored };
         if comparison.is_unchanged(&key) {
             continue;
         }
@@ -126,6 +134,7 @@ impl<'a> Comparison<'a> {
             numbers: (0..columns.len()).filter(is_number).collect(),
             always_written: among_values(&|column| brought.iter().all(|names| is_in(names, column))),
             tracked: written.iter().copied().filter(|column| !untracked.contains(column)).collect(),
+            nulled: Vec::new(),
             written,
             values,
             cells,
@@ -134,6 +143,13 @@ impl<'a> Comparison<'a> {
 
     fn differ(&self, column: usize, left: u32, right: u32) -> bool {
         self.cells.compare(&[column], left, right).is_ne()
+    }
+
+    /// Whether a played row's NULL stands for the column's default, since neither an old row nor an event has put it there.
+    fn is_default(&self, column: usize, row: u32, key: &Key) -> bool {
+        self.cells.is_null(column, row)
+            && self.nulled.iter().any(|(own, is_nulled)| *own == column && !is_nulled[row as usize])
+            && key.before.iter().all(|&old| !self.cells.is_null(column, old))
     }
 
     fn is_unchanged(&self, key: &Key) -> bool {
@@ -150,8 +166,11 @@ impl<'a> Comparison<'a> {
             let matters = |column: usize| {
                 self.written.contains(&column) || wanted.is_some_and(|&wanted| self.differ(column, expected, wanted))
             };
-            let may_be_default =
-                |column: usize| self.cells.is_null(column, expected) && !self.always_written.contains(&column);
+            let may_be_default = |column: usize| {
+                let may_be_unwritten =
+                    !self.always_written.contains(&column) || self.cells.table.columns()[column].has_default();
+                self.cells.is_null(column, expected) && may_be_unwritten
+            };
             self.values
                 .iter()
                 .all(|&column| !self.differ(column, expected, stored) || may_be_default(column) || !matters(column))
@@ -176,18 +195,12 @@ impl<'a> Comparison<'a> {
         let is_free = |stored: u32| key.wanted.iter().all(|&wanted| is_new(wanted) || !has_numbers_of(wanted, stored));
         let (mut gone, mut kept) = (Vec::new(), BTreeSet::new());
         for &stored in key.stored {
-            match (
-                self.at_start(key.stored, stored),
-                self.at_start(key.expected, stored),
-                self.at_start(key.wanted, stored),
-            ) {
-                ([_], &[expected], &[wanted])
-                    if if is_new(wanted) { is_free(stored) } else { has_numbers_of(wanted, stored) } =>
-                {
+            let is_same_row =
+                |wanted: u32| if is_new(wanted) { is_free(stored) } else { has_numbers_of(wanted, stored) };
+            match [key.stored, key.expected, key.wanted].map(|rows| self.at_start(rows, stored)) {
+                [[_], &[expected], &[wanted]] if is_same_row(wanted) => {
                     kept.insert(wanted);
-                    if self.cells.compare(&self.values, expected, wanted).is_ne() {
-                        changes.updated.push([stored, expected, wanted]);
-                    }
+                    self.add_update([stored, expected, wanted], key, changes);
                 }
                 _ => gone.push(stored),
             }
@@ -205,12 +218,27 @@ impl<'a> Comparison<'a> {
                     &self.cells.table.columns()[column],
                     if self.numbers.contains(&column) { numbered } else { wanted },
                 );
-                let is_default = own.is_numbered()
-                    || !key.had_rows && !self.always_written.contains(&column) && !self.numbers.contains(&column);
-                let is_left_out = own.is_computed() || is_default && self.cells.is_null(column, row);
+                let is_left_out = own.is_computed()
+                    || own.is_numbered() && self.cells.is_null(column, row)
+                    || self.is_default(column, row, key);
                 (!is_left_out).then_some(row)
             };
             changes.added.push((0..self.cells.table.columns().len()).map(cell).collect());
+        }
+    }
+
+    /// Updates a stored row. No update can give a cell its default, so for that the row is written anew.
+    fn add_update(&self, rows @ [stored, expected, wanted]: [u32; 3], key: &Key, changes: &mut Changes) {
+        let changes_cell = |column: usize| self.values.contains(&column) && self.differ(column, expected, wanted);
+        let resets = |column: usize| changes_cell(column) && self.is_default(column, wanted, key);
+        if self.nulled.iter().any(|(column, _)| resets(*column)) {
+            let cell = |(column, own): (usize, &Column)| {
+                (!own.is_computed() && !resets(column)).then_some(if changes_cell(column) { wanted } else { stored })
+            };
+            changes.deleted.push(stored);
+            changes.added.push(self.cells.table.columns().iter().enumerate().map(cell).collect());
+        } else if self.cells.compare(&self.values, expected, wanted).is_ne() {
+            changes.updated.push(rows);
         }
     }
 

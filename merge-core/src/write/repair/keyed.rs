@@ -19,6 +19,9 @@ use crate::past::{PastEvents, Recall};
 use crate::record::{OpenPast, Step, Trait};
 use crate::spec::{Event, Write};
 
+/// What a message calls the batch of a redo.
+const NEW_BATCH: &str = "this batch";
+
 /// All that a repair has read before its session.
 pub(super) struct KeyedRepair {
     table: Table,
@@ -51,7 +54,7 @@ impl KeyedRepair {
             let (step, write) =
                 (source.step(link)?.clone(), link.options(NAME)?.unwrap_or_else(|| Write::append(NAME)));
             check_alike(&write, &step, binding, &link.show())?;
-            let own = bind(&write, &step.columns, &table).map_err(|error| cannot_play(&link.show(), &error))?;
+            let own = bind(&write, &step.columns, &table).map_err(|error| cannot_play(&link.show(), error))?;
             Ok::<_, Error>(Playable {
                 name: link.show(),
                 events: source.events(link, keys, own.into()).await?,
@@ -64,9 +67,10 @@ impl KeyedRepair {
             changed.push(playable(link, &all).await?);
         }
         if let Some(NewBatch { step, events }) = new {
-            let write = Write::of_stored(&step.options.clone().unwrap_or_default(), NAME)?;
+            let mut write = Write::of_stored(&step.options.clone().unwrap_or_default(), NAME)?;
+            write.max_delete_percent = binding.write.max_delete_percent;
             let events = restore(&events, &[], &step, &all, &bind(&write, &step.columns, &table)?)?;
-            changed.push(Playable { name: "this batch".to_owned(), write, step, events });
+            changed.push(Playable { name: NEW_BATCH.to_owned(), write, step, events });
         }
         // A snapshot says something of every key, and what it says of one may depend on the others.
         let has_snapshot = chain
@@ -130,8 +134,21 @@ impl KeyedRepair {
             past.replace(of_keys, of_table);
         }
         let brought: Vec<Vec<String>> = self.batches.iter().filter_map(|(batch, _)| batch.whole_columns()).collect();
-        let (states, binding) = (States { before, expected, wanted, stored }, Arc::clone(binding));
+        let (states, binding) =
+            (States { before, expected, wanted, stored, nulled: self.nulled_keys()? }, Arc::clone(binding));
         blocking(move || difference(&states, &brought, &binding)).await
+    }
+
+    /// For each column that has a default, the keys for which a batch of the wanted table brings NULL there.
+    fn nulled_keys(&self) -> Result<Vec<(String, Keys)>> {
+        let batches = || self.batches.iter().filter(|(batch, sides)| sides[1] && !batch.write.ignore_null_updates);
+        let of_column = |column: &Column| {
+            let rows = batches()
+                .flat_map(|(batch, _)| &batch.events)
+                .map(|(page, values)| page.with_null(values, column.name()));
+            Ok((column.name().to_owned(), Keys::of(self.keys.columns.clone(), &rows.collect::<Result<Vec<_>>>()?)?))
+        };
+        self.table.columns().iter().filter(|column| column.has_default()).map(of_column).collect()
     }
 
     /// Plays the batches of the table as it is, for `side` 0, or as it is to be.
@@ -167,7 +184,7 @@ impl KeyedRepair {
         });
         for batch in flagging.iter().chain(self.batches.iter().filter(|(_, sides)| sides[side]).map(|(batch, _)| batch))
         {
-            sandbox.play(batch, stamp).await.map_err(|error| cannot_play(&batch.name, &error))?;
+            sandbox.play(batch, stamp).await.map_err(|error| cannot_play(&batch.name, error))?;
         }
         Ok(sandbox)
     }
@@ -200,7 +217,11 @@ fn check_alike(write: &Write, step: &Step, binding: &Binding, name: &str) -> Res
     Err(Error::input(cause, "correct the rows with an ordinary write"))
 }
 
-fn cannot_play(name: &str, error: &Error) -> Error {
-    let kind = if error.kind() == ErrorKind::Usage { ErrorKind::Input } else { error.kind() };
-    Error::new(kind, format!("{name} fails when it is played at its place: {error}"))
+/// The remedy of an earlier batch's error would be for a write that is long over.
+fn cannot_play(name: &str, error: Error) -> Error {
+    if name == NEW_BATCH {
+        return error;
+    }
+    let error = error.with_remedy("correct the rows with an ordinary write");
+    Error::new(ErrorKind::Input, format!("{name} cannot be played again, so the result cannot be known: {error}"))
 }

@@ -13,5 +13,5 @@ mod rows;
 mod sandbox;
 mod source;
 
-pub(super) use self::chain::undoing_write;
+pub(super) use self::chain::{Chain, undoing_write};
 pub(super) use self::plan::RepairPlan;

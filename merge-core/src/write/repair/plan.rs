@@ -10,10 +10,10 @@ use super::chain::Chain;
 use super::keyed::{KeyedRepair, NewBatch};
 use super::source::Source;
 use crate::bind::Binding;
-use crate::contract::{Destination, Error, ErrorKind, Result, Session, TablePlan, no_record};
+use crate::contract::{Destination, Error, Result, Session, TablePlan};
 use crate::events::KeptPage;
 use crate::modes::{Lowering, note_identities, number_new_rows, ready};
-use crate::record::{Kind, OpenPast, Recalled, Step, Trait};
+use crate::record::{Kind, OpenPast, Recalled, Step, TableKind, Trait};
 use crate::write::batch::{Batch, Staged, stage_parts};
 use crate::write::keeping::Keeping;
 use crate::write::resolve::resolve;
@@ -23,6 +23,8 @@ pub(in crate::write) struct RepairPlan {
     pub(in crate::write) plan: TablePlan,
     /// The highest number of the batch's id that counts without this batch, or -1.
     pub(in crate::write) highest_standing: i64,
+    /// The kind that the table goes back to, if it does.
+    pub(in crate::write) kind: Option<TableKind>,
     binding: Arc<Binding>,
     /// Its own step, and the events of its batch.
     step: Step,
@@ -39,19 +41,12 @@ impl RepairPlan {
     /// `batch` takes the place of the one with its id, unless the write only `undoes` that.
     pub(in crate::write) async fn read(
         destination: &dyn Destination,
+        chain: Chain,
         batch: &Batch,
         recalled: &Recalled,
         undoes: bool,
     ) -> Result<Self> {
         let (binding, write) = (&batch.binding, &batch.binding.write);
-        if recalled.answer.is_none() {
-            return Err(no_record());
-        }
-        if batch.plan.creates() {
-            return Err(Error::new(ErrorKind::NotFound, "there is no such table to repair")
-                .with_remedy("check the URL and the table's name"));
-        }
-        let chain = Chain::read(destination, write, undoes).await?;
         let source = Source { destination, name: &write.table, table: &binding.table };
         let is_other_order = recalled.index.is_cleared_by(binding) && recalled.index.len() > 0;
         if is_other_order || binding.matches_on_identity() && batch.summary.has_unnumbered_rows {
@@ -83,7 +78,16 @@ impl RepairPlan {
             plan.key = repair.key.iter().map(|column| column.name().to_owned()).collect();
             Way::Appends(repair.into())
         };
-        Ok(Self { plan, highest_standing: chain.highest_standing, binding: Arc::clone(binding), step, events, way })
+        let kind = if undoes { chain.kind_before(&recalled.profile.kind) } else { None };
+        Ok(Self {
+            plan,
+            kind,
+            highest_standing: chain.highest_standing,
+            binding: Arc::clone(binding),
+            step,
+            events,
+            way,
+        })
     }
 
     /// Stages the change set. `past` has all events that the table remembers, and gets those that it is to.

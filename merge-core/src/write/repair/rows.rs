@@ -7,8 +7,8 @@ use arrow::array::{Array, ArrayRef, BooleanArray, DynComparator, RecordBatch, UI
 use arrow::compute::{SortOptions, concat_batches, filter_record_batch, take};
 use arrow::datatypes::{Schema, SchemaRef};
 
-use crate::cast::{in_one_spelling, show_value};
-use crate::contract::{Action, Column, Error, KeyIndex, Part, Result, Table, distinct_rows, with_one_zero_and_nan};
+use crate::cast::{comparable, show_value};
+use crate::contract::{Action, Column, Error, KeyIndex, Part, Result, Table, distinct_rows};
 use crate::destinations::with_columns_of;
 
 /// How many keys or rows a refusal names.
@@ -27,10 +27,7 @@ pub(super) fn joined(rows: &[RecordBatch], schema: &SchemaRef) -> Result<RecordB
 /// The `columns` of the rows, each in one spelling for a value.
 pub(super) fn by_meaning(rows: &RecordBatch, columns: &[Column]) -> Result<Vec<ArrayRef>> {
     let own = with_columns_of(&schema_of(columns), rows)?;
-    let spelt = |(column, values): (&Column, &ArrayRef)| {
-        if column.is_respelt() { in_one_spelling(values) } else { with_one_zero_and_nan(values) }
-    };
-    Ok(columns.iter().zip(own.columns()).map(spelt).collect())
+    Ok(columns.iter().zip(own.columns()).map(|(column, values)| comparable(values, column)).collect())
 }
 
 /// Some keys, or all that there are.

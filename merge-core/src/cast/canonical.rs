@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, StringArray};
+use arrow::array::{ArrayRef, AsArray, DynComparator, StringArray, make_comparator};
+use arrow::compute::SortOptions;
 use serde_json::value::RawValue;
 
 use super::number::Digits;
-use crate::contract::{Column, with_one_zero_and_nan};
+use crate::contract::{Column, Result, with_one_zero_and_nan};
 
 /// Deeper JSON is compared as it is written.
 const DEEPEST: usize = 64;
@@ -49,6 +50,13 @@ fn json(text: &str, depth: usize) -> String {
         _ => Digits::parse(text).map(|digits| digits.canonical()),
     };
     respelt.unwrap_or_else(|| text.to_owned())
+}
+
+/// Compares a row of some values of the column with a row of others.
+pub(crate) fn comparator(left: &ArrayRef, right: &ArrayRef, column: &Column) -> Result<DynComparator> {
+    let own = comparable(left, column);
+    let other = if Arc::ptr_eq(left, right) { Arc::clone(&own) } else { comparable(right, column) };
+    Ok(make_comparator(&own, &other, SortOptions::default())?)
 }
 
 #[cfg(test)]

@@ -19,7 +19,7 @@ mod text;
 mod ticks;
 mod wider;
 
-pub(crate) use self::canonical::comparable;
+pub(crate) use self::canonical::{comparable, comparator};
 pub use self::exact::cast_exactly;
 pub(crate) use self::exact::{to_column, to_type};
 pub(crate) use self::guess::{TypeGuess, is_code};

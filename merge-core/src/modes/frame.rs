@@ -7,17 +7,16 @@ use std::cell::OnceCell;
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, DynComparator, RecordBatch, UInt32Array, make_comparator, new_null_array};
-use arrow::compute::{SortOptions, interleave, take};
+use arrow::array::{Array, ArrayRef, DynComparator, RecordBatch, UInt32Array, new_null_array};
+use arrow::compute::{interleave, take};
 use rayon::prelude::*;
 
 use super::lowered::Tally;
 use super::remembered::{FramePast, Notes};
 use super::stored::Stored;
 use crate::bind::{Binding, BoundIndex};
-use crate::cast::comparable;
+use crate::cast::comparator;
 use crate::contract::{Action, Column, Part, Result};
 use crate::events::{Events, RowRef, Step, Timeline, constants_row};
 use crate::input::rows_per_piece;
@@ -314,11 +313,4 @@ impl<'a> Frame<'a> {
         });
         parts.collect()
     }
-}
-
-/// Compares a row of some values of the column with a row of others.
-pub(super) fn comparator(left: &ArrayRef, right: &ArrayRef, column: &Column) -> Result<DynComparator> {
-    let own = comparable(left, column);
-    let other = if Arc::ptr_eq(left, right) { Arc::clone(&own) } else { comparable(right, column) };
-    Ok(make_comparator(&own, &other, SortOptions::default())?)
 }

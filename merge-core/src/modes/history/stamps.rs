@@ -10,10 +10,9 @@ use chrono::{TimeDelta, Utc};
 
 use super::adopt::{are_never, read_flags};
 use crate::bind::{Binding, Validity};
-use crate::cast::{cast_exactly, fraction_digits, from_ticks, show_value, ticks_per_step, to_column};
+use crate::cast::{cast_exactly, comparator, fraction_digits, from_ticks, show_value, ticks_per_step, to_column};
 use crate::contract::{BatchId, Column, Error, Result};
 use crate::events::constant;
-use crate::modes::frame::comparator;
 
 /// The batch name that the time of the latest snapshot is stored under. Its slice follows, if it has one.
 const SNAPSHOT_NAME: &str = "mergesink:snapshot";

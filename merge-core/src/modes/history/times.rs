@@ -8,9 +8,9 @@ use arrow::compute::{concat, nullif};
 
 use super::stamps::{Stamps, stamp};
 use crate::bind::BoundIndex;
-use crate::cast::{cast_exactly, show_value, to_type};
+use crate::cast::{cast_exactly, comparator, show_value, to_type};
 use crate::contract::{Name, Result};
-use crate::modes::frame::{Cells, Frame, NULL, comparator};
+use crate::modes::frame::{Cells, Frame, NULL};
 
 /// A time, as its position in the frame's `valid_from` and `valid_to`. Only [`History::order`] can compare two.
 pub(super) type TimeIndex = u32;

@@ -172,13 +172,13 @@ impl KeyedRepair {
         // A flag that a batch has added stays, and so every version gets it first.
         let adding = self.batches.iter().map(|(batch, _)| batch).find(|batch| batch.step.is(Trait::AddsFlag));
         let mut table = self.table.clone();
-        if let (Some(_), Some(flag)) = (adding, binding.validity.and_then(|validity| validity.current)) {
-            _ = table.columns.remove(flag.0);
-        }
+        // The destination may have spelt its name otherwise than the batch did.
+        let flag = adding.and(binding.validity).and_then(|validity| validity.current);
+        let is_current = flag.map(|flag| table.columns.remove(flag.0).name().to_owned());
         let mut sandbox = Sandbox::new(table, before, past, recall.transpose()?)?;
         let flagging = adding.map(|batch| Playable {
             name: batch.name.clone(),
-            write: batch.write.clone().without_events(),
+            write: Write { is_current, ..batch.write.clone().without_events() },
             step: Step::default(),
             events: Vec::new(),
         });

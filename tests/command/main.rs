@@ -138,7 +138,12 @@ fn flags_for_order_drift_and_slices_reach_the_write() {
     let write =
         "--to t --mode cdc --upsert --key id --op-column kind --op-map c=i,x=d --sequence at --unchanged-value ?";
     folder.run(&format!("write a.csv {write}"));
-    let summary = folder.run(&format!("write b.csv {write} --schema evolve"));
+    // In order, the late row would have left its cell of the new column.
+    let any_order = write.replace("--to t", "--to late");
+    folder.run(&format!("write a.csv {any_order}"));
+    folder.run(&format!("write b.csv {any_order} --schema evolve"));
+    assert_eq!(folder.rows("late"), ["id,v,at,more", "1,a,5,x", "2,a,6,x"]);
+    let summary = folder.run(&format!("write b.csv {write} --schema evolve --in-order"));
     assert!(summary.contains("1 row passed over: older") && summary.contains("columns added: more"), "{summary}");
     assert_eq!(folder.rows("t"), ["id,v,at,more", "1,a,5,", "2,a,6,x"]);
     folder.save("c.csv", "id\n3\n").run("write c.csv --to t --mode overwrite --where at=5");

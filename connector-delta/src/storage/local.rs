@@ -10,7 +10,6 @@ use std::sync::Arc;
 use bytes::Bytes;
 use merge_core::{Error, ErrorKind, Result};
 use object_store::ObjectStore;
-use object_store::local::LocalFileSystem;
 use parking_lot::Mutex;
 use percent_encoding::percent_decode;
 use url::Url;
@@ -18,6 +17,7 @@ use uuid::Uuid;
 use walkdir::WalkDir;
 
 use super::backend::{FileBytes, Listed, NewFile, Pending, Storage};
+use super::log_store::LogStore;
 use super::names::{LOG_FOLDER, STAGE_PREFIX};
 
 #[derive(derive_more::Display)]
@@ -86,7 +86,7 @@ impl Storage for Folder {
         let real = self.path.canonicalize().map_err(|error| io_error("find", &self.path, &error))?;
         let url = Url::from_directory_path(real)
             .map_err(|()| Error::new(ErrorKind::Usage, format!("the path {self} has no URL")))?;
-        Ok((url, Arc::new(LocalFileSystem::new())))
+        Ok((url, Arc::new(LogStore::default())))
     }
 
     fn is_remote(&self) -> bool {

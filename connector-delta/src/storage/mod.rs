@@ -4,6 +4,7 @@ mod backend;
 mod cloud;
 mod fetched;
 mod local;
+mod log_store;
 mod names;
 mod prefix;
 mod runtime;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, BinaryArray, Float64Array, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use merge_core::kit::cast_exactly;
+use merge_core::kit::sql::rounded_in_json;
 use merge_core::sql::{Dialect, JoinSyntax};
 use merge_core::{Column, Error, ErrorKind, Result};
 
@@ -205,18 +206,9 @@ fn check_json(column: &Column, text: &str) -> Result<()> {
 /// The first number in valid JSON that Snowflake keeps as a double, and that a double does not hold. It keeps one exactly
 /// if it has at most 38 digits and no exponent.
 fn rounded_number(json: &str) -> Option<&str> {
-    let (mut is_in_text, mut is_escaped) = (false, false);
-    let mut numbers = json.split(|character: char| {
-        let was_escaped = std::mem::replace(&mut is_escaped, false);
-        is_escaped = character == '\\' && !was_escaped;
-        is_in_text ^= character == '"' && !was_escaped;
-        is_in_text || !matches!(character, '0'..='9' | '.' | 'e' | 'E' | '+' | '-')
-    });
-    numbers.find(|number| {
+    rounded_in_json(json, |number| {
         let digits = number.trim_start_matches(['-', '0']).bytes().filter(u8::is_ascii_digit).count();
-        let is_double = digits > 38 || digits > 15 && number.contains(['e', 'E']);
-        is_double
-            && cast_exactly(&(Arc::new(StringArray::from(vec![*number])) as ArrayRef), &DataType::Float64).is_err()
+        digits > 38 || digits > 15 && number.contains(['e', 'E'])
     })
 }
 

@@ -80,7 +80,7 @@ impl Stage {
         let (number, first_row) = self.contents.add(shape, purpose, rows.num_rows());
         let mut key_numbers = None;
         if purpose != Purpose::LookUp && self.may_equate_keys() {
-            key_numbers = self.contents.keys.number(&rows, self.plan.key()).await?;
+            key_numbers = self.contents.keys.number(&rows, self.plan.key(), self.plan.table()).await?;
         }
         let columns: Arc<[Column]> = self.plan.table().columns().into();
         let (schema, folder) = (file_schema(&columns), self.folder(first_row));

@@ -1,9 +1,13 @@
 //! A write that is bound to one state of its table, and the questions that later steps ask of it.
 
+use std::collections::BTreeMap;
+use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{Schema, SchemaRef};
+use arrow::row::{RowConverter, SortField};
+use foldhash::quality::FixedState;
 
 use super::incoming::Incoming;
 use super::index::{BoundIndex, InputIndex};
@@ -13,7 +17,7 @@ use super::order::{Order, Position};
 use super::roles::{Assignment, BoundColumn, Roles};
 use super::survey::Surveyed;
 use crate::cast::{comparable, show_value};
-use crate::contract::{Capabilities, Column, Destination, Result, Table};
+use crate::contract::{Capabilities, Column, Destination, Error, Result, Table};
 use crate::spec::{Markers, Write};
 
 /// A write, bound to one state of its table.
@@ -37,6 +41,10 @@ pub(crate) struct Binding {
     pub(crate) remembers: bool,
     /// The place before which the table has forgotten those events.
     pub(crate) floor: Option<Position>,
+    /// Whether each event is applied as a step of its own, since the destination has refused their net effect.
+    pub(crate) is_stepwise: bool,
+    /// The destination's reasons for the rows that it has refused, by their number in the input.
+    pub(crate) violations: Arc<BTreeMap<u64, Arc<Error>>>,
 }
 
 impl Binding {
@@ -51,7 +59,11 @@ impl Binding {
         let capabilities = destination.capabilities();
         let write = if capabilities.folds_names() { write.with_folded_names() } else { write.clone() };
         let incoming = Incoming::new(&write, input, surveyed, before.as_ref())?;
-        let layout = Layout::decide(&write, &incoming, before.as_ref(), destination)?;
+        let mut layout = Layout::decide(&write, &incoming, before.as_ref(), destination)?;
+        if let Some(zone) = &write.time_zone {
+            let times = layout.table.columns.iter_mut().filter(|column| column.item_type().is_temporal());
+            times.for_each(|column| *column = column.clone().with_time_zone(zone));
+        }
         let matching = Matching::new(&write, &incoming, &layout)?;
         let (columns, roles) =
             Assignment { write: &write, incoming: &incoming, layout: &layout, matching: &matching }.assign()?;
@@ -68,6 +80,8 @@ impl Binding {
             dropped: matching.dropped,
             remembers: false,
             floor: None,
+            is_stepwise: false,
+            violations: Arc::default(),
         })
     }
 
@@ -169,6 +183,11 @@ impl Binding {
         self.validity.is_some() || self.roles.soft_delete.is_some() || self.stores_sequence() || self.remembers
     }
 
+    /// Whether the destination is given [`Steps`](crate::Steps), if the write needs any.
+    pub(crate) fn may_take_steps(&self) -> bool {
+        self.capabilities.takes_steps() && !self.write.dry_run
+    }
+
     /// Whether rows match on their identity, so that a NULL one means a new row.
     pub(crate) fn matches_on_identity(&self) -> bool {
         !self.write.keeps_history() && self.roles.identity.is_some_and(|identity| self.roles.key == [identity])
@@ -184,6 +203,15 @@ impl Binding {
         let show =
             |&column: &BoundIndex| format!("{} = {}", self.column(column).name(), show_value(&columns[column.0], row));
         self.roles.key.iter().map(show).collect::<Vec<_>>().join(", ")
+    }
+
+    /// A hash of each key, the same for all of its spellings. It blocks.
+    pub(crate) fn hash_keys(&self, key: &[ArrayRef]) -> Result<Vec<u64>> {
+        let key = self.by_meaning(key);
+        let converter =
+            RowConverter::new(key.iter().map(|column| SortField::new(column.data_type().clone())).collect())?;
+        let hasher = FixedState::default();
+        Ok(converter.convert_columns(&key)?.iter().map(|key| hasher.hash_one(key.data())).collect())
     }
 
     /// The key's columns, which `columns` start with, in one spelling where the destination has several for a value.

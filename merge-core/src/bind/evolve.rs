@@ -103,7 +103,7 @@ fn as_stored(
 }
 
 fn widening(binding: &Binding, position: BoundIndex, spool: &Spool) -> Result<Option<Widening>> {
-    let BoundColumn { source: ColumnSource::Input(index, reading), column } = &binding.columns[position] else {
+    let BoundColumn { source: ColumnSource::Input(index, reading), column, .. } = &binding.columns[position] else {
         return Ok(None);
     };
     if column.is_numbered() {

@@ -189,8 +189,9 @@ fn needs_flag(write: &Write, existing: Option<&Table>) -> Result<bool> {
 /// Refuses times that are plain text beside a sequence whose texts stand for numbers. They would put 10 before 9.
 fn check_time_type(write: &Write, validity: Option<Validity>, table: &Table) -> Result<()> {
     let (Some(validity), Some(name)) = (validity, write.sequence.first()) else { return Ok(()) };
-    let is_respelt = Name::parse(name).find(&table.names())?.is_some_and(|own| table.columns[own].is_respelt());
-    let is_text = |column: &Column| column.data_type().is_string() && !column.is_respelt();
+    let has_own_order = |column: &Column| column.is_respelt() || column.is_parsed();
+    let is_respelt = Name::parse(name).find(&table.names())?.is_some_and(|own| has_own_order(&table.columns[own]));
+    let is_text = |column: &Column| column.data_type().is_string() && !has_own_order(column);
     if is_respelt && [validity.from, validity.to].iter().any(|&column| is_text(&table[column])) {
         let cause = format!("the history's times would be text, which has another order than `{name}`");
         return Err(Error::schema(cause, "give the table validity columns of that column's type"));

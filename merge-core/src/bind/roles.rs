@@ -1,11 +1,14 @@
 //! Gives the bound columns the roles that the options name.
 
+use std::sync::Arc;
+
 use arrow::datatypes::{DataType, Field};
 
 use super::incoming::{ColumnSource, Incoming};
 use super::index::{BoundIndex, TableIndex};
 use super::layout::Layout;
 use super::matching::Matching;
+use crate::cast::Spellings;
 use crate::contract::{Column, Error, Name, Result};
 use crate::spec::{COMMIT_VERSION, Write};
 
@@ -14,6 +17,8 @@ use crate::spec::{COMMIT_VERSION, Write};
 pub(crate) struct BoundColumn {
     pub(crate) source: ColumnSource,
     pub(crate) column: Column,
+    /// If the destination parses its values.
+    pub(crate) spellings: Option<Arc<Spellings>>,
 }
 
 #[derive(Default)]
@@ -51,6 +56,7 @@ impl Assignment<'_> {
         let of_table = |(&own, source): (&TableIndex, &ColumnSource)| BoundColumn {
             source: source.clone(),
             column: layout.table[own].clone(),
+            spellings: None,
         };
         let mut columns: Vec<BoundColumn> = matching.sources.iter().map(of_table).collect();
         let bound = |column: Option<TableIndex>| matching.bound(column?);
@@ -83,8 +89,9 @@ impl Assignment<'_> {
     /// Binds what orders the rows: the sequence, a history's time, and a change data feed's commit.
     fn bind_order(&self, columns: &mut Vec<BoundColumn>, roles: &mut Roles) -> Result<()> {
         let Self { write, incoming, layout, matching } = self;
+        let names: Vec<String> = columns.iter().map(|own| own.column.name().to_owned()).collect();
         let mut add = |source: &ColumnSource, column: Column| {
-            columns.push(BoundColumn { source: source.clone(), column });
+            columns.push(BoundColumn { source: source.clone(), column, spellings: None });
             BoundIndex(columns.len() - 1)
         };
         let unstored = |name: &str, data_type: DataType| Column::new(Field::new(name, data_type, true));
@@ -107,6 +114,15 @@ impl Assignment<'_> {
         }
         if let (Some(source), Some(validity)) = (time_source, layout.validity) {
             roles.time = Some(add(source, layout.table[validity.from].clone()));
+        }
+        let has_no_order = |own: &&Column| own.is_parsed() && own.sort_key.0.is_none();
+        if let Some(column) =
+            roles.sequence.iter().filter_map(|own| layout.table.column(names.get(own.0)?)).find(has_no_order)
+        {
+            let cause = "the column has a type of the destination's own, whose order is unknown";
+            return Err(
+                Error::unsupported(cause, "order the rows by a number, a time or text").in_column(column.name())
+            );
         }
         roles.commit = incoming.commit.as_ref().map(|source| add(source, unstored(COMMIT_VERSION, DataType::Int64)));
         Ok(())

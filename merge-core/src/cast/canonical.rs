@@ -15,7 +15,11 @@ const DEEPEST: usize = 64;
 
 /// The values of a column in a form that compares as they mean. That differs only where the destination respells them.
 pub(crate) fn comparable(values: &ArrayRef, column: &Column) -> ArrayRef {
-    if column.is_respelt() { in_one_spelling(values) } else { with_one_zero_and_nan(values) }
+    match (column.sort_key.0, values.as_string_opt::<i32>()) {
+        (Some(sort_key), Some(texts)) => Arc::new(texts.iter().map(|text| text.map(sort_key)).collect::<StringArray>()),
+        _ if column.is_respelt() => in_one_spelling(values),
+        _ => with_one_zero_and_nan(values),
+    }
 }
 
 fn in_one_spelling(values: &ArrayRef) -> ArrayRef {

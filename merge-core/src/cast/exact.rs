@@ -1,4 +1,4 @@
-//! The exact cast of each pair of types, and the check of a column's limits.
+//! The exact cast of each pair of types.
 
 use std::sync::Arc;
 
@@ -10,8 +10,8 @@ use super::misfit::{Misfit, does_not_fit, no_cast, refuse_first};
 use super::nested::cast_nested;
 use super::plain::plain_type;
 use super::text;
-use super::ticks::{fraction_digits, from_ticks, ticks_per_step};
-use crate::contract::{Column, Result};
+use super::ticks::{fraction_digits, from_ticks};
+use crate::contract::Result;
 
 /// Casts `values` to `data_type` without changing any of them, as the driver does with its input.
 /// Connectors use it for values that they read back as text or in an older type.
@@ -21,30 +21,6 @@ use crate::contract::{Column, Result};
 /// [`Schema`](crate::ErrorKind::Schema) for a type that cannot.
 pub fn cast_exactly(values: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
     to_type(values, data_type).map_err(|misfit| misfit.explain(values, |row| format!("row {}", row + 1)))
-}
-
-/// Casts to the column's type, and checks its limits.
-pub(crate) fn to_column(values: &ArrayRef, column: &Column) -> Result<ArrayRef, Misfit> {
-    let values = to_type(values, column.data_type())?;
-    if let Some(limit) = column.max_length() {
-        if let Some(texts) = values.as_string_opt::<i32>() {
-            let is_long = |text: &str| text.len() > limit && text.chars().count() > limit;
-            refuse_first(texts.iter().map(|text| text.is_some_and(is_long)), || {
-                format!("has over {limit} characters")
-            })?;
-        } else if let Some(bytes) = values.as_binary_opt::<i32>() {
-            let long = bytes.iter().map(|bytes| bytes.is_some_and(|bytes| bytes.len() > limit));
-            refuse_first(long, || format!("has over {limit} bytes"))?;
-        }
-    }
-    let step = ticks_per_step(column);
-    if step > 1 {
-        let ticks = arrow::compute::cast(&values, &DataType::Int64)?;
-        let finer = ticks.as_primitive::<Int64Type>().iter().map(|tick| tick.is_some_and(|tick| tick % step != 0));
-        refuse_first(finer, || "has more digits after the second than the column keeps".to_owned())?;
-    }
-    let broken = column.rule.and_then(|rule| Some(Misfit::at((rule.first_misfit)(column, &values)?, rule.why)));
-    broken.map_or(Ok(values), Err)
 }
 
 /// Casts to a type, and names the first value that would change.

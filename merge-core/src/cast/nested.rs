@@ -8,6 +8,7 @@ use arrow::compute::take;
 use arrow::datatypes::{DataType, Field, Fields};
 
 use super::json::{from_json, to_json};
+use super::list_text::as_json_lists;
 use super::misfit::{Misfit, no_cast, refuse_first};
 use crate::contract::{Name, Result};
 
@@ -17,6 +18,9 @@ type Cast = fn(&ArrayRef, &DataType) -> Result<ArrayRef, Misfit>;
 pub(super) fn cast_nested(values: &ArrayRef, to: &DataType, to_type: Cast) -> Result<ArrayRef, Misfit> {
     use DataType as T;
     match (values.data_type(), to) {
+        (T::Utf8, T::List(item)) if let Some(lists) = as_json_lists(values.as_string(), item.data_type()) => {
+            to_type(&from_json(&lists, to)?, to)
+        }
         (T::Utf8, _) => to_type(&from_json(values.as_string(), to)?, to),
         (_, T::Utf8) => to_json(values),
         (T::LargeList(item) | T::FixedSizeList(item, _) | T::ListView(item) | T::LargeListView(item), T::List(_)) => {
@@ -43,6 +47,21 @@ pub(super) fn cast_nested(values: &ArrayRef, to: &DataType, to_type: Cast) -> Re
         }
         (from, _) => Err(no_cast(from, to)),
     }
+}
+
+/// Replaces the items of lists by what `change` makes of them. Values that are no lists are their own items.
+pub(super) fn map_items(
+    values: &ArrayRef,
+    change: impl FnOnce(&ArrayRef) -> Result<ArrayRef, Misfit>,
+) -> Result<ArrayRef, Misfit> {
+    if !matches!(values.data_type(), DataType::List(_)) {
+        return change(values);
+    }
+    let lists = compact(values)?;
+    let lists = lists.as_list::<i32>();
+    let items = change(lists.values()).map_err(|misfit| in_parent(misfit, lists.offsets()))?;
+    let field = Arc::new(Field::new_list_field(items.data_type().clone(), true));
+    Ok(Arc::new(ListArray::try_new(field, lists.offsets().clone(), items, lists.nulls().cloned())?))
 }
 
 /// Drops the values that a slice or a NULL hides, which must not fail the cast.

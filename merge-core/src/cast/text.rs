@@ -82,7 +82,7 @@ fn each_number<T: ArrowPrimitiveType>(
     Ok(PrimitiveArray::new(values.into(), texts.nulls().cloned()))
 }
 
-fn boolean(text: &str) -> Option<bool> {
+pub(super) fn boolean(text: &str) -> Option<bool> {
     // The last ones are what spreadsheets write in German, French, Spanish and Dutch.
     let is_any = |spellings: [&str; 10]| spellings.iter().any(|spelling| text.eq_ignore_ascii_case(spelling));
     if is_any(["true", "t", "1", "yes", "y", "on", "wahr", "vrai", "verdadero", "waar"]) {

@@ -3,7 +3,8 @@
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Field, TimeUnit};
 
-use super::exact::{to_column, to_type};
+use super::column::to_column;
+use super::exact::to_type;
 use super::number::Digits;
 use crate::contract::Column;
 

@@ -1,5 +1,7 @@
 //! The form of a case file: a table before, some writes, and what each must leave and report.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::grid::DefaultTypes;
@@ -27,6 +29,8 @@ pub(super) struct Case {
     /// Gives the writes no memory, so that they spill each key to a bucket of its own, or nearly.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) spills: bool,
+    /// What the harness runs first, such as hand-written DDL.
+    pub(super) script: Option<String>,
     /// The table to seed. Without one, there is no table yet.
     pub(super) before: Option<String>,
     pub(super) write: Vec<Step>,
@@ -53,6 +57,9 @@ pub(super) struct Step {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) has_any_counts: bool,
     pub(super) after: Option<String>,
+    /// The rows of other tables afterwards, by their names.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) others: BTreeMap<String, String>,
     /// The error's kind. The table must then be as it was.
     pub(super) error: Option<ErrorKind>,
     /// Text that the error's message must hold.

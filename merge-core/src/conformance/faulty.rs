@@ -9,7 +9,7 @@ use tokio::sync::Notify;
 
 use crate::contract::{
     BatchId, BatchStream, Capabilities, Column, Counts, Destination, Entries, Error, ErrorKind, Part, PastRows,
-    RecordQuery, RecordUpdate, Result, Session, Table, TablePlan,
+    RecordQuery, RecordUpdate, Result, Session, Table, TablePlan, Violation,
 };
 
 pub(super) const INJECTED: &str = "injected failure";
@@ -87,6 +87,16 @@ impl Destination for Faulty<Arc<dyn Destination>> {
         self.inner.new_column(wanted)
     }
 
+    async fn parse(
+        &self,
+        table: &str,
+        column: &str,
+        texts: Vec<String>,
+        most: usize,
+    ) -> Result<Vec<Result<String, String>>> {
+        self.inner.parse(table, column, texts, most).await
+    }
+
     fn should_redo(&self, error: &Error, failures: u32) -> bool {
         !matches!(self.trigger.fault, Fault::PauseBeforeCommit { redoes: false })
             && self.inner.should_redo(error, failures)
@@ -133,6 +143,10 @@ impl Session for Faulty<Box<dyn Session>> {
     async fn apply(&mut self, table: usize, batch: Option<&BatchId>) -> Result<()> {
         self.trigger.step()?;
         self.inner.apply(table, batch).await
+    }
+
+    async fn check(&mut self) -> Result<Vec<Violation>> {
+        self.inner.check().await
     }
 
     async fn commit(self: Box<Self>) -> Result<Vec<Counts>> {

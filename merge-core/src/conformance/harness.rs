@@ -69,6 +69,17 @@ pub trait Harness: Send + Sync + 'static {
         Ok(())
     }
 
+    /// Cases for this backend alone, each as a group's name and the text of a case file.
+    fn own_cases(&self) -> Vec<(&'static str, &'static str)> {
+        Vec::new()
+    }
+
+    /// Runs the `script` that one of those starts from, in the backend's own language.
+    async fn run_script(&self, place: &str, script: &str) -> HarnessResult<()> {
+        let _ = (place, script);
+        Err("the harness runs no scripts".into())
+    }
+
     /// Why no case can run, such as a server that is not configured. All then report "not run".
     fn unavailable(&self) -> Option<String> {
         None

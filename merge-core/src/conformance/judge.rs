@@ -107,6 +107,9 @@ impl Place {
 impl Case {
     pub(super) async fn play(&self, types: &DefaultTypes, place: Place) -> HarnessResult<()> {
         let table = self.table.as_deref().unwrap_or("target");
+        if let Some(script) = &self.script {
+            place.harness.run_script(&place.name, script).await?;
+        }
         if let Some(before) = &self.before {
             place.seed(table, &Grid::parse(before, types)?).await?;
         }
@@ -214,6 +217,9 @@ impl Step {
                     return Err(format!("the message lacks `{missing}`: {error}").into());
                 }
             }
+        }
+        for (other, rows) in &self.others {
+            place.expect(other, &Grid::parse(rows, types)?).await.map_err(|error| format!("{other}: {error}"))?;
         }
         match &self.after {
             Some(after) => place.expect(table, &Grid::parse(after, types)?).await,

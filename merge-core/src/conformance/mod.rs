@@ -58,7 +58,7 @@ fn trials(harnesses: Vec<Arc<dyn Harness>>) -> HarnessResult<Vec<Trial>> {
     let runtime = Arc::new(tokio::runtime::Builder::new_multi_thread().enable_all().build()?);
     let mut trials = Vec::new();
     for harness in harnesses {
-        for test in suite::tests(seed)? {
+        for test in suite::tests(seed)?.into_iter().chain(suite::of_files(&harness.own_cases())?) {
             let (harness, runtime) = (Arc::clone(&harness), Arc::clone(&runtime));
             trials.push(Trial::ignorable_test(format!("{}::{}", harness.name(), test.name), move || {
                 let (outcome, capabilities) = runtime.block_on(test.run(Arc::clone(&harness)));

@@ -83,12 +83,18 @@ pub(super) struct Test {
     body: Body,
 }
 
-pub(super) fn tests(seed: u64) -> HarnessResult<Vec<Test>> {
+/// The tests of case files, each given as its group and its text.
+pub(super) fn of_files(files: &[(&str, &str)]) -> HarnessResult<Vec<Test>> {
     let mut tests = Vec::new();
-    for (group, text) in CASE_FILES {
+    for (group, text) in files {
         let file: CaseFile = toml::from_str(text).map_err(|error| format!("cases/{group}.toml: {error}"))?;
         tests.extend(Test::of_cases(group, file.case, &file.types)?);
     }
+    Ok(tests)
+}
+
+pub(super) fn tests(seed: u64) -> HarnessResult<Vec<Test>> {
+    let mut tests = of_files(CASE_FILES)?;
     let type_tests = Test::of_cases("types", generated::type_cases(TYPES, &Limits::default())?, &DefaultTypes::new())?;
     tests.extend(type_tests.into_iter().enumerate().map(|(position, test)| {
         let within_limits = move |place, capabilities: Capabilities| async move {

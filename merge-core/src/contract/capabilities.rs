@@ -147,6 +147,8 @@ pub struct Capabilities {
     keeps_record: bool,
     #[serde(default)]
     keeps_versions: bool,
+    #[serde(default)]
+    takes_steps: bool,
 }
 
 impl Capabilities {
@@ -160,6 +162,7 @@ impl Capabilities {
             limits: Limits::default(),
             keeps_record: false,
             keeps_versions: false,
+            takes_steps: false,
         }
     }
 
@@ -207,6 +210,18 @@ impl Capabilities {
     /// See [`with_versions`](Self::with_versions).
     pub fn keeps_versions(&self) -> bool {
         self.keeps_versions
+    }
+
+    /// Declares that a write can be applied in [`Steps`](crate::Steps). Core tries that after a
+    /// [violation](crate::Error::violation), and where rows change their key. It needs [`Feature::StoredRows`].
+    pub fn with_steps(mut self) -> Self {
+        self.takes_steps = true;
+        self
+    }
+
+    /// See [`with_steps`](Self::with_steps).
+    pub fn takes_steps(&self) -> bool {
+        self.takes_steps
     }
 
     /// See [`with_limits`](Self::with_limits).

@@ -4,6 +4,7 @@ use arrow::array::{ArrayRef, RecordBatch};
 
 use super::error::{Error, ErrorKind, Result};
 use super::record::{Entries, RecordQuery};
+use super::steps::Steps;
 use super::table::{Column, Table};
 
 /// What to do with a row, judged against the table as it was before the write.
@@ -33,12 +34,13 @@ pub struct Part {
     action: Action,
     rows: RecordBatch,
     update_columns: Vec<String>,
+    pub(crate) steps: Option<Steps>,
 }
 
 impl Part {
     pub(crate) fn new(action: Action, rows: RecordBatch, update_columns: &[String]) -> Self {
         let updates = matches!(action, Action::Update | Action::Upsert);
-        Self { action, rows, update_columns: if updates { update_columns.to_vec() } else { Vec::new() } }
+        Self { action, rows, update_columns: if updates { update_columns.to_vec() } else { Vec::new() }, steps: None }
     }
 
     /// What to do with the rows.
@@ -55,6 +57,11 @@ impl Part {
     /// The columns that an update writes. If there are none, the rows reached still count as updated.
     pub fn update_columns(&self) -> &[String] {
         &self.update_columns
+    }
+
+    /// The places of the rows, if they are [single steps](TablePlan::is_stepwise).
+    pub fn steps(&self) -> Option<&Steps> {
+        self.steps.as_ref()
     }
 
     /// The named columns of the rows, such as the plan's key.
@@ -88,6 +95,11 @@ pub struct TablePlan {
     pub(crate) clears: bool,
     pub(crate) has_batch_id: bool,
     pub(crate) reads: bool,
+    pub(crate) deletes_keys: bool,
+    pub(crate) replaces_rows: bool,
+    pub(crate) is_stepwise: bool,
+    pub(crate) is_counted: bool,
+    pub(crate) most_violations: usize,
     pub(crate) memory: usize,
     /// What was asked of the record, and its answer.
     pub(crate) recalled: Option<(RecordQuery, Entries)>,
@@ -145,6 +157,32 @@ impl TablePlan {
     /// Whether the table is emptied before the parts apply. Every key is then absent.
     pub fn clears(&self) -> bool {
         self.clears
+    }
+
+    /// Whether the input has deletes of its own. The change set may have none, if their rows came with the same batch.
+    pub fn deletes_keys(&self) -> bool {
+        self.deletes_keys
+    }
+
+    /// Whether its deletes only make room for rows that take their place, so that nobody has asked for a cascade.
+    pub fn replaces_rows(&self) -> bool {
+        self.replaces_rows
+    }
+
+    /// Whether the parts may have [`Steps`], and the session is to find each [`Violation`](crate::Violation). Only a
+    /// destination that declares [`with_steps`](crate::Capabilities::with_steps) gets such a plan.
+    pub fn is_stepwise(&self) -> bool {
+        self.is_stepwise
+    }
+
+    /// Whether core has counted the net effect of the steps. The session then counts only the rows that it clears.
+    pub fn is_counted(&self) -> bool {
+        self.is_counted
+    }
+
+    /// How many violations fail the write, so that the session need look for no more.
+    pub fn most_violations(&self) -> usize {
+        self.most_violations
     }
 
     /// Whether a batch id will be looked up and stored.

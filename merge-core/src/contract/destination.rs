@@ -9,6 +9,7 @@ use super::change_set::{BatchId, Part, TablePlan};
 use super::counts::Counts;
 use super::error::{Error, ErrorKind, Result};
 use super::record::{Entries, PastRows, RecordQuery, RecordUpdate, no_record, no_versions};
+use super::steps::Violation;
 use super::table::{Column, Table};
 
 /// Record batches that arrive one by one.
@@ -76,6 +77,19 @@ pub trait Destination: Send + Sync + 'static {
     /// limit on length. `describe` must later give the same type. Only declared types are asked for.
     fn new_column(&self, wanted: Column) -> Result<Column> {
         Ok(wanted)
+    }
+
+    /// For each of the `texts`, how a [parsed](Column::parsed) column of the table would spell it, or why it would not
+    /// keep it. A reason follows the value in a message, as in "is no UUID". It may stop after `most_misfits` of those.
+    async fn parse(
+        &self,
+        table: &str,
+        column: &str,
+        texts: Vec<String>,
+        most_misfits: usize,
+    ) -> Result<Vec<Result<String, String>>> {
+        let _ = (table, column, most_misfits);
+        Ok(texts.into_iter().map(Ok).collect())
     }
 
     /// False for a destination that only passes rows on. It describes no table, is not reported to
@@ -149,6 +163,12 @@ pub trait Session: Send {
     /// Ends the table's change set, which may be empty, and prepares it for the commit together with
     /// the batch id. Whatever can refuse a row should do so by now. No reader sees anything yet.
     async fn apply(&mut self, table: usize, batch: Option<&BatchId>) -> Result<()>;
+
+    /// Follows the last `apply`, for what depends on all tables. Returns the rows of a
+    /// [stepwise](TablePlan::is_stepwise) write that the destination refuses. If there are any, the session is aborted.
+    async fn check(&mut self) -> Result<Vec<Violation>> {
+        Ok(Vec::new())
+    }
 
     /// Makes the applied tables visible and durable. Returns the counts of every table, by position.
     ///

@@ -56,6 +56,7 @@ struct Details {
     column: Option<String>,
     committed: Vec<(String, Counts)>,
     is_transient: bool,
+    is_violation: bool,
     source: Option<Box<dyn std::error::Error + Send + Sync>>,
 }
 
@@ -79,6 +80,7 @@ impl Error {
             column: None,
             committed: Vec::new(),
             is_transient: false,
+            is_violation: false,
             source: None,
         }))
     }
@@ -150,6 +152,24 @@ impl Error {
     /// Whether the write changed nothing, and may succeed if it is just repeated.
     pub fn is_transient(&self) -> bool {
         self.0.is_transient
+    }
+
+    /// Marks the refusal of some rows by the destination's own rules, after which nothing has changed. The rows may
+    /// pass in the order of their input.
+    #[must_use]
+    pub fn violation(mut self) -> Self {
+        self.0.is_violation = true;
+        self
+    }
+
+    /// See [`violation`](Self::violation).
+    pub fn is_violation(&self) -> bool {
+        self.0.is_violation
+    }
+
+    /// What went wrong, without its place and its remedy.
+    pub fn reason(&self) -> &str {
+        &self.0.cause
     }
 
     /// What went wrong.

@@ -16,6 +16,11 @@ pub struct Column {
     computed: bool,
     has_default: bool,
     respelt: bool,
+    parsed: bool,
+    pub(crate) takes_booleans: bool,
+    pub(crate) takes_currency: bool,
+    pub(crate) sort_key: Uncompared<Option<SortKey>>,
+    pub(crate) time_zone: Uncompared<Option<Arc<str>>>,
     pub(crate) rule: Option<Rule>,
     pub(crate) key_size: Option<usize>,
 }
@@ -33,6 +38,18 @@ impl PartialEq for Rule {
     }
 }
 
+type SortKey = fn(&str) -> String;
+
+/// A fact that does not make two columns differ, so that it never counts as a change to the table.
+#[derive(Debug, Clone)]
+pub(crate) struct Uncompared<T>(pub(crate) T);
+
+impl<T> PartialEq for Uncompared<T> {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
 impl Column {
     /// A column that holds every value of the field's type. Values are cast to that type.
     pub fn new(field: Field) -> Self {
@@ -44,6 +61,11 @@ impl Column {
             computed: false,
             has_default: false,
             respelt: false,
+            parsed: false,
+            takes_booleans: false,
+            takes_currency: false,
+            sort_key: Uncompared(None),
+            time_zone: Uncompared(None),
             rule: None,
             key_size: None,
         }
@@ -90,6 +112,37 @@ impl Column {
     /// A history then takes only another meaning for a change, not another spelling.
     pub fn respelt(mut self) -> Self {
         self.respelt = true;
+        self
+    }
+
+    /// Marks a column of text, or of lists of it, that the destination parses as a type of its own. Core has it
+    /// [check and respell](crate::Destination::parse) the values first. Without a sort key, they cannot be a sequence.
+    pub fn parsed(mut self) -> Self {
+        self.parsed = true;
+        self
+    }
+
+    /// Has a text column's values compare as the texts that `sort_key` makes of them.
+    pub fn with_sort_key(mut self, sort_key: fn(&str) -> String) -> Self {
+        self.sort_key = Uncompared(Some(sort_key));
+        self
+    }
+
+    /// Names the zone of the times that come without one, such as `Europe/Oslo` or `+02:00`. The default is UTC.
+    pub fn with_time_zone(mut self, zone: &str) -> Self {
+        self.time_zone = Uncompared(Some(zone.into()));
+        self
+    }
+
+    /// Lets an integer column take `true` and `false` for 1 and 0.
+    pub fn taking_booleans(mut self) -> Self {
+        self.takes_booleans = true;
+        self
+    }
+
+    /// Lets a decimal column take amounts with a currency's sign, such as `$1,200.50`.
+    pub fn taking_currency(mut self) -> Self {
+        self.takes_currency = true;
         self
     }
 
@@ -152,6 +205,21 @@ impl Column {
     /// See [`respelt`](Self::respelt).
     pub fn is_respelt(&self) -> bool {
         self.respelt
+    }
+
+    /// See [`with_rule`](Self::with_rule).
+    pub fn has_rule(&self) -> bool {
+        self.rule.is_some()
+    }
+
+    /// See [`parsed`](Self::parsed).
+    pub fn is_parsed(&self) -> bool {
+        self.parsed
+    }
+
+    /// The type of a list's items, or else the column's own.
+    pub fn item_type(&self) -> &DataType {
+        if let DataType::List(item) = self.data_type() { item.data_type() } else { self.data_type() }
     }
 
     /// The field as it appears in change sets, where a delete leaves any column NULL.

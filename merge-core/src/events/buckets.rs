@@ -2,7 +2,7 @@
 //!
 //! A bucket has all events of its keys, in the input's order, and so is lowered like a whole batch. Everything here blocks.
 
-use std::hash::BuildHasher;
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
@@ -12,8 +12,6 @@ use arrow::array::{
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::{interleave, take_record_batch};
 use arrow::datatypes::{DataType, Int64Type, UInt8Type, UInt64Type};
-use arrow::row::{RowConverter, SortField};
-use foldhash::quality::FixedState;
 use rayon::prelude::*;
 
 use super::event_chunk::EventChunk;
@@ -22,7 +20,7 @@ use super::keyed::{Events, Scattered};
 use super::summary::Summary;
 use crate::bind::Binding;
 use crate::cast::cast_exactly;
-use crate::contract::{Error, Result, with_one_zero_and_nan};
+use crate::contract::{Error, Result};
 use crate::input::{Budget, Origin, SpillFile, Spool};
 use crate::spec::Event;
 
@@ -37,6 +35,8 @@ pub(crate) struct Buckets {
     /// Pieces have the bound columns, then the unchanged cells of each, and last each row's event, number and rank.
     events: Piles,
     origins: Arc<[(u64, Origin)]>,
+    /// The hashes of the keys between which rows move, and which are therefore lowered together.
+    pinned: HashSet<u64>,
 }
 
 /// Batches in a temporary file, by bucket.
@@ -64,6 +64,22 @@ impl Piles {
 impl Buckets {
     /// Casts the batch a window at a time, and divides it. `bytes` is what the whole of it would need in memory.
     pub(crate) fn new(spool: &Spool, binding: Binding, bytes: usize, budget: Budget) -> Result<Self> {
+        let buckets = Self::divided(spool, binding.into(), bytes, budget, HashSet::new())?;
+        if !buckets.summary.moves_rows(&buckets.binding) {
+            return Ok(buckets);
+        }
+        let (binding, pinned) = (Arc::clone(&buckets.binding), buckets.summary.changed_keys.hashes.clone());
+        drop(buckets);
+        Self::divided(spool, binding, bytes, budget, pinned)
+    }
+
+    fn divided(
+        spool: &Spool,
+        binding: Arc<Binding>,
+        bytes: usize,
+        budget: Budget,
+        pinned: HashSet<u64>,
+    ) -> Result<Self> {
         let count = bytes.div_ceil(budget.bucket()).min(spool.rows as usize).clamp(1, MOST_BUCKETS);
         let (mut summary, mut events, mut origins) = (Summary::default(), Piles::new(count), Vec::new());
         let (rejected, mut next, mut highest_identity) = (AtomicU64::new(0), Counter::default(), None);
@@ -82,7 +98,7 @@ impl Buckets {
                 let identities = binding.roles.identity.map(|column| &chunk.rows[column]);
                 highest_identity = highest_identity.max(identities.and_then(|own| largest(own, &chunk.events)));
                 let by_place = |row: usize| ((next.number + row as u64) * count as u64 / spool.rows) as usize;
-                deal(chunk, nth, &binding, by_place, &mut picks)?;
+                deal(chunk, nth, &binding, &pinned, by_place, &mut picks)?;
                 columns.push(to_columns(chunk, &chunks, &mut next));
             }
             events.add(&picks, |picks| {
@@ -97,7 +113,7 @@ impl Buckets {
             let cause = "rows of a change data feed can be set aside only while all of it is in memory";
             return Err(Error::unsupported(cause, "raise --memory-limit, or correct the rows"));
         }
-        Ok(Self { binding: binding.into(), summary: summary.into(), highest_identity, events, origins: origins.into() })
+        Ok(Self { binding, summary: summary.into(), highest_identity, events, origins: origins.into(), pinned })
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -130,7 +146,8 @@ impl Buckets {
     /// Adds stored rows, which start with the key, to `piles` that are divided as the batch is.
     pub(crate) fn divide(&self, stored: &RecordBatch, piles: &mut Piles) -> Result<()> {
         let mut picks = vec![Vec::new(); self.len()];
-        let buckets = buckets_of(&self.binding, &stored.columns()[..self.binding.roles.key.len()], self.len())?;
+        let buckets =
+            buckets_of(&self.binding, &stored.columns()[..self.binding.roles.key.len()], self.len(), &self.pinned)?;
         (0..).zip(buckets).for_each(|(row, bucket)| picks[bucket].push(row));
         piles.add(&picks, |picks| Ok(take_record_batch(stored, &UInt32Array::from(picks.to_vec()))?))
     }
@@ -141,11 +158,12 @@ fn deal(
     chunk: &EventChunk,
     nth: usize,
     binding: &Binding,
+    pinned: &HashSet<u64>,
     by_place: impl Fn(usize) -> usize,
     picks: &mut [Vec<(usize, usize)>],
 ) -> Result<()> {
     let key = binding.key_of(&chunk.rows);
-    for (row, bucket) in buckets_of(binding, &key, picks.len())?.into_iter().enumerate() {
+    for (row, bucket) in buckets_of(binding, &key, picks.len(), pinned)?.into_iter().enumerate() {
         match chunk.events[row] {
             Event::PassedOver => {}
             // A truncation reaches every key, and a rejected row may be any key's missing image.
@@ -190,15 +208,10 @@ fn to_columns(chunk: &EventChunk, window: &[EventChunk], next: &mut Counter) -> 
     chunk.rows.columns().iter().cloned().chain(unchanged).chain(own).collect()
 }
 
-fn buckets_of(binding: &Binding, key: &[ArrayRef], count: usize) -> Result<Vec<usize>> {
-    let key: Vec<ArrayRef> = binding.by_meaning(key).iter().map(with_one_zero_and_nan).collect();
-    let converter = RowConverter::new(key.iter().map(|column| SortField::new(column.data_type().clone())).collect())?;
-    let hasher = FixedState::default();
-    Ok(converter
-        .convert_columns(&key)?
-        .iter()
-        .map(|key| (hasher.hash_one(key.data()) % count as u64) as usize)
-        .collect())
+/// The bucket of each key. The `pinned` ones share the first.
+fn buckets_of(binding: &Binding, key: &[ArrayRef], count: usize, pinned: &HashSet<u64>) -> Result<Vec<usize>> {
+    let bucket = |hash: u64| if pinned.contains(&hash) { 0 } else { (hash % count as u64) as usize };
+    Ok(binding.hash_keys(key)?.into_iter().map(bucket).collect())
 }
 
 /// The largest identity of the rows that are written. Identities that are no integers are never counted up.

@@ -6,7 +6,7 @@ use arrow::datatypes::{DataType, Float32Type, Float64Type};
 
 use super::rejects::{Change, Faults};
 use crate::bind::{Binding, BoundIndex};
-use crate::cast::{Misfit, Reading, is_code, plain_type, refuse_first, shorten, to_column, to_type};
+use crate::cast::{Misfit, Reading, in_plain_spelling, is_code, plain_type, refuse_first, shorten, to_column, to_type};
 use crate::contract::{Column, Error, Result, ValueType};
 use crate::input::Origin;
 use crate::spec::{Event, OnError};
@@ -75,6 +75,7 @@ impl<'a> Caster<'a> {
             let texts = to_type(values, &DataType::Utf8)?;
             refuse_first(texts.as_string::<i32>().iter().map(|text| text.is_some_and(is_code)), || IS_CODE.to_owned())?;
         }
+        let values = &in_plain_spelling(values, self.column, if self.reading.has_decimal_comma { "," } else { "." })?;
         if let Some(Ok(cast)) = (!self.reading.overrides_plain_text()).then(|| self.exactly(values)) {
             return Ok((cast, Vec::new()));
         }
@@ -102,7 +103,10 @@ impl<'a> Caster<'a> {
         if !self.binding.capabilities.stores(ValueType::NonFiniteFloat) {
             refuse_non_finite(&values)?;
         }
-        Ok(values)
+        match &self.binding.columns[self.position].spellings {
+            Some(spellings) => to_type(&spellings.apply(&values)?, self.column.data_type()),
+            None => Ok(values),
+        }
     }
 
     /// Hands each value that does not fit to `take`, in row order.
@@ -129,7 +133,7 @@ impl<'a> Caster<'a> {
             (Misfit::Value { why, .. }, _) if why == IS_CODE => {
                 Some("text keeps it, and --forget-guesses takes it for a number")
             }
-            (_, DataType::Utf8) => Some("--truncate-strings cuts text"),
+            (_, DataType::Utf8) if !self.column.is_parsed() => Some("--truncate-strings cuts text"),
             (_, time) if time.is_temporal() => {
                 Some("--column-format gives a form, --round drops digits, --null-string names a missing value")
             }

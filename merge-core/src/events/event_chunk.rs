@@ -44,6 +44,7 @@ impl EventChunk {
             this.check_slice(column, binding, &mut faults)?;
         }
         this.check_floor(binding, &mut faults)?;
+        this.add_violations(binding, &mut faults)?;
         for (&row, error) in &faults.of_rows {
             this.events[row] = Event::Rejected;
             if binding.write.delete_missing && binding.roles.key.iter().any(|&column| this.rows[column].is_null(row)) {
@@ -124,6 +125,21 @@ impl EventChunk {
         Ok(())
     }
 
+    /// Adds the rows that the destination has refused in an earlier attempt.
+    fn add_violations(&self, binding: &Binding, faults: &mut Faults) -> Result<()> {
+        let first = self.origin.first_in_input;
+        for (number, violation) in binding.violations.range(first..first + self.events.len() as u64) {
+            let row = (number - first) as usize;
+            let skip = if binding.write.sets_rows_aside() { "" } else { ", or set it aside with --on-error skip" };
+            let error = Error::bad_row(
+                format!("{}: {}", self.origin.locate(row), violation.reason()),
+                format!("correct the row{skip}"),
+            );
+            faults.add(row, violation.column().into_iter().fold(error, Error::in_column))?;
+        }
+        Ok(())
+    }
+
     fn check_slice(&self, position: BoundIndex, binding: &Binding, faults: &mut Faults) -> Result<()> {
         let Some((_, text)) = binding.roles.slice.iter().find(|(column, _)| *column == position) else { return Ok(()) };
         let (values, wanted) = (&self.rows[position], constant(text, binding.column(position), "--where")?);
@@ -195,7 +211,7 @@ fn columns(
     events: &[Event],
     mut of_input: impl FnMut(InputIndex, &Reading, BoundIndex) -> Result<ArrayRef>,
 ) -> Result<RecordBatch> {
-    let columns = binding.all_columns().zip(&binding.columns).map(|(position, BoundColumn { source, column })| {
+    let columns = binding.all_columns().zip(&binding.columns).map(|(position, BoundColumn { source, column, .. })| {
         let values = match source {
             ColumnSource::Input(index, reading) => of_input(*index, reading, position),
             ColumnSource::Constant(text) => {

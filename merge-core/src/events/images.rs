@@ -1,4 +1,6 @@
-//! Dates the image from before an update. It has the old row's sequence, but stands for a delete at the new one's.
+//! The two images of an update: their sequence, and whether they change the key.
+
+use std::collections::HashSet;
 
 use arrow::array::{Array, RecordBatch};
 use arrow::compute::interleave;
@@ -6,9 +8,36 @@ use arrow::compute::interleave;
 use super::event_chunk::EventChunk;
 use crate::bind::Binding;
 use crate::contract::Result;
-use crate::spec::Event;
+use crate::spec::{Event, is_delta_feed};
 
-/// Gives each such image the sequence of the image after it, which may be the first row of the `next` chunk. It blocks.
+/// The keys that updates change, both the old and the new ones.
+#[derive(Default)]
+pub(crate) struct ChangedKeys {
+    pub(super) hashes: HashSet<u64>,
+    /// The key of the last event so far, if that is an image from before an update.
+    before: Option<u64>,
+}
+
+impl ChangedKeys {
+    /// Adds the next chunk. The images of Delta's change data feed are in no order that would pair them. It blocks.
+    pub(super) fn add(&mut self, chunk: &EventChunk, binding: &Binding) -> Result<()> {
+        if self.before.is_none() && !chunk.events.contains(&Event::Before) || is_delta_feed(&binding.write) {
+            return Ok(());
+        }
+        for (event, key) in chunk.events.iter().zip(binding.hash_keys(&binding.key_of(&chunk.rows))?) {
+            match (event, self.before) {
+                (Event::PassedOver, _) => continue,
+                (Event::After, Some(before)) if before != key => self.hashes.extend([before, key]),
+                _ => {}
+            }
+            self.before = (*event == Event::Before).then_some(key);
+        }
+        Ok(())
+    }
+}
+
+/// Gives each image from before an update the sequence of the image after it, at which it stands for a delete. That may be
+/// the first row of the `next` chunk. It blocks.
 pub(super) fn date_images(chunks: &mut [EventChunk], next: Option<&EventChunk>, binding: &Binding) -> Result<()> {
     for position in 0..chunks.len() {
         let (chunk, next) = (&chunks[position], chunks.get(position + 1).or(next));

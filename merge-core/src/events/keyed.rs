@@ -14,7 +14,7 @@ use crate::contract::Result;
 use crate::input::{Origin, Spool, rows_per_piece};
 
 /// A row of the batch.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct RowRef {
     pub(crate) chunk: u32,
     pub(crate) row: u32,
@@ -59,11 +59,24 @@ impl Events {
         Ok(Self { binding: binding.into(), summary: summary.into(), chunks, scattered: None })
     }
 
+    /// The row's number among all of the input's.
+    pub(crate) fn input_number(&self, at: RowRef) -> u64 {
+        match &self.scattered {
+            Some(scattered) => scattered.places[at.chunk as usize][0][at.row as usize],
+            None => self.chunks[at.chunk as usize].origin.first_in_input + u64::from(at.row),
+        }
+    }
+
+    /// Whether the destination gets the changes as [`Steps`](crate::Steps).
+    pub(crate) fn takes_steps(&self) -> bool {
+        self.summary.takes_steps(&self.binding)
+    }
+
     pub(crate) fn locate(&self, at: RowRef) -> String {
-        let Some(Scattered { origins, places }) = &self.scattered else {
+        let Some(Scattered { origins, .. }) = &self.scattered else {
             return self.chunks[at.chunk as usize].origin.locate(at.row as usize);
         };
-        let number = places[at.chunk as usize][0][at.row as usize];
+        let number = self.input_number(at);
         let (first, origin) = &origins[origins.partition_point(|(first, _)| *first <= number) - 1];
         origin.locate((number - first) as usize)
     }

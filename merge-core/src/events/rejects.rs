@@ -13,8 +13,6 @@ use crate::contract::{Error, Result};
 use crate::input::Chunk;
 use crate::spec::{OnError, Write};
 
-const USUAL_LIMIT: u64 = 10_000;
-
 /// A bad row that was set aside.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 #[non_exhaustive]
@@ -100,7 +98,7 @@ impl<'a> Faults<'a> {
 
     /// Keeps a row's first fault, or fails the write with it.
     pub(crate) fn add(&mut self, row: usize, error: Error) -> Result<()> {
-        let limit = self.write.max_rejects.unwrap_or(USUAL_LIMIT);
+        let limit = self.write.reject_limit();
         if self.write.on_error == OnError::Abort {
             return Err(error);
         }

@@ -7,9 +7,10 @@ use arrow::compute::{concat_batches, filter_record_batch};
 use rayon::prelude::*;
 
 use super::event_chunk::EventChunk;
+use super::images::ChangedKeys;
 use super::rejects::Losses;
 use crate::bind::{Binding, BoundIndex, Position};
-use crate::contract::{Result, distinct_rows};
+use crate::contract::{Feature, Result, distinct_rows};
 use crate::spec::Event;
 
 #[derive(Default)]
@@ -26,6 +27,7 @@ pub(crate) struct Summary {
     /// The earliest and the latest sequence, if the table remembers events.
     pub(crate) earliest: Option<Position>,
     pub(crate) latest: Option<Position>,
+    pub(crate) changed_keys: ChangedKeys,
     pub(crate) passed_over: u64,
     pub(crate) losses: Losses,
     /// The distinct values of the columns that limit a snapshot with `--scope`.
@@ -48,6 +50,7 @@ impl Summary {
             }
             self.deletes |=
                 chunk.events.iter().any(|event| matches!(event, Event::Delete | Event::Before | Event::Truncate));
+            self.changed_keys.add(chunk, binding)?;
             self.truncates |= chunk.events.contains(&Event::Truncate);
             self.passed_over += chunk.events.iter().filter(|event| **event == Event::PassedOver).count() as u64;
             self.losses += std::mem::take(&mut chunk.losses);
@@ -71,6 +74,26 @@ impl Summary {
         }
         self.scopes = Some(distinct_rows(&concat_batches(&binding.schema(columns), &values)?)?);
         Ok(())
+    }
+
+    /// Whether rows change their key, and have more to keep through that than the batch brings.
+    pub(crate) fn moves_rows(&self, binding: &Binding) -> bool {
+        let (roles, is_brought) =
+            (&binding.roles, |column| binding.roles.key.contains(&column) || binding.roles.updated.contains(&column));
+        let keeps_more = binding.capabilities.takes_steps()
+            || binding.unbound_columns().next().is_some()
+            || !self.partial.is_empty()
+            || !binding.stored_columns().all(is_brought);
+        !self.changed_keys.hashes.is_empty()
+            && keeps_more
+            && binding.validity.is_none()
+            && roles.soft_delete.is_none()
+            && binding.capabilities.has(Feature::StoredRows)
+    }
+
+    /// Whether the destination gets the changes as [`Steps`](crate::Steps).
+    pub(crate) fn takes_steps(&self, binding: &Binding) -> bool {
+        binding.may_take_steps() && (binding.is_stepwise || self.moves_rows(binding))
     }
 
     fn add_extremes(&mut self, chunks: &[EventChunk], binding: &Binding) -> Result<()> {

@@ -36,6 +36,8 @@ pub(crate) struct Timeline {
     pub(crate) keys: Vec<Key>,
     /// The rows that were set aside.
     pub(crate) rejected: Vec<RowRef>,
+    /// The images before and after each update that [moves its row](super::Summary::moves_rows) to another key.
+    pub(crate) moves: Vec<[RowRef; 2]>,
 }
 
 impl Timeline {
@@ -50,6 +52,7 @@ impl Timeline {
             // The rows of one commit have no order, and a key that it frees may be one that it takes.
             steps.par_sort_by_key(|step| (commit_of(step), !matches!(step.event, Event::Before | Event::Delete)));
         }
+        let moves = if events.summary.moves_rows(binding) { changes_of_key(&steps, &events) } else { Vec::new() };
         pair_images(&mut steps, distinct_keys, &events, commit_of);
         let rejected = steps.extract_if(.., |step| step.event == Event::Rejected).map(|step| step.at).collect();
         sort_by_sequence(&mut steps, &events)?;
@@ -57,7 +60,29 @@ impl Timeline {
             // The plan clears the table, and what came before need not be applied.
             steps.drain(..steps.iter().rposition(|step| step.event == Event::Truncate).map_or(0, |last| last + 1));
         }
-        Ok(Self { keys: number_keys(&mut steps, distinct_keys, &events)?, steps, rejected, events })
+        Ok(Self { keys: number_keys(&mut steps, distinct_keys, &events)?, steps, rejected, moves, events })
+    }
+
+    /// For each step, bytes that order it among the steps of any bucket, apart from ties. It blocks.
+    pub(crate) fn sort_keys(&self) -> Result<Vec<Vec<u8>>> {
+        let (binding, chunks) = (&self.events.binding, &self.events.chunks);
+        let order = binding.order();
+        let of_chunk = |chunk: &EventChunk| order.sortable(&order.values_in(&chunk.rows)?);
+        let sequences: Vec<_> = if binding.roles.sequence.is_empty() {
+            Vec::new()
+        } else {
+            chunks.iter().map(of_chunk).collect::<Result<_>>()?
+        };
+        let of_step = |step: &Step| {
+            let (chunk, row) = (step.at.chunk as usize, step.at.row as usize);
+            let mut bytes = sequences.get(chunk).map_or(Vec::new(), |own| own.row(row).data().to_vec());
+            if let Some(column) = binding.roles.commit {
+                bytes.extend(chunks[chunk].rows[column].as_primitive::<Int64Type>().value(row).to_be_bytes());
+                bytes.push(u8::from(step.event != Event::Delete));
+            }
+            bytes
+        };
+        Ok(self.steps.iter().map(of_step).collect())
     }
 
     /// The keys, in one spelling, of the events that are no later than this place. It blocks.
@@ -81,11 +106,29 @@ fn in_input_order(events: &Events) -> Result<(Vec<Step>, usize)> {
         KeyIndex::new(binding.roles.key.iter().map(|&column| binding.column(column).data_type().clone()), row_count)?;
     let mut steps = Vec::with_capacity(row_count);
     for (number, chunk) in (0..).zip(&events.chunks) {
-        let rows = (0..).zip(&chunk.events).zip(index.insert(&binding.key_of(&chunk.rows))?);
+        let rows = (0..).zip(&chunk.events).zip(index.insert(&binding.by_meaning(&binding.key_of(&chunk.rows)))?);
         let all = rows.map(|((row, &event), key)| Step { at: RowRef { chunk: number, row }, event, key });
         steps.extend(all.filter(|step| step.event != Event::PassedOver));
     }
     Ok((steps, index.len()))
+}
+
+/// The pairs of images with different keys. Where the images of several updates interleave, neighbours are no pair.
+fn changes_of_key(steps: &[Step], events: &Events) -> Vec<[RowRef; 2]> {
+    let is_beside = |first: usize, kinds: [Event; 2]| match steps.get(first..).and_then(<[Step]>::first_chunk) {
+        Some([one, other]) => [one.event, other.event] == kinds && !events.are_apart(one.at, other.at),
+        None => false,
+    };
+    let is_interleaved = |first: usize| {
+        is_beside(first.wrapping_sub(1), [Event::Before; 2])
+            && (steps[first - 1].key == steps[first + 1].key || is_beside(first + 1, [Event::After; 2]))
+    };
+    let is_change = |&first: &usize| {
+        is_beside(first, [Event::Before, Event::After])
+            && steps[first].key != steps[first + 1].key
+            && !is_interleaved(first)
+    };
+    (0..steps.len()).filter(is_change).map(|first| [steps[first].at, steps[first + 1].at]).collect()
 }
 
 /// Drops each image from before an update that keeps its key, and makes the others deletes. The two images of

@@ -179,6 +179,8 @@ impl From<RecordBatch> for Chunk {
 pub(crate) struct Origin {
     pub(crate) file: Option<Arc<str>>,
     pub(crate) rows_before: u64,
+    /// The number of the first row among all of the input's, once that is spooled.
+    pub(crate) first_in_input: u64,
     pub(crate) header: Option<Arc<str>>,
     /// The first row of each run of consecutive lines, counted as `rows_before` is, and its line.
     lines: Option<Arc<[(u64, u64)]>>,

@@ -51,6 +51,7 @@ impl Spool {
     }
 
     fn add(&mut self, mut chunk: Chunk, memory_limit: usize) -> Result<()> {
+        chunk.origin.first_in_input = self.rows;
         if chunk.origin.file.is_none() {
             chunk.origin.rows_before = self.rows;
         }

@@ -75,7 +75,11 @@ pub(super) fn replace_keys(timeline: &Arc<Timeline>, are_keys_new: bool) -> Lowe
     let mut parts = gather(timeline, [(Action::Delete, stored_keys.iter().map(|key| key.first.into()).collect())]);
     for chunk in 0..timeline.events.chunks.len() {
         let timeline = Arc::clone(timeline);
-        parts.push(Box::new(move || unkeyed::appends(&timeline.events.chunks[chunk])));
+        parts.push(Box::new(move || {
+            let (events, at) = (&timeline.events, |row| RowRef { chunk: chunk as u32, row });
+            let number = |row: u32| events.input_number(at(row));
+            unkeyed::appends(&events.chunks[chunk], events.takes_steps().then_some(&number))
+        }));
     }
     Lowered { parts, ..Lowered::default() }
 }

@@ -5,29 +5,24 @@
 
 use std::cell::OnceCell;
 use std::cmp::Ordering;
-use std::collections::BTreeMap;
 use std::ops::Range;
 
-use arrow::array::{Array, ArrayRef, DynComparator, RecordBatch, UInt32Array, new_null_array};
-use arrow::compute::{interleave, take};
-use rayon::prelude::*;
+use arrow::array::{Array, ArrayRef, DynComparator, RecordBatch, new_null_array};
+use arrow::compute::interleave;
 
-use super::lowered::Tally;
-use super::remembered::{FramePast, Notes};
+use super::remembered::FramePast;
 use super::stored::Stored;
 use crate::bind::{Binding, BoundIndex};
 use crate::cast::comparator;
-use crate::contract::{Action, Column, Part, Result};
-use crate::events::{Events, RowRef, Step, Timeline, constants_row};
-use crate::input::rows_per_piece;
-use crate::past::PastEvents;
+use crate::contract::{Column, Result};
+use crate::events::{Events, RowRef, Step};
 use crate::spec::Event;
 
 /// The frame's row that is NULL throughout.
 pub(super) const NULL: u32 = 0;
 /// The frame's row that has only the write's constants. It is also the row of a delete that a snapshot implies.
 pub(super) const CONSTANTS: u32 = 1;
-const FIRST_EVENT: usize = 2;
+pub(super) const FIRST_EVENT: usize = 2;
 
 /// Updates of different columns need a statement each. With more partial columns than this, an update
 /// brings the stored values of those that it leaves unchanged.
@@ -63,103 +58,8 @@ pub(super) struct Frame<'a> {
     comparators: Vec<OnceCell<Option<DynComparator>>>,
 }
 
-/// The rows to write, by their action and the columns that they have.
-#[derive(Default)]
-pub(super) struct Changes {
-    groups: BTreeMap<(Action, Vec<BoundIndex>), Vec<u32>>,
-    count: usize,
-    pub(super) tally: Tally,
-    pub(super) notes: Notes,
-    /// The rows of the events that are their keys' last, and whose updated cells the keys' live rows then have.
-    pub(super) shown: Vec<u32>,
-}
-
-impl Changes {
-    pub(super) fn push(&mut self, action: Action, cells: &Cells) {
-        let columns = BoundIndex::first(cells.len()).filter(|&column| cells[column].is_some()).collect();
-        self.groups.entry((action, columns)).or_default().extend(cells.iter().flatten());
-        self.count += 1;
-    }
-
-    /// Follows one key. `follow` pushes its changes, and returns how many of its rows were stale.
-    pub(super) fn of_key(&mut self, key: &KeyEvents, follow: impl FnOnce(&mut Self) -> Result<usize>) -> Result<()> {
-        let before = self.count;
-        let stale = follow(self)?;
-        let own = key.events.iter().filter(|(event, row)| event.has_key() && *row != CONSTANTS).count();
-        self.tally.stale_rows += stale as u64;
-        self.tally.unchanged_keys += u64::from(self.count == before && stale < own);
-        Ok(())
-    }
-}
-
-/// What has been decided for the keys of a bucket.
-#[derive(Default)]
-pub(super) struct Decided {
-    pub(super) parts: Vec<Part>,
-    pub(super) tally: Tally,
-    pub(super) past: Vec<PastEvents>,
-    pub(super) shown: Vec<RowRef>,
-}
-
-/// Has `decide` find the changes of every key, a frame at a time on each core. It blocks.
-pub(super) fn lower(
-    timeline: &Timeline,
-    stored: &Stored,
-    more_columns: &[Column],
-    decide: impl Fn(&mut Frame, &[KeyEvents], &mut Changes) -> Result<()> + Sync,
-) -> Result<Decided> {
-    let (events, steps) = (&timeline.events, &timeline.steps);
-    let columns: Vec<Column> =
-        events.binding.columns.iter().map(|bound| &bound.column).chain(more_columns).cloned().collect();
-    let (mut by_key, truncations): (Vec<usize>, Vec<usize>) =
-        (0..steps.len()).partition(|&step| steps[step].event.has_key());
-    by_key.par_sort_by_key(|&step| steps[step].key);
-    let mut steps_of_key: Vec<&[usize]> =
-        by_key.chunk_by(|left, right| steps[*left].key == steps[*right].key).collect();
-    steps_of_key.resize(stored.key_count, &[]);
-
-    let most_rows = events.rows_per_piece().min(rows_per_piece(&stored.batches));
-    let (mut pieces, mut rows) = (Vec::<Range<usize>>::new(), 0);
-    for (key, own) in steps_of_key.iter().enumerate() {
-        match pieces.last_mut() {
-            Some(piece) if rows < most_rows => piece.end += 1,
-            _ => {
-                pieces.push(key..key + 1);
-                rows = 0;
-            }
-        }
-        rows += own.len() + stored.rows_of(key).len() + stored.past.of_key(key).len();
-    }
-
-    let constants = constants_row(&events.binding)?;
-    let lowered = pieces.into_par_iter().map(|keys| {
-        let (mut events_by_key, places, stored_places) =
-            events_by_key(steps, &truncations, &steps_of_key, stored, keys.clone(), &events.binding);
-        let first_past = (FIRST_EVENT + places.len() + stored_places.len()) as u32;
-        let (past, ranges) = FramePast::new(&stored.past, keys, first_past, &columns)?;
-        events_by_key.iter_mut().zip(ranges).for_each(|(key, range)| key.past = range);
-        let mut frame = Frame::new(events, &columns, &constants, places, stored, &stored_places, past)?;
-        let mut changes = Changes::default();
-        decide(&mut frame, &events_by_key, &mut changes)?;
-        Ok(Decided {
-            parts: frame.parts(&changes)?,
-            tally: changes.tally,
-            shown: changes.shown.iter().filter_map(|&row| frame.place(row)).collect(),
-            past: changes.notes.into_events(&frame.values, &columns, frame.binding)?.into_iter().collect(),
-        })
-    });
-    let mut all = Decided::default();
-    for own in lowered.collect::<Result<Vec<_>>>()? {
-        all.parts.extend(own.parts);
-        all.past.extend(own.past);
-        all.shown.extend(own.shown);
-        all.tally += own.tally;
-    }
-    Ok(all)
-}
-
 /// The events of some keys, and where the rows of their events and their stored rows are.
-fn events_by_key(
+pub(super) fn events_by_key(
     steps: &[Step],
     truncations: &[usize],
     steps_of_key: &[&[usize]],
@@ -190,7 +90,7 @@ fn events_by_key(
 }
 
 impl<'a> Frame<'a> {
-    fn new(
+    pub(super) fn new(
         events: &'a Events,
         columns: &'a [Column],
         constants: &RecordBatch,
@@ -236,6 +136,16 @@ impl<'a> Frame<'a> {
 
     pub(super) fn place(&self, row: u32) -> Option<RowRef> {
         self.places.get((row as usize).checked_sub(FIRST_EVENT)?).copied()
+    }
+
+    /// The rows of the batch's events, each with its place there.
+    pub(super) fn event_rows(&self) -> impl Iterator<Item = (RowRef, u32)> {
+        self.places.iter().copied().zip(FIRST_EVENT as u32..)
+    }
+
+    /// Whether the table has the column.
+    pub(super) fn is_stored(&self, column: BoundIndex) -> bool {
+        self.binding.is_stored(column) || column.0 >= self.binding.columns.len()
     }
 
     pub(super) fn is_null(&self, column: BoundIndex, row: u32) -> bool {
@@ -297,20 +207,5 @@ impl<'a> Frame<'a> {
 
     fn brings(&self, column: BoundIndex, row: u32) -> bool {
         self.place(row).is_none_or(|at| self.events.chunks[at.chunk as usize].brings(column, at.row as usize))
-    }
-
-    fn parts(&self, changes: &Changes) -> Result<Vec<Part>> {
-        let matched = self.binding.matched_names();
-        let parts = changes.groups.iter().map(|((action, columns), cells)| {
-            let mut arrays = Vec::new();
-            for (nth, &column) in columns.iter().enumerate() {
-                let rows = UInt32Array::from_iter_values(cells.iter().skip(nth).step_by(columns.len()).copied());
-                arrays.push((self.columns[column.0].name(), take(&self.values[column], &rows, None)?, true));
-            }
-            let mut updated: Vec<String> = arrays.iter().map(|(name, ..)| (*name).to_owned()).collect();
-            updated.retain(|name| !matched.contains(name));
-            Ok(Part::new(*action, RecordBatch::try_from_iter_with_nullable(arrays)?, &updated))
-        });
-        parts.collect()
     }
 }

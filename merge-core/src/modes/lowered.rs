@@ -35,6 +35,8 @@ pub(crate) struct Tally {
     /// Keys whose effect depends on the table, and how many of those can only be deleted.
     pub(super) undecided: u64,
     pub(super) only_deleted: u64,
+    /// The net effect of steps, which the destination cannot count.
+    pub(crate) net: Counts,
     pub(super) signs: Signs,
     /// Live keys that a snapshot lacks and yet leaves, since they are newer.
     pub(crate) spared_keys: u64,

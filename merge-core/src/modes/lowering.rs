@@ -8,7 +8,7 @@ use futures::TryStreamExt;
 
 use super::history::Stamps;
 use crate::cast::cast_exactly;
-use crate::contract::{Result, Session, TablePlan};
+use crate::contract::{Error, Result, Session, TablePlan};
 use crate::events::{Buckets, Piles};
 use crate::past::{NewPast, Recall};
 
@@ -52,6 +52,8 @@ pub(crate) struct Lowering<'a> {
     pub(crate) highest_identity: Option<i64>,
     /// Whether that takes the stored rows into account yet.
     pub(super) has_read_maximum: bool,
+    /// The rows that the stored ones make bad, by their number in the input. With any, the write is lowered again.
+    pub(crate) violations: Vec<(u64, Error)>,
 }
 
 impl<'a> Lowering<'a> {
@@ -78,6 +80,7 @@ impl<'a> Lowering<'a> {
             new_past: NewPast::default(),
             highest_identity: None,
             has_read_maximum: false,
+            violations: Vec::new(),
         }
     }
 

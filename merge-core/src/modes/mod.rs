@@ -3,6 +3,7 @@
 //! `strategy` chooses the way, and builds the plan that a connector gets.
 
 mod blind;
+mod changes;
 mod current;
 mod frame;
 mod guards;
@@ -13,6 +14,7 @@ mod lowering;
 mod missing;
 mod other_key;
 mod remembered;
+mod steps;
 mod stored;
 mod strategy;
 mod table_events;
@@ -26,6 +28,7 @@ pub(crate) use self::lowered::{LazyParts, Lowered, Tally, all_at_once, ready};
 pub(crate) use self::lowering::Lowering;
 pub(crate) use self::missing::live_rows;
 pub(crate) use self::other_key::BothKeys;
+pub(crate) use self::steps::Ranks;
 pub(crate) use self::strategy::Strategy;
 pub(crate) use self::table_events::begin_remembering;
 pub(crate) use self::unkeyed::lower_unkeyed;

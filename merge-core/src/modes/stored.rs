@@ -10,7 +10,7 @@ use super::lowering::Lowering;
 use super::remembered::KeysPast;
 use crate::contract::{Error, ErrorKind, KeyIndex, Result};
 use crate::destinations::blocking;
-use crate::events::{Pick, RowRef, Timeline};
+use crate::events::{Pick, RowRef, Step, Timeline};
 
 /// The stored rows of some keys. Keys have the timeline's numbers, and after those come the keys that the batch lacks.
 #[derive(Default)]
@@ -95,14 +95,25 @@ pub(super) fn other_spelling(what: &str) -> Error {
     )
 }
 
+/// Fails on a key that the table has. If the write sets rows aside, it notes each row of a known key instead.
 pub(super) async fn check_keys_are_new(timeline: Arc<Timeline>, lowering: &mut Lowering<'_>) -> Result<()> {
     let stored = Stored::read(&timeline, None, &[], lowering).await?;
-    blocking(move || {
-        let Some(known) = (0..timeline.keys.len()).find(|&key| !stored.rows_of(key).is_empty()) else { return Ok(()) };
-        let (events, row) = (&timeline.events, timeline.keys[known].first);
-        let cause = format!("{}: the table has the key {} already", events.locate(row), events.show_key(row));
-        Err(Error::new(ErrorKind::DuplicateKey, cause)
-            .with_remedy("update known keys with mode upsert, or leave them alone with insert-missing"))
-    })
-    .await
+    let find = move || {
+        let (events, write) = (&timeline.events, &timeline.events.binding.write);
+        let is_known = |step: &&Step| {
+            !stored.rows_of(step.key as usize).is_empty() || timeline.keys[step.key as usize].first != step.at
+        };
+        let cause = |step: &Step| format!("the table has the key {} already", events.show_key(step.at));
+        let mut known = timeline.steps.iter().filter(is_known);
+        if write.sets_rows_aside() {
+            let violation = |step: &Step| (events.input_number(step.at), Error::new(ErrorKind::BadRow, cause(step)));
+            return Ok(known.take(write.most_bad_rows()).map(violation).collect());
+        }
+        known.next().map_or(Ok(Vec::new()), |step| {
+            Err(Error::new(ErrorKind::DuplicateKey, format!("{}: {}", events.locate(step.at), cause(step)))
+                .with_remedy("update known keys with mode upsert, or leave them alone with insert-missing"))
+        })
+    };
+    lowering.violations.extend(blocking(find).await?);
+    Ok(())
 }

@@ -33,8 +33,11 @@ impl Strategy {
         let stored_rows_decide = binding.deletes_need_stored_rows() && write.mode != Mode::InsertMissing
             || binding.remembers
             || write.delete_missing
+            || summary.takes_steps(binding)
+            || summary.moves_rows(binding)
             || !summary.partial.is_empty();
         match write.mode {
+            _ if !write.is_keyed() => Self::Blind,
             Mode::OverwriteByKey => Self::ReplaceKeys,
             Mode::Type2 => Self::History,
             _ if stored_rows_decide => Self::Current,
@@ -45,8 +48,16 @@ impl Strategy {
 
     /// What the write needs of its table. A session may keep so many bytes of parts in `memory`.
     pub(crate) fn plan(self, binding: &Binding, summary: &Summary, memory: usize) -> TablePlan {
-        let write = &binding.write;
+        let (write, is_stepwise) = (&binding.write, summary.takes_steps(binding));
         TablePlan {
+            deletes_keys: summary.deletes,
+            replaces_rows: self == Self::ReplaceKeys
+                || write.replaces_slice()
+                || summary.moves_rows(binding) && !is_stepwise,
+            is_stepwise,
+            is_counted: is_stepwise && self == Self::Current,
+            // Until each event is a step, a violation only shows that they have to be.
+            most_violations: if binding.is_stepwise { write.most_bad_rows() } else { 0 },
             name: write.table.clone(),
             before: binding.before.clone(),
             table: binding.table.clone(),
@@ -68,6 +79,9 @@ impl Strategy {
         }
         if write.refuses_known_keys() {
             check_keys_are_new(Arc::clone(&timeline), lowering).await?;
+            if !lowering.violations.is_empty() {
+                return Ok(Lowered::default());
+            }
         }
         let are_keys_new = lowering.starts_empty || write.refuses_known_keys();
         match self {

@@ -31,6 +31,9 @@ pub struct TableKind {
     pub per_version: Vec<String>,
     /// The end of a current version.
     pub open_end: Option<String>,
+    /// How long before its successor starts a version ends.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub end_gap: Option<String>,
     /// The columns whose change opens a version. None means all.
     pub track: Vec<String>,
     /// The column that a delete sets.
@@ -98,6 +101,7 @@ impl TableKind {
                 .filter(|name| excluded.contains(name) && summary.brings_values || self.per_version.contains(name))
                 .collect();
             kind.open_end.clone_from(&write.open_end);
+            kind.end_gap.clone_from(&write.end_gap);
             let tracked = write.track.iter().map(|name| spelt(name, &binding.table));
             kind.track = tracked.collect();
         }
@@ -226,6 +230,12 @@ impl TableKind {
         }
         if write.track.is_empty() {
             write.track = typed_all(&self.track);
+        }
+        let own_gap = Write { end_gap: self.end_gap.clone(), ..Write::history("") }.end_gap_time()?;
+        if write.end_gap.is_none() {
+            write.end_gap.clone_from(&self.end_gap);
+        } else if self.end_gap.is_some() && write.end_gap_time()? != own_gap && !write.truncate {
+            return Err(disagreement("--end-gap", write.end_gap.as_slice(), self.end_gap.as_slice()));
         }
         let value = |text: &String| table.column(columns.get(1)?).and_then(|column| constant(text, column, "").ok());
         let is_own = |given: &String| {

@@ -82,7 +82,7 @@ impl Profile {
     pub(crate) fn after(&self, binding: &Binding, summary: &Summary, highest_identity: Option<i64>) -> Self {
         let mut guesses = self.guesses.clone();
         for position in binding.stored_columns() {
-            let BoundColumn { source: ColumnSource::Input(_, reading), column } = &binding.columns[position] else {
+            let BoundColumn { source: ColumnSource::Input(_, reading), column, .. } = &binding.columns[position] else {
                 continue;
             };
             let given = binding.write.columns_of(binding.before.as_ref());

@@ -83,6 +83,20 @@ impl Write {
         self.on_error != OnError::Abort
     }
 
+    /// How many bad rows may be set aside.
+    pub(crate) fn reject_limit(&self) -> u64 {
+        self.max_rejects.unwrap_or(10_000)
+    }
+
+    /// How many bad rows fail the write.
+    pub(crate) fn most_bad_rows(&self) -> usize {
+        if self.sets_rows_aside() {
+            usize::try_from(self.reject_limit()).unwrap_or(usize::MAX).saturating_add(1)
+        } else {
+            1
+        }
+    }
+
     /// Whether a change closes a version and opens a new one.
     pub(crate) fn keeps_history(&self) -> bool {
         self.mode == Mode::Type2
@@ -93,7 +107,7 @@ impl Write {
         matches!(self.mode, Mode::Type1 | Mode::Type1Identity | Mode::Type2)
     }
 
-    /// Whether a key that the table has, or that the batch has had, fails the write.
+    /// Whether a key that the table has, or that the batch has had, fails the write or makes a bad row.
     pub(crate) fn refuses_known_keys(&self) -> bool {
         self.mode == Mode::Insert
     }
@@ -109,6 +123,7 @@ impl Write {
             || self.op_column.is_some()
             || !self.sequence.is_empty()
             || !self.has_unique_keys()
+            || self.refuses_known_keys() && self.sets_rows_aside()
     }
 
     /// Whether a row with an unknown marker is passed over. Otherwise it is a bad row.

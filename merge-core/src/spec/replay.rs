@@ -9,7 +9,7 @@ use super::write::Write;
 use crate::contract::{Error, ErrorKind, Result};
 
 /// The options that say what events do, once they are cast and their markers are read.
-const MEANINGFUL: [&str; 23] = [
+const MEANINGFUL: [&str; 25] = [
     "key",
     "upsert",
     "null_keys",
@@ -26,6 +26,8 @@ const MEANINGFUL: [&str; 23] = [
     "track",
     "as_of",
     "open_end",
+    "end_gap",
+    "time_zone",
     "valid_from",
     "valid_to",
     "is_current",
@@ -84,7 +86,7 @@ impl Write {
             if self.is_keyed() && !self.keeps_history() && !self.key.is_empty() { Mode::Type1 } else { self.mode };
         let Self { table, key, null_keys, identity, soft_delete, open_end, valid_from, valid_to, is_current, .. } =
             self;
-        let (current_flags, track) = (self.current_flags, self.track);
+        let (current_flags, track, end_gap) = (self.current_flags, self.track, self.end_gap);
         let as_of = self.as_of.filter(|_| self.sequence.is_empty());
         let own = Self {
             key,
@@ -97,7 +99,7 @@ impl Write {
             is_current,
             ..Self::new(table, mode)
         };
-        Self { current_flags, track, as_of, sequence: self.sequence, prefer: self.prefer, ..own }
+        Self { current_flags, track, end_gap, as_of, sequence: self.sequence, prefer: self.prefer, ..own }
     }
 }
 

@@ -6,7 +6,7 @@ use super::choices::{Mode, Prefer};
 use super::declare::Declared;
 use super::markers::{Markers, is_delta_feed};
 use super::write::Write;
-use crate::cast::check_format;
+use crate::cast::{check_format, check_zone};
 use crate::contract::{Error, Name, Result};
 
 /// A table's history, which lists what can be undone, keeps a write for this long.
@@ -148,7 +148,8 @@ impl Write {
         if let Some((flag, _)) = rivals.iter().find(|(_, is_given)| self.redo && *is_given) {
             return Err(Error::usage(format!("--redo cannot be combined with {flag}"), "keep one of them"));
         }
-        self.undo_time().map(drop)
+        self.time_zone.as_deref().map_or(Ok(()), check_zone)?;
+        self.end_gap_time().and(self.undo_time()).map(drop)
     }
 
     /// The time of `keep_undo`.
@@ -161,6 +162,15 @@ impl Write {
             )),
         };
         self.keep_undo.as_ref().map(parse).transpose()
+    }
+
+    /// How long before its successor starts a version ends.
+    pub(crate) fn end_gap_time(&self) -> Result<Duration> {
+        let parse = |text: &String| {
+            humantime::parse_duration(text)
+                .map_err(|_| Error::usage(format!("--end-gap {text} is no time"), "give one such as 1d, 1s or 0"))
+        };
+        self.end_gap.as_ref().map_or(Ok(Duration::ZERO), parse)
     }
 
     /// Refuses what makes no sense where the input is cut into batches by chance.

@@ -114,6 +114,8 @@ crate::declare_options! {
         as_of: Option<String> = value("TIME").default("now").only_for(HISTORY),
         /// The end of a current version.
         open_end: Option<String> = value("TIME").default("NULL").only_for(HISTORY),
+        /// How long before its successor starts a version ends, such as 1d where an end is the last day that counts.
+        end_gap: Option<String> = value("TIME").default("the table's, or 0").only_for(HISTORY),
         /// Another name for the valid_from column.
         valid_from: Option<String> = value("COLUMN").only_for(HISTORY),
         /// Another name for the valid_to column.
@@ -170,6 +172,8 @@ crate::declare_options! {
         time_format: Option<String> = value("FORMAT").per_job(),
         /// The form of timestamps.
         timestamp_format: Option<String> = value("FORMAT").per_job(),
+        /// The zone of times that have none, where the column has one, and the other way round.
+        time_zone: Option<String> = value("ZONE").default("the database's, or UTC").per_job(),
         /// The form of one column's dates or times.
         column_format: BTreeMap<String, String> = value("COLUMN=FORMAT"),
     }

@@ -10,12 +10,12 @@ use tracing::{Instrument, debug, debug_span};
 use super::keeping::Keeping;
 use super::resolve::resolve;
 use crate::bind::Binding;
-use crate::contract::{Counts, Part, Result, Session, TablePlan};
+use crate::contract::{Counts, Error, Part, Result, Session, TablePlan};
 use crate::destinations::blocking;
 use crate::events::{Buckets, Events, Kept, Shown, Summary, Timeline, cast_all, constant};
 use crate::input::{Budget, SpillFile, Spool};
 use crate::modes::{
-    BothKeys, LazyParts, Lowered, Lowering, Strategy, Tally, all_at_once, begin_remembering, judge_snapshot,
+    BothKeys, LazyParts, Lowered, Lowering, Ranks, Strategy, Tally, all_at_once, begin_remembering, judge_snapshot,
     lacks_identity, lower_unkeyed, note_identities, ready,
 };
 use crate::past::{NewPast, Recall};
@@ -60,6 +60,8 @@ pub(crate) struct Staged {
     /// The largest identity that a row has had, this batch's included.
     pub(crate) highest_identity: Option<i64>,
     pub(crate) past: NewPast,
+    /// The rows that the stored ones make bad, by their number in the input.
+    pub(crate) violations: Vec<(u64, Error)>,
 }
 
 impl Batch {
@@ -139,8 +141,35 @@ impl Batch {
             let has_other_rows = staged.tally.spared_keys > 0 || lowering.has_later_versions;
             keeping.end_batch(&self.binding, &self.summary, has_other_rows, lowering.time()?).await?;
         }
+        if !lowering.violations.is_empty() {
+            return Ok(Staged { violations: lowering.violations, ..staged });
+        }
+        if self.plan.is_counted {
+            staged.resolved += staged.tally.net;
+        }
+        let waiting = if self.plan.is_stepwise { self.as_steps(waiting).await? } else { waiting };
         (staged.highest_identity, staged.past) = (lowering.highest_identity, lowering.new_past);
         stage_parts(waiting, lowering.session, table).await.map(|()| staged)
+    }
+
+    /// The parts with their steps.
+    async fn as_steps(&self, parts: Vec<LazyParts>) -> Result<Vec<LazyParts>> {
+        let mut ranks = Ranks::default();
+        for bucket in 0..self.bucket_count() {
+            if let Some(timeline) = self.timeline(bucket).await? {
+                ranks = blocking(move || ranks.add(&timeline).map(|()| ranks)).await?;
+            }
+        }
+        let ranks = Arc::new(blocking(move || Ok(ranks.finish())).await?);
+        let placed = |parts: LazyParts| {
+            let ranks = Arc::clone(&ranks);
+            Box::new(move || parts()?.into_iter().map(|part| ranks.place(part)).collect()) as LazyParts
+        };
+        Ok(parts.into_iter().map(placed).collect())
+    }
+
+    fn bucket_count(&self) -> usize {
+        if let Rows::Spilled(buckets) = &self.rows { buckets.len() } else { 1 }
     }
 
     /// Lowers every bucket. Returns the parts that have not been staged, since a session gets all of its reads first.
@@ -176,7 +205,7 @@ impl Batch {
             }
             if count.is_none() {
                 return Ok((staged, parts));
-            } else if resolves || self.plan.reads || keeping.is_some() {
+            } else if resolves || self.plan.reads || self.plan.is_stepwise || keeping.is_some() {
                 let (file, binding) = (Arc::clone(&file), Arc::clone(&self.binding));
                 waiting.extend(blocking(move || put_aside(parts, &binding, &file)).await?);
             } else {
@@ -211,7 +240,7 @@ impl Batch {
             let rows = blocking(move || cast_all(&spool, &binding, |chunk| Kept::of_chunk(&chunk, &binding))).await?;
             return Ok(rows.into_iter().collect::<Result<Vec<_>>>()?.concat());
         }
-        for bucket in 0..if let Rows::Spilled(buckets) = &self.rows { buckets.len() } else { 1 } {
+        for bucket in 0..self.bucket_count() {
             if let Some(timeline) = self.timeline(bucket).await? {
                 events
                     .extend(blocking(move || Kept::of_timeline(&timeline, &Shown::Nothing, bucket == 0)).await?.events);

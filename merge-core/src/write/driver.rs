@@ -10,7 +10,7 @@ use super::rejects_table::rejects_tables;
 use super::report::Report;
 use super::request::Request;
 use super::table_run::{Outcome, TableRun};
-use crate::contract::{Destination, Error, ErrorKind, Result, Session, TablePlan, plain_spelling};
+use crate::contract::{Destination, Error, ErrorKind, Result, Session, TablePlan, Violation, plain_spelling};
 use crate::destinations::{backoff, blocking};
 use crate::events::Reject;
 use crate::input::Budget;
@@ -57,17 +57,7 @@ impl Driver {
     async fn attempt_until_done(&self, tables: &mut [TableRun], budget: Budget) -> Result<()> {
         let mut of_rejects = Vec::new();
         for (failures, wait) in (0..).zip(backoff(Duration::from_millis(3), Duration::from_millis(500))) {
-            let attempt = async {
-                self.prepare(tables).await?;
-                of_rejects.retain(|table: &TableRun| table.outcome.is_some());
-                of_rejects.extend(rejects_tables(self.destination.as_ref(), tables, &of_rejects, budget).await?);
-                self.prepare(&mut of_rejects).await?;
-                // Where tables commit one by one, the rejects are safe before their batch counts as done.
-                self.attempt(
-                    of_rejects.iter_mut().chain(&mut *tables).filter(|table| table.outcome.is_none()).collect(),
-                )
-                .await
-            };
+            let attempt = self.attempt_within_constraints(tables, &mut of_rejects, budget);
             let Err(mut error) = attempt.instrument(debug_span!("attempt", failures)).await else { break };
             for (name, counts) in error.take_committed() {
                 let all = of_rejects.iter_mut().chain(&mut *tables);
@@ -87,6 +77,35 @@ impl Driver {
         Ok(())
     }
 
+    /// Writes the tables' net changes. If the destination's constraints refuse those, it writes each event as a step,
+    /// and then again without the rows that it still refuses.
+    async fn attempt_within_constraints(
+        &self,
+        tables: &mut [TableRun],
+        of_rejects: &mut Vec<TableRun>,
+        budget: Budget,
+    ) -> Result<()> {
+        loop {
+            self.prepare(tables).await?;
+            of_rejects.retain(|table| table.outcome.is_some());
+            of_rejects.extend(rejects_tables(self.destination.as_ref(), tables, of_rejects, budget).await?);
+            self.prepare(of_rejects).await?;
+            // Where tables commit one by one, the rejects are safe before their batch counts as done.
+            let pending = of_rejects.iter_mut().chain(&mut *tables).filter(|table| table.outcome.is_none());
+            match self.attempt(pending.collect()).await {
+                Ok(true) => return Ok(()),
+                Ok(false) => debug!("redoing the write without the rows that were refused"),
+                Err(error) if error.is_violation() && self.destination.capabilities().takes_steps() => {
+                    if tables.iter_mut().map(TableRun::go_stepwise).filter(|is_new| *is_new).count() == 0 {
+                        return Err(error);
+                    }
+                    debug!(%error, "redoing the write in steps");
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
     /// Prepares each table that has no outcome yet, for the state that it has now.
     async fn prepare(&self, tables: &mut [TableRun]) -> Result<()> {
         for table in tables.iter_mut().filter(|table| table.outcome.is_none()) {
@@ -98,10 +117,10 @@ impl Driver {
         Ok(())
     }
 
-    /// One session, for tables that are prepared.
-    async fn attempt(&self, mut pending: Vec<&mut TableRun>) -> Result<()> {
+    /// One session, for tables that are prepared. Returns false if the destination has refused some rows.
+    async fn attempt(&self, mut pending: Vec<&mut TableRun>) -> Result<bool> {
         if pending.is_empty() {
-            return Ok(());
+            return Ok(true);
         }
         let only_name = if let [only] = pending.as_slice() { only.name.clone() } else { String::new() };
         let (plans, mut started): (Vec<TablePlan>, _) =
@@ -115,21 +134,15 @@ impl Driver {
                 .await
                 .map_err(|error| error.in_table(&only_name))?,
         };
-        let mut are_applied = Vec::new();
-        for (position, table) in pending.iter_mut().enumerate() {
-            let span = debug_span!("apply", table = table.name);
-            let applied = self.apply(table, session.as_mut(), position).instrument(span).await;
-            table.seconds.stage += std::mem::replace(&mut started, Instant::now()).elapsed();
-            match applied {
-                Ok(is_applied) => are_applied.push(is_applied),
-                Err(error) => {
-                    if let Err(error) = session.abort().await {
-                        warn!(%error, "could not clean up after a failed write");
-                    }
-                    return Err(table.explain(error));
+        let are_applied = match self.apply(&mut pending, session.as_mut(), &mut started).await {
+            Ok(Some(are_applied)) => are_applied,
+            refused => {
+                if let Err(error) = session.abort().await {
+                    warn!(%error, "could not clean up after a failed write");
                 }
+                return refused.map(|_| false).map_err(|error| error.in_table(&only_name));
             }
-        }
+        };
         let counts = match are_applied.contains(&true) {
             true => session.commit().instrument(debug_span!("commit")).await,
             false => session.abort().await.map(|()| Vec::new()),
@@ -142,20 +155,46 @@ impl Driver {
                 false => table.outcome = Some(Outcome::AlreadyApplied),
             }
         }
-        Ok(())
+        Ok(true)
     }
 
-    /// Applies one table, and hands its rejects to the caller, once. Returns false if it has the batch already.
-    async fn apply(&self, table: &mut TableRun, session: &mut dyn Session, position: usize) -> Result<bool> {
-        let is_applied = table.apply(session, position).await?;
-        if is_applied && table.write.sets_rows_aside() && !table.has_kept_rejects {
-            table.has_kept_rejects = true;
-            if let Some(keep) = self.keep_rejects.clone() {
-                let rejects = table.rejects().to_vec();
-                blocking(move || keep(&rejects)).await?;
+    /// Applies the tables, and hands their rejects to the caller, once. Returns whether each was applied, or had the batch
+    /// already. It is `None` if the destination has refused some rows.
+    async fn apply(
+        &self,
+        pending: &mut [&mut TableRun],
+        session: &mut dyn Session,
+        started: &mut Instant,
+    ) -> Result<Option<Vec<bool>>> {
+        let mut are_applied = Vec::new();
+        for (position, table) in pending.iter_mut().enumerate() {
+            let span = debug_span!("apply", table = table.name);
+            let applied = table.apply(session, position).instrument(span).await;
+            table.seconds.stage += std::mem::replace(started, Instant::now()).elapsed();
+            are_applied.push(applied.map_err(|error| table.explain(error))?);
+            let violations = table.take_violations();
+            if !violations.is_empty() {
+                return violations
+                    .into_iter()
+                    .try_for_each(|(input_row, error)| table.add_violation(input_row, error))
+                    .map(|()| None);
             }
         }
-        Ok(is_applied)
+        let violations = session.check().instrument(debug_span!("check")).await?;
+        if !violations.is_empty() {
+            for Violation { table, input_row, error } in violations {
+                pending[table].add_violation(input_row, error)?;
+            }
+            return Ok(None);
+        }
+        for (table, _) in pending.iter_mut().zip(&are_applied).filter(|(_, is_applied)| **is_applied) {
+            let is_due = table.write.sets_rows_aside() && !std::mem::replace(&mut table.has_kept_rejects, true);
+            if let (true, Some(keep)) = (is_due, self.keep_rejects.clone()) {
+                let rejects = table.rejects().to_vec();
+                blocking(move || keep(&rejects)).await.map_err(|error| table.explain(error))?;
+            }
+        }
+        Ok(Some(are_applied))
     }
 }
 

@@ -40,8 +40,10 @@ impl Keeping {
             && write.is_shown_by_its_rows()
             && (has_own_id || recalled.profile.has_batch_ids);
         let time = write.undo_time()?.or(is_usual.then_some(USUAL_TIME)).filter(|time| !time.is_zero());
+        let lacks_keys = binding.matches_on_identity() && summary.has_unnumbered_rows;
+        let has_fixed_keys = !lacks_keys && !summary.moves_rows(binding);
         let can_be_played = write.is_repairable()
-            && !(binding.matches_on_identity() && summary.has_unnumbered_rows)
+            && has_fixed_keys
             && !(recalled.index.is_cleared_by(binding) && recalled.index.len() > 0)
             && capabilities.has(Feature::StoredRows)
             && (capabilities.has(Feature::Snapshots) || !summary.truncates && !write.truncate);

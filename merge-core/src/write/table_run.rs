@@ -1,5 +1,6 @@
 //! One table's share of a write: its input, what is prepared from it, and its outcome.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,7 +14,7 @@ use super::once::{Done, Once};
 use super::repair::{Chain, RepairPlan};
 use super::report::{Seconds, Status, TableReport};
 use super::request::Request;
-use crate::bind::{Binding, keep_order_types, survey, widen};
+use crate::bind::{Binding, keep_order_types, parse_values, survey, widen};
 use crate::contract::{
     Atomicity, BatchId, Column, Counts, Destination, Error, ErrorKind, Feature, Result, Session, TableDef, TablePlan,
 };
@@ -46,6 +47,9 @@ pub(crate) struct TableRun {
     first_look: Option<Recalled>,
     prepared: Option<Prepared>,
     staged: Staged,
+    /// See the [`Binding`]'s fields of these names.
+    is_stepwise: bool,
+    violations: Arc<BTreeMap<u64, Arc<Error>>>,
     pub(crate) outcome: Option<Outcome>,
     /// Whether its rejects have been saved, so that they must not change any more.
     pub(crate) has_kept_rejects: bool,
@@ -102,6 +106,8 @@ impl TableRun {
             first_look,
             prepared: None,
             staged: Staged::default(),
+            is_stepwise: false,
+            violations: Arc::default(),
             outcome: None,
             has_kept_rejects: false,
             seconds: Seconds { read: started.elapsed(), ..Seconds::default() },
@@ -111,6 +117,29 @@ impl TableRun {
     pub(crate) fn applied(&mut self, mut counts: Counts) {
         counts += self.staged.resolved;
         self.outcome = Some(Outcome::Applied(counts));
+    }
+
+    /// Has the next attempts apply each event as a step. Returns false if they do already.
+    pub(crate) fn go_stepwise(&mut self) -> bool {
+        self.prepared.take_if(|_| !self.is_stepwise && self.outcome.is_none());
+        !std::mem::replace(&mut self.is_stepwise, true)
+    }
+
+    /// Makes a bad row, for the next attempts, of one that the destination has refused.
+    pub(crate) fn add_violation(&mut self, input_row: u64, error: Error) -> Result<()> {
+        let reason = Arc::new(error);
+        if Arc::make_mut(&mut self.violations).insert(input_row, Arc::clone(&reason)).is_some()
+            && self.prepared.is_some()
+        {
+            return Err(Error::new(ErrorKind::BadRow, reason.reason()).in_table(&self.name));
+        }
+        self.prepared = None;
+        Ok(())
+    }
+
+    /// Takes the rows that the last attempt has found bad beside the stored ones.
+    pub(crate) fn take_violations(&mut self) -> Vec<(u64, Error)> {
+        std::mem::take(&mut self.staged.violations)
     }
 
     /// The plan for a session, once the table is prepared.
@@ -247,6 +276,8 @@ impl TableRun {
         if evolves && binding.before.is_some() {
             binding = widen(binding, Arc::clone(&self.spool), destination).await?;
         }
+        parse_values(&mut binding, &self.spool, destination).await?;
+        (binding.is_stepwise, binding.violations) = (self.is_stepwise, Arc::clone(&self.violations));
         binding.remembers = recalled.remembers(&binding);
         if binding.remembers {
             let (earlier, spool) = (recalled.index.order_types(&binding)?, Arc::clone(&self.spool));
@@ -288,6 +319,9 @@ impl TableRun {
                     .await?
             }
         };
+        if !self.staged.violations.is_empty() {
+            return Ok(true);
+        }
         if recalled.answer.is_some() && !self.write.dry_run {
             let (mut step, pages) = keeping.map(Keeping::finish).unzip();
             let (new, held_until) = (std::mem::take(&mut self.staged.past), step.as_ref().map_or(0, |step| step.until));

@@ -161,9 +161,13 @@ impl Model {
                 .filter(|entry| has_key(entry))
                 .for_each(|entry| rules.copy(row, entry, &rules.updated()));
         }
-        if inserts {
+        if inserts && write.soft_delete.is_some() && self.entries.iter().any(has_key) {
+            for entry in self.entries.iter_mut().filter(|entry| has_key(entry)) {
+                rules.copy(row, entry, &rules.brought);
+                entry.row.insert("gone", "false".to_owned());
+            }
+        } else if inserts {
             let start = Row::from_iter(write.soft_delete.iter().map(|_| ("gone", "false".to_owned())));
-            self.entries.retain(|entry| write.soft_delete.is_none() || !has_key(entry));
             self.insert(rules, start, row, later);
         }
         false

@@ -3,10 +3,11 @@
 use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
 use arrow::util::display::array_value_to_string;
 
-use crate::contract::{Error, ErrorKind, KeyIndex, Result};
+use crate::cast::comparable;
+use crate::contract::{Error, ErrorKind, KeyIndex, Result, Table};
 use crate::destinations::blocking;
 
-/// Numbers staged keys by their bytes, for the stage's column `k`.
+/// Numbers staged keys as core tells them apart, for the stage's column `k`.
 #[derive(Debug, Default)]
 pub struct KeyNumbers {
     index: Option<KeyIndex>,
@@ -19,15 +20,19 @@ impl KeyNumbers {
     ///
     /// # Errors
     /// The key cannot be compared.
-    pub async fn number(&mut self, rows: &RecordBatch, key: &[String]) -> Result<Option<UInt32Array>> {
+    pub async fn number(&mut self, rows: &RecordBatch, key: &[String], table: &Table) -> Result<Option<UInt32Array>> {
         let Some(columns) = key.iter().map(|name| rows.column_by_name(name).cloned()).collect::<Option<Vec<_>>>()
         else {
             return Ok(None);
         };
-        let (index, own) = (self.index.take(), columns.clone());
-        let (index, numbers) = blocking(move || match index {
-            Some(mut index) => index.insert(&own).map(|numbers| (index, numbers)),
-            None => KeyIndex::of(&own),
+        let own: Vec<_> = key.iter().filter_map(|name| table.column(name).cloned()).zip(columns.clone()).collect();
+        let index = self.index.take();
+        let (index, numbers) = blocking(move || {
+            let own: Vec<ArrayRef> = own.iter().map(|(column, values)| comparable(values, column)).collect();
+            match index {
+                Some(mut index) => index.insert(&own).map(|numbers| (index, numbers)),
+                None => KeyIndex::of(&own),
+            }
         })
         .await?;
         let numbers = UInt32Array::from(numbers);

@@ -20,15 +20,7 @@ pub enum Step {
 /// update may move a child to a new parent, and deleting the old one before that would fail or
 /// cascade. So a table whose descendants are updated deletes last.
 pub fn order_steps(parents: &[Vec<usize>], updates: &[bool]) -> Vec<(usize, Step)> {
-    let mut parents_first: Vec<usize> = Vec::new();
-    while parents_first.len() < parents.len() {
-        let mut waiting = (0..parents.len()).filter(|table| !parents_first.contains(table));
-        let is_ready =
-            |table: &usize| parents[*table].iter().all(|parent| parent == table || parents_first.contains(parent));
-        // A cycle needs deferred constraints in any order, so it keeps the given one.
-        let next = waiting.clone().find(is_ready).or_else(|| waiting.next());
-        parents_first.extend(next);
-    }
+    let parents_first = parents_first(parents);
     let children_first = || parents_first.iter().rev().copied();
     let mut deletes_last = vec![false; parents.len()];
     for table in children_first() {
@@ -47,6 +39,20 @@ pub fn order_steps(parents: &[Vec<usize>], updates: &[bool]) -> Vec<(usize, Step
     steps.extend(parents_first.iter().map(|&table| (table, Step::Write)));
     steps.extend(children_first().filter(|&table| deletes_last[table]).map(|table| (table, Step::Delete)));
     steps
+}
+
+/// The tables, each after those that it refers to. `parents[t]` lists those of table `t`.
+pub fn parents_first(parents: &[Vec<usize>]) -> Vec<usize> {
+    let mut parents_first: Vec<usize> = Vec::new();
+    while parents_first.len() < parents.len() {
+        let mut waiting = (0..parents.len()).filter(|table| !parents_first.contains(table));
+        let is_ready =
+            |table: &usize| parents[*table].iter().all(|parent| parent == table || parents_first.contains(parent));
+        // A cycle needs deferred constraints in any order, so it keeps the given one.
+        let next = waiting.clone().find(is_ready).or_else(|| waiting.next());
+        parents_first.extend(next);
+    }
+    parents_first
 }
 
 /// Checks that no two plans of a write mean the same table, given where a destination has found each.

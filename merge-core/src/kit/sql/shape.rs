@@ -24,6 +24,8 @@ pub struct Shape {
     pub update_columns: Vec<String>,
     /// The columns that rows are matched by, each with whether it is NULL. Empty for an append.
     pub key: Vec<(String, bool)>,
+    /// Whether it is an update that finds its rows by their old key, and writes a new one.
+    pub changes_key: bool,
 }
 
 impl Shape {
@@ -31,7 +33,7 @@ impl Shape {
     pub fn new(action: Action, columns: &[String], update_columns: &[String], key: &[String]) -> Self {
         let key = if action == Action::Append { &[] } else { key };
         let key = key.iter().map(|name| (name.clone(), false)).collect();
-        Self { action, columns: columns.to_vec(), update_columns: update_columns.to_vec(), key }
+        Self { action, columns: columns.to_vec(), update_columns: update_columns.to_vec(), key, changes_key: false }
     }
 
     /// The part's rows by shape.
@@ -46,6 +48,16 @@ impl Shape {
                 false => Ok((shape, take_record_batch(part.rows(), &rows)?)),
             });
         groups.collect()
+    }
+
+    /// The positions of the part's rows by shape. Those that change their key go by their old one.
+    ///
+    /// # Errors
+    /// As for [`of_part`](Self::of_part).
+    pub fn of_steps(part: &Part, key: &[String]) -> Result<Vec<(Self, UInt32Array)>> {
+        let old_keys = part.steps().and_then(|steps| steps.old_keys.as_ref());
+        let shape = Self::new(part.action(), &column_names(part.rows()), part.update_columns(), key);
+        Self { changes_key: old_keys.is_some(), ..shape }.group(old_keys.unwrap_or(part.rows()))
     }
 
     /// The positions of keys to look up, by shape. Its action is an update of nothing.

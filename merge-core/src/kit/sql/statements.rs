@@ -45,14 +45,28 @@ impl<'a> Statements<'a> {
         format!("c{}", self.table.columns().iter().position(|column| column.name() == name).unwrap_or_default())
     }
 
+    /// The stage's column for the old value of a key's column, where a row changes that.
+    pub fn old_key_column(&self, name: &str) -> String {
+        format!("old_{}", self.stage_column(name))
+    }
+
     /// Creates the table, with `primary_key` unless that is empty.
     ///
     /// # Errors
     /// The dialect has no type for a column.
     pub fn create_table(&self, primary_key: &[String]) -> Result<String> {
+        self.create_table_with(primary_key, None)
+    }
+
+    /// The same, with the definition of one `more` column after the table's.
+    ///
+    /// # Errors
+    /// As for [`create_table`](Self::create_table).
+    pub fn create_table_with(&self, primary_key: &[String], more: Option<&str>) -> Result<String> {
         let is_key = |column: &Column| primary_key.iter().any(|name| name == column.name());
         let mut items: Vec<String> =
             self.table.columns().iter().map(|column| self.definition(column, is_key(column))).collect::<Result<_>>()?;
+        items.extend(more.map(str::to_owned));
         if !primary_key.is_empty() {
             items.push(format!("PRIMARY KEY ({})", self.quoted(primary_key)));
         }
@@ -86,6 +100,12 @@ impl<'a> Statements<'a> {
     pub fn select_matches(&self, number: usize, shape: &Shape, expressions: &[String]) -> String {
         let (stage, target, matches) = (self.stage, self.target, self.matches(number, shape, "t"));
         format!("SELECT {} FROM {stage} s, {target} t WHERE {matches}", expressions.join(", "))
+    }
+
+    /// Counts the stored rows `t` that the shape's rows match, and that meet a `condition` if that is not empty.
+    pub fn count_matches(&self, number: usize, shape: &Shape, condition: &str) -> String {
+        let matches = self.select_matches(number, shape, &["COUNT(*)".to_owned()]);
+        if condition.is_empty() { matches } else { format!("{matches} AND {condition}") }
     }
 
     /// Selects the numbers of two staged keys that differ as bytes and that the database takes for one.
@@ -207,7 +227,8 @@ impl<'a> Statements<'a> {
             let stored = format!("{stored}.{}", self.dialect.quote(name));
             match self.table.column(name) {
                 Some(column) if !is_null => {
-                    self.dialect.equals(column, &stored, &format!("s.{}", self.stage_column(name)))
+                    let staged = if shape.changes_key { self.old_key_column(name) } else { self.stage_column(name) };
+                    self.dialect.equals(column, &stored, &format!("s.{staged}"))
                 }
                 _ => format!("{stored} IS NULL"),
             }

@@ -1,41 +1,38 @@
-//! Applies one key's events to its stored row, one at a time, and notes those that the row will not show.
+//! Follows one key from its stored row through its events, and notes those that the row will not show.
 
+use super::apply::State;
 use super::late::mend;
 use super::rows::{Earlier, Rows};
 use crate::bind::BoundIndex;
-use crate::contract::{Action, Error, ErrorKind, Result};
-use crate::modes::frame::{CONSTANTS, Cells, Changes, KeyEvents};
+use crate::contract::{Action, Counts, Error, ErrorKind, Result};
+use crate::modes::changes::{Change, Changes};
+use crate::modes::frame::{CONSTANTS, Cells, KeyEvents};
 use crate::modes::lowering::SnapshotAge;
 use crate::modes::remembered::Note;
 use crate::past::PastKind;
 use crate::spec::Event;
 
-/// One key, as far as it has been followed.
-#[derive(Default)]
-struct State {
-    is_live: bool,
-    /// Whether the stored rows go, and the update of them or the row that takes their place.
-    deletes: bool,
-    written: Option<(Action, Cells)>,
-    /// The event that the row shows whole.
-    shown: Option<(PastKind, u32)>,
-    to_remember: Vec<(PastKind, u32)>,
-}
-
-impl State {
-    /// Remembers an event after which the row no longer shows the one before.
-    fn remember(&mut self, event: Option<(PastKind, u32)>) {
-        self.to_remember.extend(self.shown.take().into_iter().chain(event));
-    }
-}
-
 impl Rows<'_> {
-    pub(super) fn delete_kind(&self) -> PastKind {
-        if self.deletes_softly() { PastKind::SoftDelete } else { PastKind::Delete }
+    /// Pushes the key's changes.
+    pub(super) fn follow(&self, key: &KeyEvents, changes: &mut Changes) -> Result<()> {
+        let write = &self.frame.binding.write;
+        let is_stepwise = self.frame.binding.is_stepwise && !write.delete_missing;
+        let Some((mut state, due)) = self.begin(key, is_stepwise, changes) else { return Ok(()) };
+        due.iter().for_each(|&(event, row)| self.apply(event, row, key, &mut state, changes));
+        if write.delete_missing && key.stored.len() > 1 && state.is_live && !due.is_empty() {
+            self.keep_one_copy(key, &mut state)?;
+        }
+        self.finish(key, due, state, changes);
+        Ok(())
     }
 
-    /// Pushes the key's changes. Returns how many of its events were stale.
-    pub(super) fn follow(&self, key: &KeyEvents, changes: &mut Changes) -> Result<usize> {
+    /// The key's state after its late events, and the events that are still due. `None` if the write has no say in it.
+    pub(super) fn begin<'k>(
+        &self,
+        key: &'k KeyEvents,
+        is_stepwise: bool,
+        changes: &mut Changes,
+    ) -> Option<(State, &'k [(Event, u32)])> {
         let (binding, is_live) = (self.frame.binding, key.stored.clone().any(|row| !self.is_deleted(row)));
         let earlier = self.earlier(key, is_live);
         let shown = match earlier.last() {
@@ -45,7 +42,8 @@ impl Rows<'_> {
         let newest = earlier.last().map(|last| last.row).or(shown);
         let mut state = State { is_live, shown: shown.map(|row| (PastKind::Shown, row)), ..State::default() };
         if binding.write.delete_missing && !self.takes_snapshot(key, newest, &mut state, changes) {
-            return Ok(key.events.iter().filter(|(_, row)| *row != CONSTANTS).count());
+            changes.tally_key(key, key.events.iter().filter(|(_, row)| *row != CONSTANTS).count(), false);
+            return None;
         }
 
         let is_late =
@@ -68,21 +66,13 @@ impl Rows<'_> {
             let deletes = earlier.iter().filter(|event| !event.kind.is_row()).map(|event| (Event::Truncate, event.row));
             let mut events: Vec<(Event, u32)> = deletes.chain(late.iter().copied()).collect();
             events.sort_by_key(|(_, row)| self.place(*row));
-            events.into_iter().for_each(|(event, row)| self.apply(event, row, key, &mut state));
+            events.into_iter().for_each(|(event, row)| self.apply(event, row, key, &mut state, changes));
             stale = 0;
         }
-        due.iter().for_each(|&(event, row)| self.apply(event, row, key, &mut state));
-
-        if binding.write.delete_missing && key.stored.len() > 1 && state.is_live && !due.is_empty() {
-            self.keep_one_copy(key, &mut state)?;
+        if let (true, Some(&(_, row))) = (is_stepwise, late.last()) {
+            self.push_net_effect(key, state.deletes, state.written.as_ref(), row, changes);
         }
-        if let Some(&(Event::Upsert, row)) = due.last()
-            && key.stored.len() <= 1
-        {
-            changes.shown.push(row);
-        }
-        self.finish(key, state, changes);
-        Ok(stale)
+        Some((State { is_stepwise, stale, ..state }, due))
     }
 
     /// Adds what the key shows of a snapshot's age to the tally. Returns whether the snapshot has a say in the key.
@@ -109,70 +99,11 @@ impl Rows<'_> {
         true
     }
 
-    /// Applies an event that is not late.
-    fn apply(&self, event: Event, row: u32, key: &KeyEvents, state: &mut State) {
-        let (frame, binding, is_stored) = (self.frame, self.frame.binding, !key.stored.is_empty());
-        let delete = (event == Event::Delete && row != CONSTANTS).then_some((self.delete_kind(), row));
-        let kind = match event {
-            Event::Delete | Event::Truncate if self.deletes_softly() => {
-                let sequence = if self.has_sequence(row) { binding.roles.sequence.as_slice() } else { &[] };
-                // Even a row without a sequence keeps its cells, which a late delete would take away.
-                if state.is_live
-                    && state.written.is_none()
-                    && state.shown.is_none()
-                    && !self.has_sequence(key.stored.start)
-                {
-                    state.shown = Some((PastKind::Shown, key.stored.start));
-                }
-                let has_row = is_stored || state.written.is_some();
-                let is_dated = binding.stores_sequence() && !sequence.is_empty();
-                if state.is_live || is_dated && (has_row || event == Event::Delete) {
-                    let action = if is_stored { Action::Update } else { Action::Append };
-                    let (_, cells) = state.written.get_or_insert_with(|| (action, frame.key_cells(key)));
-                    frame.update(cells, row, sequence.iter().copied());
-                    frame.update(
-                        cells,
-                        CONSTANTS,
-                        binding.roles.soft_delete.into_iter().chain(binding.roles.watermark),
-                    );
-                }
-                state.is_live = false;
-                return state.remember(delete);
-            }
-            Event::Delete | Event::Truncate => {
-                *state = State { deletes: is_stored, to_remember: Vec::from_iter(delete), ..State::default() };
-                return;
-            }
-            Event::Update | Event::Upsert if state.is_live => {
-                let (_, cells) = state.written.get_or_insert_with(|| (Action::Update, frame.key_cells(key)));
-                frame.update(cells, row, binding.roles.updated.iter().copied());
-                PastKind::Update
-            }
-            Event::Insert | Event::Upsert if !state.is_live => {
-                (state.deletes, state.is_live) = (is_stored, true);
-                state.written = Some((Action::Append, frame.added(row)));
-                PastKind::Insert
-            }
-            _ => return,
-        };
-        if !binding.remembers {
-            return;
-        }
-        if self.is_whole(row) {
-            state.to_remember.retain(|(kind, _)| !kind.is_row());
-            state.shown = Some((kind, row));
-        } else {
-            state.remember(Some((kind, row)));
-        }
-    }
-
     /// Makes one row of the copies of a key that a snapshot has once.
     fn keep_one_copy(&self, key: &KeyEvents, state: &mut State) -> Result<()> {
         let (frame, first) = (self.frame, key.stored.start);
         let Some((action @ Action::Update, cells)) = &mut state.written else { return Ok(()) };
-        let is_the_tables =
-            |column: &BoundIndex| frame.binding.is_stored(*column) || column.0 >= frame.binding.columns.len();
-        for column in BoundIndex::first(cells.len()).filter(is_the_tables) {
+        for column in BoundIndex::first(cells.len()).filter(|&column| frame.is_stored(column)) {
             let live = || key.stored.clone().filter(|&row| !self.is_deleted(row));
             let kept = live().next().unwrap_or(first);
             if cells[column].is_none() && live().any(|row| frame.compare(column, row, kept).is_ne()) {
@@ -190,23 +121,50 @@ impl Rows<'_> {
         Ok(())
     }
 
-    fn finish(&self, key: &KeyEvents, state: State, changes: &mut Changes) {
-        let (frame, binding) = (self.frame, self.frame.binding);
-        let is_as_stored =
-            |cells: &Cells| binding.write.delete_missing && state.is_live && self.is_as_stored(cells, key);
-        if state.deletes {
-            changes.push(Action::Delete, &frame.key_cells(key));
+    fn push_net_effect(
+        &self,
+        key: &KeyEvents,
+        deletes: bool,
+        written: Option<&(Action, Cells)>,
+        event: u32,
+        changes: &mut Changes,
+    ) {
+        if deletes {
+            changes.push(Change::new(Action::Delete, &self.frame.key_cells(key), event));
         }
-        match state.written {
-            // The row has had this event, unless only the memory could tell.
-            Some((Action::Update, cells)) if is_as_stored(&cells) && binding.stores_sequence() => return,
-            Some((Action::Update, cells)) if is_as_stored(&cells) => {}
-            Some((Action::Update, mut cells)) => {
-                frame.fill(&mut cells, key.stored.clone());
-                changes.push(Action::Update, &cells);
+        if let Some((action, cells)) = written {
+            changes.push(Change::new(*action, cells, event));
+        }
+    }
+
+    /// Pushes what is left of the key's changes, once its `due` events have been applied.
+    pub(super) fn finish(&self, key: &KeyEvents, due: &[(Event, u32)], mut state: State, changes: &mut Changes) {
+        let (frame, binding) = (self.frame, self.frame.binding);
+        if let Some(&(Event::Upsert, row)) = due.last()
+            && key.stored.len() <= 1
+        {
+            changes.shown.push(row);
+        }
+        if let Some((Action::Update, cells)) = &mut state.written {
+            if binding.write.delete_missing && state.is_live && self.is_as_stored(cells, key) {
+                state.written = None;
+                // The row has had this event, unless only the memory could tell.
+                state.to_remember.retain(|_| !binding.stores_sequence());
+            } else {
+                frame.fill(cells, key.stored.clone());
             }
-            Some((action, cells)) => changes.push(action, &cells),
-            None => {}
+        }
+        let (stored, action) = (key.stored.len() as u64, state.written.as_ref().map(|(action, _)| *action));
+        let count = |counts: bool, rows: u64| if counts { rows } else { 0 };
+        changes.tally.net += Counts::new(
+            count(action == Some(Action::Append), 1),
+            count(action == Some(Action::Update), stored),
+            count(state.deletes, stored),
+        );
+        changes.tally_key(key, state.stale, state.deletes || action.is_some());
+        if !state.is_stepwise {
+            let last = key.events.last().map_or(CONSTANTS, |(_, row)| *row);
+            self.push_net_effect(key, state.deletes, state.written.as_ref(), last, changes);
         }
         for (kind, row) in state.to_remember.into_iter().filter(|_| binding.remembers) {
             let brings = |column: &BoundIndex| match kind {

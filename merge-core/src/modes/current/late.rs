@@ -82,10 +82,26 @@ pub(super) fn mend(rows: &Rows, key: &KeyEvents, earlier: &[Earlier], late: &[(E
         Entry::Late(_, row) => frame.writes(column, row),
     };
 
+    // A soft delete takes no cell away, and a return also writes the excluded ones.
+    let keeps_cells = rows.deletes_softly();
+    let all_rows: Vec<usize> = (0..entries.len()).filter(|&position| entries[position].is_row()).collect();
+    let last_shown = all_rows.iter().rfind(|&&position| kind(position) == Some(PastKind::Shown));
+    let first_known = all_rows.iter().find_map(|&position| Some((position, kind(position)?)));
+    let is_return = |position: &usize| match position.checked_sub(1) {
+        _ if Some(position) < last_shown => false,
+        Some(before) => !entries[before].is_row(),
+        None => first_known.is_none_or(|(first, kind)| {
+            kind == PastKind::Insert || entries[..first].iter().any(|own| own.is_earlier())
+        }),
+    };
+    let returns: Vec<usize> = all_rows.iter().copied().filter(is_return).collect();
+
     let (mut cells, mut lost, mut effective) = (frame.key_cells(key), Vec::new(), Vec::new());
     for &column in &rows.values {
         let is_excluded = rows.excluded.contains(&column);
         let source = match new.rows.first() {
+            _ if keeps_cells && is_excluded => returns.iter().rfind(|&&position| brings(position, column)),
+            _ if keeps_cells => all_rows.iter().rfind(|&&position| brings(position, column)),
             _ if is_excluded && has_unknown_start => continue,
             first if is_excluded => first.filter(|&&first| brings(first, column)),
             _ => new.rows.iter().rfind(|&&position| brings(position, column)),
@@ -94,6 +110,16 @@ pub(super) fn mend(rows: &Rows, key: &KeyEvents, earlier: &[Earlier], late: &[(E
             Some(Entry::Late(_, row)) => {
                 cells[column] = Some(row);
                 effective.push(row);
+            }
+            Some(Entry::Earlier(event)) if keeps_cells && frame.past.keeps(event.row, column) => {
+                cells[column] = Some(event.row)
+            }
+            None if keeps_cells => {
+                let was_written =
+                    |&position: &usize| kind(position) == Some(PastKind::Insert) && brings(position, column);
+                if is_excluded && last_shown.is_none() && all_rows.iter().any(was_written) {
+                    lost.push(column);
+                }
             }
             Some(Entry::Earlier(event)) if is_cut && frame.past.keeps(event.row, column) => {
                 cells[column] = Some(event.row)
@@ -104,22 +130,25 @@ pub(super) fn mend(rows: &Rows, key: &KeyEvents, earlier: &[Earlier], late: &[(E
             _ => {}
         }
     }
-    if is_cut {
+    if is_cut && !keeps_cells {
         effective.extend(new.boundary.map(|boundary| entries[boundary].row()));
     }
     if !lost.is_empty() {
         let is_kept = |column: &BoundIndex| {
-            let is_the_tables = frame.binding.is_stored(*column) || column.0 >= frame.binding.columns.len();
-            is_the_tables && !lost.contains(column) && !frame.columns[column.0].is_numbered()
+            frame.is_stored(*column) && !lost.contains(column) && !frame.columns[column.0].is_numbered()
         };
         BoundIndex::first(cells.len()).filter(is_kept).for_each(|column| _ = cells[column].get_or_insert(stored));
     }
 
     let mut to_remember = Vec::new();
-    for (position, entry) in entries.iter().enumerate().skip(new.boundary.unwrap_or(0)) {
+    for (position, entry) in entries.iter().enumerate().skip(new.boundary.filter(|_| !keeps_cells).unwrap_or(0)) {
         let is_repeat =
             |other: &Earlier| other.kind.is_row() == entry.is_row() && rows.place(other.row) == rows.place(entry.row());
-        let is_first = new.rows.first() == Some(&position);
+        let is_first = if keeps_cells {
+            returns.contains(&position)
+        } else {
+            new.rows.first() == Some(&position) && !has_unknown_start
+        };
         match *entry {
             Entry::Late(..) if earlier.iter().any(is_repeat) => {}
             Entry::Late(Event::Delete, row) => to_remember.push((rows.delete_kind(), row)),
@@ -127,8 +156,7 @@ pub(super) fn mend(rows: &Rows, key: &KeyEvents, earlier: &[Earlier], late: &[(E
                 // An event before the one that a row shows has no say in more than the cells that it has written.
                 let matters = effective.contains(&row) || !has_unknown_start || !rows.excluded.is_empty();
                 if matters {
-                    to_remember
-                        .push((if is_first && !has_unknown_start { PastKind::Insert } else { PastKind::Update }, row));
+                    to_remember.push((if is_first { PastKind::Insert } else { PastKind::Update }, row));
                 }
             }
             _ => {}

@@ -2,9 +2,12 @@
 //! soft delete, the cells that an event leaves unchanged, or a snapshot's need to compare with it.
 
 mod age;
+mod ahead;
+mod apply;
 mod follow;
 mod late;
 mod lower;
+mod moves;
 mod rows;
 
 pub(crate) use self::age::judge_snapshot;

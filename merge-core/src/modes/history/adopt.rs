@@ -8,6 +8,7 @@ use arrow::datatypes::{DataType, Int64Type, Schema, TimeUnit};
 use chrono::Utc;
 use futures::TryStreamExt;
 
+use super::end_gap::{ClosedVersions, DAY};
 use crate::bind::{Binding, FLAGLESS_HISTORIES};
 use crate::cast::cast_exactly;
 use crate::contract::{Column, Destination, Error, Name, Result, Table, positions};
@@ -101,19 +102,35 @@ pub(crate) async fn adopt(
             (write.valid_from, write.valid_to) = (Some(from.to_owned()), Some(to.to_owned()));
         }
     }
-    let Some([_, to, flag]) = write.validity_names() else { return Ok(write) };
-    let (Some(to), mut flag) = (find(to)?, find(flag)?) else { return Ok(write) };
+    let Some([from, to, flag]) = write.validity_names() else { return Ok(write) };
+    let (from, Some(to), mut flag) = (find(from)?, find(to)?, find(flag)?) else { return Ok(write) };
+    let has_our_flag = flag.is_some_and(|flag| !flag.data_type().is_string());
+    // dbt and AUTO CDC leave no gap between versions.
+    let may_have_gap =
+        write.end_gap.is_none() && FLAGLESS_HISTORIES.iter().all(|[_, own]| !own.eq_ignore_ascii_case(to.name()));
+    let span: Option<Vec<&Column>> = write.key.iter().map(|name| find(name).ok()?).chain([from, Some(to)]).collect();
+    let span = span.filter(|_| may_have_gap && !write.key.is_empty());
     if flag.is_none() && write.is_current.is_none() {
         let is_flag = |name: &str| FLAG_NAMES.contains(&name.replace('_', "").to_lowercase().as_str()) && lacks(name);
         flag = table.columns.iter().find(|column| is_flag(column.name()));
         write.is_current = flag.map(|column| column.name().to_owned());
     }
 
-    let (mut rows, mut seen) = (destination.scan(&write.table).await?, Seen::default());
+    let span = span.map(|columns| columns.iter().map(|column| column.name().to_owned()).collect());
+    let (mut rows, mut seen) = (destination.scan(&write.table).await?, Seen { span, ..Seen::default() });
     while let Some(rows) = rows.try_next().await? {
         let (to, flag) = (to.name().to_owned(), flag.map(|column| column.name().to_owned()));
         let own = write.current_flags.clone();
         seen = blocking(move || seen.add(&rows, &to, flag.as_deref(), &own).map(|()| seen)).await?;
+    }
+    if let Some(gap) = seen.closed.usual_gap(destination, &write.table).await? {
+        if gap == DAY && has_our_flag && (seen.has_null_end || write.open_end.is_some()) {
+            return Err(Error::schema(
+                "the table's versions end a day before the next ones start: either an end is a version's last day, or their keys were gone for that day",
+                "give --end-gap 1d if it is the last day, or else --end-gap 0",
+            ).in_column(to.name()));
+        }
+        write.end_gap = Some(if gap == DAY { "1d".to_owned() } else { humantime::format_duration(gap).to_string() });
     }
     if write.open_end.is_none() && !seen.has_null_end {
         write.open_end = seen.never.or(if seen.current_ends.len() == 1 { seen.current_ends.pop_first() } else { None });
@@ -133,6 +150,9 @@ struct Seen {
     current_ends: BTreeSet<String>,
     /// The flag of a current version, and that of a closed one.
     words: [Option<String>; 2],
+    /// The key's columns, the start and the end, if the `closed` versions are to be sampled.
+    span: Option<Vec<String>>,
+    closed: ClosedVersions,
 }
 
 impl Seen {
@@ -150,7 +170,14 @@ impl Seen {
         let now = Utc::now().timestamp();
         let is_past =
             |row: usize| times.as_ref().is_some_and(|times| times.as_primitive::<Int64Type>().value(row) <= now);
-        for (row, (is_current, is_never)) in are_current.into_iter().zip(are_never(ends)?).enumerate() {
+        let are_never = are_never(ends)?;
+        if let Some(names) = &self.span {
+            let columns = names.iter().map(|name| rows.schema_ref().index_of(name)).collect::<Result<Vec<_>, _>>()?;
+            let are_closed =
+                are_current.iter().zip(&are_never).map(|(flag, is_never)| *flag != Some(true) && !is_never);
+            self.closed.add(&rows.project(&columns)?, are_closed.collect())?;
+        }
+        for (row, (is_current, is_never)) in are_current.into_iter().zip(are_never).enumerate() {
             if let Some((is_current, words)) = is_current.zip(flags.and_then(|flags| flags.as_string_opt::<i32>())) {
                 self.words[usize::from(!is_current)].get_or_insert_with(|| words.value(row).trim().to_owned());
             }

@@ -17,7 +17,7 @@ use crate::events::Timeline;
 use crate::modes::lowered::{Lowered, ready};
 use crate::modes::lowering::Lowering;
 use crate::modes::stored::Stored;
-use crate::modes::{frame, identity, missing, table_events};
+use crate::modes::{changes, identity, missing, table_events};
 
 pub(in crate::modes) async fn lower(timeline: Arc<Timeline>, lowering: &mut Lowering<'_>) -> Result<Lowered> {
     let binding = Arc::clone(&timeline.events.binding);
@@ -38,11 +38,9 @@ pub(in crate::modes) async fn lower(timeline: Arc<Timeline>, lowering: &mut Lowe
     let missing = missing::find(&timeline, lowering).await?;
     let (stored, own) = (Stored::read(&timeline, missing, &columns, lowering).await?, stamps.clone());
     let mut decided = blocking(move || {
-        let mut decided = frame::lower(&timeline, &stored, &more, |frame, keys_events, changes| {
+        let mut decided = changes::lower(&timeline, &stored, &more, |frame, keys_events, changes| {
             let history = History::new(frame, &own)?;
-            keys_events
-                .iter()
-                .try_for_each(|key| changes.of_key(key, |changes| history.follow(key, changes).map(|()| 0)))
+            keys_events.iter().try_for_each(|key| history.follow(key, changes))
         })?;
         let binding = &timeline.events.binding;
         decided.parts = decided.parts.into_iter().map(|part| with_dbt_columns(part, binding)).collect::<Result<_>>()?;

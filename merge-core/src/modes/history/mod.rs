@@ -3,6 +3,7 @@
 //! The change set is keyed by the key and `valid_from`, so it is an ordinary one.
 
 mod adopt;
+mod end_gap;
 mod lower;
 mod moments;
 mod notes;

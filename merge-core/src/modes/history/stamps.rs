@@ -4,11 +4,12 @@ use std::cmp::Ordering;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int64Array, StringArray, new_null_array};
-use arrow::compute::cast;
+use arrow::compute::{cast, nullif};
 use arrow::datatypes::{DataType, Int64Type, TimeUnit};
 use chrono::{TimeDelta, Utc};
 
 use super::adopt::{are_never, read_flags};
+use super::end_gap::EndGap;
 use crate::bind::{Binding, Validity};
 use crate::cast::{cast_exactly, comparator, fraction_digits, from_ticks, show_value, ticks_per_step, to_column};
 use crate::contract::{BatchId, Column, Error, Result};
@@ -23,6 +24,7 @@ pub(in crate::modes) struct Stamps {
     /// The time of the write. It is NULL where the sequence alone gives times.
     pub(in crate::modes) now: ArrayRef,
     pub(super) open_end: ArrayRef,
+    end_gap: EndGap,
     /// False, then true.
     pub(super) flags: ArrayRef,
     /// Whether the flag is new to a table that has versions.
@@ -64,14 +66,16 @@ impl Stamps {
             _ => Arc::new(BooleanArray::from(vec![false, true])),
         };
         let flags = current.map_or(Ok(Arc::clone(&flags)), |column| stamp(&flags, column))?;
-        let stamps = Self { now, open_end, flags, adds_flag: binding.adds_flag(), end_column: to.clone() };
+        let end_gap = EndGap::new(binding.write.end_gap_time()?, to)?;
+        let stamps = Self { now, open_end, end_gap, flags, adds_flag: binding.adds_flag(), end_column: to.clone() };
         stamps.check_time(binding).map(|()| stamps)
     }
 
     /// Refuses a time that the table has forgotten, and a snapshot of the future, which would outrank all until then.
     fn check_time(&self, binding: &Binding) -> Result<()> {
-        let (write, now) = (&binding.write, binding.order().position(std::slice::from_ref(&self.now), 0)?);
-        let Some(time) = write.as_of.as_ref().filter(|_| binding.remembers) else { return Ok(()) };
+        let write = &binding.write;
+        let (Some(time), true) = (&write.as_of, binding.remembers) else { return Ok(()) };
+        let now = binding.order().position(std::slice::from_ref(&self.now), 0)?;
         if let Some(floor) = binding.floor.as_ref().filter(|floor| now < **floor) {
             let cause =
                 format!("--as-of {time} is before {}, and the table has forgotten what happened then", floor.show());
@@ -99,6 +103,16 @@ impl Stamps {
         Ok(are_endless)
     }
 
+    /// The first moment at which each stored version no longer holds. It is NULL for those that `are_endless`.
+    pub(super) fn read_ends(&self, ends: &ArrayRef, are_endless: &[bool]) -> Result<ArrayRef> {
+        self.end_gap.after(&nullif(ends, &BooleanArray::from(are_endless.to_vec()))?)
+    }
+
+    /// The ends to store for versions that no longer hold at these times.
+    pub(super) fn ends_at(&self, times: &ArrayRef) -> Result<ArrayRef> {
+        self.end_gap.before(&stamp(times, &self.end_column)?)
+    }
+
     /// Whether each stored flag says that its version is current.
     pub(super) fn read_flags(&self, flags: &ArrayRef) -> Result<Vec<Option<bool>>> {
         let own = self.flags.as_string_opt::<i32>().map(|own| [own.value(1), own.value(0)]);
@@ -108,7 +122,8 @@ impl Stamps {
     /// Whether each stored version holds at a snapshot's time. `columns` are the start, the end and any flag. Unless
     /// the snapshot `may_be_late`, that is whether it is open.
     pub(in crate::modes) fn are_live(&self, columns: &[ArrayRef], may_be_late: bool) -> Result<Vec<bool>> {
-        let (starts, ends) = (&columns[0], &columns[1]);
+        let are_endless = self.are_endless(&columns[1])?;
+        let (starts, ends) = (&columns[0], &self.read_ends(&columns[1], &are_endless)?);
         let flags = columns.get(2).map_or(Ok(vec![None; ends.len()]), |flags| self.read_flags(flags))?;
         let start_to_now = comparator(starts, &self.now, &self.end_column)?;
         let end_to_now = comparator(ends, &cast_exactly(&self.now, ends.data_type())?, &self.end_column)?;
@@ -116,7 +131,7 @@ impl Stamps {
             true => flags[row] != Some(false) && !(may_be_late && start_to_now(row, 0).is_gt()),
             false => may_be_late && start_to_now(row, 0).is_le() && end_to_now(row, 0).is_gt(),
         };
-        Ok(self.are_endless(ends)?.into_iter().enumerate().map(is_live).collect())
+        Ok(are_endless.into_iter().enumerate().map(is_live).collect())
     }
 
     /// The batch id that a snapshot's time is stored as: microseconds since 1970, or the number itself.

@@ -3,12 +3,12 @@
 use std::cmp::Ordering;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, DynComparator, new_null_array};
-use arrow::compute::{concat, nullif};
+use arrow::array::{Array, ArrayRef, DynComparator, new_null_array};
+use arrow::compute::concat;
 
-use super::stamps::{Stamps, stamp};
+use super::stamps::Stamps;
 use crate::bind::BoundIndex;
-use crate::cast::{cast_exactly, comparator, show_value, to_type};
+use crate::cast::{comparator, show_value, to_type_in_zone};
 use crate::contract::{Name, Result};
 use crate::modes::frame::{Cells, Frame, NULL};
 
@@ -61,16 +61,17 @@ impl<'a> History<'a> {
         let is_endless = stamps.are_endless(ends)?;
         let flags =
             stamps.read_flags(&frame.values[current]).map_err(|error| error.in_column(columns[current.0].name()))?;
+        let zone = columns[from.0].time_zone.0.as_deref();
         let as_times = |values: Option<&ArrayRef>| match values {
-            Some(values) => {
-                cast_exactly(values, starts.data_type()).map_err(|error| error.in_column(columns[from.0].name()))
-            }
+            Some(values) => to_type_in_zone(values, starts.data_type(), zone).map_err(|misfit| {
+                misfit.explain(values, |_| "the history".to_owned()).in_column(columns[from.0].name())
+            }),
             None => Ok(new_null_array(starts.data_type(), starts.len())),
         };
         let sequence = if binding.stores_sequence() { binding.roles.sequence.first().copied() } else { None };
         let times = concat(&[
             &starts,
-            &as_times(Some(&nullif(ends, &BooleanArray::from(is_endless.clone()))?))?,
+            &as_times(Some(&stamps.read_ends(ends, &is_endless)?))?,
             &as_times(sequence.map(|column| &frame.values[column]))?,
             &as_times(binding.roles.time.map(|column| &frame.values[column]))?,
             &stamps.now,
@@ -78,12 +79,14 @@ impl<'a> History<'a> {
         if let Some(column) = sequence {
             let own = &frame.values[column];
             // A start that was a snapshot's time need not fit. The version then keeps the sequence that it has.
-            let of_row = |row| to_type(&starts.slice(row, 1), own.data_type()).unwrap_or_else(|_| own.slice(row, 1));
-            let at_start: Vec<ArrayRef> = to_type(&starts, own.data_type())
+            let of_row = |row| {
+                to_type_in_zone(&starts.slice(row, 1), own.data_type(), zone).unwrap_or_else(|_| own.slice(row, 1))
+            };
+            let at_start: Vec<ArrayRef> = to_type_in_zone(&starts, own.data_type(), zone)
                 .map_or_else(|_| (0..starts.len()).map(of_row).collect(), |all| vec![all]);
             frame.values[column] = concat(&[own].into_iter().chain(&at_start).map(AsRef::as_ref).collect::<Vec<_>>())?;
         }
-        frame.values[to] = concat(&[&stamp(&times, &columns[to.0])?, &stamps.open_end])?;
+        frame.values[to] = concat(&[&stamps.ends_at(&times)?, &stamps.open_end])?;
         (frame.values[from], frame.values[current]) = (Arc::clone(&times), Arc::clone(&stamps.flags));
 
         let is_value =
@@ -99,9 +102,11 @@ impl<'a> History<'a> {
         let is_excluded =
             |column: &BoundIndex| !binding.roles.updated.contains(column) && binding.may_be_left_out(*column);
         let mut added = Vec::new();
-        for &(column, latest) in &frame.past.added {
+        if !frame.past.added.is_empty() {
             let places = binding.order().sortable(&[Arc::clone(&times)])?;
-            added.push((column, places.iter().map(|place| place.data() <= &latest.bytes[..]).collect()));
+            for &(column, latest) in &frame.past.added {
+                added.push((column, places.iter().map(|place| place.data() <= &latest.bytes[..]).collect()));
+            }
         }
         let (times, mut table_events) =
             (comparator(&times, &times, &columns[from.0])?, Vec::from_iter(frame.past.of_table.clone()));

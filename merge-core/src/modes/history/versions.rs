@@ -5,7 +5,8 @@ use super::rebuild::{New, Rebuilder, Version};
 use super::times::{Block, History, TimeIndex};
 use crate::bind::BoundIndex;
 use crate::contract::{Action, Error, ErrorKind, Feature, Result};
-use crate::modes::frame::{CONSTANTS, Cells, Changes, KeyEvents, NULL};
+use crate::modes::changes::{Change, Changes};
+use crate::modes::frame::{CONSTANTS, Cells, KeyEvents, NULL};
 use crate::spec::Event;
 
 impl History<'_> {
@@ -31,15 +32,25 @@ impl History<'_> {
         if let Some(open) = versions.last().filter(|last| last.end.is_none() && superseded.is_empty()) {
             self.note_shown(key, open, &written, changes);
         }
+        changes.tally_key(key, 0, !written.is_empty());
         for (action, mut cells) in written {
             if let Some(column) = binding.roles.watermark
                 && action != Action::Delete
             {
                 cells[column] = Some(CONSTANTS);
             }
-            changes.push(action, &cells);
+            changes.push(Change::new(action, &cells, self.event_behind(key, action, &cells)));
         }
         Ok(())
+    }
+
+    /// The latest event that has given a value to the cells. Without one, a new version goes with the key's last event,
+    /// and any other change with its first.
+    fn event_behind(&self, key: &KeyEvents, action: Action, cells: &Cells) -> u32 {
+        let mut rows = key.events.iter().map(|(_, row)| *row);
+        let is_source = |row: &u32| self.values.iter().any(|&column| cells[column] == Some(*row));
+        let source = if self.frame.events.binding.is_stepwise { rows.clone().rfind(is_source) } else { None };
+        source.or_else(|| if action == Action::Append { rows.next_back() } else { rows.next() }).unwrap_or(CONSTANTS)
     }
 
     /// Notes whether the key's `open` version has the cells of its last event, and is written or a snapshot's.

@@ -65,8 +65,9 @@ impl AppendRepair {
             |column: &&Column, all: &[RecordBatch]| all.iter().all(|rows| rows.column_by_name(column.name()).is_some());
         let compared: Vec<Column> =
             table.columns().iter().filter(|column| !column.is_computed() && is_in_all(column, &old)).cloned().collect();
-        let is_matchable =
-            |column: &&Column| !column.data_type().is_nested() && !column.is_respelt() && is_in_all(column, &new);
+        let is_matchable = |column: &&Column| {
+            !column.data_type().is_nested() && !column.is_respelt() && !column.is_parsed() && is_in_all(column, &new)
+        };
         let is_whole = |column: &&Column| {
             let has_nulls =
                 |rows: &RecordBatch| rows.column_by_name(column.name()).is_some_and(|values| values.null_count() > 0);

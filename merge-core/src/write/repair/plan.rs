@@ -53,6 +53,10 @@ impl RepairPlan {
             let cause = "the batch has another order than the table, or rows without a key, and so has no place among its batches";
             return Err(Error::input(cause, "give it the --key and the --sequence of the others"));
         }
+        if batch.summary.moves_rows(binding) {
+            let cause = "the batch changes keys, and so cannot be played among the table's batches";
+            return Err(Error::input(cause, "undo the wrong batch, and write this one without --redo"));
+        }
         // The repair can be repaired for as long as any batch that it plays.
         let until = chain.links[chain.base..].iter().filter_map(|link| link.step.as_ref()).map(|step| step.until).max();
         let own = write.undo_time()?.map(|time| Utc::now().timestamp() + time.as_secs().cast_signed());
@@ -70,7 +74,16 @@ impl RepairPlan {
         let events = if undoes { Vec::new() } else { batch.events().await? };
         let pages = events.iter().cloned().map(KeptPage::new).collect::<Result<_>>()?;
         let new = if undoes { None } else { Some(NewBatch { step: step.clone(), events: pages }) };
-        let mut plan = TablePlan { clears: false, reads: true, ..batch.plan.clone() };
+        let mut plan = TablePlan {
+            clears: false,
+            reads: true,
+            is_counted: false,
+            replaces_rows: false,
+            is_stepwise: false,
+            deletes_keys: false,
+            most_violations: 0,
+            ..batch.plan.clone()
+        };
         let way = if write.is_keyed() {
             Way::Keyed(KeyedRepair::read(source, &chain, new, binding).await?)
         } else {

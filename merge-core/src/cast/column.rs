@@ -1,0 +1,58 @@
+//! The cast to a column: to its type, in its zone, and within its limits.
+
+use arrow::array::{ArrayRef, AsArray};
+use arrow::datatypes::{DataType, Int64Type};
+
+use super::exact::to_type;
+use super::misfit::{Misfit, refuse_first};
+use super::native::in_plain_spelling;
+use super::nested::map_items;
+use super::plain::plain_type;
+use super::ticks::ticks_per_step;
+use super::zone::to_type_in_zone;
+use crate::contract::Column;
+
+/// Casts to the column's type, and checks its limits.
+pub(crate) fn to_column(values: &ArrayRef, column: &Column) -> Result<ArrayRef, Misfit> {
+    let values = match column.data_type() {
+        DataType::List(_) if has_rules_for_items(column) => to_type(&to_items(values, column)?, column.data_type())?,
+        to => to_type_in_zone(&in_plain_spelling(values, column, ".")?, to, column.time_zone.0.as_deref())?,
+    };
+    if let Some(limit) = column.max_length() {
+        if let Some(texts) = values.as_string_opt::<i32>() {
+            let is_long = |text: &str| text.len() > limit && text.chars().count() > limit;
+            refuse_first(texts.iter().map(|text| text.is_some_and(is_long)), || {
+                format!("has over {limit} characters")
+            })?;
+        } else if let Some(bytes) = values.as_binary_opt::<i32>() {
+            let long = bytes.iter().map(|bytes| bytes.is_some_and(|bytes| bytes.len() > limit));
+            refuse_first(long, || format!("has over {limit} bytes"))?;
+        }
+    }
+    let step = ticks_per_step(column);
+    if step > 1 {
+        let ticks = arrow::compute::cast(&values, &DataType::Int64)?;
+        let finer = ticks.as_primitive::<Int64Type>().iter().map(|tick| tick.is_some_and(|tick| tick % step != 0));
+        refuse_first(finer, || "has more digits after the second than the column keeps".to_owned())?;
+    }
+    let broken = column.rule.and_then(|rule| Some(Misfit::at((rule.first_misfit)(column, &values)?, rule.why)));
+    broken.map_or(Ok(values), Err)
+}
+
+fn has_rules_for_items(column: &Column) -> bool {
+    column.fraction_digits().is_some() || column.takes_currency || column.time_zone.0.is_some()
+}
+
+/// The values as lists whose items keep the column's rules.
+fn to_items(values: &ArrayRef, column: &Column) -> Result<ArrayRef, Misfit> {
+    let lists = match plain_type(values.data_type()) {
+        DataType::List(item) if item.data_type().is_temporal() && !matches!(values.data_type(), DataType::List(_)) => {
+            to_type(values, &DataType::List(item))?
+        }
+        _ if matches!(values.data_type(), DataType::List(_)) => ArrayRef::clone(values),
+        _ => to_type(values, &DataType::new_list(DataType::Utf8, true))?,
+    };
+    let mut item = column.clone().with_data_type(column.item_type().clone());
+    item.rule = None;
+    map_items(&lists, |items| to_column(items, &item))
+}

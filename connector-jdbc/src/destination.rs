@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
+use arrow::datatypes::DataType;
 use async_trait::async_trait;
 use merge_core::kit::sql::{Query, SinkOptions};
 use merge_core::{
@@ -11,7 +12,7 @@ use merge_core::{
 
 use crate::dialects::{COMMON_TYPES, Location, Portable, Vendor, named, of_product};
 use crate::odbc::{Access, Address, Product, Settings, encode};
-use crate::tables::{Connection, Pool, catalog, decode};
+use crate::tables::{Connection, Pool, catalog, decode, parse};
 use crate::write::{TableSession, ledger, query, record};
 
 /// A database behind a JDBC URL, a `postgres:`, `mysql:` or `sqlite:` URL, or `odbc:` and a connection string.
@@ -23,6 +24,8 @@ pub struct Database {
     pool: Arc<Pool>,
     /// Known from the URL, except behind `odbc:`, where the first connection tells.
     vendor: OnceLock<&'static dyn Vendor>,
+    /// The zone of new columns for instants, once a table has been described.
+    zone: OnceLock<Option<String>>,
 }
 
 impl Database {
@@ -43,6 +46,7 @@ impl Database {
         Ok(Self {
             pool: Arc::new(Pool::new(Settings { address, options })),
             vendor: vendor.map(OnceLock::from).unwrap_or_default(),
+            zone: OnceLock::new(),
         })
     }
 
@@ -80,10 +84,13 @@ impl Destination for Database {
     fn capabilities(&self) -> Capabilities {
         let of_tables = [Feature::StoredRows, Feature::AddColumns, Feature::NullKeys, Feature::Snapshots];
         let of_tables = of_tables.iter().chain(self.vendor().facts().more_features).filter(|_| self.has_tables());
-        Capabilities::new(self.options().atomicity())
+        let capabilities = Capabilities::new(self.options().atomicity())
             .with_features([Feature::BatchIds].into_iter().chain(of_tables.copied()))
             .with_types(COMMON_TYPES.iter().chain(self.vendor().facts().more_types).copied())
-            .with_record()
+            .with_record();
+        // What has been committed batch by batch cannot be done again in another order.
+        let takes_steps = self.has_tables() && self.vendor().facts().has_savepoints && !self.options().auto_commit;
+        if takes_steps { capabilities.with_steps() } else { capabilities }
     }
 
     async fn describe(&self, table: &str) -> Result<Option<Table>> {
@@ -91,13 +98,17 @@ impl Destination for Database {
         if self.is_missing_file().await? {
             return Ok(None);
         }
-        let name = table.to_owned();
-        let describe = move |connection: &Connection| match connection.settings.options.query {
-            Some(_) => Ok((connection.vendor, None)),
-            None => Ok((connection.vendor, catalog::describe(connection, &name)?.1)),
+        let (name, known_zone) = (table.to_owned(), self.zone.get().cloned());
+        let describe = move |connection: &Connection| {
+            if connection.settings.options.query.is_some() {
+                return Ok((connection.vendor, None, None));
+            }
+            let zone = known_zone.map_or_else(|| connection.vendor.zone_of_new_columns(connection), Ok)?;
+            Ok((connection.vendor, zone, catalog::describe(connection, &name)?.1))
         };
-        let (vendor, columns) = self.pool.run(describe).await?;
+        let (vendor, zone, columns) = self.pool.run(describe).await?;
         self.vendor.get_or_init(|| vendor);
+        self.zone.get_or_init(|| zone);
         Ok(columns.as_deref().map(catalog::table_of))
     }
 
@@ -152,8 +163,27 @@ impl Destination for Database {
         }
         catalog::check_name(self.vendor(), wanted.name())?;
         let key_size = wanted.key_size().unwrap_or(0);
-        let column = self.vendor().new_column(wanted, key_size);
+        let column = match (self.vendor().new_column(wanted, key_size), self.zone.get()) {
+            (column, Some(Some(zone))) if matches!(column.item_type(), DataType::Timestamp(_, Some(_))) => {
+                column.with_time_zone(zone)
+            }
+            (column, _) => column,
+        };
         self.vendor().type_name(&column).map(|_| encode::with_rule(column))
+    }
+
+    async fn parse(
+        &self,
+        table: &str,
+        column: &str,
+        texts: Vec<String>,
+        most_misfits: usize,
+    ) -> Result<Vec<Result<String, String>>> {
+        if texts.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (table, column) = (table.to_owned(), column.to_owned());
+        self.pool.run(move |connection| parse(connection, &table, &column, &texts, most_misfits)).await
     }
 
     fn display_name(&self, table: &str) -> String {

@@ -64,6 +64,7 @@ fn describe_kind(kind: &TableKind) -> String {
         ("soft delete", kind.soft_delete.as_slice()),
         ("tracks", &kind.track),
         ("open end", kind.open_end.as_slice()),
+        ("end gap", kind.end_gap.as_slice()),
     ];
     let roles = roles
         .iter()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import time
 import uuid
@@ -15,11 +16,12 @@ class Database:
     """An empty schema, database or file of its own."""
 
     def __init__(self, kind, folder):
-        self.kind, self.folder, self.name = kind, folder, f"test_{uuid.uuid4().hex[:12]}"
+        self.kind = "mariadb" if kind == "mysql" else kind
+        self.folder, self.name = folder, f"test_{uuid.uuid4().hex[:12]}"
         self.variable = f"MERGESINK_TEST_{kind.upper()}"
         self.environment = dict(os.environ)
         if kind == "sqlite":
-            self.url = f"jdbc:sqlite:{folder}/db?foreign_keys=on"
+            self.url = f"jdbc:sqlite:{folder}/db"
             self.shell = ["sqlite3", "-bail", "-tabs", "-nullvalue", "NULL", "-cmd", ".timeout 60000", folder / "db"]
             return
         server = os.environ.get(self.variable) or pytest.skip(f"not run: {self.variable} is not set")
@@ -46,6 +48,16 @@ class Database:
         done = subprocess.run(self.shell, input=text + ";", capture_output=True, text=True, env=self.environment)
         assert done.returncode == 0, done.stderr
         return done.stdout.replace("\t", "|").splitlines()
+
+    def refused_lines(self, lines):
+        """Runs each line by itself, and returns the positions of those that the database refuses."""
+        shell = [word for word in self.shell if word not in ("-bail", "-vON_ERROR_STOP=1")]
+        shell[1:1] = self.pick(postgres=["-f-"], mariadb=[], sqlite=["-cmd", "PRAGMA foreign_keys = ON"])
+        shell += ["--force"] * (self.kind == "mariadb")
+        script = "".join(f"{line};\n" for line in lines)
+        errors = subprocess.run(shell, input=script, capture_output=True, text=True, env=self.environment).stderr
+        assert "syntax" not in errors, errors
+        return {int(number) - 1 for number in re.findall(r"(?:<stdin>:|at line |near line )(\d+)", errors)}
 
     def open_transaction(self, text):
         """A shell that has run the statements, and keeps its transaction open until its input is closed."""
@@ -103,6 +115,9 @@ db = fixture("postgres", "mariadb", "sqlite")
 server = fixture("postgres", "mariadb")
 postgres = fixture("postgres")
 mariadb = fixture("mariadb")
+any_db = fixture("postgres", "mariadb", "mysql", "sqlite")
+any_server = fixture("postgres", "mariadb", "mysql")
+mysql_like = fixture("mariadb", "mysql")
 sqlite = fixture("sqlite")
 
 

@@ -55,7 +55,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
         Benchmark::Databases => "bench/databases.py",
     };
     let servers = matches!(arguments.benchmark, Benchmark::Databases | Benchmark::Order)
-        .then(|| test::AllServers::start(&python))
+        .then(|| test::AllServers::start(&python, false))
         .transpose()?;
     let mut command = python.command();
     command.arg(script).args(["release/mergesink", "bench"].map(|path| target_folder().join(path)));

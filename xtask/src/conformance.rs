@@ -24,7 +24,7 @@ pub(crate) const CONNECTORS: &[Connector] = &[
     Connector { name: "memory", backends: &["memory"] },
     Connector { name: "delta", backends: &["delta", "delta_vectors", "delta_s3"] },
     Connector { name: "spark", backends: &["sail", "sail_workers", "spark"] },
-    Connector { name: "jdbc", backends: &["postgresql", "mariadb", "sqlite"] },
+    Connector { name: "jdbc", backends: &["postgresql", "mariadb", "mysql", "sqlite"] },
     Connector { name: "kinetica", backends: &["kinetica"] },
     Connector { name: "snowflake", backends: &["snowflake"] },
     Connector { name: "example", backends: &["example"] },
@@ -63,7 +63,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
             .args(&arguments.case)
             .env(REPORT_VARIABLE, report.path())
             .env("MERGESINK_SEED", arguments.seed.to_string());
-        let servers = (*name == "jdbc").then(Servers::start).transpose()?;
+        let servers = (*name == "jdbc").then(|| Servers::start()?.with_more()).transpose()?;
         suite.envs(servers.iter().flat_map(|servers| servers.environment.clone()));
         let running = match *name {
             "delta" => vec![object_storage::start()?],

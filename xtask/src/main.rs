@@ -67,7 +67,7 @@ fn main() -> ExitCode {
         Task::Stress(arguments) => stress::run(&arguments),
         Task::Bench(arguments) => bench::run(&arguments),
         Task::WithServers { command } => {
-            let servers = test::AllServers::start(&python::Python::install()?)?;
+            let servers = test::AllServers::start(&python::Python::install()?, true)?;
             process::run(std::process::Command::new(&command[0]).args(&command[1..]).envs(servers.environment()))
         }
     });

@@ -5,7 +5,8 @@ use std::process::{Command, Stdio};
 
 use anyhow::Result;
 
-use crate::process::{run, target_folder};
+use crate::packages::install_from_conda_forge;
+use crate::process::target_folder;
 use crate::stand_ins::Running;
 
 const VARIABLE: &str = "MERGESINK_TEST_S3";
@@ -44,9 +45,8 @@ fn install() -> Result<Option<PathBuf>> {
     let exists = |program: &str| Command::new(program).arg("--version").stdout(Stdio::null()).status().is_ok();
     let prefix = target_folder().join("minio");
     let program = prefix.join("bin/minio");
-    if !program.exists() && exists("micromamba") {
-        let create = "create --quiet --yes --override-channels --channel conda-forge --prefix";
-        run(Command::new("micromamba").args(create.split(' ')).arg(&prefix).arg(PACKAGE).stdout(std::io::stderr()))?;
+    if !program.exists() {
+        install_from_conda_forge(&prefix, &[PACKAGE])?;
     }
     Ok(if program.exists() { Some(program) } else { exists("minio").then(|| "minio".into()) })
 }

@@ -1,5 +1,6 @@
 //! Installs the system packages that the connectors, the tests and the benchmarks need, where they are missing.
 
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
@@ -7,12 +8,13 @@ use anyhow::{Context, Result};
 use crate::process::{is_root, run, succeeds};
 
 /// Debian's and Ubuntu's names.
-const PACKAGES: [&str; 13] = [
+const PACKAGES: [&str; 14] = [
     "unixodbc-dev",
     "odbc-postgresql",
     "odbc-mariadb",
     "libsqliteodbc",
     "postgresql",
+    "pgbouncer",
     "mariadb-server",
     "mariadb-client",
     "sqlite3",
@@ -22,6 +24,16 @@ const PACKAGES: [&str; 13] = [
     "protobuf-compiler",
     "libprotobuf-dev",
 ];
+
+/// Installs conda-forge's `packages` into the folder `prefix`. Returns false if there is no `micromamba` to do it with.
+pub(crate) fn install_from_conda_forge(prefix: &Path, packages: &[&str]) -> Result<bool> {
+    if Command::new("micromamba").arg("--version").stdout(Stdio::null()).status().is_err() {
+        return Ok(false);
+    }
+    let create = "create --quiet --yes --override-channels --channel conda-forge --prefix";
+    run(Command::new("micromamba").args(create.split(' ')).arg(prefix).args(packages).stdout(std::io::stderr()))
+        .map(|()| true)
+}
 
 pub(crate) fn install() -> Result<()> {
     let status = |package: &str| {

@@ -9,6 +9,8 @@ use crate::matrix::{Backend, Results};
 use crate::process::project_root;
 
 const PAGE: &str = "docs/support.md";
+/// The example, and the other ways to a database that has a column already.
+const LEFT_OUT: [&str; 4] = ["example", "mysql_own_driver", "pgbouncer", "postgresql_12"];
 const INTRODUCTION: &str = "\
 # What each destination supports
 
@@ -31,7 +33,7 @@ fn render(results: &Results) -> String {
     let declared = results
         .by_backend()
         .filter_map(|cases| cases.iter().map(|case| &case.backend).find(|backend| !backend.capabilities.is_null()));
-    let backends: Vec<&Backend> = declared.filter(|backend| backend.name != "example").collect();
+    let backends: Vec<&Backend> = declared.filter(|backend| !LEFT_OUT.contains(&backend.name.as_str())).collect();
     let row = |label: &str, cell: &dyn Fn(&Backend) -> String| {
         format!("| {label} | {} |\n", backends.iter().map(|backend| cell(backend)).collect::<Vec<_>>().join(" | "))
     };

@@ -26,8 +26,9 @@ pub(crate) struct Arguments {
 pub(crate) struct AllServers(Servers, Vec<Running>);
 
 impl AllServers {
-    pub(crate) fn start(python: &Python) -> Result<Self> {
-        let (databases, mut others) = (Servers::start()?, sail::start(python)?);
+    pub(crate) fn start(python: &Python, has_more_databases: bool) -> Result<Self> {
+        let databases = if has_more_databases { Servers::start()?.with_more()? } else { Servers::start()? };
+        let mut others = sail::start(python)?;
         others.extend([KINETICA.start(python)?, SNOWFLAKE.start(python)?, object_storage::start()?]);
         Ok(Self(databases, others))
     }
@@ -39,7 +40,7 @@ impl AllServers {
 
 pub(crate) fn run(&Arguments { full }: &Arguments) -> Result<()> {
     let python = timed("Python's packages", Python::install)?;
-    let servers = timed("the servers", || AllServers::start(&python))?;
+    let servers = timed("the servers", || AllServers::start(&python, full))?;
     timed("the lints", || lint(&python))?;
 
     // The conformance suites are test targets, so one run gives both the tests and the matrix. A suite that is not told

@@ -14,6 +14,6 @@ mod types;
 mod vendor;
 
 pub(crate) use self::choice::{choose, named, of_product};
-pub(crate) use self::location::{Location, StoredColumn};
+pub(crate) use self::location::{ForeignKey, Interference, Location, Parsed, Side, Staged, StoredColumn};
 pub(crate) use self::portable::Portable;
-pub(crate) use self::vendor::{COMMON_TYPES, Vendor};
+pub(crate) use self::vendor::{COMMON_TYPES, Pages, Vendor};

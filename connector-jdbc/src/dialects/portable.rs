@@ -113,7 +113,7 @@ impl Vendor for Portable {
             let column = column.with_default(!default.is_empty() && !default.eq_ignore_ascii_case("NULL"));
             let is_sized = column.max_length().is_some() || column.data_type().is_decimal();
             let stage_type = if is_sized { self.type_name(&column)? } else { own_name };
-            Ok(StoredColumn { compares_exactly: is_exact_type(&column), stage_type, column })
+            Ok(StoredColumn { compares_exactly: is_exact_type(&column), stage_type, column, declared: String::new() })
         });
         columns.collect()
     }

@@ -5,7 +5,7 @@ use merge_core::kit::sql::SinkOptions;
 use merge_core::sql::{Dialect, JoinSyntax};
 use merge_core::{Column, Error, Name, Result, ValueType};
 
-use super::location::{Location, StoredColumn};
+use super::location::{ForeignKey, Location, Side, StoredColumn};
 use super::types::{decimal, is_exact_type, marked, no_type, sized_column, timestamp};
 use super::vendor::{Facts, Vendor};
 use crate::odbc::{Odbc, Product};
@@ -95,6 +95,7 @@ impl Vendor for Snowflake {
                 let column = sized_column(&name, data_type, size, nullable == "YES").with_default(!default.is_empty());
                 let column = marked(column, identity == "YES", false);
                 Ok(StoredColumn {
+                    declared: String::new(),
                     compares_exactly: is_exact_type(&column),
                     stage_type: self.type_name(&column)?,
                     column,
@@ -105,7 +106,7 @@ impl Vendor for Snowflake {
     }
 
     /// Snowflake does not enforce foreign keys.
-    fn parents(&self, _: &Odbc, _: &Location) -> Result<Vec<Location>> {
+    fn foreign_keys(&self, _: &Odbc, _: &Location, _: Side) -> Result<Vec<ForeignKey>> {
         Ok(Vec::new())
     }
 

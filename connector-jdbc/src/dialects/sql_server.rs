@@ -1,13 +1,18 @@
 //! Microsoft SQL Server. Its statements are snapshot-tested, and have not been run on a server.
 
-use arrow::datatypes::{DataType, TimeUnit};
+use std::borrow::Cow;
+
+use arrow::array::AsArray;
+use arrow::datatypes::{DataType, TimeUnit, TimestampMicrosecondType};
 use merge_core::kit::sql::{SinkOptions, Statements};
 use merge_core::sql::{Dialect, JoinSyntax};
 use merge_core::{Column, Result, ValueType};
 
-use super::location::{Location, StoredColumn};
-use super::types::{decimal, is_exact_type, marked, no_type, sized_column, timestamp, with_signed_type};
-use super::vendor::{Facts, Vendor, lock_timed_out};
+use super::location::{Location, Staged, StoredColumn};
+use super::types::{
+    decimal, is_exact_type, marked, no_type, sized_column, timestamp, with_signed_type, without_padding,
+};
+use super::vendor::{Facts, Vendor, from_hex, lock_timed_out};
 use crate::odbc::{Driver, Odbc, Product};
 
 pub(super) struct SqlServer;
@@ -55,7 +60,7 @@ impl Vendor for SqlServer {
     fn facts(&self) -> Facts {
         Facts {
             product: Some(Product::SqlServer),
-            driver: Driver { needs_wide_text: true, ..Driver::STANDARD },
+            driver: Driver { needs_wide_text: true, count_query: Some("SELECT @@ROWCOUNT"), ..Driver::STANDARD },
             more_types: &[ValueType::Binary, ValueType::Timestamp],
             begin: Some("BEGIN TRANSACTION"),
             has_transactional_ddl: true,
@@ -76,13 +81,15 @@ impl Vendor for SqlServer {
     }
 
     fn session_settings(&self, options: &SinkOptions) -> Vec<String> {
-        vec![format!("SET XACT_ABORT ON; SET DATEFORMAT ymd; SET LOCK_TIMEOUT {}", options.lock_timeout_sec * 1000)]
+        vec![format!(
+            "SET XACT_ABORT ON; SET NOCOUNT ON; SET DATEFORMAT ymd; SET LOCK_TIMEOUT {}",
+            options.lock_timeout_sec * 1000
+        )]
     }
 
     fn lock(&self, connection: &Odbc, table: &Location) -> Result<()> {
-        // A setting made in a nested batch ends with it, so later statements still count their rows.
         let sql = format!(
-            "EXEC ('SET NOCOUNT ON; DECLARE @granted INT; EXEC @granted = sp_getapplock ''mergesink_{:016x}'', ''Exclusive''; SELECT @granted')",
+            "EXEC ('DECLARE @granted INT; EXEC @granted = sp_getapplock ''mergesink_{:016x}'', ''Exclusive''; SELECT @granted')",
             table.fingerprint()
         );
         if matches!(connection.value(&sql, &[])?.as_deref(), Some("0" | "1")) { Ok(()) } else { Err(lock_timed_out()) }
@@ -126,12 +133,29 @@ impl Vendor for SqlServer {
                     identity == "1",
                     computed == "1" || declared == "timestamp",
                 );
+                let column = match declared.as_str() {
+                    "uniqueidentifier" => column.respelt(),
+                    "char" | "nchar" => column.with_sort_key(without_padding),
+                    "smalldatetime" => column.with_rule("has seconds, which the column would round", |_, ticks| {
+                        ticks
+                            .as_primitive::<TimestampMicrosecondType>()
+                            .iter()
+                            .position(|tick| tick.is_some_and(|tick| tick % 60_000_000 != 0))
+                    }),
+                    _ => column,
+                };
                 let own = self.type_name(&with_signed_type(column.clone()))?;
                 let stage_type = if collation.is_empty() { own } else { own.replace(COLLATION, &collation) };
-                Ok(StoredColumn { compares_exactly: is_exact_type(&column), stage_type, column })
+                Ok(StoredColumn { compares_exactly: is_exact_type(&column), stage_type, column, declared })
             },
         );
         columns.collect()
+    }
+
+    /// A letter that the column's code page lacks would become `?`, or one that looks like it.
+    fn would_change_staged(&self, (staged, stored): &Staged) -> Option<String> {
+        ["char", "varchar", "text"].contains(&stored.declared.as_str())
+            .then(|| format!("CAST(CAST({staged} AS VARCHAR(MAX)) AS NVARCHAR(MAX)) COLLATE {COLLATION} <> {staged} COLLATE {COLLATION}"))
     }
 
     fn temporary_name(&self, name: &str) -> Option<String> {
@@ -152,5 +176,15 @@ impl Vendor for SqlServer {
             DataType::Timestamp(..) => format!("CONVERT(VARCHAR(40), {quoted}, 127)"),
             _ => quoted.to_owned(),
         }
+    }
+
+    /// Times are read to the microsecond, without the seventh digit that the server's clock fills.
+    fn read_text<'a>(&self, column: &Column, text: &'a str) -> Result<Cow<'a, str>> {
+        Ok(match text.split_once('.').filter(|_| column.data_type().is_temporal()) {
+            Some((time, fraction)) if fraction.bytes().take_while(u8::is_ascii_digit).count() == 7 => {
+                format!("{time}.{}{}", &fraction[..6], &fraction[7..]).into()
+            }
+            _ => from_hex(column, text),
+        })
     }
 }

@@ -42,6 +42,7 @@ fn render(vendor: &dyn Vendor) -> String {
 
     let mut sql = vendor.session_settings(&SinkOptions::parse(&[], &[]).unwrap());
     sql.extend(vendor.facts().begin.map(str::to_owned));
+    sql.extend(vendor.transaction_settings(&SinkOptions::parse(&[], &[]).unwrap()));
     sql.extend([
         statements.create_table(key).unwrap(),
         statements.add_column(&table.columns()[4]).unwrap(),

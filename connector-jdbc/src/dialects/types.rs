@@ -1,5 +1,7 @@
 //! Helps the dialects to turn a catalog's types into columns, and columns into types that SQL has.
 
+use std::net::IpAddr;
+
 use arrow::datatypes::{DataType, Field, TimeUnit};
 use merge_core::{Column, Error};
 
@@ -61,8 +63,10 @@ pub(super) fn parse_type(text: &str) -> (String, Vec<i32>) {
 /// second.
 pub(super) fn sized_column(name: &str, data_type: DataType, size: Option<i32>, is_nullable: bool) -> Column {
     let column = Column::new(Field::new(name, data_type, is_nullable));
-    match (column.data_type(), size.and_then(|size| usize::try_from(size).ok())) {
-        (DataType::Utf8 | DataType::Binary, Some(length @ 1..)) => column.with_max_length(length),
+    match (column.item_type(), size.and_then(|size| usize::try_from(size).ok())) {
+        (DataType::Utf8 | DataType::Binary, Some(length @ 1..)) if !column.data_type().is_nested() => {
+            column.with_max_length(length)
+        }
         (DataType::Timestamp(..) | DataType::Time64(_), Some(digits @ ..6)) => {
             column.with_fraction_digits(digits as u8)
         }
@@ -79,4 +83,20 @@ pub(super) fn marked(column: Column, is_numbered: bool, is_computed: bool) -> Co
 /// can be equal without being the same.
 pub(super) fn is_exact_type(column: &Column) -> bool {
     !matches!(column.data_type(), DataType::Utf8 | DataType::Binary | DataType::List(_))
+}
+
+/// The sort key of text that is padded with spaces.
+pub(super) fn without_padding(text: &str) -> String {
+    text.trim_end_matches(' ').to_owned()
+}
+
+/// The sort key of an IP address or a network: by its family, its network, the length of its mask, and its host.
+pub(super) fn address_order(text: &str) -> String {
+    let (address, mask) = text.split_once('/').map_or((text, None), |(address, mask)| (address, mask.parse().ok()));
+    let bits = match address.parse() {
+        Ok(IpAddr::V4(address)) => format!("{:032b}", address.to_bits()),
+        Ok(IpAddr::V6(address)) => format!("{:0128b}", address.to_bits()),
+        Err(_) => return text.to_owned(),
+    };
+    format!("{:03}{} {bits}", bits.len(), &bits[..mask.unwrap_or(bits.len()).min(bits.len())])
 }

@@ -7,7 +7,9 @@ use merge_core::kit::sql::{Identity, SinkOptions, Statements};
 use merge_core::sql::Dialect;
 use merge_core::{Column, Error, Feature, Name, Result, ValueType};
 
-use super::location::{Location, StoredColumn, locations, lossy};
+use super::location::{
+    ForeignKey, Interference, Location, Parsed, Side, Staged, StoredColumn, foreign_keys, locations, lossy,
+};
 use super::types::no_type;
 use crate::odbc::{Driver, Odbc, Packing, Product};
 
@@ -30,6 +32,22 @@ pub(crate) struct Facts {
     pub(crate) has_lock: bool,
     /// Whether a write that commits batch by batch has to take its locks again for each.
     pub(crate) commit_frees_locks: bool,
+    /// Whether a statement that breaks a constraint can be taken back alone, to a savepoint.
+    pub(crate) has_savepoints: bool,
+    /// The statement that checks deferred constraints now, and from now on.
+    pub(crate) check_constraints: Option<&'static str>,
+    /// What follows a temporary stage's definition so that it ends with its transaction.
+    pub(crate) drop_on_commit: Option<&'static str>,
+    /// If a write that commits batch by batch chains its transactions, the statement that ends the last and frees its
+    /// locks. A pooler then never hands the connection on meanwhile.
+    pub(crate) end_of_chain: Option<&'static str>,
+    /// Where a session sends and reads times in UTC: the statements that put it in the database's own zone, and back.
+    pub(crate) own_zone: Option<[&'static str; 2]>,
+    /// Whether it reads a whole table by [`Vendor::pages`], in a transaction.
+    pub(crate) paged_reads: bool,
+    /// Whether one statement may name a temporary table twice, and whether a stage must have a primary key.
+    pub(crate) reopens_temporary_tables: bool,
+    pub(crate) needs_primary_keys: bool,
 }
 
 impl Facts {
@@ -44,7 +62,23 @@ impl Facts {
         has_transactional_ddl: false,
         has_lock: true,
         commit_frees_locks: false,
+        has_savepoints: false,
+        check_constraints: None,
+        drop_on_commit: None,
+        end_of_chain: None,
+        own_zone: None,
+        paged_reads: false,
+        reopens_temporary_tables: true,
+        needs_primary_keys: false,
     };
+}
+
+/// The queries that read a result of any size, a page at a time.
+pub(crate) struct Pages {
+    pub(crate) first: String,
+    pub(crate) next: String,
+    /// The statements that find where the first page has ended, and where a later one has.
+    pub(crate) find_end: Option<[String; 2]>,
 }
 
 /// A database. The defaults are those of standard SQL.
@@ -77,6 +111,16 @@ pub(crate) trait Vendor: Dialect {
 
     fn session_settings(&self, _options: &SinkOptions) -> Vec<String> {
         Vec::new()
+    }
+
+    /// The settings that hold for one transaction, and are made at its start.
+    fn transaction_settings(&self, _options: &SinkOptions) -> Option<String> {
+        None
+    }
+
+    /// The zone in which the database reads a time that has none, for the columns that it creates for instants.
+    fn zone_of_new_columns(&self, _connection: &Odbc) -> Result<Option<String>> {
+        Ok(None)
     }
 
     /// Waits until no other writer has the table. It is called inside the transaction if DDL is.
@@ -125,17 +169,57 @@ pub(crate) trait Vendor: Dialect {
         None
     }
 
-    /// The tables that this one has foreign keys to.
-    fn parents(&self, connection: &Odbc, table: &Location) -> Result<Vec<Location>> {
-        let mut parents = Vec::new();
+    /// The same as a condition on a staged value, where only the database can tell.
+    fn would_change_staged(&self, _column: &Staged) -> Option<String> {
+        None
+    }
+
+    /// What a [parsed](Column::parsed) column makes of each text. It fails if the database cannot parse one of them.
+    fn parse(&self, _connection: &Odbc, _column: &StoredColumn, texts: &[String]) -> Result<Vec<Parsed>> {
+        Ok(texts.iter().cloned().map(Ok).collect())
+    }
+
+    /// The foreign keys that have the table on this `side`.
+    fn foreign_keys(&self, connection: &Odbc, table: &Location, side: Side) -> Result<Vec<ForeignKey>> {
+        let own = |own: Side| if side == own { [table.schema.as_str(), &table.name] } else { [""; 2] };
+        let ([parent_schema, parent], [child_schema, child], mut rows) =
+            (own(Side::Parent), own(Side::Child), Vec::new());
         connection.call(|odbc| {
-            for row in odbc.foreign_keys("", "", "", "", &table.schema, &table.name)? {
+            for row in odbc.foreign_keys("", parent_schema, parent, "", child_schema, child)? {
                 let row = row?;
-                parents.push([lossy(row.pk_schema.as_bytes()), lossy(row.pk_table.as_bytes())]);
+                // ODBC's codes for RESTRICT and NO ACTION.
+                let rule = |code: Option<i16>| {
+                    if matches!(code, None | Some(1 | 3)) { "NO ACTION" } else { "CASCADE" }.to_owned()
+                };
+                rows.push([
+                    lossy(row.fk_name.as_bytes()),
+                    lossy(row.fk_schema.as_bytes()),
+                    lossy(row.fk_table.as_bytes()),
+                    lossy(row.pk_schema.as_bytes()),
+                    lossy(row.pk_table.as_bytes()),
+                    lossy(row.fk_column.as_bytes()),
+                    lossy(row.pk_column.as_bytes()),
+                    rule(row.delete_rule.into_opt()),
+                    rule(row.update_rule.into_opt()),
+                ]);
             }
             Ok(())
         })?;
-        Ok(locations(parents))
+        Ok(foreign_keys(rows))
+    }
+
+    fn interference(&self, _connection: &Odbc, _table: &Location) -> Result<Interference> {
+        Ok(Interference::default())
+    }
+
+    /// A number that grows by one with each row that this transaction adds to the table or its parts, by any route.
+    fn rows_added(&self, _connection: &Odbc, _table: &Location) -> Result<u64> {
+        Ok(0)
+    }
+
+    /// What a new table without a primary key needs after its columns, where the server insists on one.
+    fn stand_in_key(&self, _connection: &Odbc) -> Result<Option<&'static str>> {
+        Ok(None)
     }
 
     /// The quoted name of a stage that only its connection sees, if the database has such tables.
@@ -166,8 +250,18 @@ pub(crate) trait Vendor: Dialect {
         None
     }
 
+    /// The statements that spell staged `values` as the `target` has them, so that they match. `key` are among those.
+    fn respell_stage(&self, _target: &str, _stage: &str, _values: &[Staged], _key: &[Staged]) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// A query that finds a row if the staged `key` would match other rows in the database's own zone than in UTC.
+    fn is_ambiguous_in_own_zone(&self, _stage: &str, _key: &[Staged]) -> Option<String> {
+        None
+    }
+
     /// A statement that takes many rows in its parameters, where that is faster than ODBC's parameter arrays.
-    fn bulk_insert(&self, _stage: &str, _columns: &[(String, &StoredColumn)]) -> Option<(String, Packing)> {
+    fn bulk_insert(&self, _stage: &str, _columns: &[Staged]) -> Option<(String, Packing)> {
         None
     }
 
@@ -176,9 +270,16 @@ pub(crate) trait Vendor: Dialect {
         [None, None]
     }
 
-    /// For a result of any size, the statement that opens a cursor over it and the query for its next rows.
-    fn cursor(&self, _select: &str) -> Option<(String, &'static str)> {
-        None
+    /// Begins to read the `expressions` of all rows of the table `t`, in pages of so many `rows`. It is `None` where the
+    /// driver needs no help, or none can be given. A transaction has begun.
+    fn pages(
+        &self,
+        _connection: &Odbc,
+        _table: &Location,
+        _expressions: &[String],
+        _rows: usize,
+    ) -> Result<Option<Pages>> {
+        Ok(None)
     }
 
     /// An expression whose text keeps all of the column's value.
@@ -186,13 +287,18 @@ pub(crate) trait Vendor: Dialect {
         quoted.to_owned()
     }
 
-    /// Turns what that expression gave into text that casts to the column's type. ODBC spells bytes in hexadecimal.
+    /// Turns what that expression gave into text that casts to the column's type.
     fn read_text<'a>(&self, column: &Column, text: &'a str) -> Result<Cow<'a, str>> {
-        Ok(if column.data_type() == &DataType::Binary && !text.starts_with("\\x") {
-            format!("\\x{text}").into()
-        } else {
-            text.into()
-        })
+        Ok(from_hex(column, text))
+    }
+}
+
+/// The text, marked as hexadecimal if the column holds bytes. ODBC spells them so.
+pub(super) fn from_hex<'a>(column: &Column, text: &'a str) -> Cow<'a, str> {
+    if column.data_type() == &DataType::Binary && !text.starts_with("\\x") {
+        format!("\\x{text}").into()
+    } else {
+        text.into()
     }
 }
 

@@ -15,7 +15,7 @@ use tracing::debug;
 
 use super::address::{Address, Product};
 use super::connection_string::ConnectionString;
-use super::failure::translate;
+use super::failure::{RECONNECT, translate};
 
 /// Everything needed to connect and to write. It holds the password, so it has no `Debug`.
 pub(crate) struct Settings {
@@ -64,8 +64,20 @@ impl Odbc {
             .map_err(|error| self.translate(&error))
     }
 
+    /// Drivers have many words for a connection that broke. So after an unknown error, the next statement tells.
     fn translate(&self, error: &odbc_api::Error) -> Error {
-        translate(error, self.product, &self.secrets)
+        let translate = |error: &odbc_api::Error| translate(error, self.product, &self.secrets);
+        let error = translate(error);
+        let is_lost = |odbc: &odbc_api::Connection| {
+            odbc.execute("SELECT 1", (), None)
+                .err()
+                .is_some_and(|next| translate(&next).kind() == ErrorKind::Connection)
+        };
+        let is_server = matches!(self.product, Product::Postgres | Product::MySql | Product::SqlServer);
+        if is_server && error.remedy().is_none() && self.odbc.as_ref().is_some_and(is_lost) {
+            return Error::connection(error.reason(), RECONNECT).transient();
+        }
+        error
     }
 
     /// The seconds that the next statement may take.
@@ -83,7 +95,8 @@ impl Odbc {
         let length = bytes.try_into().ok();
         match (self.driver.needs_wide_text, bytes) {
             (true, ..=4000) => odbc_api::DataType::WVarchar { length },
-            (true, _) => odbc_api::DataType::WLongVarchar { length },
+            // The long type would be `ntext`, which collations with supplementary characters refuse.
+            (true, _) => odbc_api::DataType::WVarchar { length: None },
             (_, ..=4000) => odbc_api::DataType::Varchar { length },
             _ => odbc_api::DataType::LongVarchar { length },
         }
@@ -99,13 +112,17 @@ impl Odbc {
     /// Runs a statement. Returns the number of rows affected. The parameters are text.
     pub(crate) fn execute(&self, sql: &str, parameters: &[&str]) -> Result<u64> {
         let (started, timeout) = (Instant::now(), self.time_left()?);
+        let changes_rows = ["INSERT", "UPDATE", "DELETE"].iter().any(|verb| sql.starts_with(verb));
         let rows = self.call(|odbc| {
             let mut statement = odbc.preallocate()?;
             timeout.map(|seconds| statement.set_query_timeout_sec(seconds)).transpose()?;
+            if let (true, Some(count)) = (changes_rows, self.driver.count_query) {
+                return last_number(statement.execute(&format!("{sql}; {count}"), self.bound(parameters).as_slice())?);
+            }
             let is_query = statement.execute(sql, self.bound(parameters).as_slice())?.is_some();
             if is_query { Ok(None) } else { statement.row_count() }
         })?;
-        if ["INSERT", "UPDATE", "DELETE"].iter().any(|verb| sql.starts_with(verb)) {
+        if changes_rows {
             (self.driver.check_hidden_error)(self)?;
         }
         // Statements without parameters are the ones worth reading: the others repeat, or are the user's own.
@@ -212,6 +229,20 @@ impl Odbc {
     }
 }
 
+/// The number that the last of a statement's results starts with. Going through them brings out every error.
+fn last_number(mut results: Option<impl Cursor>) -> Result<Option<usize>, odbc_api::Error> {
+    let mut text = Vec::new();
+    while let Some(mut cursor) = results {
+        if cursor.num_result_cols()? > 0
+            && let Some(mut row) = cursor.next_row()?
+        {
+            row.get_text(1, &mut text)?;
+        }
+        results = cursor.more_results()?;
+    }
+    Ok(str::from_utf8(&text).ok().and_then(|text| text.parse().ok()))
+}
+
 pub(crate) fn longest_value(column: &dyn Array) -> usize {
     let offsets = column
         .as_string_opt::<i32>()
@@ -239,6 +270,12 @@ pub(crate) struct Driver {
     pub(crate) stops_arrays: bool,
     /// The same for an INSERT alone.
     pub(crate) stops_array_inserts: bool,
+    /// Whether an INSERT should list many rows in its VALUES, since an array would be sent row by row.
+    pub(crate) prefers_row_lists: bool,
+    /// The query for the rows that a statement has changed, where the driver may report those of a trigger.
+    pub(crate) count_query: Option<&'static str>,
+    /// Whether instants are sent with their offset. Otherwise they are the digits of UTC.
+    pub(crate) sends_offsets: bool,
     /// Fails if the last statement did, and the driver has reported success.
     pub(crate) check_hidden_error: fn(&Odbc) -> Result<()>,
 }
@@ -251,6 +288,9 @@ impl Driver {
         binds_blob_arrays: true,
         stops_arrays: false,
         stops_array_inserts: false,
+        prefers_row_lists: false,
+        count_query: None,
+        sends_offsets: false,
         check_hidden_error: |_| Ok(()),
     };
 }

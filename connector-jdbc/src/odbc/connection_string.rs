@@ -72,7 +72,10 @@ impl ConnectionString {
 fn drivers(product: Product, chosen: Option<&str>) -> Result<Vec<String>> {
     let (classes, usual): (&[&str], &[&str]) = match product {
         Product::Postgres => (&["org.postgresql."], &["psqlodbcw.so", "PostgreSQL Unicode", "PostgreSQL Unicode(x64)"]),
-        Product::MySql => (&["com.mysql.", "org.mariadb."], &["libmaodbc.so", "MariaDB Unicode", "MariaDB"]),
+        Product::MySql => (
+            &["com.mysql.", "org.mariadb."],
+            &["libmaodbc.so", "MariaDB Unicode", "MariaDB", "libmyodbc9w.so", "libmyodbc8w.so"],
+        ),
         Product::Sqlite => (&["org.sqlite."], &["libsqlite3odbc.so", "SQLite3", "SQLite3 ODBC Driver"]),
         Product::SqlServer => {
             (&["com.microsoft.sqlserver."], &["ODBC Driver 18 for SQL Server", "ODBC Driver 17 for SQL Server"])
@@ -201,10 +204,11 @@ fn mysql(address: &mut Address) -> Result<Attributes> {
     let mut attributes = all_braced(attributes);
     attributes.extend([pair("PORT", address.port.unwrap_or(3306)), pair("CHARSET", "utf8mb4")]);
     attributes.push(pair(COUNT_FOUND_ROWS.0, COUNT_FOUND_ROWS.1));
-    // Our sessions are in UTC.
+    // Instants are sent in UTC.
     for name in ["serverTimezone", "connectionTimeZone"] {
         if address.take(name).is_some_and(|zone| !["UTC", "GMT", "ETC/UTC"].contains(&zone.to_uppercase().as_str())) {
-            return Err(untranslatable(name).with_remedy("remove it; times with a zone are written in UTC"));
+            return Err(untranslatable(name)
+                .with_remedy("remove it, and name the zone of times that have none with --time-zone"));
         }
     }
 
@@ -229,15 +233,20 @@ fn mysql(address: &mut Address) -> Result<Attributes> {
     if !requires && (mode.is_some() || uses_tls != Some(false)) {
         attributes.push(pair(PREFER_TLS.0, PREFER_TLS.1));
     }
-    attributes.extend(requires.then(|| pair("FORCETLS", 1)).into_iter().chain(verifies.then(|| pair("SSLVERIFY", 1))));
+    attributes.extend(requires.then(|| pair("FORCETLS", 1)));
+    if verifies {
+        // The first is for MariaDB's driver, and the second for MySQL's.
+        attributes.extend([pair("SSLVERIFY", 1), pair("SSLMODE", "VERIFY_IDENTITY")]);
+    }
     Ok(attributes)
 }
 
 fn sqlite(address: &mut Address, options: &SinkOptions) -> Result<Attributes> {
     let wait = address.take("busy_timeout").map_or(Ok(options.lock_timeout_sec * 1000), |text| text.parse());
     let wait = wait.map_err(|_| Error::usage("the URL parameter busy_timeout is no number", "give milliseconds"))?;
-    let foreign_keys = u8::from(flag(address, "foreign_keys")? == Some(true));
-    let fixed = [pair("BigInt", 1), pair("NoWCHAR", 1), pair("SyncPragma", "FULL")];
+    let foreign_keys = u8::from(flag(address, "foreign_keys")? != Some(false));
+    // Without StepAPI, the driver holds a whole result in memory.
+    let fixed = [pair("BigInt", 1), pair("NoWCHAR", 1), pair("StepAPI", 1), pair("SyncPragma", "FULL")];
     let given = [pair("Database", &address.database), pair("Timeout", wait), pair("FKSupport", foreign_keys)];
     // Without a journal on disk, a kill could damage the file.
     let journal = match address.take("journal_mode").map(|mode| mode.to_uppercase()) {

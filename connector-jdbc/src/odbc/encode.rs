@@ -12,13 +12,13 @@ use arrow::util::display::{ArrayFormatter, FormatOptions};
 use merge_core::kit::cast_exactly;
 use merge_core::{Column, Error, Result};
 
-use super::calls::longest_value;
+use super::calls::{Driver, longest_value};
 
 /// A larger statement can exceed MariaDB's packet limit, which drops the connection.
 const STATEMENT_BYTES: usize = 4 << 20;
 
 fn bad_value(cause: &str) -> Error {
-    Error::bad_row(cause, "correct the value")
+    Error::bad_row(cause, "correct the value").violation()
 }
 
 /// Has core refuse what [`text`] would, where the row is still known and can be set aside.
@@ -27,6 +27,7 @@ pub(crate) fn with_rule(column: Column) -> Column {
     const DAYS: Range<i64> = -719_162..2_932_897;
     const YEARS: &str = "is outside the years 1 to 9999";
     match column.data_type() {
+        _ if column.has_rule() => column,
         DataType::Utf8 => column.with_rule("holds a NUL character, at which the database would cut it", |_, texts| {
             texts.as_string::<i32>().iter().position(|text| text.is_some_and(|text| text.contains('\0')))
         }),
@@ -42,16 +43,16 @@ pub(crate) fn with_rule(column: Column) -> Column {
 }
 
 /// A column as text, bytes or doubles, for [`execute_for_each`](super::calls::Odbc::execute_for_each).
-pub(crate) fn parameter(values: &ArrayRef, binds_doubles: bool) -> Result<ArrayRef> {
+pub(crate) fn parameter(values: &ArrayRef, binds_doubles: bool, driver: &Driver) -> Result<ArrayRef> {
     match values.data_type() {
         DataType::Float32 | DataType::Float64 if binds_doubles => Ok(cast(values, &DataType::Float64)?),
         DataType::Binary => Ok(Arc::clone(values)),
-        _ => Ok(Arc::new(text(values)?)),
+        _ => Ok(Arc::new(text(values, driver)?)),
     }
 }
 
-/// A column in the spelling that SQL databases read. Instants are in UTC, the zone of every session.
-pub(crate) fn text(values: &ArrayRef) -> Result<StringArray> {
+/// A column in the spelling that SQL databases read.
+pub(crate) fn text(values: &ArrayRef, driver: &Driver) -> Result<StringArray> {
     let texts: StringArray = match values.data_type() {
         DataType::Utf8 => values.as_string().clone(),
         DataType::Boolean => values.as_boolean().iter().map(|flag| Some(if flag? { "1" } else { "0" })).collect(),
@@ -60,14 +61,14 @@ pub(crate) fn text(values: &ArrayRef) -> Result<StringArray> {
         }
         DataType::List(_) => {
             let lists = values.as_list::<i32>();
-            let items = text(lists.values())?;
+            let items = text(lists.values(), driver)?;
             let literal = |row: usize| {
                 array_literal(&items, lists.value_offsets()[row] as usize..lists.value_offsets()[row + 1] as usize)
             };
             (0..lists.len()).map(|row| lists.is_valid(row).then(|| literal(row))).collect()
         }
         nested if nested.is_nested() => cast_exactly(values, &DataType::Utf8)?.as_string().clone(),
-        _ => formatted(values)?,
+        _ => formatted(values, driver)?,
     };
     // PostgreSQL's driver ends a parameter at a NUL, and SQLite's functions do.
     let offsets = texts.value_offsets();
@@ -79,12 +80,12 @@ pub(crate) fn text(values: &ArrayRef) -> Result<StringArray> {
     Ok(texts)
 }
 
-fn formatted(values: &ArrayRef) -> Result<StringArray> {
+fn formatted(values: &ArrayRef, driver: &Driver) -> Result<StringArray> {
     let timestamp = Some("%Y-%m-%d %H:%M:%S%.f");
     let options = FormatOptions::new()
         .with_display_error(false)
         .with_timestamp_format(timestamp)
-        .with_timestamp_tz_format(timestamp);
+        .with_timestamp_tz_format(if driver.sends_offsets { Some("%Y-%m-%d %H:%M:%S%.f%:z") } else { timestamp });
     let formatter = ArrayFormatter::try_new(values, &options)?;
     let mut texts = StringBuilder::with_capacity(values.len(), values.len() * 10);
     for row in 0..values.len() {
@@ -127,7 +128,8 @@ impl Packing {
     }
 }
 
-fn array_literal(texts: &StringArray, rows: Range<usize>) -> String {
+/// Some `rows` of the texts as an array of PostgreSQL's.
+pub(crate) fn array_literal(texts: &StringArray, rows: Range<usize>) -> String {
     let bytes = (texts.value_offsets()[rows.end] - texts.value_offsets()[rows.start]) as usize;
     let mut literal = String::with_capacity(bytes + 3 * rows.len() + 2);
     literal.push('{');

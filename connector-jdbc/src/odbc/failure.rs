@@ -5,11 +5,36 @@ use merge_core::{Error, ErrorKind};
 
 use super::address::Product;
 
+pub(super) const RECONNECT: &str = "check that the server is up and reachable; -o max_retries=N tries again";
 const GRANT: &str = "grant the user that right";
 
 /// Whether the database has refused a statement for a right that the user lacks.
 pub(crate) fn is_denied(error: &Error) -> bool {
     error.remedy() == Some(GRANT)
+}
+
+/// The kind of rule that a row has broken.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Broken {
+    /// Another row is in the way.
+    Uniqueness,
+    /// A parent is missing, or a child is in the way.
+    ForeignKey,
+    /// No other row has a part in it, as far as is known.
+    Other,
+}
+
+const UNIQUENESS: &str = "correct the rows, or the table's unique constraint";
+const FOREIGN_KEY: &str = "correct the rows, or the table's foreign key";
+
+impl Broken {
+    pub(crate) fn of(violation: &Error) -> Self {
+        match violation.remedy() {
+            Some(UNIQUENESS) => Self::Uniqueness,
+            Some(FOREIGN_KEY) => Self::ForeignKey,
+            _ => Self::Other,
+        }
+    }
 }
 
 /// Our error for a driver's. `secrets` are blanked wherever the driver repeats them.
@@ -45,21 +70,24 @@ pub(crate) fn classify(state: &str, code: i32, words: &str, product: Product) ->
     let is_sqlite = |codes: &[i32]| product == Product::Sqlite && codes.contains(&code);
     let is_refused =
         ["authentication failed", "no password supplied", "pg_hba.conf", "does not exist", "certificate", "SSL"];
+    let is_cut_off = ["SYSCALL", "unexpected eof", "closed unexpectedly", "reset by peer", "Broken pipe"]
+        .iter()
+        .any(|why| words.contains(why));
     match state {
         "IM002" | "IM003" => missing_driver(product),
         "01000" if words.contains("Can't open lib") => missing_driver(product),
         _ if state.starts_with("28")
-            || is_mysql(&[1044, 1045, 1049, 2026])
-            || state == "08001" && is_refused.iter().any(|why| words.contains(why)) =>
+            || is_mysql(&[1044, 1045, 1049])
+            || is_mysql(&[2026]) && !is_cut_off
+            || state == "08001" && !is_cut_off && is_refused.iter().any(|why| words.contains(why)) =>
         {
             error(ErrorKind::Connection, "check the user, the password, the database's name and the TLS settings")
         }
         _ if state.starts_with("08")
             || state.starts_with("57P0")
-            || is_mysql(&[1053, 1927, 2002, 2003, 2006, 2013]) =>
+            || is_mysql(&[1053, 1927, 2002, 2003, 2006, 2013, 2026, 2055, 4031, 5013, 5014]) =>
         {
-            error(ErrorKind::Connection, "check that the server is up and reachable; -o max_retries=N tries again")
-                .transient()
+            error(ErrorKind::Connection, RECONNECT).transient()
         }
         "40001" | "40P01" => {
             error(ErrorKind::Conflict, "run the write again, or let -o max_retries=N do so").transient()
@@ -71,12 +99,24 @@ pub(crate) fn classify(state: &str, code: i32, words: &str, product: Product) ->
             ErrorKind::Destination,
             "raise -o transaction_timeout_sec or the server's own limit, or send smaller batches",
         ),
-        _ if state.starts_with("22")
-            || state.starts_with("23")
-            || is_mysql(&[1265, 1364, 1366, 3819, 4025])
+        _ if ["23505", "23P01"].contains(&state)
+            || is_mysql(&[1062, 1586])
+            || is_sqlite(&[19]) && words.contains("UNIQUE") =>
+        {
+            error(ErrorKind::BadRow, UNIQUENESS).violation()
+        }
+        _ if ["23503", "23001"].contains(&state)
+            || is_mysql(&[1216, 1217, 1451, 1452, 1761, 1762])
+            || is_sqlite(&[19]) && words.contains("FOREIGN KEY") =>
+        {
+            error(ErrorKind::BadRow, FOREIGN_KEY).violation()
+        }
+        // The last three are a view's check, and what the triggers of PostgreSQL and of MySQL raise.
+        _ if ["22", "23", "44", "P0001", "45"].iter().any(|class| state.starts_with(class))
+            || is_mysql(&[1264, 1265, 1292, 1364, 1366, 1369, 1406, 1416, 1526, 1644, 3140, 3819, 3988, 4025])
             || is_sqlite(&[19, 20]) =>
         {
-            error(ErrorKind::BadRow, "correct the rows, or the table's rules")
+            error(ErrorKind::BadRow, "correct the rows, or the table's rules").violation()
         }
         _ if state == "42501" || is_mysql(&[1142, 1143]) => error(ErrorKind::Destination, GRANT),
         _ if is_sqlite(&[14]) => error(ErrorKind::Connection, "check that the file's folder exists and can be written"),

@@ -11,4 +11,4 @@ pub(crate) use self::address::{Access, Address, Product};
 pub(crate) use self::calls::{Driver, Odbc, Settings};
 pub(crate) use self::connection_string::ConnectionString;
 pub(crate) use self::encode::Packing;
-pub(crate) use self::failure::{classify, is_denied};
+pub(crate) use self::failure::{Broken, classify, is_denied};

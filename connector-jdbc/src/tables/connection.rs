@@ -1,6 +1,6 @@
 //! A connection that knows its database's dialect. Every call blocks, so it lives on a worker's thread.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
 use merge_core::{Error, Result};
@@ -15,6 +15,8 @@ pub(crate) struct Connection {
     pub(crate) vendor: &'static dyn Vendor,
     /// The schemas that were last seen to have the record's tables.
     pub(crate) record_schemas: RefCell<Vec<String>>,
+    /// Whether a transaction has begun with the end of the last.
+    is_chained: Cell<bool>,
 }
 
 impl Connection {
@@ -22,7 +24,7 @@ impl Connection {
         let mut odbc = Odbc::connect(settings, address, text)?;
         let vendor = choose(&odbc)?;
         (odbc.product, odbc.driver) = (vendor.facts().product.unwrap_or(address.product), vendor.facts().driver);
-        Ok(Self { odbc, vendor, record_schemas: RefCell::default() })
+        Ok(Self { odbc, vendor, record_schemas: RefCell::default(), is_chained: Cell::new(false) })
     }
 
     pub(crate) fn open(settings: Arc<Settings>) -> Result<Self> {
@@ -64,15 +66,55 @@ impl Connection {
     /// reports success on a lost connection, and SQLite's driver cannot begin with a write lock.
     pub(crate) fn begin(&self) -> Result<()> {
         match self.vendor.facts().begin {
-            Some(begin) => self.execute(begin, &[]).map(drop),
-            None => self.call(|odbc| odbc.set_autocommit(false)),
+            Some(_) if self.is_chained.take() => {}
+            Some(begin) => _ = self.execute(begin, &[])?,
+            None => self.call(|odbc| odbc.set_autocommit(false))?,
         }
+        self.execute_any(self.vendor.transaction_settings(&self.settings.options).as_deref())
+    }
+
+    /// Runs a statement, if the database has one for the purpose.
+    pub(crate) fn execute_any(&self, sql: Option<&str>) -> Result<()> {
+        sql.map_or(Ok(()), |sql| self.execute(sql, &[]).map(drop))
+    }
+
+    /// Runs `work` inside a transaction, and takes it back if it breaks a constraint. That error is the inner one.
+    pub(crate) fn attempt<T>(&self, savepoint: &str, work: impl FnOnce() -> Result<T>) -> Result<Result<T>> {
+        self.execute(&format!("SAVEPOINT {savepoint}"), &[])?;
+        let outcome = match work() {
+            Err(error) if !error.is_violation() => return Err(error),
+            // A trigger of SQLite's may have ended the whole transaction.
+            Err(error) => match self.execute(&format!("ROLLBACK TO SAVEPOINT {savepoint}"), &[]) {
+                Err(lost) => {
+                    return Err(if lost.is_transient() { lost } else { Error::new(error.kind(), error.reason()) });
+                }
+                Ok(_) => Err(error),
+            },
+            done => done,
+        };
+        self.execute(&format!("RELEASE SAVEPOINT {savepoint}"), &[]).map(|_| outcome)
+    }
+
+    /// Runs `work` in the database's own zone, which its defaults and triggers then see.
+    pub(crate) fn in_own_zone<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let Some([enter, leave]) = self.vendor.facts().own_zone else { return work() };
+        self.execute(enter, &[])?;
+        let (done, left) = (work(), self.execute(leave, &[]));
+        done.and_then(|done| left.map(|_| done))
+    }
+
+    /// Ends the transaction that has begun with the end of the last, if there is one.
+    pub(crate) fn end_chain(&self) -> Result<()> {
+        self.execute_any(self.vendor.facts().end_of_chain.filter(|_| self.is_chained.take()))
     }
 
     pub(crate) fn end(&self, commits: bool) -> Result<()> {
         // Cancelling a commit would leave its outcome open.
         let deadline = self.deadline.take();
         let ended = match (self.vendor.facts().begin, commits) {
+            _ if self.settings.options.auto_commit && self.vendor.facts().end_of_chain.is_some() => self
+                .execute(if commits { "COMMIT AND CHAIN" } else { "ROLLBACK AND CHAIN" }, &[])
+                .map(|_| self.is_chained.set(true)),
             (Some(_), true) => self.execute("COMMIT", &[]).map(drop),
             (Some(_), false) => self.execute("ROLLBACK", &[]).map(drop),
             (None, true) => self.call(|odbc| odbc.commit().and_then(|()| odbc.set_autocommit(true))),

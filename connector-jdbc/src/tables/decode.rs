@@ -10,6 +10,7 @@ use merge_core::{Column, Error, ErrorKind, Result};
 
 use super::catalog;
 use super::connection::Connection;
+use crate::dialects::Pages;
 
 const BATCH_ROWS: usize = 8192;
 
@@ -32,7 +33,13 @@ pub(crate) fn read(
     let mut flush = |texts: &mut [StringBuilder]| {
         let typed = texts.iter_mut().zip(columns).map(|(texts, column)| {
             cast_exactly(&(Arc::new(texts.finish()) as ArrayRef), column.data_type()).map_err(|error| {
-                Error::new(ErrorKind::Destination, format!("a stored value cannot be read: {error}"))
+                // The cast counts rows within this batch, which says nothing of the table.
+                let reason = error
+                    .reason()
+                    .strip_prefix("row ")
+                    .and_then(|rest| rest.split_once(": "))
+                    .map_or(error.reason(), |(_, why)| why);
+                Error::new(ErrorKind::Destination, format!("a stored row cannot be read: {reason}"))
                     .in_column(column.name())
             })
         });
@@ -62,23 +69,27 @@ pub(crate) fn read(
 pub(crate) fn scan(connection: &Connection, name: &str, take: &mut dyn FnMut(RecordBatch) -> bool) -> Result<()> {
     let (location, columns) = catalog::describe(connection, name)?;
     let table = catalog::table_of(&columns.ok_or_else(|| Error::new(ErrorKind::NotFound, "the table is gone"))?);
-    let select = format!(
-        "SELECT {} FROM {} t",
-        expressions(connection, table.columns()).join(", "),
-        location.quoted(connection.vendor)
-    );
-    let Some((open, fetch)) = connection.vendor.cursor(&select) else {
+    let selected = expressions(connection, table.columns());
+    if connection.vendor.facts().paged_reads {
+        connection.begin()?;
+    }
+    let Some(Pages { first, next, find_end }) =
+        connection.vendor.pages(connection, &location, &selected, BATCH_ROWS)?
+    else {
+        let select = format!("SELECT {} FROM {} t", selected.join(", "), location.quoted(connection.vendor));
         return read(connection, &select, table.columns(), take);
     };
-    connection.begin()?;
-    connection.execute(&open, &[])?;
-    // A fetch that hands over no batch has reached the end.
-    let mut goes_on = true;
-    while std::mem::take(&mut goes_on) {
-        read(connection, fetch, table.columns(), |batch| {
+    for page in 0_usize.. {
+        let (mut rows, mut goes_on) = (0, true);
+        read(connection, if page == 0 { &first } else { &next }, table.columns(), |batch| {
+            rows += batch.num_rows();
             goes_on = take(batch);
             goes_on
         })?;
+        if !goes_on || rows < BATCH_ROWS {
+            break;
+        }
+        connection.execute_any(find_end.as_ref().map(|statements| statements[page.min(1)].as_str()))?;
     }
     Ok(())
 }

@@ -3,7 +3,9 @@
 pub(crate) mod catalog;
 mod connection;
 pub(crate) mod decode;
+mod parse;
 mod worker;
 
 pub(crate) use self::connection::Connection;
+pub(crate) use self::parse::parse;
 pub(crate) use self::worker::{Pool, Worker};

@@ -1,50 +1,69 @@
-//! Runs the statements that apply the filled stages. It blocks.
+//! Applies the filled stages by their net effect, with a few statements for each. It blocks.
 
 use std::sync::Arc;
 
-use merge_core::kit::sql::{Contents, Purpose, Shape, StagedShape, Statements, Step, after_commits, order_steps};
-use merge_core::{Action, Column, Counts, Error, ErrorKind, Result};
+use merge_core::kit::sql::{Contents, Purpose, StagedShape, Step, after_commits, order_steps};
+use merge_core::{Action, Counts, Error, ErrorKind, Result};
 
-use super::stage::Target;
+use super::statement::{Rows, brought_identity, clear};
+use super::target::Target;
 use super::transaction;
 use crate::dialects::Location;
 use crate::tables::Connection;
 
-/// Checks that a stage is whole, and that the database tells its keys apart.
-pub(crate) fn check_stage(connection: &Connection, target: &Target, contents: &Contents) -> Result<()> {
-    if contents.rows == 0 {
-        return Ok(());
+/// A table, and what its stage holds.
+pub(crate) type Filled = (Arc<Target>, Contents);
+
+/// For each table, the positions of those among them that it refers to.
+pub(super) fn parents_of(tables: &[Filled]) -> Vec<Vec<usize>> {
+    let position = |location: &Location| tables.iter().position(|(target, _)| target.location == *location);
+    tables.iter().map(|(target, _)| target.parents.iter().filter_map(|key| position(&key.parent)).collect()).collect()
+}
+
+/// Runs the statements of `work` in the database's own zone, unless that would confuse some of the staged keys.
+pub(crate) fn in_own_zone<T>(
+    connection: &Connection,
+    tables: &[Filled],
+    work: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    for (target, _) in tables {
+        let key = [target.staged(target.plan.key()), target.staged_old_key()].concat();
+        if let Some(sql) = target.vendor.is_ambiguous_in_own_zone(&target.stage, &key)
+            && connection.value(&sql, &[])?.is_some()
+        {
+            return work();
+        }
     }
-    let statements = target.statements();
-    // A driver may report success for a batch of which some rows failed.
-    let staged = connection.value(&format!("SELECT COUNT(*) FROM {}", target.stage), &[])?.unwrap_or_default();
-    if staged != contents.rows.to_string() {
-        return Err(Error::new(
-            ErrorKind::Destination,
-            format!("{} rows were sent, but the stage holds {staged}", contents.rows),
-        ));
+    connection.in_own_zone(work)
+}
+
+/// Fails with a violation if the table's own cascades make the result depend on the order of the events.
+pub(crate) fn check_order_is_free((target, contents): &Filled) -> Result<()> {
+    let writes = || {
+        contents
+            .shapes
+            .iter()
+            .filter(|staged| staged.purpose != Purpose::LookUp && staged.shape.action != Action::Delete)
+    };
+    let depends_on_order = target.keys_to(&target.location).any(|key| {
+        let is_referred_to = |name: &String| key.columns.iter().any(|[_, parent]| parent.eq_ignore_ascii_case(name));
+        key.acts_on_delete && target.plan.deletes_keys() && writes().next().is_some()
+            || key.acts_on_update
+                && writes().any(|staged| staged.shape.update_columns.iter().any(is_referred_to))
+                && !target.plan.key().is_empty()
+    });
+    if depends_on_order && target.plan.most_violations() == 0 {
+        let cause = "the table's rows cascade to each other, so its changes have to be made in their order";
+        return Err(Error::unsupported(cause, "write them as a change feed, and without auto_commit")
+            .in_table(target.plan.name())
+            .violation());
     }
-    if target.may_equate_keys()
-        && let Some(numbers) = connection.texts::<2>(&statements.colliding_keys(target.plan.key()), &[])?.first()
-    {
-        return Err(contents.keys.collision(&numbers[0], &numbers[1]));
-    }
-    let columns = target.plan.key().iter().map(|name| statements.stage_column(name));
-    match target.vendor.prepare_stage(&target.stage, &columns.collect::<Vec<_>>()) {
-        Some(sql) if !target.plan.key().is_empty() => connection.execute(&sql, &[]).map(drop),
-        _ => Ok(()),
-    }
+    Ok(())
 }
 
 /// Applies the tables in an order that keeps their foreign keys, and returns their counts.
-pub(crate) fn apply(
-    connection: &Connection,
-    tables: &[(Arc<Target>, Contents)],
-    locked: &[Location],
-) -> Result<Vec<Counts>> {
-    let position = |location: &Location| tables.iter().position(|(target, _)| target.location == *location);
-    let parents: Vec<Vec<usize>> =
-        tables.iter().map(|(target, _)| target.parents.iter().filter_map(position).collect()).collect();
+pub(crate) fn apply(connection: &Connection, tables: &[Filled], locked: &[Location]) -> Result<Vec<Counts>> {
+    let parents = parents_of(tables);
     let updates: Vec<bool> = tables
         .iter()
         .map(|(_, contents)| contents.shapes.iter().any(|staged| !staged.shape.update_columns.is_empty()))
@@ -63,7 +82,7 @@ pub(crate) fn apply(
     for (table, step) in order_steps(&parents, &updates) {
         let (target, contents) = &tables[table];
         for (_, before) in awaited.extract_if(.., |(watched, _)| *watched == table && step == Step::Write) {
-            if rows_to_update(connection, &tables[table])? < before {
+            if !target.plan.clears() && rows_to_update(connection, &tables[table])? < before {
                 let error = Error::new(
                     ErrorKind::BadRow,
                     "replacing rows of a parent table would also delete rows that this write updates",
@@ -77,17 +96,19 @@ pub(crate) fn apply(
         run.step(table, target, &contents.shapes, step)
             .map_err(|error| after_commits(error.in_table(target.plan.name()), run.committed))?;
     }
+    connection
+        .execute_any(connection.vendor.facts().check_constraints)
+        .map_err(|error| after_commits(error, run.committed))?;
     Ok(run.counts)
 }
 
-fn rows_to_update(connection: &Connection, (target, contents): &(Arc<Target>, Contents)) -> Result<u64> {
+fn rows_to_update(connection: &Connection, (target, contents): &Filled) -> Result<u64> {
     let updates = contents.shapes.iter().enumerate().filter(|(_, staged)| !staged.shape.update_columns.is_empty());
-    updates.map(|(number, staged)| count_matches(connection, &target.statements(), number, &staged.shape)).sum()
-}
-
-fn count_matches(connection: &Connection, statements: &Statements, number: usize, shape: &Shape) -> Result<u64> {
-    let count = connection.value(&statements.select_matches(number, shape, &["COUNT(*)".to_owned()]), &[])?;
-    Ok(count.and_then(|count| count.parse().ok()).unwrap_or(0))
+    updates
+        .map(|(number, StagedShape { shape, .. })| {
+            Rows { connection, target, statements: target.statements(), number, shape }.matches()
+        })
+        .sum()
 }
 
 struct Run<'a> {
@@ -99,52 +120,42 @@ struct Run<'a> {
 
 impl Run<'_> {
     fn step(&mut self, table: usize, target: &Target, shapes: &[StagedShape], step: Step) -> Result<()> {
-        let connection = self.connection;
-        let deletes = |purpose: Purpose| {
-            shapes
-                .iter()
-                .enumerate()
-                .filter(move |(_, staged)| staged.purpose == purpose && staged.shape.action == Action::Delete)
+        let purpose = match step {
+            Step::Write => return self.write(table, target, shapes),
+            Step::MakeRoom => Purpose::MakeRoom,
+            Step::Delete => Purpose::Change,
         };
-        let delete = |statements: &Statements, number, shape: &Shape| {
-            Ok(Counts::new(0, 0, connection.execute(&statements.delete(number, shape), &[])?))
-        };
-        match step {
-            Step::MakeRoom => {
-                if target.plan.clears() {
-                    self.counts[table].deleted += connection.execute(&target.statements().clear(), &[])?;
-                }
-                deletes(Purpose::MakeRoom)
-                    .try_for_each(|staged| self.for_rows(table, target, staged, &delete).map(drop))
-            }
-            Step::Delete => {
-                deletes(Purpose::Change).try_for_each(|staged| self.for_rows(table, target, staged, &delete).map(drop))
-            }
-            Step::Write => self.write(table, target, shapes),
+        if step == Step::MakeRoom && target.plan.clears() {
+            self.counts[table] += clear(self.connection, target)?;
         }
+        let mut deletes = shapes
+            .iter()
+            .enumerate()
+            .filter(|(_, staged)| staged.purpose == purpose && staged.shape.action == Action::Delete);
+        deletes.try_for_each(|staged| self.for_rows(table, target, staged, |rows| rows.delete()).map(drop))
     }
 
     fn write(&mut self, table: usize, target: &Target, shapes: &[StagedShape]) -> Result<()> {
-        let connection = self.connection;
         let changes = || shapes.iter().enumerate().filter(|(_, staged)| staged.purpose == Purpose::Change);
-        let update = |statements: &Statements, number, shape: &Shape| update(connection, statements, number, shape);
-        let insert =
-            |statements: &Statements, number, shape: &Shape| insert(connection, target, statements, number, shape);
         let mut reached = vec![0; shapes.len()];
         for staged in changes().filter(|(_, staged)| matches!(staged.shape.action, Action::Update | Action::Upsert)) {
-            reached[staged.0] += self.for_rows(table, target, staged, &update)?.updated;
+            reached[staged.0] += self.for_rows(table, target, staged, |rows| rows.update())?.updated;
         }
         // Rows that bring their identity go first, so that the database numbers the others past them.
         let mut inserts: Vec<_> =
             changes().filter(|(_, staged)| !matches!(staged.shape.action, Action::Update | Action::Delete)).collect();
         inserts.sort_by_key(|(_, staged)| brought_identity(target, &staged.shape).is_none());
         for staged in inserts {
-            reached[staged.0] += self.for_rows(table, target, staged, &insert)?.inserted;
+            reached[staged.0] += self.for_rows(table, target, staged, |rows| rows.insert())?.inserted;
         }
         // A key that another program added between our UPDATE and our INSERT was reached by neither.
-        for (number, staged) in changes().filter(|(_, staged)| staged.shape.action == Action::Upsert) {
-            if reached[number] < staged.rows.iter().map(|rows| rows.end - rows.start).sum() {
-                let again = update(&target.statements(), number, &staged.shape)?;
+        for (number, StagedShape { shape, rows, .. }) in
+            changes().filter(|(_, staged)| staged.shape.action == Action::Upsert)
+        {
+            if reached[number] < rows.iter().map(|rows| rows.end - rows.start).sum() {
+                let again =
+                    Rows { connection: self.connection, target, statements: target.statements(), number, shape }
+                        .update()?;
                 self.counts[table].updated += again.updated.saturating_sub(reached[number]);
             }
         }
@@ -157,62 +168,23 @@ impl Run<'_> {
         table: usize,
         target: &Target,
         (number, staged): (usize, &StagedShape),
-        run: &dyn Fn(&Statements, usize, &Shape) -> Result<Counts>,
+        run: fn(&Rows) -> Result<Counts>,
     ) -> Result<Counts> {
-        if !self.connection.settings.options.auto_commit {
-            return run(&target.statements(), number, &staged.shape).inspect(|counts| self.counts[table] += *counts);
+        let connection = self.connection;
+        let run = |statements| run(&Rows { connection, target, statements, number, shape: &staged.shape });
+        if !connection.settings.options.auto_commit {
+            return run(target.statements()).inspect(|counts| self.counts[table] += *counts);
         }
         let mut total = Counts::default();
         for rows in &staged.rows {
-            let counts = run(&target.statements().for_rows(rows.clone()), number, &staged.shape)?;
+            let counts = run(target.statements().for_rows(rows.clone()))?;
             total += counts;
             self.counts[table] += counts;
-            transaction::commit_batch(self.connection)?;
+            transaction::commit_batch(connection)?;
             self.committed = Counts::default();
             self.counts.iter().for_each(|counts| self.committed += *counts);
-            transaction::go_on(self.connection, self.locked)?;
+            transaction::go_on(connection, self.locked)?;
         }
         Ok(total)
     }
-}
-
-fn update(connection: &Connection, statements: &Statements, number: usize, shape: &Shape) -> Result<Counts> {
-    let updated = match shape.update_columns.is_empty() {
-        true => count_matches(connection, statements, number, shape)?,
-        false => connection.execute(&statements.update(number, shape), &[])?,
-    };
-    Ok(Counts::new(0, updated, 0))
-}
-
-fn insert(
-    connection: &Connection,
-    target: &Target,
-    statements: &Statements,
-    number: usize,
-    shape: &Shape,
-) -> Result<Counts> {
-    // MariaDB refuses an INSERT that leaves out a required column even if it has no row to add.
-    let is_left_out = |column: &Column| {
-        !column.field().is_nullable()
-            && !column.is_numbered()
-            && !shape.columns.iter().any(|name| name == column.name())
-    };
-    if target.table.columns().iter().any(is_left_out)
-        && connection.value(&statements.count_new(number, shape), &[])?.as_deref() == Some("0")
-    {
-        return Ok(Counts::default());
-    }
-    let around = brought_identity(target, shape)
-        .map(|column| target.vendor.around_identity_insert(statements, &target.quoted, column));
-    let [before, after] = around.unwrap_or_default();
-    before.map(|sql| connection.execute(&sql, &[])).transpose()?;
-    let inserted = connection.execute(&statements.insert(number, shape), &[]);
-    // Also after a failure, since a setting may outlive the transaction.
-    let restored = after.map(|sql| connection.execute(&sql, &[])).transpose();
-    let inserted = inserted?;
-    restored.map(|_| Counts::new(inserted, 0, 0))
-}
-
-fn brought_identity<'a>(target: &Target, shape: &'a Shape) -> Option<&'a String> {
-    shape.columns.iter().find(|name| target.table.column(name).is_some_and(Column::is_numbered))
 }

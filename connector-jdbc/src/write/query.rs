@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
+use arrow::datatypes::DataType;
 use async_trait::async_trait;
 use merge_core::kit::sql::{BatchRows, Query, QueryRunner, QuerySession};
 use merge_core::{BatchId, Counts, RecordUpdate, Result, TablePlan};
 
-use super::stage::Load;
+use super::fill::Load;
 use super::transaction::{self, Transaction};
 use super::{ledger, record};
 use crate::dialects::Location;
@@ -52,15 +53,21 @@ impl QueryRunner for Runner {
         let (sql, is_insert) = (query.sql.clone(), query.is_insert());
         let run = move |connection: &Connection| {
             // As a double, 1.1 would reach a decimal column as 1.1000000000000001.
-            let encoded =
-                parameters.iter().map(|values| encode::parameter(values, !connection.vendor.facts().has_decimals));
+            let encoded = parameters
+                .iter()
+                .map(|values| encode::parameter(values, !connection.vendor.facts().has_decimals, &connection.driver));
             let encoded: Vec<ArrayRef> = encoded.collect::<Result<_>>()?;
             let rows = 0..encoded.first().map_or(0, |values| values.len());
             let ranges = match connection.driver.stops_arrays || is_insert && connection.driver.stops_array_inserts {
                 true => encode::statement_ranges(&encoded, rows),
                 false => rows.map(|row| row..row + 1).collect(),
             };
-            ranges.into_iter().try_for_each(|rows| Load::for_each_row(&sql, &encoded, rows).send(connection))
+            let send =
+                || ranges.into_iter().try_for_each(|rows| Load::for_each_row(&sql, &encoded, rows).send(connection));
+            // An instant that is sent without its offset is in UTC.
+            let has_instants =
+                parameters.iter().any(|values| matches!(values.data_type(), DataType::Timestamp(_, Some(_))));
+            if has_instants { send() } else { connection.in_own_zone(send) }
         };
         self.transaction.worker.run(run).await
     }

@@ -6,7 +6,7 @@ use merge_core::kit::sql::{Statements, check_distinct};
 use merge_core::{Result, TablePlan};
 use tracing::debug;
 
-use super::stage::{Target, shared_prefix};
+use super::target::{Staging, Target, shared_prefix};
 use super::transaction::{self, Transaction};
 use super::{ledger, record};
 use crate::dialects::Location;
@@ -25,7 +25,8 @@ pub(crate) async fn prepare(
     transaction.tables = transaction.worker.run(locate).await?;
     let tables = transaction.tables.clone();
     check_distinct(&tables)?;
-    let (plans, is_shared) = (plans.to_vec(), filler.is_some());
+    let staging = Staging { is_shared: filler.is_some(), is_stepwise: plans.iter().any(TablePlan::is_stepwise) };
+    let plans = plans.to_vec();
     let define = move |connection: &Connection| {
         transaction::start_clock(connection);
         let keeps_records = tables.iter().zip(&plans).map(|(table, plan)| record::prepare(connection, table, plan));
@@ -34,7 +35,7 @@ pub(crate) async fn prepare(
         let targets = plans.into_iter().zip(keeps_records).map(|(plan, keeps_record)| {
             let name = plan.name().to_owned();
             let target =
-                define_table(connection, plan, is_shared, keeps_record).map_err(|error| error.in_table(&name))?;
+                define_table(connection, plan, staging, keeps_record).map_err(|error| error.in_table(&name))?;
             Ok((target.stage_definition(connection)?, Arc::new(target)))
         });
         targets.collect::<Result<Vec<_>>>()
@@ -42,22 +43,22 @@ pub(crate) async fn prepare(
 
     let mut targets = Vec::new();
     for (definition, target) in transaction.worker.run(define).await? {
-        let location = target.location.clone();
+        let (location, is_temporary) = (target.location.clone(), target.is_temporary);
         let create = move |connection: &Connection| {
-            if is_shared {
+            if !is_temporary {
                 sweep_stages(connection, &location)?;
             }
             connection.execute(&definition, &[])
         };
         filler.unwrap_or(&transaction.worker).run(create).await?;
-        transaction.cleanup.push(target.drop_stage());
+        transaction.cleanup.extend(target.drop_stage());
         targets.push(target);
     }
     transaction.worker.run(transaction::start).await?;
     Ok(targets)
 }
 
-fn define_table(connection: &Connection, plan: TablePlan, is_shared: bool, keeps_record: bool) -> Result<Target> {
+fn define_table(connection: &Connection, plan: TablePlan, staging: Staging, keeps_record: bool) -> Result<Target> {
     let vendor = connection.vendor;
     let (location, columns) = catalog::describe(connection, plan.name())?;
     plan.check_against(columns.as_deref().map(catalog::table_of).as_ref())?;
@@ -71,7 +72,9 @@ fn define_table(connection: &Connection, plan: TablePlan, is_shared: bool, keeps
         if keeps_record {
             record::clear(connection, &location)?;
         }
-        connection.execute(&statements.create_table(if plan.key_is_unique() { plan.key() } else { &[] })?, &[])?;
+        let primary_key = if plan.key_is_unique() { plan.key() } else { &[] };
+        let stand_in = if primary_key.is_empty() { vendor.stand_in_key(connection)? } else { None };
+        connection.execute(&statements.create_table_with(primary_key, stand_in)?, &[])?;
         if !plan.key_is_unique() && !plan.key().is_empty() {
             // A renamed table takes its index along, so the table's name alone would not stay free.
             let name = vendor.quote(&format!("mergesink_key_{:.16}", uuid::Uuid::new_v4().simple().to_string()));
@@ -90,7 +93,7 @@ fn define_table(connection: &Connection, plan: TablePlan, is_shared: bool, keeps
         }
         filed
     };
-    Target::new(connection, plan, location, filed, is_shared)
+    Target::new(connection, plan, location, filed, staging)
 }
 
 /// Drops the shared stages that killed writers left for this table. Under its lock, none can be in use.

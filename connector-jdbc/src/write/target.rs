@@ -1,17 +1,20 @@
-//! One table's stage: its definition, and the statements that fill it.
+//! A table that is being written: what the catalog says of it, and the definition of its stage.
 
-use std::ops::Range;
-use std::sync::Arc;
-
-use arrow::array::{ArrayRef, AsArray, Int32Array, Int64Array, RecordBatch, UInt32Array};
-use arrow::datatypes::{DataType, Field};
 use merge_core::kit::sql::Statements;
 use merge_core::sql::JoinSyntax;
-use merge_core::{Column, Error, Result, Table, TablePlan};
+use merge_core::{Result, Table, TablePlan};
 
-use crate::dialects::{Location, StoredColumn, Vendor};
-use crate::odbc::encode;
+use crate::dialects::{ForeignKey, Interference, Location, Side, Staged, StoredColumn, Vendor};
 use crate::tables::{Connection, catalog};
+
+/// How a write's stages are made.
+#[derive(Clone, Copy)]
+pub(crate) struct Staging {
+    /// Whether other connections fill them, so that they cannot be temporary.
+    pub(crate) is_shared: bool,
+    /// Whether their rows are applied as steps.
+    pub(crate) is_stepwise: bool,
+}
 
 /// A table under its write's lock, with its stage created. It does not change during the write.
 pub(crate) struct Target {
@@ -23,9 +26,14 @@ pub(crate) struct Target {
     pub(crate) table: Table,
     pub(crate) quoted: String,
     pub(crate) stage: String,
-    pub(crate) parents: Vec<Location>,
-    columns: Vec<StoredColumn>,
-    is_temporary: bool,
+    /// Its own foreign keys.
+    pub(crate) parents: Vec<ForeignKey>,
+    pub(crate) interference: Interference,
+    pub(super) columns: Vec<StoredColumn>,
+    pub(super) is_temporary: bool,
+    is_stepwise: bool,
+    /// What has the stage end with the transaction, if anything does.
+    drop_on_commit: Option<&'static str>,
     syntax: JoinSyntax,
 }
 
@@ -35,34 +43,38 @@ pub(crate) fn shared_prefix(table: &Location) -> String {
 }
 
 impl Target {
-    /// Describes the table as it is after the write's DDL. A stage that other connections fill cannot be temporary.
+    /// Describes the table as it is after the write's DDL.
     pub(crate) fn new(
         connection: &Connection,
         plan: TablePlan,
         location: Location,
         filed: Option<Location>,
-        is_shared: bool,
+        staging: Staging,
     ) -> Result<Self> {
-        let vendor = connection.vendor;
+        let (vendor, options) = (connection.vendor, &connection.settings.options);
         let name = format!("{}{:.12}", shared_prefix(&location), uuid::Uuid::new_v4().simple().to_string());
-        let temporary = if is_shared { None } else { vendor.temporary_name(&name) };
+        let is_named_twice = options.portable_statements && !vendor.facts().reopens_temporary_tables;
+        let temporary = if staging.is_shared || is_named_twice { None } else { vendor.temporary_name(&name) };
         let columns = vendor.columns(connection, &location)?;
         Ok(Self {
             vendor,
             table: catalog::table_of(&columns),
             quoted: location.quoted(vendor),
             is_temporary: temporary.is_some(),
+            is_stepwise: staging.is_stepwise,
+            drop_on_commit: vendor.facts().drop_on_commit.filter(|_| temporary.is_some() && !options.auto_commit),
             stage: temporary.unwrap_or_else(|| location.beside(&name).quoted(vendor)),
-            parents: if plan.key().is_empty() && plan.creates() {
+            parents: if plan.creates() {
                 Vec::new()
             } else {
-                vendor.parents(connection, &location)?
+                vendor.foreign_keys(connection, &location, Side::Child)?
             },
-            syntax: if connection.settings.options.portable_statements {
-                JoinSyntax::Subqueries
+            interference: if plan.creates() {
+                Interference::default()
             } else {
-                vendor.join_syntax()
+                vendor.interference(connection, &location)?
             },
+            syntax: if options.portable_statements { JoinSyntax::Subqueries } else { vendor.join_syntax() },
             plan,
             location,
             filed,
@@ -74,128 +86,69 @@ impl Target {
         Statements::new(self.vendor, &self.table, &self.quoted, &self.stage).with_syntax(self.syntax)
     }
 
-    /// The statement that creates the stage. `connection` must see the table.
-    pub(crate) fn stage_definition(&self, connection: &Connection) -> Result<String> {
-        let statements = self.statements();
-        // Statements that take a range of rows each must find it without a scan.
-        let order = if connection.settings.options.auto_commit { "n BIGINT NOT NULL PRIMARY KEY" } else { "n BIGINT" };
-        let mut items = vec![format!("shape INTEGER, {order}, k BIGINT")];
-        let written = self.columns.iter().filter(|stored| !stored.column.is_computed());
-        items.extend(
-            written.map(|stored| format!("{} {}", statements.stage_column(stored.column.name()), stored.stage_type)),
-        );
-        let key =
-            self.plan.key().iter().filter_map(|name| Some((statements.stage_column(name), self.table.column(name)?)));
-        items.extend(self.vendor.stage_index(connection, &self.location, &key.collect::<Vec<_>>())?);
-        Ok(self.vendor.create_stage(&self.stage, &items.join(", "), self.is_temporary))
+    /// The foreign keys by which the table refers to the `parent`.
+    pub(crate) fn keys_to<'a>(&'a self, parent: &'a Location) -> impl Iterator<Item = &'a ForeignKey> {
+        self.parents.iter().filter(move |key| key.parent == *parent)
     }
 
-    pub(crate) fn drop_stage(&self) -> String {
-        self.vendor.drop_stage(&self.stage, self.is_temporary)
+    /// The stage's columns for the table's.
+    pub(super) fn staged_values(&self) -> Vec<Staged<'_>> {
+        let written = self.columns.iter().filter(|stored| !stored.column.is_computed());
+        written.map(|stored| (self.statements().stage_column(stored.column.name()), stored)).collect()
+    }
+
+    /// The stage's columns for the named ones.
+    pub(super) fn staged(&self, names: &[String]) -> Vec<Staged<'_>> {
+        let stored = names.iter().filter_map(|name| self.columns.iter().find(|stored| stored.column.name() == name));
+        stored.map(|stored| (self.statements().stage_column(stored.column.name()), stored)).collect()
+    }
+
+    /// The stage's columns for the keys that steps change.
+    pub(super) fn staged_old_key(&self) -> Vec<Staged<'_>> {
+        let key = if self.is_stepwise { self.staged(self.plan.key()) } else { Vec::new() };
+        key.into_iter().map(|(_, stored)| (self.statements().old_key_column(stored.column.name()), stored)).collect()
+    }
+
+    /// The statement that creates the stage. `connection` must see the table.
+    pub(crate) fn stage_definition(&self, connection: &Connection) -> Result<String> {
+        // Statements that take a range of rows each must find it without a scan.
+        let has_key =
+            connection.settings.options.auto_commit || self.is_stepwise || self.vendor.facts().needs_primary_keys;
+        let mut items =
+            vec![format!("shape INTEGER, n BIGINT{}, k BIGINT", if has_key { " NOT NULL PRIMARY KEY" } else { "" })];
+        let columns = self.staged_values().into_iter().chain(self.staged_old_key());
+        items.extend(columns.map(|(name, stored)| format!("{name} {}", stored.stage_type)));
+        let key: Vec<_> =
+            self.staged(self.plan.key()).into_iter().map(|(name, stored)| (name, &stored.column)).collect();
+        items.extend(self.vendor.stage_index(connection, &self.location, &key)?);
+        Ok(self.vendor.create_stage(&self.stage, &items.join(", "), self.is_temporary)
+            + self.drop_on_commit.unwrap_or_default())
+    }
+
+    /// The statement that drops the stage after the transaction, if it outlives that.
+    pub(crate) fn drop_stage(&self) -> Option<String> {
+        self.drop_on_commit.is_none().then(|| self.vendor.drop_stage(&self.stage, self.is_temporary))
     }
 
     /// Whether the database may take two of the batch's keys for one.
     pub(crate) fn may_equate_keys(&self) -> bool {
-        self.columns
-            .iter()
-            .any(|stored| !stored.compares_exactly && self.plan.key().iter().any(|name| name == stored.column.name()))
+        self.staged(self.plan.key()).iter().any(|(_, stored)| !stored.compares_exactly)
     }
 
-    fn unless_changed(&self, encoded: ArrayRef, stored: &StoredColumn) -> Result<ArrayRef> {
-        let test = self.vendor.would_change(stored).zip(encoded.as_string_opt::<i32>());
-        match test.and_then(|(would_change, texts)| texts.iter().flatten().find(|text| would_change(text))) {
-            Some(text) => Err(Error::bad_row(
-                format!("the column's type would store {text:?} as another value"),
-                "correct the value, or give the column another type",
-            )),
-            None => Ok(encoded),
-        }
-    }
-
-    /// Encodes rows as statements that put them in the stage. It takes a while, so it runs off the runtime.
-    pub(crate) fn loads(&self, piece: &Piece) -> Result<Vec<Load>> {
-        let rows = piece.rows.num_rows();
-        let own = |name: &str, data_type: DataType, stage_type: &str| {
-            let column = Column::new(Field::new(name, data_type, true));
-            StoredColumn { column, stage_type: stage_type.to_owned(), compares_exactly: true }
-        };
-        let own = [
-            own("shape", DataType::Int32, "integer"),
-            own("n", DataType::Int64, "bigint"),
-            own("k", DataType::Int64, "bigint"),
-        ];
-        let mut values: Vec<ArrayRef> = vec![
-            Arc::new(Int32Array::from_value(piece.shape as i32, rows)),
-            Arc::new(Int64Array::from_iter_values((piece.first_row..).take(rows).map(u64::cast_signed))),
-        ];
-        values.extend(piece.key_numbers.clone().map(|numbers| Arc::new(numbers) as ArrayRef));
-        let mut columns: Vec<(String, &StoredColumn)> =
-            own.iter().take(values.len()).map(|own| (own.column.name().to_owned(), own)).collect();
-        for (field, column) in piece.rows.schema_ref().fields().iter().zip(piece.rows.columns()) {
-            let stored = &self.columns[self.table.schema().index_of(field.name())?];
-            columns.push((self.statements().stage_column(field.name()), stored));
-            values.push(Arc::clone(column));
-        }
-
-        // SQLite and MariaDB miss the last bit of some floats that they parse, so those are bound as doubles.
-        let in_bulk = self.vendor.bulk_insert(&self.stage, &columns);
-        let encoded = values.iter().zip(&columns).map(|(values, (_, stored))| {
-            let encoded = if in_bulk.is_some() {
-                encode::text(values).map(|texts| Arc::new(texts) as ArrayRef)
-            } else {
-                encode::parameter(values, true)
-            };
-            encoded
-                .and_then(|encoded| self.unless_changed(encoded, stored))
-                .map_err(|error| error.in_column(stored.column.name()))
-        });
-        let encoded: Vec<ArrayRef> = encoded.collect::<Result<_>>()?;
-        let ranges = encode::statement_ranges(&encoded, 0..rows).into_iter();
-        let Some((sql, packing)) = in_bulk else {
-            let names: Vec<&str> = columns.iter().map(|(name, _)| name.as_str()).collect();
-            let sql = format!(
-                "INSERT INTO {} ({}) VALUES ({})",
-                self.stage,
-                names.join(", "),
-                vec!["?"; names.len()].join(", ")
+    /// Readies the filled stage for joins on the `key`. It blocks.
+    pub(super) fn ready_stage(&self, connection: &Connection, key: &[String]) -> Result<()> {
+        let (staged, old) = (self.staged(key), self.staged_old_key());
+        let respell =
+            |values: &[Staged], key: &[Staged]| self.vendor.respell_stage(&self.quoted, &self.stage, values, key);
+        let mut statements = [respell(&self.staged_values(), &staged), respell(&old, &old)].concat();
+        if !key.is_empty() {
+            statements.extend(
+                self.vendor.prepare_stage(&self.stage, &staged.into_iter().map(|(name, _)| name).collect::<Vec<_>>()),
             );
-            return Ok(ranges.map(|range| Load::for_each_row(&sql, &encoded, range)).collect());
-        };
-        Ok(ranges
-            .map(|range| Load::Bulk { sql: sql.clone(), parameters: packing.parameters(&encoded, range) })
-            .collect())
-    }
-}
-
-/// One statement with its parameters.
-pub(crate) enum Load {
-    Bulk { sql: String, parameters: Vec<String> },
-    Rows { sql: String, columns: Vec<ArrayRef>, rows: usize },
-}
-
-impl Load {
-    pub(crate) fn for_each_row(sql: &str, columns: &[ArrayRef], rows: Range<usize>) -> Self {
-        Self::Rows {
-            sql: sql.to_owned(),
-            columns: columns.iter().map(|column| column.slice(rows.start, rows.len())).collect(),
-            rows: rows.len(),
         }
-    }
-
-    pub(crate) fn send(&self, connection: &Connection) -> Result<()> {
-        match self {
-            Self::Bulk { sql, parameters } => {
-                connection.execute(sql, &parameters.iter().map(String::as_str).collect::<Vec<_>>()).map(drop)
-            }
-            Self::Rows { sql, columns, rows } => connection.execute_for_each(sql, columns, *rows),
+        if self.is_stepwise {
+            statements.extend(self.vendor.prepare_stage(&self.stage, &["n".to_owned()]));
         }
+        statements.iter().try_for_each(|sql| connection.execute(sql, &[]).map(drop))
     }
-}
-
-/// Rows of one shape, with their place in the stage.
-pub(crate) struct Piece {
-    pub(crate) rows: RecordBatch,
-    pub(crate) shape: usize,
-    pub(crate) first_row: u64,
-    pub(crate) key_numbers: Option<UInt32Array>,
 }

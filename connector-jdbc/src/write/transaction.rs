@@ -125,11 +125,10 @@ impl Transaction {
         let released = worker.run(move |connection| {
             connection.deadline.set(None);
             cleanup.iter().try_for_each(|sql| connection.execute(sql, &[]).map(drop))?;
-            tables.iter().try_for_each(|table| connection.vendor.unlock(connection, table))
+            tables.iter().try_for_each(|table| connection.vendor.unlock(connection, table))?;
+            connection.end_chain()
         });
         match released.await {
-            // PostgreSQL's locks for `auto_commit` last until the connection closes.
-            Ok(()) if pool.settings.options.auto_commit => {}
             Ok(()) => pool.give_back(worker),
             Err(error) => debug!(%error, "closed a connection that could not be cleaned up"),
         }

@@ -1,7 +1,6 @@
-//! The conformance suite on real PostgreSQL, MariaDB and SQLite.
+//! The conformance suite on real PostgreSQL, MariaDB, MySQL and SQLite, and the cases that start from their own DDL.
 //!
 //! Tables are seeded and read back through each database's own shell, so neither route touches ODBC.
-//! `MERGESINK_TEST_POSTGRES` and `MERGESINK_TEST_MARIADB` hold the servers' URLs.
 
 mod shell;
 
@@ -15,7 +14,19 @@ use connector_jdbc::Database;
 use merge_core::conformance::{self, Backend, Harness, HarnessResult};
 use merge_core::{Destination, async_trait};
 
-use crate::shell::{Server, Shell};
+use crate::shell::{Server, Setup, Shell};
+
+const POSTGRES: &str = "MERGESINK_TEST_POSTGRES";
+const MYSQL: &str = "MERGESINK_TEST_MYSQL";
+const SETUPS: [Setup; 7] = [
+    Setup::new("postgresql", Server::Postgres, POSTGRES),
+    Setup::new("postgresql_12", Server::Postgres, "MERGESINK_TEST_POSTGRES_12"),
+    Setup { pooler: Some("MERGESINK_TEST_PGBOUNCER"), ..Setup::new("pgbouncer", Server::Postgres, POSTGRES) },
+    Setup::new("mariadb", Server::MariaDb, "MERGESINK_TEST_MARIADB"),
+    Setup::new("mysql", Server::MariaDb, MYSQL),
+    Setup { driver: Some("MERGESINK_TEST_MYSQL_DRIVER"), ..Setup::new("mysql_own_driver", Server::MariaDb, MYSQL) },
+    Setup::new("sqlite", Server::Sqlite, ""),
+];
 
 struct Sql(Arc<Shell>);
 
@@ -38,13 +49,16 @@ impl Sql {
     fn type_name(&self, data_type: &DataType) -> HarnessResult<String> {
         let by_server = |names: [&str; 3]| names[self.0.server as usize].to_owned();
         Ok(match data_type {
-            DataType::Boolean => "boolean".to_owned(),
+            DataType::Boolean => by_server(["boolean", "boolean comment 'boolean'", "boolean"]),
             DataType::Int16 => "smallint".to_owned(),
             DataType::Int32 => "int".to_owned(),
             DataType::Int64 => "bigint".to_owned(),
             DataType::Float32 => by_server(["real", "float", "real"]),
             DataType::Float64 => "double precision".to_owned(),
             DataType::Decimal128(precision, scale) => format!("decimal({precision},{scale})"),
+            DataType::Utf8 if self.0.setup.is_mysql() => {
+                "text character set utf8mb4 collate utf8mb4_0900_bin".to_owned()
+            }
             DataType::Utf8 => by_server(["text", "text character set utf8mb4 collate utf8mb4_nopad_bin", "text"]),
             DataType::Date32 => "date".to_owned(),
             DataType::Timestamp(_, Some(_)) => by_server(["timestamptz", "datetime(6)", "datetime"]),
@@ -65,7 +79,7 @@ impl Sql {
                 format!("hex(concat('\\\\x', hex({column})))")
             }
             Server::MariaDb if declared == "float" => format!("hex(concat({column} + 0e0))"),
-            Server::MariaDb => format!("hex(concat({column}))"),
+            Server::MariaDb => format!("hex(convert(concat({column}) using utf8mb4))"),
             Server::Sqlite if declared == "BLOB" => format!("hex('\\x' || hex({column}))"),
             // The shell prints 15 digits, but has a function for a double's very bits.
             Server::Sqlite if declared.to_lowercase().starts_with("double") => {
@@ -91,7 +105,7 @@ fn decode(cell: &str) -> HarnessResult<Option<String>> {
 #[async_trait]
 impl Harness for Sql {
     fn name(&self) -> String {
-        ["postgresql", "mariadb", "sqlite"][self.0.server as usize].to_owned()
+        self.0.setup.name.to_owned()
     }
 
     fn backend(&self) -> Backend {
@@ -104,13 +118,30 @@ impl Harness for Sql {
 
     async fn create_place(&self, place: &str) -> HarnessResult<()> {
         if self.0.server != Server::Sqlite {
-            self.run("", format!("CREATE SCHEMA {place}")).await?;
+            let role = format!(
+                "; SET password_encryption = md5; CREATE ROLE {place} LOGIN SUPERUSER PASSWORD '{place}'; ALTER ROLE {place} SET TimeZone = UTC"
+            );
+            self.run("", format!("CREATE SCHEMA {place}{}", self.0.setup.pooler.map_or("", |_| &role))).await?;
         }
         Ok(())
     }
 
     async fn destination(&self, place: &str) -> HarnessResult<Arc<dyn Destination>> {
-        Ok(Arc::new(Database::new(&self.0.url_of(place), [])?))
+        let driver = self.0.setup.driver.map(std::env::var).transpose()?;
+        Ok(Arc::new(Database::new(&self.0.url_of(place)?, driver.as_deref().map(|path| ("driver", path)))?))
+    }
+
+    fn own_cases(&self) -> Vec<(&'static str, &'static str)> {
+        let types = [
+            include_str!("../../cases/postgresql.toml"),
+            include_str!("../../cases/mysql.toml"),
+            include_str!("../../cases/sqlite.toml"),
+        ];
+        vec![("constraints", include_str!("../../cases/constraints.toml")), ("native", types[self.0.server as usize])]
+    }
+
+    async fn run_script(&self, place: &str, script: &str) -> HarnessResult<()> {
+        self.run(place, script.trim().to_owned()).await.map(drop)
     }
 
     async fn seed(&self, place: &str, table: &str, rows: RecordBatch) -> HarnessResult<()> {
@@ -142,7 +173,7 @@ impl Harness for Sql {
         let listing = match self.0.server {
             Server::Sqlite => format!("SELECT name, type FROM pragma_table_info({name})"),
             _ => format!(
-                "SELECT column_name, data_type FROM information_schema.columns WHERE table_schema = '{place}' AND table_name = {name}"
+                "SELECT column_name, data_type FROM information_schema.columns WHERE table_schema = '{place}' AND table_name = {name} AND column_name <> 'my_row_id'"
             ),
         };
         let columns = self.run(place, listing).await?;
@@ -172,8 +203,6 @@ impl Harness for Sql {
 }
 
 fn main() -> HarnessResult<ExitCode> {
-    let harness = |server| Ok(Arc::new(Sql(Arc::new(Shell::new(server)?))) as Arc<dyn Harness>);
-    Ok(conformance::run(
-        [Server::Postgres, Server::MariaDb, Server::Sqlite].into_iter().map(harness).collect::<HarnessResult<_>>()?,
-    ))
+    let harness = |setup| Ok(Arc::new(Sql(Arc::new(Shell::new(setup)?))) as Arc<dyn Harness>);
+    Ok(conformance::run(SETUPS.into_iter().map(harness).collect::<HarnessResult<_>>()?))
 }

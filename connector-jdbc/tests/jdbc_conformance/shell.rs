@@ -11,11 +11,35 @@ use url::Url;
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Server {
     Postgres,
+    /// MySQL too.
     MariaDb,
     Sqlite,
 }
 
+/// A server to test, and the way to it.
+#[derive(Clone, Copy)]
+pub(crate) struct Setup {
+    pub(crate) name: &'static str,
+    pub(crate) server: Server,
+    /// The variable with the server's URL.
+    pub(crate) variable: &'static str,
+    /// The variable with a pooler's URL or a driver's path, for the connector to go through.
+    pub(crate) pooler: Option<&'static str>,
+    pub(crate) driver: Option<&'static str>,
+}
+
+impl Setup {
+    pub(crate) const fn new(name: &'static str, server: Server, variable: &'static str) -> Self {
+        Self { name, server, variable, pooler: None, driver: None }
+    }
+
+    pub(crate) fn is_mysql(&self) -> bool {
+        self.name.starts_with("mysql")
+    }
+}
+
 pub(crate) struct Shell {
+    pub(crate) setup: Setup,
     pub(crate) server: Server,
     /// Why the backend cannot be used.
     pub(crate) missing: Option<String>,
@@ -24,28 +48,43 @@ pub(crate) struct Shell {
 }
 
 impl Shell {
-    pub(crate) fn new(server: Server) -> HarnessResult<Self> {
-        let variable = ["MERGESINK_TEST_POSTGRES", "MERGESINK_TEST_MARIADB", ""][server as usize];
-        let url = std::env::var(variable).unwrap_or_default();
-        let missing = match server {
+    pub(crate) fn new(setup: Setup) -> HarnessResult<Self> {
+        let url = std::env::var(setup.variable).unwrap_or_default();
+        let missing = match setup.server {
             Server::Sqlite => {
                 Command::new("sqlite3").arg("-version").output().err().map(|_| "sqlite3 is not installed".to_owned())
             }
-            _ => url.is_empty().then(|| format!("{variable} is not set")),
+            _ => [setup.variable]
+                .into_iter()
+                .chain(setup.pooler)
+                .chain(setup.driver)
+                .find(|variable| std::env::var_os(variable).is_none())
+                .map(|variable| format!("{variable} is not set")),
         };
-        Ok(Self { server, missing, url: url.trim_start_matches("jdbc:").to_owned(), folder: TempDir::new()? })
+        Ok(Self {
+            setup,
+            server: setup.server,
+            missing,
+            url: url.trim_start_matches("jdbc:").to_owned(),
+            folder: TempDir::new()?,
+        })
     }
 
-    pub(crate) fn url_of(&self, place: &str) -> String {
+    /// A pooler takes no settings from a URL. So each place has a role of its name, which finds its schema by that.
+    pub(crate) fn url_of(&self, place: &str) -> HarnessResult<String> {
         let separator = if self.url.contains('?') { '&' } else { '?' };
-        match (self.server, Url::parse(&self.url)) {
-            (Server::Postgres, _) => format!("{}{separator}currentSchema={place}", self.url),
-            (Server::MariaDb, Ok(mut url)) => {
+        Ok(match (self.server, self.setup.pooler) {
+            (Server::Postgres, Some(pooler)) => format!("{}&user={place}&password={place}", std::env::var(pooler)?),
+            (Server::Postgres, None) => {
+                format!("{}{separator}currentSchema={place}&options=-cTimeZone%3DUTC", self.url)
+            }
+            (Server::MariaDb, _) => {
+                let mut url = Url::parse(&self.url)?;
                 url.set_path(place);
                 url.into()
             }
-            _ => format!("jdbc:sqlite:{}", self.folder.path().join(place).display()),
-        }
+            (Server::Sqlite, _) => format!("jdbc:sqlite:{}", self.folder.path().join(place).display()),
+        })
     }
 
     fn command(&self, place: &str) -> HarnessResult<Command> {
@@ -78,6 +117,8 @@ impl Shell {
                     "-u",
                     &decode(url.username()),
                 ]);
+                let hidden_keys = if self.setup.is_mysql() { ", sql_generate_invisible_primary_key = ON" } else { "" };
+                command.arg(format!("--init-command=SET time_zone = '+00:00'{hidden_keys}"));
                 // Setting up TLS takes five times as long as a query.
                 command.args((url.host_str() == Some("127.0.0.1")).then_some("--skip-ssl"));
                 command

@@ -1,5 +1,7 @@
 //! PostgreSQL and MariaDB on loopback, in temporary folders, for as long as a test run needs them.
 
+mod more;
+
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::net::TcpListener;
@@ -52,7 +54,7 @@ impl Servers {
         ]))?;
         fs::set_permissions(servers.path("key.pem"), fs::Permissions::from_mode(0o600))?;
         if std::env::var_os("MERGESINK_TEST_POSTGRES").is_none() {
-            servers.start_postgres().with_context(|| servers.log())?;
+            servers.start_postgres("POSTGRES", Path::new("")).with_context(|| servers.log())?;
         }
         if std::env::var_os("MERGESINK_TEST_MARIADB").is_none() {
             servers.start_mariadb().with_context(|| servers.log())?;
@@ -80,35 +82,42 @@ impl Servers {
         Ok(command)
     }
 
-    fn start_postgres(&mut self) -> Result<()> {
+    /// `name` ends its variable, and its programs are in the folder `programs`, or else on the path.
+    fn start_postgres(&mut self, name: &str, programs: &Path) -> Result<()> {
         fs::write(self.path("password"), PASSWORD)?;
-        let initialise =
-            "--pgdata=postgres --username=test --pwfile=password --auth=md5 --encoding=UTF8 --locale=C --no-sync";
-        run(self.command("initdb")?.args(initialise.split(' ')))?;
+        let (data, program) = (name.to_lowercase(), |name: &str| programs.join(name).display().to_string());
+        let initialise = "--username=test --pwfile=password --auth=md5 --encoding=UTF8 --locale=C --no-sync";
+        run(self.command(&program("initdb"))?.args(initialise.split(' ')).args(["--pgdata", &data]))?;
         // SCRAM's key stretching would take most of the time of a test that connects thousands of times.
-        let mut hash_password = self.command("sh")?;
         let alter = format!(
-            "echo \"ALTER ROLE test PASSWORD '{PASSWORD}'\" | postgres --single -D postgres -c password_encryption=md5 postgres"
+            "echo \"ALTER ROLE test PASSWORD '{PASSWORD}'\" | \"$0\" --single -D {data} -c password_encryption=md5 postgres"
         );
-        run(hash_password.args(["-c", &alter]))?;
+        run(self.command("sh")?.args(["-c", &alter, &program("postgres")]))?;
 
         let port = free_port()?;
-        let mut server = self.command("postgres")?;
-        server.args(["-D", "postgres", "-h", "127.0.0.1", "-p", &port, "-k", "", "-l"]);
-        // A zone other than UTC shows whether the connector sets its own.
+        let mut server = self.command(&program("postgres"))?;
+        server.args(["-D", &data, "-h", "127.0.0.1", "-p", &port, "-k", "", "-l"]);
+        // A zone other than UTC shows whether the connector keeps instants apart from it.
         for setting in ["TimeZone=Asia/Kolkata", "ssl_cert_file=../certificate.pem", "ssl_key_file=../key.pem"] {
             server.args(["-c", setting]);
         }
         let mut is_ready = self.command("pg_isready")?;
         is_ready.args(["-h", "127.0.0.1", "-p", &port, "-U", "test", "-d", "postgres"]);
         let url = format!("postgres://test:{PASSWORD_IN_URL}@127.0.0.1:{port}/postgres?sslmode=disable");
-        self.supervise("POSTGRES", url, "postgres/postmaster.pid", server, "-QUIT", &mut is_ready)
+        self.supervise(name, url, &format!("{data}/postmaster.pid"), server, "-QUIT", &mut is_ready)
     }
 
     fn start_mariadb(&mut self) -> Result<()> {
-        let option = |name: &str, file: &str| format!("--{name}={}", self.path(file).display());
-        let data = option("datadir", "mariadb");
+        let data = format!("--datadir={}", self.path("mariadb").display());
         run(self.command("mariadb-install-db")?.args(["--no-defaults", &data, "--skip-test-db"]))?;
+        self.start_mysql_like("MARIADB", "mariadbd", &[])
+    }
+
+    /// Starts the `program` on the data folder that has its `name` in lower case.
+    fn start_mysql_like(&mut self, name: &str, program: &str, settings: &[&str]) -> Result<()> {
+        let (own, option) =
+            (name.to_lowercase(), |name: &str, file: &str| format!("--{name}={}", self.path(file).display()));
+        let (data, socket, pid_file) = (option("datadir", &own), format!("{own}.socket"), format!("{own}.pid"));
         let user = format!("CREATE USER IF NOT EXISTS test@'127.0.0.1' IDENTIFIED BY '{PASSWORD}';");
         fs::write(
             self.path("start.sql"),
@@ -116,7 +125,7 @@ impl Servers {
         )?;
 
         let port = free_port()?;
-        let mut server = self.command("mariadbd")?;
+        let mut server = self.command(program)?;
         server.args([
             "--no-defaults",
             &data,
@@ -125,14 +134,14 @@ impl Servers {
             "--skip-name-resolve",
         ]);
         let files = [
-            ("socket", "socket"),
-            ("pid-file", "mariadb.pid"),
+            ("socket", socket.as_str()),
+            ("pid-file", &pid_file),
             ("init-file", "start.sql"),
             ("ssl-cert", "certificate.pem"),
             ("ssl-key", "key.pem"),
         ];
         // Lax defaults show whether the connector sets its own.
-        server.args(files.map(|(name, file)| option(name, file))).args([
+        server.args(files.map(|(name, file)| option(name, file))).args(settings).args([
             "--sql-mode=",
             "--default-time-zone=+05:30",
             "--innodb-buffer-pool-size=1G",
@@ -141,8 +150,8 @@ impl Servers {
         is_ready
             .args(["--no-defaults", "-h", "127.0.0.1", "-P", &port, "-u", "test", "-e", "DO 1"])
             .env("MYSQL_PWD", PASSWORD);
-        let url = format!("mariadb://test:{PASSWORD_IN_URL}@127.0.0.1:{port}/mysql?sslMode=disabled");
-        self.supervise("MARIADB", url, "mariadb.pid", server, "-KILL", &mut is_ready)
+        let url = format!("{own}://test:{PASSWORD_IN_URL}@127.0.0.1:{port}/mysql?sslMode=disabled");
+        self.supervise(name, url, &pid_file, server, "-KILL", &mut is_ready)
     }
 
     fn supervise(

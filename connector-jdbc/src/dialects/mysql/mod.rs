@@ -1,13 +1,17 @@
 //! MariaDB and MySQL.
 
-use arrow::datatypes::{DataType, TimeUnit};
+mod columns;
+mod pages;
+
+use arrow::datatypes::DataType;
 use merge_core::kit::sql::{Identity, SinkOptions};
 use merge_core::sql::{Dialect, JoinSyntax};
 use merge_core::{Column, Error, Feature, Result, ValueType};
 
-use super::location::{Location, StoredColumn, locations};
-use super::types::{cannot_widen, decimal, is_exact_type, marked, no_type, parse_type, sized_column, timestamp};
-use super::vendor::{Facts, Vendor, lock_timed_out};
+use self::columns::{BOOLEAN_COMMENT, UTC_COMMENT};
+use super::location::{ForeignKey, Location, Parsed, Side, Staged, StoredColumn, foreign_keys, locations};
+use super::types::{cannot_widen, no_type};
+use super::vendor::{Facts, Pages, Vendor, lock_timed_out};
 use crate::odbc::{Driver, Odbc, Product, classify, is_denied};
 
 pub(super) struct MySql {
@@ -18,42 +22,19 @@ pub(super) struct MySql {
 pub(super) const MARIADB: MySql = MySql { exact_collation: "utf8mb4_nopad_bin" };
 pub(super) const MYSQL: MySql = MySql { exact_collation: "utf8mb4_0900_bin" };
 
-/// TIMESTAMP ends in 2038, so an instant is a DATETIME in UTC, with this comment to tell it from a naive one.
-const UTC_COMMENT: &str = "UTC";
 const OF_TABLE: &str = "WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ?";
 
-fn data_type(declared: &str, comment: &str) -> (DataType, Option<i32>) {
-    let (name, arguments) = parse_type(declared);
-    let is_unsigned = name.contains("unsigned");
-    let integer = |signed, unsigned| if is_unsigned { unsigned } else { signed };
-    let size = arguments.first().copied();
-    match (name.split(' ').next().unwrap_or_default(), arguments.as_slice()) {
-        ("tinyint" | "bit", [1]) if !is_unsigned => (DataType::Boolean, None),
-        ("tinyint", _) => (integer(DataType::Int8, DataType::UInt8), None),
-        ("smallint" | "year", _) => (integer(DataType::Int16, DataType::UInt16), None),
-        ("mediumint" | "int", _) => (integer(DataType::Int32, DataType::UInt32), None),
-        ("bigint", _) => (integer(DataType::Int64, DataType::UInt64), None),
-        ("bit", _) => (DataType::UInt64, None),
-        ("decimal", [precision, scale]) => (decimal(precision.unsigned_abs(), *scale), None),
-        // A float with a scale rounds to it, and still keeps only so many digits.
-        ("float", [precision, scale]) => (decimal(precision.unsigned_abs().min(6), *scale), None),
-        ("double", [precision, scale]) => (decimal(precision.unsigned_abs().min(15), *scale), None),
-        ("float", _) => (DataType::Float32, None),
-        ("double", _) => (DataType::Float64, None),
-        ("char" | "varchar", _) => (DataType::Utf8, size),
-        ("binary" | "varbinary", _) => (DataType::Binary, size),
-        ("tinyblob" | "blob" | "mediumblob" | "longblob", _) => (DataType::Binary, None),
-        ("date", _) => (DataType::Date32, None),
-        ("time", _) => (DataType::Time64(TimeUnit::Microsecond), size.or(Some(0))),
-        (name @ ("datetime" | "timestamp"), _) => {
-            (timestamp(name == "timestamp" || comment == UTC_COMMENT), size.or(Some(0)))
-        }
-        _ => (DataType::Utf8, None),
-    }
-}
+/// The primary key that MySQL itself gives a table which must have one. No query shows it unasked.
+const STAND_IN_KEY: &str = "my_row_id BIGINT UNSIGNED NOT NULL AUTO_INCREMENT INVISIBLE PRIMARY KEY";
 
 fn lock_name(table: &Location) -> String {
     format!("'mergesink_{:016x}'", table.fingerprint())
+}
+
+impl MySql {
+    fn is_mariadb(&self) -> bool {
+        self.exact_collation == MARIADB.exact_collation
+    }
 }
 
 impl Dialect for MySql {
@@ -66,7 +47,7 @@ impl Dialect for MySql {
             |name: &str| format!("{name}{}", if column.data_type().is_unsigned_integer() { " UNSIGNED" } else { "" });
         let text = |name: String| format!("{name} CHARACTER SET utf8mb4 COLLATE {}", self.exact_collation);
         Ok(match (column.data_type(), column.max_length()) {
-            (DataType::Boolean, _) => "BOOLEAN".to_owned(),
+            (DataType::Boolean, _) => format!("BOOLEAN COMMENT '{BOOLEAN_COMMENT}'"),
             (DataType::Int8 | DataType::UInt8, _) => integer("TINYINT"),
             (DataType::Int16 | DataType::UInt16, _) => integer("SMALLINT"),
             (DataType::Int32 | DataType::UInt32, _) => integer("INT"),
@@ -102,14 +83,20 @@ impl Vendor for MySql {
             product: Some(Product::MySql),
             // MariaDB's driver sends an INSERT's array as one statement.
             driver: Driver {
-                check_hidden_error,
-                stops_array_inserts: self.exact_collation == MARIADB.exact_collation,
+                check_hidden_error: if self.is_mariadb() { show_hidden_error } else { get_hidden_error },
+                stops_array_inserts: self.is_mariadb(),
+                prefers_row_lists: !self.is_mariadb(),
                 ..Driver::STANDARD
             },
             has_backslash_escapes: true,
             more_types: &[ValueType::Binary, ValueType::Timestamp],
             more_features: &[Feature::WidenColumns, Feature::RetypeColumns],
             begin: Some("START TRANSACTION"),
+            has_savepoints: true,
+            paged_reads: true,
+            own_zone: Some(["SET time_zone = @mergesink_zone", "SET time_zone = '+00:00'"]),
+            reopens_temporary_tables: self.is_mariadb(),
+            needs_primary_keys: !self.is_mariadb(),
             ..Facts::STANDARD
         }
     }
@@ -146,6 +133,7 @@ impl Vendor for MySql {
     fn session_settings(&self, options: &SinkOptions) -> Vec<String> {
         let wait = options.lock_timeout_sec;
         vec![
+            "SET @mergesink_zone = @@session.time_zone".to_owned(),
             format!(
                 "SET SESSION sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION', time_zone = '+00:00', \
                 sql_safe_updates = 0, lock_wait_timeout = {wait}, innodb_lock_wait_timeout = {wait}"
@@ -176,34 +164,7 @@ impl Vendor for MySql {
     }
 
     fn columns(&self, connection: &Odbc, table: &Location) -> Result<Vec<StoredColumn>> {
-        let selected =
-            "COLUMN_NAME, COLUMN_TYPE, IS_NULLABLE, EXTRA, COLLATION_NAME, COLUMN_COMMENT, COLUMN_DEFAULT <> 'NULL'";
-        let sql = format!("SELECT {selected} FROM information_schema.COLUMNS {OF_TABLE} ORDER BY ORDINAL_POSITION");
-        let columns = connection.texts(&sql, &[&table.schema, &table.name])?.into_iter().map(
-            |[name, declared, nullable, extra, collation, comment, has_default]| {
-                let (data_type, size) = data_type(&declared, &comment);
-                let is_computed = extra.contains("VIRTUAL") || extra.contains("STORED");
-                let column = marked(
-                    sized_column(&name, data_type, size, nullable == "YES").with_default(has_default == "1"),
-                    extra.contains("auto_increment"),
-                    is_computed,
-                );
-                StoredColumn {
-                    compares_exactly: is_exact_type(&column)
-                        || collation == self.exact_collation && !declared.starts_with("char"),
-                    stage_type: match declared.as_str() {
-                        // To a BIT, the text "1" is the byte 49.
-                        bits if bits.starts_with("bit(") => "BIGINT UNSIGNED".to_owned(),
-                        // Some servers give a TIMESTAMP the clock for NULL unless told otherwise.
-                        instant if instant.starts_with("timestamp") => format!("{instant} NULL"),
-                        plain if collation.is_empty() => plain.to_owned(),
-                        text => format!("{text} COLLATE {collation}"),
-                    },
-                    column: if matches!(declared.as_str(), "json" | "uuid") { column.respelt() } else { column },
-                }
-            },
-        );
-        Ok(columns.collect())
+        columns::columns(connection, table, self.exact_collation)
     }
 
     /// A word in the table's comment. The server's own ids and times change whenever a table is rebuilt.
@@ -236,9 +197,34 @@ impl Vendor for MySql {
         wait(connection.settings.options.lock_timeout_sec).map(|_| marked.is_ok())
     }
 
-    /// A YEAR reads 24 as 2024.
     fn would_change(&self, column: &StoredColumn) -> Option<fn(&str) -> bool> {
-        column.stage_type.starts_with("year").then_some(|text| text.len() < 4)
+        columns::would_change(column)
+    }
+
+    fn parse(&self, _: &Odbc, column: &StoredColumn, texts: &[String]) -> Result<Vec<Parsed>> {
+        Ok(columns::parse(column, texts))
+    }
+
+    fn stand_in_key(&self, connection: &Odbc) -> Result<Option<&'static str>> {
+        let is_required = !self.is_mariadb()
+            && connection.value("SELECT @@sql_require_primary_key + 0", &[])?.as_deref() == Some("1");
+        Ok(is_required.then_some(STAND_IN_KEY))
+    }
+
+    /// A TIMESTAMP is compared by its digits in the session's zone, and an hour of those comes twice each autumn.
+    fn is_ambiguous_in_own_zone(&self, stage: &str, key: &[Staged]) -> Option<String> {
+        let instants = key.iter().filter(|(_, stored)| stored.declared.starts_with("timestamp"));
+        let conditions = instants.map(|(staged, _)| {
+            let digits = |hours: i8| format!("CONVERT_TZ({staged} + INTERVAL {hours} HOUR, '+00:00', @mergesink_zone)");
+            format!("{} < {} + INTERVAL 2 HOUR", digits(1), digits(-1))
+        });
+        conditions
+            .reduce(|all, next| format!("{all} OR {next}"))
+            .map(|any| format!("SELECT 1 FROM {stage} WHERE {any} LIMIT 1"))
+    }
+
+    fn pages(&self, connection: &Odbc, table: &Location, expressions: &[String], rows: usize) -> Result<Option<Pages>> {
+        pages::pages(self, connection, table, expressions, rows)
     }
 
     fn check_writable(&self, connection: &Odbc, table: &Location, _: &[String]) -> Result<()> {
@@ -254,12 +240,19 @@ impl Vendor for MySql {
         }
     }
 
-    fn parents(&self, connection: &Odbc, table: &Location) -> Result<Vec<Location>> {
-        let selected = "DISTINCT REFERENCED_TABLE_SCHEMA, REFERENCED_TABLE_NAME";
+    /// A join of the catalog's tables would have the server open every table.
+    fn foreign_keys(&self, connection: &Odbc, table: &Location, side: Side) -> Result<Vec<ForeignKey>> {
+        let own = if side == Side::Child { "" } else { "REFERENCED_" };
         let sql = format!(
-            "SELECT {selected} FROM information_schema.KEY_COLUMN_USAGE {OF_TABLE} AND REFERENCED_TABLE_NAME IS NOT NULL"
+            "SELECT CONSTRAINT_NAME, TABLE_SCHEMA, TABLE_NAME, REFERENCED_TABLE_SCHEMA, REFERENCED_TABLE_NAME, COLUMN_NAME, REFERENCED_COLUMN_NAME \
+            FROM information_schema.KEY_COLUMN_USAGE WHERE {own}TABLE_SCHEMA = ? AND {own}TABLE_NAME = ? AND REFERENCED_TABLE_NAME IS NOT NULL"
         );
-        Ok(locations(connection.texts(&sql, &[&table.schema, &table.name])?))
+        let mut rows = connection.texts::<9>(&sql, &[&table.schema, &table.name])?;
+        for [name, schema, child, .., on_delete, on_update] in &mut rows {
+            let sql = "SELECT DELETE_RULE, UPDATE_RULE FROM information_schema.REFERENTIAL_CONSTRAINTS WHERE CONSTRAINT_SCHEMA = ? AND TABLE_NAME = ? AND CONSTRAINT_NAME = ?";
+            [*on_delete, *on_update] = connection.texts(sql, &[schema, child, name])?.pop().unwrap_or_default();
+        }
+        Ok(foreign_keys(rows))
     }
 
     /// Without the word TEMPORARY, a DROP commits the transaction.
@@ -302,9 +295,25 @@ impl Vendor for MySql {
 
 /// Fails if the last statement did. MariaDB's driver reports success where the SQLSTATE is a warning's, as that of a
 /// value outside an enum is.
-fn check_hidden_error(connection: &Odbc) -> Result<()> {
+fn show_hidden_error(connection: &Odbc) -> Result<()> {
     match connection.texts("SHOW ERRORS", &[])?.pop() {
         Some([_, code, words]) => Err(classify("01000", code.parse().unwrap_or(0), &words, Product::MySql)),
+        None => Ok(()),
+    }
+}
+
+/// The same for MySQL, which cannot prepare any query of its errors. The one that is hidden has the code 1265.
+fn get_hidden_error(connection: &Odbc) -> Result<()> {
+    connection.execute("GET DIAGNOSTICS @mergesink_count = NUMBER", &[])?;
+    connection.execute(
+        "GET DIAGNOSTICS CONDITION @mergesink_count @mergesink_code = MYSQL_ERRNO, @mergesink_words = MESSAGE_TEXT",
+        &[],
+    )?;
+    match connection.value(
+        "SELECT CAST(@mergesink_words AS CHAR) FROM DUAL WHERE @mergesink_count > 0 AND @mergesink_code = 1265",
+        &[],
+    )? {
+        Some(words) => Err(classify("01000", 1265, &words, Product::MySql)),
         None => Ok(()),
     }
 }

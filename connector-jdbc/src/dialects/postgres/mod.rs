@@ -1,85 +1,30 @@
 //! PostgreSQL.
 
-use arrow::datatypes::{DataType, TimeUnit};
+mod columns;
+
+use arrow::datatypes::DataType;
 use merge_core::kit::sql::{FILING_TABLE, SinkOptions, Statements};
 use merge_core::sql::{Dialect, JoinSyntax};
 use merge_core::{Column, Error, Feature, Result, ValueType};
 
-use super::location::{Location, StoredColumn, locations};
-use super::types::{cannot_widen, decimal, marked, no_type, parse_type, sized_column, timestamp, with_signed_type};
-use super::vendor::{Facts, Vendor};
+use super::location::{
+    ForeignKey, Interference, Location, Parsed, Side, Staged, StoredColumn, foreign_keys, locations,
+};
+use super::types::{cannot_widen, no_type, with_signed_type};
+use super::vendor::{Facts, Pages, Vendor};
 use crate::odbc::{Driver, Odbc, Packing, Product};
 
 pub(super) struct Postgres;
-
-/// A domain is described by its base type: its own rules would refuse the NULLs that a delete stages.
-const COLUMNS: &str = "\
-SELECT a.attname::text, format_type(b.oid, CASE WHEN t.typtype = 'd' THEN t.typtypmod ELSE a.atttypmod END), format_type(b.oid, -1),
-    (a.attnotnull OR t.typnotnull)::text,
-    (a.attidentity <> '' OR coalesce(pg_get_expr(d.adbin, d.adrelid) LIKE 'nextval(%', false))::text, (a.attgenerated <> '')::text,
-    CASE WHEN NOT c.collisdeterministic THEN a.attcollation::regcollation::text END,
-    (d.adbin IS NOT NULL OR t.typdefault IS NOT NULL)::text
-FROM pg_attribute a
-JOIN pg_type t ON t.oid = a.atttypid
-JOIN pg_type b ON b.oid = CASE WHEN t.typtype = 'd' THEN t.typbasetype ELSE t.oid END
-LEFT JOIN pg_attrdef d ON d.adrelid = a.attrelid AND d.adnum = a.attnum
-LEFT JOIN pg_collation c ON c.oid = a.attcollation
-WHERE a.attrelid = to_regclass(?::text) AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum";
 
 const TABLES: &str = "\
 SELECT n.nspname::text, c.relname::text FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND lower(c.relname) = lower(?::text COLLATE \"C\")";
 
-fn type_name(data_type: &DataType) -> Option<String> {
-    Some(match data_type {
-        DataType::Boolean => "boolean".to_owned(),
-        DataType::Int16 => "smallint".to_owned(),
-        DataType::Int32 => "integer".to_owned(),
-        DataType::Int64 => "bigint".to_owned(),
-        DataType::Float32 => "real".to_owned(),
-        DataType::Float64 => "double precision".to_owned(),
-        DataType::Decimal128(precision, scale) => format!("numeric({precision},{scale})"),
-        DataType::Utf8 => "text".to_owned(),
-        DataType::Binary => "bytea".to_owned(),
-        DataType::Date32 => "date".to_owned(),
-        DataType::Time64(_) => "time".to_owned(),
-        DataType::Timestamp(_, Some(_)) => "timestamptz".to_owned(),
-        DataType::Timestamp(_, None) => "timestamp".to_owned(),
-        DataType::List(item) if !item.data_type().is_nested() => type_name(item.data_type())? + "[]",
-        _ => return None,
-    })
-}
-
-/// The type that values are cast to, and its size. The server parses any other type from text.
-fn data_type(declared: &str) -> (DataType, Option<i32>) {
-    if let Some(item) = declared.strip_suffix("[]") {
-        return (DataType::new_list(data_type(item).0, true), None);
-    }
-    let (name, arguments) = parse_type(declared);
-    let data_type = match (name.as_str(), arguments.as_slice()) {
-        ("boolean", _) => DataType::Boolean,
-        ("smallint", _) => DataType::Int16,
-        ("integer", _) => DataType::Int32,
-        ("bigint", _) => DataType::Int64,
-        ("real", _) => DataType::Float32,
-        ("double precision", _) => DataType::Float64,
-        ("numeric", [precision, scale]) => decimal(precision.unsigned_abs(), *scale),
-        ("character varying" | "character", _) => DataType::Utf8,
-        ("bytea", _) => DataType::Binary,
-        ("date", _) => DataType::Date32,
-        ("time without time zone", _) => DataType::Time64(TimeUnit::Microsecond),
-        ("timestamp with time zone", _) => timestamp(true),
-        ("timestamp without time zone", _) => timestamp(false),
-        _ => return (DataType::Utf8, None),
-    };
-    (data_type, arguments.first().copied())
-}
-
 impl Dialect for Postgres {
     fn type_name(&self, column: &Column) -> Result<String> {
         match (column.data_type(), column.max_length()) {
             (DataType::Utf8, Some(length)) => Ok(format!("varchar({length})")),
-            (data_type, _) => type_name(data_type).ok_or_else(|| no_type(column)),
+            (data_type, _) => columns::type_name(data_type).ok_or_else(|| no_type(column)),
         }
     }
 
@@ -96,24 +41,33 @@ impl Vendor for Postgres {
     fn facts(&self) -> Facts {
         Facts {
             product: Some(Product::Postgres),
-            driver: Driver { stops_arrays: true, ..Driver::STANDARD },
+            driver: Driver { stops_arrays: true, sends_offsets: true, ..Driver::STANDARD },
             more_types: &[ValueType::Binary, ValueType::Timestamp, ValueType::NonFiniteFloat, ValueType::List],
             more_features: &[Feature::WidenColumns, Feature::RetypeColumns],
             // A stricter level would take its snapshot before the lock, and miss the writer that it waited for.
             begin: Some("BEGIN ISOLATION LEVEL READ COMMITTED"),
             has_transactional_ddl: true,
+            has_savepoints: true,
+            paged_reads: true,
+            check_constraints: Some("SET CONSTRAINTS ALL IMMEDIATE"),
+            drop_on_commit: Some(" ON COMMIT DROP"),
+            end_of_chain: Some("SELECT pg_advisory_unlock_all(); COMMIT"),
             ..Facts::STANDARD
         }
     }
 
     /// The driver would hold the whole result in memory.
-    fn cursor(&self, select: &str) -> Option<(String, &'static str)> {
-        Some((format!("DECLARE scan NO SCROLL CURSOR FOR {select}"), "FETCH 8192 FROM scan"))
+    fn pages(&self, connection: &Odbc, table: &Location, expressions: &[String], rows: usize) -> Result<Option<Pages>> {
+        let select = format!("SELECT {} FROM {} t", expressions.join(", "), table.quoted(self));
+        connection.execute(&format!("DECLARE scan NO SCROLL CURSOR FOR {select}"), &[])?;
+        let fetch = format!("FETCH {rows} FROM scan");
+        Ok(Some(Pages { first: fetch.clone(), next: fetch, find_end: None }))
     }
 
     /// Without its COLLATE, the column would go back to the default one. A domain would lose its rules.
     fn widen(&self, connection: &Odbc, table: &Location, wider: &Column) -> Result<String> {
-        let sql = "SELECT t.typtype::text, CASE WHEN a.attcollation <> 0 THEN ' COLLATE ' || a.attcollation::regcollation::text END \
+        let sql = "SELECT CASE WHEN t.typname <> 'money' THEN t.typtype::text END, \
+            (SELECT format(' COLLATE %s.%I', collnamespace::regnamespace, collname) FROM pg_collation WHERE oid = a.attcollation) \
             FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid WHERE a.attrelid = to_regclass(?::text) AND a.attname = ?::text";
         match connection.texts(sql, &[&table.quoted(self), wider.name()])?.as_slice() {
             [[kind, collation]] if kind == "b" => Ok(format!(
@@ -122,7 +76,7 @@ impl Vendor for Postgres {
                 self.quote(wider.name()),
                 self.type_name(wider)?
             )),
-            _ => Err(cannot_widen("a domain")),
+            _ => Err(cannot_widen("a domain or money")),
         }
     }
 
@@ -134,12 +88,31 @@ impl Vendor for Postgres {
         name.len() > 63
     }
 
-    /// The memory is taken only as it is needed, and keeps the stage and its hash joins off the disk.
-    fn session_settings(&self, options: &SinkOptions) -> Vec<String> {
-        let spelling =
-            "SET TimeZone = 'UTC'; SET DateStyle = 'ISO'; SET bytea_output = 'hex'; SET extra_float_digits = 3";
-        let speed = "SET work_mem = '256MB'; SET temp_buffers = '256MB'; SET jit = off";
-        vec![format!("{spelling}; {speed}; SET lock_timeout = '{}s'", options.lock_timeout_sec)]
+    /// Takes back what the driver has set for the session, which a pooler would hand on to other clients.
+    fn session_settings(&self, _: &SinkOptions) -> Vec<String> {
+        vec!["RESET extra_float_digits".to_owned()]
+    }
+
+    /// The memory is taken only as it is needed, and keeps the stage and its hash joins off the disk. A session that has
+    /// had a temporary table keeps its buffers.
+    fn transaction_settings(&self, options: &SinkOptions) -> Option<String> {
+        let wait = format!("{}s", options.lock_timeout_sec);
+        let settings = [
+            ("DateStyle", "ISO"),
+            ("bytea_output", "hex"),
+            ("extra_float_digits", "3"),
+            ("work_mem", "256MB"),
+            ("jit", "off"),
+            ("lock_timeout", &wait),
+        ];
+        let settings = settings.map(|(name, value)| format!("set_config('{name}', '{value}', true)")).join(", ");
+        Some(format!(
+            "SELECT {settings}, CASE WHEN pg_my_temp_schema() = 0 THEN set_config('temp_buffers', '256MB', true) END"
+        ))
+    }
+
+    fn zone_of_new_columns(&self, connection: &Odbc) -> Result<Option<String>> {
+        columns::time_zone(connection).map(Some)
     }
 
     fn lock(&self, connection: &Odbc, table: &Location) -> Result<()> {
@@ -175,34 +148,7 @@ impl Vendor for Postgres {
     }
 
     fn columns(&self, connection: &Odbc, table: &Location) -> Result<Vec<StoredColumn>> {
-        let rows = connection.texts(COLUMNS, &[&table.quoted(self)])?;
-        let columns = rows.into_iter().map(
-            |[name, declared, without_size, is_required, is_numbered, is_computed, collation, has_default]| {
-                let (data_type, size) = data_type(&declared);
-                let is_plain = !data_type.is_nested() && data_type != DataType::Utf8
-                    || matches!(without_size.as_str(), "text" | "character varying");
-                let column = marked(
-                    sized_column(&name, data_type, size, is_required != "true").with_default(has_default == "true"),
-                    is_numbered == "true",
-                    is_computed == "true",
-                );
-                StoredColumn {
-                    column: if matches!(without_size.as_str(), "jsonb" | "uuid" | "numeric") && !is_plain {
-                        column.respelt()
-                    } else {
-                        column
-                    },
-                    compares_exactly: is_plain && collation.is_empty(),
-                    // A cast to varchar(n) cuts silently, so the stage has no sizes and the table's own check decides.
-                    stage_type: if collation.is_empty() {
-                        without_size
-                    } else {
-                        format!("{without_size} COLLATE {collation}")
-                    },
-                }
-            },
-        );
-        Ok(columns.collect())
+        columns::columns(connection, &table.quoted(self))
     }
 
     /// A table's oid. A restored dump has other oids, and so has its filing table, which gives the scope.
@@ -216,16 +162,41 @@ impl Vendor for Postgres {
         }
     }
 
-    /// Money is rounded to cents.
-    fn would_change(&self, column: &StoredColumn) -> Option<fn(&str) -> bool> {
-        (column.stage_type == "money")
-            .then_some(|text| text.rsplit_once('.').is_some_and(|(_, cents)| cents.trim_end_matches('0').len() > 2))
+    fn parse(&self, connection: &Odbc, column: &StoredColumn, texts: &[String]) -> Result<Vec<Parsed>> {
+        columns::parse(connection, column, texts)
     }
 
-    fn parents(&self, connection: &Odbc, table: &Location) -> Result<Vec<Location>> {
-        let sql = "SELECT n.nspname::text, c.relname::text FROM pg_constraint k JOIN pg_class c ON c.oid = k.confrelid \
-            JOIN pg_namespace n ON n.oid = c.relnamespace WHERE k.contype = 'f' AND k.conrelid = to_regclass(?::text)";
-        Ok(locations(connection.texts(sql, &[&table.quoted(self)])?))
+    fn foreign_keys(&self, connection: &Odbc, table: &Location, side: Side) -> Result<Vec<ForeignKey>> {
+        let rule = |code: &str| format!("CASE WHEN k.{code} IN ('a', 'r') THEN 'NO ACTION' END");
+        let sql = format!(
+            "SELECT k.oid::text, cn.nspname::text, c.relname::text, pn.nspname::text, p.relname::text, ca.attname::text, pa.attname::text, {}, {} \
+            FROM pg_constraint k CROSS JOIN unnest(k.conkey, k.confkey) AS u (own, other) \
+            JOIN pg_class c ON c.oid = k.conrelid JOIN pg_namespace cn ON cn.oid = c.relnamespace \
+            JOIN pg_class p ON p.oid = k.confrelid JOIN pg_namespace pn ON pn.oid = p.relnamespace \
+            JOIN pg_attribute ca ON ca.attrelid = c.oid AND ca.attnum = u.own \
+            JOIN pg_attribute pa ON pa.attrelid = p.oid AND pa.attnum = u.other \
+            WHERE k.contype = 'f' AND k.{} = to_regclass(?::text)",
+            rule("confdeltype"),
+            rule("confupdtype"),
+            if side == Side::Child { "conrelid" } else { "confrelid" },
+        );
+        Ok(foreign_keys(connection.texts(&sql, &[&table.quoted(self)])?))
+    }
+
+    /// The bits of a trigger's type say that it is for each row, and runs before or instead of the statement.
+    fn interference(&self, connection: &Odbc, table: &Location) -> Result<Interference> {
+        let sql = "SELECT row_security_active(c.oid)::text, (c.relkind <> 'v' AND c.relhasrules OR c.relhastriggers AND EXISTS \
+            (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgtype & 1 = 1 AND tgtype & 66 <> 0))::text \
+            FROM pg_class c WHERE c.oid = to_regclass(?::text)";
+        let [has_policies, has_triggers] =
+            connection.texts(sql, &[&table.quoted(self)])?.pop().unwrap_or_default().map(|flag| flag == "true");
+        Ok(Interference { has_policies, has_triggers })
+    }
+
+    fn rows_added(&self, connection: &Odbc, table: &Location) -> Result<u64> {
+        let sql = "WITH RECURSIVE tree (oid) AS (SELECT to_regclass(?::text)::oid UNION SELECT inhrelid FROM pg_inherits JOIN tree ON inhparent = tree.oid) \
+            SELECT sum(pg_stat_get_xact_tuples_inserted(oid))::text FROM tree";
+        Ok(connection.value(sql, &[&table.quoted(self)])?.and_then(|count| count.parse().ok()).unwrap_or(0))
     }
 
     fn create_stage(&self, name: &str, columns: &str, is_temporary: bool) -> String {
@@ -237,10 +208,15 @@ impl Vendor for Postgres {
     }
 
     /// Nine times as fast as ODBC's parameter arrays, which psqlODBC sends row by row.
-    fn bulk_insert(&self, stage: &str, columns: &[(String, &StoredColumn)]) -> Option<(String, Packing)> {
+    fn bulk_insert(&self, stage: &str, columns: &[Staged]) -> Option<(String, Packing)> {
         let names: Vec<&str> = columns.iter().map(|(name, _)| name.as_str()).collect();
         let values =
             columns.iter().map(|(_, stored)| match stored.stage_type.split(" COLLATE ").next().unwrap_or_default() {
+                // As text, an amount would be read by the server's locale.
+                "money" => "unnest(?::numeric[])::money".to_owned(),
+                "money[]" if stored.column.data_type().is_nested() => {
+                    "unnest(?::text[])::numeric[]::money[]".to_owned()
+                }
                 // unnest would flatten an array of arrays, and not every type has an array.
                 other if matches!(stored.column.data_type(), DataType::List(_) | DataType::Utf8) => {
                     format!("unnest(?::text[])::{other}")
@@ -265,7 +241,18 @@ impl Vendor for Postgres {
         [None, Some(after)]
     }
 
+    /// In the session's zone, an old instant would have an offset with seconds.
     fn read_expression(&self, column: &Column, quoted: &str) -> String {
-        if column.data_type().is_nested() { format!("to_json({quoted})::text") } else { format!("{quoted}::text") }
+        match (column.item_type(), column.data_type().is_nested()) {
+            (DataType::Timestamp(_, Some(_)), false) => format!("({quoted} AT TIME ZONE 'UTC')::text"),
+            (DataType::Timestamp(_, Some(_)), true) => format!(
+                "CASE WHEN {quoted} IS NOT NULL THEN to_json(ARRAY(SELECT i AT TIME ZONE 'UTC' FROM unnest({quoted}) i))::text END"
+            ),
+            (DataType::Decimal128(..), false) => format!("{quoted}::numeric::text"),
+            (DataType::Decimal128(..), true) => format!("to_json({quoted}::numeric[])::text"),
+            (DataType::Utf8, true) => format!("to_json({quoted}::text[])::text"),
+            (_, true) => format!("to_json({quoted})::text"),
+            (_, false) => format!("{quoted}::text"),
+        }
     }
 }

@@ -1,13 +1,16 @@
 //! SQLite, which checks no type: a column's declared name is all that says what its values are.
 
+mod spellings;
+
 use std::borrow::Cow;
 
 use arrow::datatypes::{DataType, TimeUnit};
-use merge_core::kit::sql::{Identity, SinkOptions};
+use merge_core::kit::sql::{Identity, SinkOptions, rounded_in_json};
 use merge_core::sql::{Dialect, JoinSyntax};
 use merge_core::{Column, Error, ErrorKind, Result, ValueType};
 
-use super::location::{Location, StoredColumn, locations};
+use self::spellings::{HOLDS_NOTHING, HOLDS_NUMBERS, HOLDS_TEXT};
+use super::location::{ForeignKey, Location, Side, Staged, StoredColumn, foreign_keys, locations};
 use super::types::{decimal, marked, no_type, parse_type, sized_column, timestamp};
 use super::vendor::{Facts, Vendor};
 use crate::odbc::{Driver, Odbc, Packing, Product};
@@ -124,6 +127,7 @@ impl Vendor for Sqlite {
             // Takes the file's write lock at once, which is all the locking that a write needs.
             begin: Some("BEGIN IMMEDIATE"),
             has_transactional_ddl: true,
+            has_savepoints: true,
             ..Facts::STANDARD
         }
     }
@@ -175,6 +179,16 @@ impl Vendor for Sqlite {
                 let collation =
                     if data_type == DataType::Utf8 { self.collation(connection, table, &name)? } else { "BINARY" };
                 let is_text = ["char", "clob", "text"].iter().any(|word| declared.to_lowercase().contains(word));
+                let contents = declared
+                    .is_empty()
+                    .then(|| spellings::contents(connection, &table.quoted(self), &self.quote(&name)))
+                    .transpose()?;
+                let column = sized_column(&name, data_type.clone(), size, required == "0" && !is_row_id)
+                    .with_default(has_default == "1");
+                let column = match contents {
+                    Some(HOLDS_NUMBERS | HOLDS_NOTHING) => column.respelt(),
+                    _ => column,
+                };
                 Ok(StoredColumn {
                     // Under another affinity, `7` and `007` would both become the number.
                     compares_exactly: collation == "BINARY" && (is_text || data_type != DataType::Utf8),
@@ -182,12 +196,8 @@ impl Vendor for Sqlite {
                         "{} COLLATE {collation}",
                         if declared.is_empty() { "BLOB".to_owned() } else { self.quote(&declared) }
                     ),
-                    column: marked(
-                        sized_column(&name, data_type, size, required == "0" && !is_row_id)
-                            .with_default(has_default == "1"),
-                        is_row_id,
-                        hidden != "0",
-                    ),
+                    column: marked(column, is_row_id, hidden != "0"),
+                    declared: contents.map_or(declared, str::to_owned),
                 })
             },
         );
@@ -214,6 +224,13 @@ impl Vendor for Sqlite {
 
     /// A type name that SQLite does not know, such as STRING, stores `007` as the number 7.
     fn would_change(&self, stored: &StoredColumn) -> Option<fn(&str) -> bool> {
+        if stored.declared == HOLDS_NUMBERS {
+            return Some(|text| {
+                text.parse::<f64>().is_ok()
+                    && text.contains(['.', 'e', 'E'])
+                    && rounded_in_json(text, |_| true).is_some()
+            });
+        }
         let keeps_text =
             ["char", "clob", "text", "blob"].iter().any(|word| stored.stage_type.to_lowercase().contains(word));
         (stored.column.data_type() == &DataType::Utf8 && !keeps_text).then_some(|text| {
@@ -224,19 +241,30 @@ impl Vendor for Sqlite {
     }
 
     fn check_writable(&self, connection: &Odbc, table: &Location, key: &[String]) -> Result<()> {
-        // A column with no type converts nothing, so our text would never equal a number in it.
-        let untyped =
-            connection.texts::<1>("SELECT name FROM pragma_table_info(?) WHERE type = ''", &[&table.name])?.concat();
-        for name in key.iter().filter(|name| untyped.contains(name)) {
+        let columns = self.columns(connection, table)?;
+        for stored in columns.iter().filter(|stored| key.iter().any(|name| name == stored.column.name())) {
+            let (table, name) = (table.quoted(self), self.quote(stored.column.name()));
             // Numbers sort before all text, and blobs after it.
-            let sql =
-                format!("SELECT 1 FROM {} WHERE {1} < '' OR {1} >= x'' LIMIT 1", table.quoted(self), self.quote(name));
+            let (sql, cause) = match stored.declared.as_str() {
+                HOLDS_NUMBERS => (
+                    format!(
+                        "SELECT 1 FROM {table} WHERE {name} >= '-' AND {name} < ':' AND CAST(CAST({name} AS NUMERIC) AS TEXT) = {name} OR {name} >= x'' LIMIT 1"
+                    ),
+                    "has no declared type, and holds numbers also as text, or blobs",
+                ),
+                HOLDS_TEXT => (
+                    format!("SELECT 1 FROM {table} WHERE {name} < '' OR {name} >= x'' LIMIT 1"),
+                    "has no declared type, and holds other values beside text",
+                ),
+                _ if stored.column.data_type().is_temporal() => (
+                    format!("SELECT 1 FROM (SELECT {name} AS v FROM {table} LIMIT 100) WHERE v < ''"),
+                    "holds its times as numbers",
+                ),
+                _ => continue,
+            };
             if connection.value(&sql, &[])?.is_some() {
-                let error = Error::new(
-                    ErrorKind::Unsupported,
-                    "the key column has no declared type, and holds values other than text",
-                );
-                return Err(error.in_column(name).with_remedy("declare its type"));
+                return Err(Error::unsupported(format!("the key column {cause}"), "declare it as what it holds")
+                    .in_column(stored.column.name()));
             }
         }
         // Through a view's triggers, SQLite counts no rows.
@@ -246,9 +274,25 @@ impl Vendor for Sqlite {
         }
     }
 
-    fn parents(&self, connection: &Odbc, table: &Location) -> Result<Vec<Location>> {
-        let sql = "SELECT '', m.name FROM pragma_foreign_key_list(?) k JOIN sqlite_master m ON lower(m.name) = lower(k.\"table\")";
-        Ok(locations(connection.texts(sql, &[&table.name])?))
+    /// A key that names no columns refers to its parent's primary key.
+    fn foreign_keys(&self, connection: &Odbc, table: &Location, side: Side) -> Result<Vec<ForeignKey>> {
+        let sql = format!(
+            "SELECT k.id, '', c.name, '', p.name, k.\"from\", coalesce(k.\"to\", (SELECT name FROM pragma_table_info(p.name) WHERE pk = k.seq + 1)), k.on_delete, k.on_update \
+            FROM sqlite_master c, pragma_foreign_key_list(c.name) k, sqlite_master p \
+            WHERE c.type = 'table' AND p.type = 'table' AND lower(p.name) = lower(k.\"table\") AND {}.name = ?",
+            if side == Side::Child { "c" } else { "p" }
+        );
+        let mut rows = connection.texts::<9>(&sql, &[&table.name])?;
+        if !rows.is_empty() && connection.value("PRAGMA foreign_keys", &[])?.as_deref() == Some("0") {
+            rows.iter_mut().for_each(|row| row[7..].fill("NO ACTION".to_owned()));
+        }
+        Ok(foreign_keys(rows))
+    }
+
+    fn respell_stage(&self, target: &str, stage: &str, values: &[Staged], key: &[Staged]) -> Vec<String> {
+        let quoted: Vec<String> = key.iter().map(|(_, stored)| self.quote(stored.column.name())).collect();
+        let times = (0..key.len()).filter_map(|position| spellings::as_stored(target, stage, key, &quoted, position));
+        values.iter().filter_map(|staged| spellings::as_numbers(stage, staged)).chain(times).collect()
     }
 
     /// With this index, statements reach the table's pages in key order, and so each of them once.
@@ -258,7 +302,7 @@ impl Vendor for Sqlite {
     }
 
     /// The driver prepares its statement again for each row of an array. JSON cannot carry blobs, or every double.
-    fn bulk_insert(&self, stage: &str, columns: &[(String, &StoredColumn)]) -> Option<(String, Packing)> {
+    fn bulk_insert(&self, stage: &str, columns: &[Staged]) -> Option<(String, Packing)> {
         if columns.iter().any(|(_, stored)| matches!(stored.column.data_type(), DataType::Float64 | DataType::Binary)) {
             return None;
         }
@@ -276,7 +320,7 @@ impl Vendor for Sqlite {
     /// The driver gives doubles 15 digits and ends text at a NUL. A letter in front says how the rest is spelt.
     fn read_expression(&self, _: &Column, quoted: &str) -> String {
         format!(
-            "CASE WHEN typeof({quoted}) = 'real' THEN 't' || quote({quoted}) \
+            "CASE WHEN typeof({quoted}) = 'real' THEN 'r' || quote({quoted}) \
             WHEN typeof({quoted}) = 'blob' OR instr({quoted}, char(0)) THEN 'x' || hex({quoted}) ELSE 't' || {quoted} END"
         )
     }
@@ -296,6 +340,9 @@ impl Vendor for Sqlite {
                 )
             }
             // `quote` prints some doubles with more digits than it gets right.
+            Some(("r", number)) if column.data_type() == &DataType::Utf8 => {
+                Ok(number.parse::<f64>().map_or(number.into(), |value| format!("{value:?}").into()))
+            }
             Some((_, number)) if column.data_type() == &DataType::Float64 => {
                 Ok(number.parse::<f64>().map_or(number.into(), |value| format!("{value:e}").into()))
             }

@@ -1,0 +1,190 @@
+//! Applies the steps of a write's tables, and finds the rows that their constraints refuse. It blocks.
+//!
+//! Each table has its own order, and nothing says how those of two tables interleave. So parents go as far as they can,
+//! and then their children, until the parents can go on.
+
+use merge_core::kit::sql::{Purpose, parents_first};
+use merge_core::{Counts, Error, ErrorKind, Result, Violation};
+
+use super::apply::{Filled, parents_of};
+use super::script::{Script, Step};
+use super::statement::{Rows, clear};
+use crate::odbc::Broken;
+use crate::tables::Connection;
+
+/// So many steps may be refused for the time being, before the first of them is taken for a bad row.
+const FEWEST_SUSPECTS: usize = 1000;
+
+/// What the steps have come to.
+pub(crate) enum Outcome {
+    Applied(Vec<Counts>),
+    /// The tables are numbered by their position here.
+    Refused(Vec<Violation>),
+}
+
+/// Applies each table's `steps`, which are in their order.
+pub(crate) fn apply_steps(connection: &Connection, tables: &[Filled], steps: &[Vec<Step>]) -> Result<Outcome> {
+    let Some(check_now) = connection.vendor.facts().check_constraints else {
+        return Schedule::run(connection, tables, steps);
+    };
+    let deferred = || match Schedule::run(connection, tables, steps)? {
+        applied @ Outcome::Applied(_) => connection.execute(check_now, &[]).map(|_| applied),
+        refused => Ok(refused),
+    };
+    match connection.attempt("mergesink_deferred", deferred)? {
+        // A deferred constraint names no row until it is checked after each.
+        Err(_) if tables.iter().any(|(target, _)| target.plan.most_violations() > 0) => {
+            connection.execute(check_now, &[]).and_then(|_| Schedule::run(connection, tables, steps))
+        }
+        outcome => outcome,
+    }
+}
+
+struct Schedule<'a> {
+    tables: &'a [Filled],
+    parents: Vec<Vec<usize>>,
+    /// The tables, parents first.
+    order: Vec<usize>,
+    scripts: Vec<Script<'a>>,
+    /// For each table, why its next step cannot be applied yet.
+    blocks: Vec<Option<Error>>,
+}
+
+impl<'a> Schedule<'a> {
+    fn run(connection: &'a Connection, tables: &'a [Filled], steps: &[Vec<Step>]) -> Result<Outcome> {
+        let parents = parents_of(tables);
+        let refers = |child: usize, parent: usize| child != parent && parents[child].contains(&parent);
+        let all = || 0..tables.len();
+        let script = |own: usize| {
+            Script::new(
+                connection,
+                &tables[own],
+                &steps[own],
+                all().any(|other| refers(own, other)),
+                all().any(|other| refers(other, own)),
+            )
+        };
+        let scripts = all().map(script).collect();
+        let mut schedule =
+            Self { tables, order: parents_first(&parents), parents, scripts, blocks: all().map(|_| None).collect() };
+
+        let mut counts = vec![Counts::default(); tables.len()];
+        for &table in schedule.order.iter().rev() {
+            counts[table] =
+                make_room(connection, &tables[table]).map_err(|error| error.in_table(tables[table].0.plan.name()))?;
+        }
+        while !schedule.has_too_many_suspects() && schedule.advance()? {}
+        if !schedule.has_too_many_suspects() {
+            schedule.retry_suspects()?;
+        }
+        let mut violations = Vec::new();
+        for (table, script) in schedule.scripts.into_iter().enumerate() {
+            if !tables[table].0.plan.is_counted() {
+                counts[table] += script.counts;
+            }
+            for suspect in script.suspects.into_iter().flatten() {
+                let Some(input_row) = suspect.step.input_row else { return Err(suspect.error) };
+                violations.push(Violation { table, input_row, error: suspect.error });
+            }
+        }
+        Ok(if violations.is_empty() { Outcome::Applied(counts) } else { Outcome::Refused(violations) })
+    }
+
+    fn has_too_many_suspects(&self) -> bool {
+        let most = |table: usize| self.tables[table].0.plan.most_violations().max(FEWEST_SUSPECTS);
+        self.scripts.iter().enumerate().any(|(table, script)| script.suspects.len() >= most(table))
+    }
+
+    /// The tables that refer to this one, which may be among them.
+    fn children(&self, parent: usize) -> impl DoubleEndedIterator<Item = usize> {
+        self.order.iter().copied().filter(move |&child| self.parents[child].contains(&parent))
+    }
+
+    /// The tables whose rows a delete from this one would change.
+    fn cascades_to(&self, parent: usize) -> Vec<usize> {
+        let is_reached = |child: &usize| {
+            self.tables[*child].0.keys_to(&self.tables[parent].0.location).any(|key| key.acts_on_delete)
+        };
+        self.children(parent).filter(is_reached).collect()
+    }
+
+    /// Takes the next turn. Returns false once no step is left.
+    fn advance(&mut self) -> Result<bool> {
+        let Some(table) =
+            self.order.iter().copied().find(|&table| self.scripts[table].has_next() && self.blocks[table].is_none())
+        else {
+            return self.unblock();
+        };
+        // A parent that waits for its children must get its turn before they refer to it again.
+        let is_awaited = self.parents[table]
+            .iter()
+            .any(|&parent| self.blocks[parent].as_ref().is_some_and(|error| Broken::of(error) == Broken::ForeignKey));
+        let Some(error) = self.scripts[table].advance(if is_awaited { 1 } else { usize::MAX })? else {
+            self.blocks.fill_with(|| None);
+            return Ok(true);
+        };
+        let (script, cascades) = (&self.scripts[table], !self.cascades_to(table).is_empty());
+        match Broken::of(&error) {
+            Broken::ForeignKey => self.blocks[table] = Some(error),
+            // A delete that waits may free the value. Children should move away before one that would take them along.
+            Broken::Uniqueness if script.has_waiting() && cascades && !script.has_returning_deletes() => {
+                self.blocks[table] = Some(error)
+            }
+            Broken::Uniqueness if script.has_waiting() => self.scripts[table].release(1),
+            Broken::Uniqueness | Broken::Other => self.scripts[table].suspect(error),
+        }
+        Ok(true)
+    }
+
+    /// Lets a delete go that waits, or else gives a step up. Returns false if there is neither.
+    fn unblock(&mut self) -> Result<bool> {
+        let blocked: Vec<usize> = self.order.iter().copied().filter(|&table| self.blocks[table].is_some()).collect();
+        let has_waiting = |table: &usize| self.scripts[*table].has_waiting();
+        let Some(&last) = blocked.last() else {
+            let Some(table) = self.order.iter().copied().rfind(has_waiting) else { return Ok(false) };
+            self.retry_suspects()?;
+            self.cascades_to(table).into_iter().for_each(|child| self.scripts[child].give_up_suspects());
+            self.scripts[table].release(usize::MAX);
+            return Ok(true);
+        };
+        let helper = blocked.iter().find_map(|&table| match self.blocks[table].as_ref().map(Broken::of) {
+            Some(Broken::Uniqueness) => Some(table).filter(has_waiting),
+            _ => self.children(table).rfind(has_waiting),
+        });
+        match helper {
+            Some(table) => {
+                self.scripts[table].release(1);
+                self.blocks[table] = None;
+            }
+            None => self.scripts[last].suspect(
+                self.blocks[last].take().unwrap_or_else(|| Error::new(ErrorKind::Internal, "no step is blocked")),
+            ),
+        }
+        Ok(true)
+    }
+
+    /// Tries the suspects until none passes any more. Going both ways in turn, a chain of them needs few rounds.
+    fn retry_suspects(&mut self) -> Result<()> {
+        for round in 0.. {
+            let mut has_passed = false;
+            for &table in &self.order {
+                has_passed |= self.scripts[table].retry(round % 2 == 0)?;
+            }
+            if !has_passed {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Deletes the rows that the write replaces.
+fn make_room(connection: &Connection, (target, contents): &Filled) -> Result<Counts> {
+    let mut counts = if target.plan.clears() { clear(connection, target)? } else { Counts::default() };
+    for (number, staged) in contents.shapes.iter().enumerate().filter(|(_, staged)| staged.purpose == Purpose::MakeRoom)
+    {
+        counts +=
+            Rows { connection, target, statements: target.statements(), number, shape: &staged.shape }.delete()?;
+    }
+    Ok(counts)
+}

@@ -31,6 +31,8 @@ NAMES = ", ".join(COLUMNS)
 ON = " AND ".join(f"t.{name} = s.{name}" for name in KEY)
 SET = ", ".join(f"{name} = s.{name}" for name in COLUMNS if name not in KEY)
 INSERT = f"INSERT INTO t SELECT {NAMES} FROM s WHERE op = 'i' AND NOT EXISTS (SELECT 1 FROM t WHERE {ON})"
+CONSTRAINTS = f", UNIQUE (l_partkey, {', '.join(KEY)}), FOREIGN KEY (l_suppkey) REFERENCES suppliers (id)"
+SUPPLIERS = "DROP TABLE IF EXISTS t; DROP TABLE IF EXISTS suppliers; CREATE TABLE suppliers (id bigint PRIMARY KEY);"
 CHECKSUM = (
     "SELECT count(*), sum(l_orderkey), round(sum(l_tax)), sum(length(l_comment)), count(DISTINCT l_linestatus) FROM t"
 )
@@ -49,8 +51,8 @@ class Database:
     def sql(self, text: str) -> str:
         return subprocess.run(self.shell, input=text + "\n", text=True, check=True, stdout=subprocess.PIPE).stdout
 
-    def reset(self, rows: Path) -> None:
-        create = f"DROP TABLE IF EXISTS t; CREATE TABLE t ({DEFINITIONS}, PRIMARY KEY ({', '.join(KEY)}));"
+    def reset(self, rows: Path, constraints: str = "") -> None:
+        create = f"DROP TABLE IF EXISTS t; CREATE TABLE t ({DEFINITIONS}, PRIMARY KEY ({', '.join(KEY)}){constraints});"
         self.sql("\n".join([create, self.load.format(table="t", file=rows), self.settle]))
         os.sync()
 
@@ -94,7 +96,7 @@ def databases(folder: Path) -> list[Database]:
         Database(
             "SQLite",
             f"sqlite:{folder}/bench.db",
-            ["sqlite3", "-bail", f"{folder}/bench.db"],
+            ["sqlite3", "-bail", "-cmd", "PRAGMA foreign_keys = ON", f"{folder}/bench.db"],
             ".import --csv '{file}' {table}",
             "",
             f"""DELETE FROM t WHERE ({", ".join(KEY)}) IN (SELECT {", ".join(KEY)} FROM s WHERE op = 'd');
@@ -109,6 +111,7 @@ def write_data(folder: Path) -> None:
     base = f"(FROM '{folder}/base/*.parquet' ORDER BY {', '.join(KEY)})"
     for name, rows in [("large", 1_200_000), ("small", 120_000)]:
         duckdb.execute(f"COPY (FROM {base} LIMIT {rows}) TO '{folder}/{name}.csv' (HEADER false)")
+    duckdb.execute(f"COPY (SELECT DISTINCT l_suppkey FROM {base}) TO '{folder}/suppliers.csv' (HEADER false)")
     for name, rows, events in [("feed", 1_200_000, 200_000), ("few", 120_000, 1_000)]:
         picked = f"(FROM (FROM {base} LIMIT {rows}) ORDER BY {workload.KEY_HASH} LIMIT {events})"
         lot = "hash(l_linenumber, l_orderkey, 7) % 10"
@@ -124,33 +127,40 @@ def seconds(work: Callable[..., object], *arguments: object) -> float:
     return time.perf_counter() - start
 
 
+def compare(database: Database, write: list[str], folder: Path, runs: int, constraints: str) -> str:
+    """The seconds of mergesink and by hand, their ratio, and mergesink's megabytes."""
+    ours, theirs = [], []
+    for _ in range(runs):
+        database.reset(folder / "large.csv", constraints)
+        ours.append(measure([*write, folder / "feed.parquet"]))
+        our_rows = database.sql(CHECKSUM + ";")
+        database.reset(folder / "large.csv", constraints)
+        theirs.append(seconds(database.by_hand, folder / "feed.csv"))
+        if our_rows != database.sql(CHECKSUM + ";"):
+            sys.exit(f"{database.name}: the tables differ")
+    our_time, their_time = median(run.seconds for run in ours), median(theirs)
+    return f"{our_time:.2f} | {their_time:.2f} | {our_time / their_time:.2f} | {max(run.megabytes for run in ours):.0f}"
+
+
 def main(mergesink: str, data: str, runs: str = "3") -> None:
     folder = Path(data).resolve()
     write_data(folder)
-    print("| Database | mergesink, s | By hand, s | Ratio | mergesink, MB | 1,000 events: small table, s | large, s |")
+    print("| Database | mergesink, s | By hand, s | Ratio | mergesink, MB |")
     for database in databases(folder):
-        write = [mergesink, "write", "--to", database.url, "--table", "t", "--mode", "cdc", "--op-column", "op"]
-        write += ["--key", ",".join(KEY)]
-        ours, theirs, few = [], [], []
-        for _ in range(int(runs)):
-            database.reset(folder / "large.csv")
-            ours.append(measure([*write, folder / "feed.parquet"]))
-            our_rows = database.sql(CHECKSUM + ";")
-            database.reset(folder / "large.csv")
-            theirs.append(seconds(database.by_hand, folder / "feed.csv"))
-            if our_rows != database.sql(CHECKSUM + ";"):
-                sys.exit(f"{database.name}: the tables differ")
-        for table in ["small.csv", "large.csv"]:
-            database.reset(folder / table)
-            few.append(measure([*write, folder / "few.parquet"]).seconds)
-        our_time, their_time, peak = (
-            median(run.seconds for run in ours),
-            median(theirs),
-            max(run.megabytes for run in ours),
-        )
-        figures = f"{our_time:.2f} | {their_time:.2f} | {our_time / their_time:.2f} | {peak:.0f}"
-        figures += f" | {few[0]:.2f} | {few[1]:.2f}"
-        print(f"| {database.name} | {figures} |", flush=True)
+        table = [database.url, "--table", "t"]
+        write = [mergesink, "write", "--to", *table, "--mode", "cdc", "--op-column", "op", "--key", ",".join(KEY)]
+        database.sql(SUPPLIERS + "\n" + database.load.format(table="suppliers", file=folder / "suppliers.csv"))
+        for name, constraints in [("", ""), (", with a unique index and a foreign key", CONSTRAINTS)]:
+            print(f"| {database.name}{name} | {compare(database, write, folder, int(runs), constraints)} |", flush=True)
+        for size in ["small", "large"]:
+            database.reset(folder / f"{size}.csv")
+            few = measure([*write, folder / "few.parquet"]).seconds
+            read = measure([mergesink, "read", "--from", *table, "--format", "arrow"])
+            print(
+                f"{database.name}, {size} table: 1,000 events take {few:.2f} s;",
+                f"a read takes {read.seconds:.1f} s and {read.megabytes:.0f} MB",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

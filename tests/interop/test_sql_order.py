@@ -21,7 +21,9 @@ def definition(dice, parent):
         parent and f"FOREIGN KEY (ref) REFERENCES {{0}}{parent} (id) ON DELETE {{1}}",
     ]
     slot = dice.choice(["int", "int NOT NULL"])
-    return f"(id int PRIMARY KEY, slot {slot}, ref int, n int, own int, {', '.join(filter(None, rules))})".replace(", )", ")")
+    return f"(id int PRIMARY KEY, slot {slot}, ref int, n int, own int, {', '.join(filter(None, rules))})".replace(
+        ", )", ")"
+    )
 
 
 def event(dice, table, may_move):
@@ -56,7 +58,9 @@ def compare(db, dice, tables, actions, may_move):
         job = f'to = "{db.url}"\n'
         for name in dice.sample(list(tables), len(tables)):
             own = [lines for nth, (lines, _) in enumerate(events) if names[nth] == name and nth not in refused]
-            (db.folder / f"{name}.csv").write_text("\n".join(["op," + ",".join(COLUMNS), *(line for lines in own for line in lines), ""]))
+            (db.folder / f"{name}.csv").write_text(
+                "\n".join(["op," + ",".join(COLUMNS), *(line for lines in own for line in lines), ""])
+            )
             job += f'[[tables]]\ntable = "{name}"\ninput = "{name}.csv"\nmode = "cdc"\nkey = ["id"]\nop_column = "op"\n'
         (db.folder / "job.toml").write_text(job)
         run = db.command("run", db.folder / "job.toml")

@@ -111,7 +111,7 @@ def test_uuid_json_enum_array_and_domain_columns(postgres):
     assert postgres.sql("SELECT doc->'b', mood, tags[1], tags[2], amount, code FROM t") == ['1|ok|x,"y|NULL|100|ab ']
     assert read(postgres)[0]["tags"] == ['x,"y', None]
     assert "mood" in postgres.refusal(f"id,mood\n{key},glad\n", *HISTORY)
-    assert "duplicate_key" in postgres.refusal(f"id,n\n{key},1\n{key.lower()},2\n", *UPSERT, "--redefine")
+    assert "twice" in postgres.refusal(f"id,n\n{key},1\n{key.lower()},2\n", *UPSERT, "--redefine")
     assert counts(postgres.write(f"op,id\nd,{key}\n", *CDC, "--redefine")) == (0, 0, 1)
 
 
@@ -176,8 +176,10 @@ def test_a_cascade_never_swallows_an_update(db):
     db.sql("""CREATE TABLE parent (id int PRIMARY KEY); INSERT INTO parent VALUES (1), (3);
         CREATE TABLE child (id int PRIMARY KEY, up int, FOREIGN KEY (up) REFERENCES parent (id) ON DELETE CASCADE);
         INSERT INTO child VALUES (10, 1)""")
-    assert "would also delete" in run_feeds(db, child="op,id,up\nu,10,3\n", parent="op,id\nd,1\ni,1\n")[1]
+    assert "would also delete" in run_feeds(db, child="op,id,up\nu,10,1\n", parent="op,id\nd,1\ni,1\n")[1]
     assert db.sql("SELECT * FROM child") == ["10|1"]
+    assert not run_feeds(db, child="op,id,up\nu,10,3\n", parent="op,id\nd,1\ni,1\n")[1]
+    assert db.sql("SELECT * FROM child") == ["10|3"]
 
 
 def test_an_upsert_reaches_a_key_that_another_program_adds_meanwhile(postgres):
@@ -197,7 +199,7 @@ def test_types_that_rewrite_their_values(db):
         postgres=("money", "1.50", "1.505"), mariadb=("year", "2024", "24"), sqlite=("STRING", "7", "007")
     )
     db.sql(f"CREATE TABLE t (id int, v {column})")
-    assert "another value" in db.refusal(f"id,v\n1,{bad}\n", *UPSERT)
+    assert ".csv line 2: the " in (message := db.refusal(f"id,v\n1,{bad}\n", *UPSERT)) and "`v`" in message
     assert counts(db.write(f"id,v\n1,{good}\n", *UPSERT)) == (1, 0, 0)
 
 
@@ -205,6 +207,8 @@ def test_sqlite_never_doubles_a_key_that_has_no_type(sqlite):
     sqlite.sql("CREATE TABLE t (id PRIMARY KEY, v); INSERT INTO t VALUES ('a', 1)")
     assert counts(sqlite.write("id,v\na,2\n", *UPSERT)) == (0, 1, 0)
     sqlite.sql("INSERT INTO t VALUES (1, 1)")
+    assert counts(sqlite.write("id,v\n1,2\n", *UPSERT)) == (0, 1, 0)
+    sqlite.sql("INSERT INTO t VALUES ('1', 1)")
     assert "no declared type" in sqlite.refusal("id,v\n1,2\n", *UPSERT)
 
 

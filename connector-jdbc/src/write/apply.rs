@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use merge_core::kit::sql::{Contents, Purpose, StagedShape, Step, after_commits, order_steps};
-use merge_core::{Action, Counts, Error, ErrorKind, Result};
+use merge_core::{Action, Counts, Error, Result};
 
+use super::dependents::swallowed_by_cascade;
 use super::statement::{Rows, brought_identity, clear};
 use super::target::Target;
 use super::transaction;
@@ -83,12 +84,9 @@ pub(crate) fn apply(connection: &Connection, tables: &[Filled], locked: &[Locati
         let (target, contents) = &tables[table];
         for (_, before) in awaited.extract_if(.., |(watched, _)| *watched == table && step == Step::Write) {
             if !target.plan.clears() && rows_to_update(connection, &tables[table])? < before {
-                let error = Error::new(
-                    ErrorKind::BadRow,
-                    "replacing rows of a parent table would also delete rows that this write updates",
-                );
+                // In steps, the children may turn out to move away in time.
                 return Err(after_commits(
-                    error.in_table(target.plan.name()).with_remedy("write the tables one after the other"),
+                    swallowed_by_cascade().in_table(target.plan.name()).violation(),
                     run.committed,
                 ));
             }

@@ -1,6 +1,7 @@
 //! A write in one transaction: its locks, its stages, its statements and its ledger.
 
 mod apply;
+mod dependents;
 mod fill;
 pub(crate) mod ledger;
 pub(crate) mod query;

@@ -4,10 +4,11 @@
 //! and then their children, until the parents can go on.
 
 use merge_core::kit::sql::{Purpose, parents_first};
-use merge_core::{Counts, Error, ErrorKind, Result, Violation};
+use merge_core::{Counts, Result, Violation};
 
 use super::apply::{Filled, parents_of};
-use super::script::{Script, Step};
+use super::dependents::Dependent;
+use super::script::{Block, Script, Step};
 use super::statement::{Rows, clear};
 use crate::odbc::Broken;
 use crate::tables::Connection;
@@ -47,7 +48,7 @@ struct Schedule<'a> {
     order: Vec<usize>,
     scripts: Vec<Script<'a>>,
     /// For each table, why its next step cannot be applied yet.
-    blocks: Vec<Option<Error>>,
+    blocks: Vec<Option<Block>>,
 }
 
 impl<'a> Schedule<'a> {
@@ -100,65 +101,77 @@ impl<'a> Schedule<'a> {
         self.order.iter().copied().filter(move |&child| self.parents[child].contains(&parent))
     }
 
-    /// The tables whose rows a delete from this one would change.
-    fn cascades_to(&self, parent: usize) -> Vec<usize> {
-        let is_reached = |child: &usize| {
-            self.tables[*child].0.keys_to(&self.tables[parent].0.location).any(|key| key.acts_on_delete)
+    /// The other tables that refer to this one, by each of their keys.
+    fn dependents(&self, parent: usize) -> Vec<Dependent<'a>> {
+        let (tables, others) = (self.tables, self.children(parent).filter(|&child| child != parent));
+        let of_child = |position: usize| {
+            let (table, next) = (&tables[position], self.scripts[position].next_order());
+            table.0.keys_to(&tables[parent].0.location).map(move |key| Dependent { position, table, key, next })
         };
-        self.children(parent).filter(is_reached).collect()
+        others.flat_map(of_child).collect()
+    }
+
+    /// How many steps the table may take now. A parent that waits for it must get its turn before it is referred to again.
+    fn allowance(&self, table: usize) -> usize {
+        let of_parent = |parent: &usize| match &self.blocks[*parent] {
+            Some(Block::Awaits { table: awaited, order }) if *awaited == table => {
+                self.scripts[table].steps_through(*order)
+            }
+            Some(Block::Refused(_)) => 1,
+            Some(Block::Awaits { .. }) | None => usize::MAX,
+        };
+        let is_ready = self.scripts[table].has_next() && self.blocks[table].is_none();
+        if is_ready { self.parents[table].iter().map(of_parent).min().unwrap_or(usize::MAX) } else { 0 }
     }
 
     /// Takes the next turn. Returns false once no step is left.
     fn advance(&mut self) -> Result<bool> {
-        let Some(table) =
-            self.order.iter().copied().find(|&table| self.scripts[table].has_next() && self.blocks[table].is_none())
+        let Some((table, most)) =
+            self.order.iter().map(|&table| (table, self.allowance(table))).find(|(_, most)| *most > 0)
         else {
             return self.unblock();
         };
-        // A parent that waits for its children must get its turn before they refer to it again.
-        let is_awaited = self.parents[table]
-            .iter()
-            .any(|&parent| self.blocks[parent].as_ref().is_some_and(|error| Broken::of(error) == Broken::ForeignKey));
-        let Some(error) = self.scripts[table].advance(if is_awaited { 1 } else { usize::MAX })? else {
-            self.blocks.fill_with(|| None);
-            return Ok(true);
-        };
-        let (script, cascades) = (&self.scripts[table], !self.cascades_to(table).is_empty());
-        match Broken::of(&error) {
-            Broken::ForeignKey => self.blocks[table] = Some(error),
-            // A delete that waits may free the value. Children should move away before one that would take them along.
-            Broken::Uniqueness if script.has_waiting() && cascades && !script.has_returning_deletes() => {
-                self.blocks[table] = Some(error)
+        self.take_turn(table, most, &self.dependents(table)).map(|()| true)
+    }
+
+    fn take_turn(&mut self, table: usize, most: usize, dependents: &[Dependent]) -> Result<()> {
+        let script = &mut self.scripts[table];
+        match script.advance(most, dependents)? {
+            None => self.blocks.fill_with(|| None),
+            // A delete that waits may free the value.
+            Some(Block::Refused(error)) if Broken::of(&error) == Broken::Uniqueness && script.has_waiting() => {
+                script.release(1)
             }
-            Broken::Uniqueness if script.has_waiting() => self.scripts[table].release(1),
-            Broken::Uniqueness | Broken::Other => self.scripts[table].suspect(error),
+            Some(Block::Refused(error)) if Broken::of(&error) != Broken::ForeignKey => script.suspect(error),
+            block => self.blocks[table] = block,
         }
-        Ok(true)
+        Ok(())
     }
 
     /// Lets a delete go that waits, or else gives a step up. Returns false if there is neither.
     fn unblock(&mut self) -> Result<bool> {
         let blocked: Vec<usize> = self.order.iter().copied().filter(|&table| self.blocks[table].is_some()).collect();
         let has_waiting = |table: &usize| self.scripts[*table].has_waiting();
-        let Some(&last) = blocked.last() else {
-            let Some(table) = self.order.iter().copied().rfind(has_waiting) else { return Ok(false) };
-            self.retry_suspects()?;
-            self.cascades_to(table).into_iter().for_each(|child| self.scripts[child].give_up_suspects());
-            self.scripts[table].release(usize::MAX);
-            return Ok(true);
-        };
-        let helper = blocked.iter().find_map(|&table| match self.blocks[table].as_ref().map(Broken::of) {
-            Some(Broken::Uniqueness) => Some(table).filter(has_waiting),
-            _ => self.children(table).rfind(has_waiting),
-        });
-        match helper {
-            Some(table) => {
-                self.scripts[table].release(1);
-                self.blocks[table] = None;
+        if let Some(table) = blocked.iter().find_map(|&table| self.children(table).rfind(has_waiting)) {
+            self.scripts[table].release(1);
+            self.blocks[table] = None;
+        } else if let Some(&table) =
+            blocked.iter().rfind(|&&table| matches!(self.blocks[table], Some(Block::Awaits { .. })))
+        {
+            // Its children wait for what follows the delete, so the delete came first.
+            self.blocks[table] = None;
+            self.take_turn(table, 1, &[])?;
+        } else if let Some(&table) = blocked.last() {
+            if let Some(Block::Refused(error)) = self.blocks[table].take() {
+                self.scripts[table].suspect(error);
             }
-            None => self.scripts[last].suspect(
-                self.blocks[last].take().unwrap_or_else(|| Error::new(ErrorKind::Internal, "no step is blocked")),
-            ),
+        } else if let Some(table) = self.order.iter().copied().rfind(has_waiting) {
+            self.retry_suspects()?;
+            let reached = self.dependents(table).into_iter().filter(|dependent| dependent.key.acts_on_delete);
+            reached.for_each(|dependent| self.scripts[dependent.position].give_up_suspects());
+            self.scripts[table].release(usize::MAX);
+        } else {
+            return Ok(false);
         }
         Ok(true)
     }

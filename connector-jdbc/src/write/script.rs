@@ -8,6 +8,7 @@ use merge_core::kit::sql::Shape;
 use merge_core::{Action, Counts, Error, Result};
 
 use super::apply::Filled;
+use super::dependents::Dependent;
 use super::statement::{Rows, brought_identity};
 use crate::odbc::Broken;
 use crate::tables::Connection;
@@ -41,6 +42,16 @@ pub(super) struct Suspect {
     is_overtaken: bool,
 }
 
+/// Why a table's next step cannot be applied yet.
+pub(super) enum Block {
+    Refused(Error),
+    /// It is a delete that waits for this table to get through the step of this order.
+    Awaits {
+        table: usize,
+        order: u64,
+    },
+}
+
 pub(super) struct Script<'a> {
     connection: &'a Connection,
     table: &'a Filled,
@@ -48,8 +59,6 @@ pub(super) struct Script<'a> {
     /// The deletes that wait, and how many others there have been.
     waiting: VecDeque<Pending>,
     deletes_done: usize,
-    /// How many deletes are to come whose keys return.
-    returning_deletes: usize,
     /// Whether the order in which the write's tables change may explain a broken foreign key.
     has_written_parent: bool,
     has_written_child: bool,
@@ -75,7 +84,6 @@ impl<'a> Script<'a> {
             queue: VecDeque::new(),
             waiting: VecDeque::new(),
             deletes_done: 0,
-            returning_deletes: 0,
             has_written_parent,
             has_written_child,
             width: steps.len().max(1),
@@ -88,7 +96,6 @@ impl<'a> Script<'a> {
             let (is_delete, is_last) =
                 (script.is_delete(step), step.keys[0].is_none_or(|key| !later_keys.contains(&key)));
             later_keys.extend(step.keys.into_iter().flatten());
-            script.returning_deletes += usize::from(is_delete && !(is_last && lets_deletes_wait));
             script.queue.push_front(Pending { step, may_wait: is_delete && is_last && lets_deletes_wait, stretch: 0 });
         }
         script
@@ -121,8 +128,14 @@ impl<'a> Script<'a> {
         !self.waiting.is_empty()
     }
 
-    pub(super) fn has_returning_deletes(&self) -> bool {
-        self.returning_deletes > 0
+    /// The order of the first step that is still to be applied.
+    pub(super) fn next_order(&self) -> Option<u64> {
+        self.queue.front().into_iter().chain(self.waiting.front()).map(|pending| pending.step.order).min()
+    }
+
+    /// How many of the next steps are released deletes, or no later than this `order`.
+    pub(super) fn steps_through(&self, order: u64) -> usize {
+        self.queue.iter().take_while(|pending| pending.stretch > 0 || pending.step.order <= order).count()
     }
 
     /// Puts up to `count` of the deletes that wait before all other steps.
@@ -136,9 +149,10 @@ impl<'a> Script<'a> {
         let Some(first) = self.queue.front() else { return 0 };
         let deletes_now = |pending: &Pending| self.is_delete(pending.step) && !pending.may_wait;
         let keeps_deletes_apart = self.cascades_to_itself() || self.has_written_child;
-        let mut keys = HashSet::new();
+        let (mut keys, mut order) = (HashSet::new(), 0);
         let joins = |pending: &&Pending| {
             pending.stretch == first.stretch
+&& std::mem::replace(&mut order, pending.step.order) <= pending.step.order
                 && !self.reaches_other_rows(pending.step)
                 && (!keeps_deletes_apart || deletes_now(pending) == deletes_now(first))
                 && pending.step.keys.into_iter().flatten().all(|key| keys.insert(key))
@@ -146,8 +160,8 @@ impl<'a> Script<'a> {
         self.queue.iter().take(width).take_while(joins).count().max(1)
     }
 
-    /// Applies the next wave, of at most `most` steps. Returns the refusal if it is one step, which then stays the next.
-    pub(super) fn advance(&mut self, most: usize) -> Result<Option<Error>> {
+    /// Applies the next wave, of at most `most` steps. Returns the block if that is one step, which then stays the next.
+    pub(super) fn advance(&mut self, most: usize, dependents: &[Dependent]) -> Result<Option<Block>> {
         if self.cascades_to_itself()
             && self.queue.front().is_some_and(|next| self.is_delete(next.step))
             && !self.suspects_by_key.is_empty()
@@ -163,6 +177,14 @@ impl<'a> Script<'a> {
             let count = self.wave(self.width.min(most));
             let due: Vec<Step> =
                 self.queue.iter().take(count).filter(|pending| !pending.may_wait).map(|pending| pending.step).collect();
+            match self.awaited(&due, dependents)? {
+                Some(block) if count == 1 => return Ok(Some(block)),
+                Some(_) => {
+                    self.width = count / 2;
+                    continue;
+                }
+                None => {}
+            }
             match self.attempt(&due)? {
                 Ok(()) => {
                     (0..count).for_each(|_| self.pop());
@@ -171,10 +193,24 @@ impl<'a> Script<'a> {
                     return Ok(None);
                 }
                 Err(error) if self.table.0.plan.most_violations() == 0 => return Err(error),
-                Err(error) if count == 1 => return Ok(Some(error)),
+                Err(error) if count == 1 => return Ok(Some(Block::Refused(error))),
                 Err(_) => self.width = count / 2,
             }
         }
+    }
+
+    /// What the deletes among the `steps` have to wait for in the tables that refer to this one.
+    fn awaited(&self, steps: &[Step], dependents: &[Dependent]) -> Result<Option<Block>> {
+        let returns = self.queue.front().is_some_and(|next| next.stretch == 0) && !self.cascades_to_itself();
+        for rows in self.rows_of(steps).iter().filter(|rows| rows.shape.action == Action::Delete) {
+            for dependent in dependents {
+                if let Some(order) = dependent.awaited_step(rows)? {
+                    return Ok(Some(Block::Awaits { table: dependent.position, order }));
+                }
+            }
+            dependents.iter().filter(|_| returns).try_for_each(|dependent| dependent.check_is_spared(rows))?;
+        }
+        Ok(None)
     }
 
     fn pop(&mut self) {
@@ -182,9 +218,7 @@ impl<'a> Script<'a> {
             Some(pending) if pending.may_wait => {
                 self.waiting.push_back(Pending { stretch: 1 + self.deletes_done, ..pending })
             }
-            Some(Pending { step, stretch: 0, .. }) if self.is_delete(step) => {
-                (self.deletes_done, self.returning_deletes) = (self.deletes_done + 1, self.returning_deletes - 1);
-            }
+            Some(Pending { step, stretch: 0, .. }) if self.is_delete(step) => self.deletes_done += 1,
             _ => {}
         }
     }
@@ -253,19 +287,26 @@ impl<'a> Script<'a> {
         Ok(has_passed)
     }
 
+    /// The staged rows of a wave's steps by their shape, in the order of their statements.
+    fn rows_of(&self, steps: &[Step]) -> Vec<Rows<'a>> {
+        let (connection, (target, contents)) = (self.connection, self.table);
+        let (Some(first), Some(last)) = (steps.first(), steps.last()) else { return Vec::new() };
+        let of_shape = |number: usize| {
+            let statements = target.statements().for_rows(first.order..last.order + 1);
+            Rows { connection, target, statements, number, shape: &contents.shapes[number].shape }
+        };
+        let mut all: Vec<Rows> =
+            steps.iter().map(|step| step.shape).collect::<BTreeSet<_>>().into_iter().map(of_shape).collect();
+        all.sort_by_key(|rows| (rows.shape.action, brought_identity(target, rows.shape).is_none()));
+        all
+    }
+
     /// Applies the steps of a wave, or none of them.
     fn attempt(&mut self, steps: &[Step]) -> Result<Result<()>> {
-        let (connection, (target, contents)) = (self.connection, self.table);
-        let (Some(first), Some(last)) = (steps.first(), steps.last()) else { return Ok(Ok(())) };
-        let numbers: BTreeSet<usize> = steps.iter().map(|step| step.shape).collect();
-        let mut all: Vec<Rows> = numbers
-            .into_iter()
-            .map(|number| {
-                let statements = target.statements().for_rows(first.order..last.order + 1);
-                Rows { connection, target, statements, number, shape: &contents.shapes[number].shape }
-            })
-            .collect();
-        all.sort_by_key(|rows| (rows.shape.action, brought_identity(target, rows.shape).is_none()));
+        let (connection, target, all) = (self.connection, &self.table.0, self.rows_of(steps));
+        if all.is_empty() {
+            return Ok(Ok(()));
+        }
         let apply = || {
             let mut counts = Counts::default();
             for rows in &all {

@@ -52,6 +52,9 @@ impl Rows<'_> {
         if self.shape.update_columns.is_empty() {
             return Ok(Counts::new(0, self.matches()?, 0));
         }
+        if self.shape.changes_key {
+            self.connection.execute(&self.statements.leave_out_taken_keys(self.number, self.shape), &[])?;
+        }
         let interference = self.target.interference;
         let matches = if interference.has_policies || interference.has_triggers { self.matches()? } else { 0 };
         if interference.has_policies {

@@ -15,6 +15,7 @@ pub struct Steps {
     /// The number of the input's row that each comes from, if any.
     pub input_rows: UInt64Array,
     /// For an update that changes the key, the keys that the rows are found by. The part's rows have the new ones.
+    /// It leaves a row alone whose new key the table has already.
     pub old_keys: Option<RecordBatch>,
 }
 

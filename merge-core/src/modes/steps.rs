@@ -65,13 +65,14 @@ impl Ranks {
         let (rows, fields) = (part.rows(), part.rows().schema_ref().fields());
         let Some(input_rows) = rows.column_by_name(INPUT_ROW) else { return Ok(part) };
         let input_rows = input_rows.as_primitive::<UInt64Type>().clone();
-        // One event may need a delete, an update and a new row, in that order.
+        // One event may need a change of key, a delete, an update and a new row, in that order.
         let turn = match part.action() {
-            Action::Delete => 0,
-            Action::Update | Action::Upsert => 1,
-            Action::Insert | Action::Append => 2,
+            _ if fields.iter().any(|field| field.name().starts_with(OLD_KEY)) => 0,
+            Action::Delete => 1,
+            Action::Update | Action::Upsert => 2,
+            Action::Insert | Action::Append => 3,
         };
-        let positions = input_rows.unary(|number| 3 * self.ranks.get(number as usize).unwrap_or(&number) + turn);
+        let positions = input_rows.unary(|number| 4 * self.ranks.get(number as usize).unwrap_or(&number) + turn);
         let old_key = fields.iter().zip(rows.columns());
         let old_key: Vec<_> = old_key
             .filter_map(|(field, values)| Some((field.name().strip_prefix(OLD_KEY)?, Arc::clone(values), true)))

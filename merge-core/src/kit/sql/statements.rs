@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::dialect::{Dialect, JoinSyntax};
 use super::shape::Shape;
-use crate::contract::{Column, Result, Table};
+use crate::contract::{Action, Column, Result, Table};
 
 /// Renders the statements for one table and its stage.
 ///
@@ -162,6 +162,16 @@ impl<'a> Statements<'a> {
                 format!("UPDATE {target} SET {values} WHERE EXISTS ({})", self.correlated("1", number, shape))
             }
         }
+    }
+
+    /// Takes those of the shape's rows out of it that would change a key to one which the table has.
+    pub fn leave_out_taken_keys(&self, number: usize, shape: &Shape) -> String {
+        let key: Vec<String> = shape.key.iter().map(|(name, _)| name.clone()).collect();
+        let is_taken = self.same_key(&Shape::new(Action::Update, &key, &[], &key), "t");
+        let (stage, target, of_shape) = (self.stage, self.target, self.of_shape(number));
+        format!(
+            "UPDATE {stage} AS s SET shape = -1 WHERE {of_shape} AND EXISTS (SELECT 1 FROM {target} t WHERE {is_taken})"
+        )
     }
 
     /// Adds the shape's rows, in their order. If it has a key, only those that the table lacks.

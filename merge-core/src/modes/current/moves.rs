@@ -8,7 +8,7 @@ use crate::bind::BoundIndex;
 use crate::contract::{Action, Result};
 use crate::events::{RowRef, Timeline};
 use crate::modes::changes::{Change, Changes};
-use crate::modes::frame::KeyEvents;
+use crate::modes::frame::{Cells, KeyEvents};
 use crate::past::PastKind;
 use crate::spec::Event;
 
@@ -47,15 +47,12 @@ impl Rows<'_> {
         let mut events = events.into_iter().peekable();
         while let Some((nth, event, row)) = events.next() {
             let has_one_row = followed[nth].state.is_live && followed[nth].key.stored.len() <= 1;
-            let takes_row = |&(other, _, next): &(usize, Event, u32)| {
-                event == Event::Delete
-                    && has_one_row
-                    && partners.get(&row) == Some(&next)
-                    && !followed[other].state.is_live
+            let is_its_partner = |&(_, _, next): &(usize, Event, u32)| {
+                event == Event::Delete && has_one_row && partners.get(&row) == Some(&next)
             };
-            match events.next_if(takes_row) {
+            match events.next_if(is_its_partner) {
                 Some((other, _, after)) if let Ok([old, new]) = followed.get_disjoint_mut([nth, other]) => {
-                    self.move_row(old, new, [row, after], changes);
+                    self.change_key(old, new, [row, after], changes);
                 }
                 _ => self.apply(event, row, followed[nth].key, &mut followed[nth].state, changes),
             }
@@ -64,15 +61,35 @@ impl Rows<'_> {
         Ok(())
     }
 
-    /// Gives the `old` key's row to the `new` one, which has none, and updates it.
-    fn move_row(&self, old: &mut Followed, new: &mut Followed, [before, after]: [u32; 2], changes: &mut Changes) {
-        let (frame, roles) = (self.frame, &self.frame.binding.roles);
+    /// Applies an update from the `old` key, which has a row, to the `new` one. If that has a row too, it is updated instead.
+    fn change_key(&self, old: &mut Followed, new: &mut Followed, [before, after]: [u32; 2], changes: &mut Changes) {
+        let (frame, binding, is_taken) = (self.frame, self.frame.binding, new.state.is_live);
         let mut updated = frame.key_cells(new.key);
-        frame.update(&mut updated, after, roles.updated.iter().copied());
+        frame.update(&mut updated, after, binding.roles.updated.iter().copied());
+        // The cascade of an earlier delete may have taken either row away.
+        let may_be_gone = binding.is_stepwise && frame.events.summary.deletes;
         let is_stepwise = std::mem::take(&mut old.state.is_stepwise);
-        if is_stepwise {
+        if is_stepwise && (!is_taken || may_be_gone) {
             changes.push(Change { old_key: Some(before), ..Change::new(Action::Update, &updated, after) });
         }
+        if is_stepwise && is_taken {
+            changes.push(Change::new(Action::Delete, &frame.key_cells(old.key), after));
+        } else if is_stepwise && may_be_gone && binding.roles.identity.is_none() {
+            changes.push(Change::new(Action::Insert, &frame.added(after), after));
+        }
+        if is_taken {
+            self.apply(Event::Upsert, after, new.key, &mut new.state, changes);
+        } else {
+            self.hand_over(old, new, &updated);
+            self.note_row(PastKind::Insert, after, &mut new.state);
+        }
+        self.apply(Event::Delete, before, old.key, &mut old.state, changes);
+        old.state.is_stepwise = is_stepwise;
+    }
+
+    /// Gives the `old` key's row to the `new` one, with the `updated` cells.
+    fn hand_over(&self, old: &mut Followed, new: &mut Followed, updated: &Cells) {
+        let frame = self.frame;
         let (action, earlier) = old.state.written.take().unwrap_or_else(|| (Action::Update, frame.key_cells(old.key)));
         let stored =
             |column: BoundIndex| (action == Action::Update && frame.is_stored(column)).then_some(old.key.stored.start);
@@ -80,8 +97,5 @@ impl Rows<'_> {
             BoundIndex::first(updated.len()).map(|column| updated[column].or(earlier[column]).or(stored(column)));
         (new.state.deletes, new.state.is_live) = (!new.key.stored.is_empty(), true);
         new.state.written = Some((Action::Append, cells.collect()));
-        self.note_row(PastKind::Insert, after, &mut new.state);
-        self.apply(Event::Delete, before, old.key, &mut old.state, changes);
-        old.state.is_stepwise = is_stepwise;
     }
 }

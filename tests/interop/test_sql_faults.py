@@ -92,7 +92,9 @@ def test_without_a_batch_id_an_unanswered_commit_is_never_redone(server):
 
 def test_an_unanswered_batch_of_auto_commit_is_never_redone(server):
     server.sql("CREATE TABLE t (id int)")
-    with cutting_proxy(server, commit_of(server), delivers=True) as url:
+    with cutting_proxy(
+        server, server.pick(postgres=b"COMMIT AND CHAIN\0", mariadb=commit_of(server)), delivers=True
+    ) as url:
         flags = ["--mode", "append", "--batch-id", "b", "-o", "auto_commit=true", "-o", "max_retries=3"]
         assert server.refusal("id\n1\n", *flags, url=url).startswith("commit_unknown")
     assert server.sql("SELECT * FROM t") == ["1"]

@@ -120,10 +120,10 @@ def test_a_url_parameter_that_names_a_place_is_obeyed(postgres):
 
 
 def test_sqlite_keeps_to_the_mode_of_its_url(sqlite):
-    assert "does not exist" in sqlite.refusal("id\n1\n", *UPSERT, url=f"{sqlite.url}&mode=rw")
-    sqlite.write("id\n1\n", *UPSERT, url=f"{sqlite.url}&journal_mode=wal")
-    assert "mode=ro" in sqlite.refusal("id\n2\n", *UPSERT, url=f"{sqlite.url}&mode=ro")
-    read = sqlite.command("read", "--from", f"{sqlite.url}&mode=ro", "--table", "t", "--format", "csv")
+    assert "does not exist" in sqlite.refusal("id\n1\n", *UPSERT, url=f"{sqlite.url}?mode=rw")
+    sqlite.write("id\n1\n", *UPSERT, url=f"{sqlite.url}?journal_mode=wal")
+    assert "mode=ro" in sqlite.refusal("id\n2\n", *UPSERT, url=f"{sqlite.url}?mode=ro")
+    read = sqlite.command("read", "--from", f"{sqlite.url}?mode=ro", "--table", "t", "--format", "csv")
     assert read.communicate()[0] == "id\n1\n" and sqlite.sql("PRAGMA journal_mode") == ["wal"]
 
 

@@ -113,7 +113,9 @@ def test_a_table_of_many_pages_is_read_whole(any_db, key):
 
 
 @pytest.mark.parametrize(
-    "options", [[], ["-o", "auto_commit=true", "-o", "batch_size=1"]], ids=["whole", "auto_commit"]
+    "options",
+    [[], ["-o", "auto_commit=true", "-o", "batch_size=1"], ["-o", "transaction_timeout_sec=60"]],
+    ids=["whole", "auto_commit", "timed"],
 )
 def test_nothing_leaks_to_the_next_client_of_a_pooler(postgres, options):
     pooler = os.environ.get("MERGESINK_TEST_PGBOUNCER") or pytest.skip("not run: MERGESINK_TEST_PGBOUNCER is not set")

@@ -11,7 +11,7 @@ use super::location::{
     ForeignKey, Interference, Location, Parsed, Side, Staged, StoredColumn, foreign_keys, locations, lossy,
 };
 use super::types::no_type;
-use crate::odbc::{Driver, Odbc, Packing, Product};
+use crate::odbc::{Driver, Odbc, Packing, Product, Timeouts};
 
 /// What a database can do, and how its transactions behave.
 pub(crate) struct Facts {
@@ -87,7 +87,8 @@ pub(crate) trait Vendor: Dialect {
 
     /// Whether an idle connection still answers.
     fn is_alive(&self, connection: &Odbc) -> bool {
-        let timeout = Some(connection.settings.options.connection_timeout_sec as usize);
+        let seconds = connection.settings.options.connection_timeout_sec as usize;
+        let timeout = (connection.driver.timeouts != Timeouts::OfTransaction).then_some(seconds);
         connection.call(|odbc| odbc.execute("SELECT 1", (), timeout).map(drop)).is_ok()
     }
 

@@ -86,7 +86,13 @@ impl Odbc {
             Some(None) => {
                 Err(Error::destination("the transaction ran out of time", "raise -o transaction_timeout_sec"))
             }
-            _ if !self.driver.times_statements => Ok(None),
+            _ if self.driver.timeouts == Timeouts::None => Ok(None),
+            Some(Some(left)) if self.driver.timeouts == Timeouts::OfTransaction => {
+                // A transaction that has failed refuses this too, and has only its rollback left.
+                let setting = format!("SET LOCAL statement_timeout = {}", left.as_millis() + 1);
+                let _ = self.odbc.as_ref().map(|odbc| odbc.execute(&setting, (), None).map(drop));
+                Ok(None)
+            }
             left => Ok(left.flatten().map(|left| left.as_secs() as usize + 1)),
         }
     }
@@ -259,9 +265,18 @@ impl Drop for Odbc {
     }
 }
 
+/// What limits the time of a statement.
+#[derive(PartialEq)]
+pub(crate) enum Timeouts {
+    OfDriver,
+    /// A setting of PostgreSQL's. Its driver would replace the session's, which a pooler then hands on.
+    OfTransaction,
+    None,
+}
+
 /// What a database's usual driver can be trusted with.
 pub(crate) struct Driver {
-    pub(crate) times_statements: bool,
+    pub(crate) timeouts: Timeouts,
     /// Whether other types of text pass through a code page, which turns most letters into `?`.
     pub(crate) needs_wide_text: bool,
     /// Whether each blob of an array keeps its own length.
@@ -283,7 +298,7 @@ pub(crate) struct Driver {
 impl Driver {
     /// What ODBC promises.
     pub(crate) const STANDARD: Self = Self {
-        times_statements: true,
+        timeouts: Timeouts::OfDriver,
         needs_wide_text: false,
         binds_blob_arrays: true,
         stops_arrays: false,

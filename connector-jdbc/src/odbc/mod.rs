@@ -8,7 +8,7 @@ mod failure;
 mod tuning;
 
 pub(crate) use self::address::{Access, Address, Product};
-pub(crate) use self::calls::{Driver, Odbc, Settings};
+pub(crate) use self::calls::{Driver, Odbc, Settings, Timeouts};
 pub(crate) use self::connection_string::ConnectionString;
 pub(crate) use self::encode::Packing;
 pub(crate) use self::failure::{Broken, classify, is_denied};

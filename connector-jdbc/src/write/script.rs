@@ -152,7 +152,7 @@ impl<'a> Script<'a> {
         let (mut keys, mut order) = (HashSet::new(), 0);
         let joins = |pending: &&Pending| {
             pending.stretch == first.stretch
-&& std::mem::replace(&mut order, pending.step.order) <= pending.step.order
+                && std::mem::replace(&mut order, pending.step.order) <= pending.step.order
                 && !self.reaches_other_rows(pending.step)
                 && (!keeps_deletes_apart || deletes_now(pending) == deletes_now(first))
                 && pending.step.keys.into_iter().flatten().all(|key| keys.insert(key))

@@ -61,7 +61,7 @@ impl Sql {
             }
             DataType::Utf8 => by_server(["text", "text character set utf8mb4 collate utf8mb4_nopad_bin", "text"]),
             DataType::Date32 => "date".to_owned(),
-            DataType::Timestamp(_, Some(_)) => by_server(["timestamptz", "datetime(6)", "datetime"]),
+            DataType::Timestamp(_, Some(_)) => by_server(["timestamptz", "datetime(6) comment 'UTC'", "timestamptz"]),
             DataType::Timestamp(_, None) => by_server(["timestamp", "datetime(6)", "datetime"]),
             other => return Err(format!("the harness cannot seed {other}").into()),
         })

@@ -14,7 +14,7 @@ impl Servers {
         let is_due = |name: &str| std::env::var_os(format!("MERGESINK_TEST_{name}")).is_none();
         // They go into the servers' folder, since a server may not be allowed into the build's.
         let [postgres, mysql, driver] = ["postgresql-12", "mysql-8.4", "mysql-driver"].map(|name| self.path(name));
-        if is_due("POSTGRES_12") && install_from_conda_forge(&postgres, &["postgresql=12"])? {
+        if is_due("POSTGRES_12") && install_from_conda_forge(&postgres, &["postgresql=12", "tzdata"])? {
             self.start_postgres("POSTGRES_12", &postgres.join("bin")).with_context(|| self.log())?;
         }
         if is_due("MYSQL") && install_from_conda_forge(&mysql, &["mysql-server=8.4"])? {

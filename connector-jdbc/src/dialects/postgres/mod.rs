@@ -12,7 +12,7 @@ use super::location::{
 };
 use super::types::{cannot_widen, no_type, with_signed_type};
 use super::vendor::{Facts, Pages, Vendor};
-use crate::odbc::{Driver, Odbc, Packing, Product};
+use crate::odbc::{Driver, Odbc, Packing, Product, Timeouts};
 
 pub(super) struct Postgres;
 
@@ -41,7 +41,12 @@ impl Vendor for Postgres {
     fn facts(&self) -> Facts {
         Facts {
             product: Some(Product::Postgres),
-            driver: Driver { stops_arrays: true, sends_offsets: true, ..Driver::STANDARD },
+            driver: Driver {
+                timeouts: Timeouts::OfTransaction,
+                stops_arrays: true,
+                sends_offsets: true,
+                ..Driver::STANDARD
+            },
             more_types: &[ValueType::Binary, ValueType::Timestamp, ValueType::NonFiniteFloat, ValueType::List],
             more_features: &[Feature::WidenColumns, Feature::RetypeColumns],
             // A stricter level would take its snapshot before the lock, and miss the writer that it waited for.

@@ -13,7 +13,7 @@ use self::spellings::{HOLDS_NOTHING, HOLDS_NUMBERS, HOLDS_TEXT};
 use super::location::{ForeignKey, Location, Side, Staged, StoredColumn, foreign_keys, locations};
 use super::types::{decimal, marked, no_type, parse_type, sized_column, timestamp};
 use super::vendor::{Facts, Vendor};
-use crate::odbc::{Driver, Odbc, Packing, Product};
+use crate::odbc::{Driver, Odbc, Packing, Product, Timeouts};
 
 pub(super) struct Sqlite;
 
@@ -116,7 +116,7 @@ impl Vendor for Sqlite {
         Facts {
             product: Some(Product::Sqlite),
             driver: Driver {
-                times_statements: false,
+                timeouts: Timeouts::None,
                 binds_blob_arrays: false,
                 stops_arrays: true,
                 ..Driver::STANDARD

@@ -36,9 +36,9 @@ pub use connector_delta as delta;
 #[cfg(feature = "kinetica")]
 pub use connector_kinetica as kinetica;
 pub use merge_core::{
-    Atomicity, BatchStream, Capabilities, Chunk, Column, DecimalMark, Duplicates, Error, ErrorKind, Feature, Input,
-    Memory, Mode, NullKeys, OnError, PastWrite, Prefer, Reject, Report, Result, SchemaPolicy, Seconds, Sink, Status,
-    StreamPosition, StreamWriter, TableDef, TableKind, TableReport, TableStatus, ValueType, Write, arrow,
+    Atomicity, BatchStream, ByteSpelling, Capabilities, Chunk, Column, DecimalMark, Duplicates, Error, ErrorKind,
+    Feature, Input, Memory, Mode, NullKeys, OnError, PastWrite, Prefer, Reject, Report, Result, SchemaPolicy, Seconds,
+    Sink, Status, StreamPosition, StreamWriter, TableDef, TableKind, TableReport, TableStatus, ValueType, Write, arrow,
 };
 
 pub use crate::connectors::{Answer, Connectors, Options};

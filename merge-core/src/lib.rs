@@ -34,5 +34,5 @@ pub use crate::destinations::{Memory, apply_parts};
 pub use crate::events::Reject;
 pub use crate::input::{Chunk, Input};
 pub use crate::record::{PastWrite, Repair, StreamPosition, TableKind, TableStatus};
-pub use crate::spec::{DecimalMark, Duplicates, Mode, NullKeys, OnError, Prefer, SchemaPolicy, Write};
+pub use crate::spec::{ByteSpelling, DecimalMark, Duplicates, Mode, NullKeys, OnError, Prefer, SchemaPolicy, Write};
 pub use crate::write::{Forgotten, Report, Seconds, Sink, Status, StreamWriter, TableReport};

@@ -32,7 +32,8 @@ impl Selection for Arguments {
 
 pub(super) async fn run(arguments: Arguments, shows_progress: bool) -> Result<()> {
     let mut entry = arguments.flags.entry()?;
-    let is_of_events = entry.get("format").is_some_and(|format| format == Format::Debezium.name());
+    let is_of_events =
+        entry.get("format").and_then(|format| format.as_str()?.parse().ok()).is_some_and(Format::is_feed);
     entry.insert("mode".to_owned(), json!(if is_of_events { Mode::Cdc } else { Mode::Append }));
     entry.shift_remove("skip_other_sources");
     let table = TableJob::of_entry(arguments.input, entry, Path::new(""))?;

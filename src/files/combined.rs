@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, new_null_array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use futures::StreamExt;
-use merge_core::kit::blocking;
+use merge_core::kit::{blocking, common_type, is_free_text, is_untyped};
 use merge_core::{Chunk, Error, ErrorKind, Input, Name, Result, Sink, Write};
 use tokio::sync::mpsc;
 use tokio::task::spawn_blocking;
@@ -36,11 +36,11 @@ pub async fn open(
     write: &Write,
 ) -> Result<Input> {
     options.validate()?;
-    if options.format == Some(Format::Debezium) {
-        return Err(Error::usage("Debezium's events may be those of several tables", "read them in a job"));
+    if options.has_events() {
+        return Err(Error::usage("a feed's events may be those of several tables", "read them in a job"));
     }
-    let paths = paths.into_iter().map(Into::into).collect();
-    let reading = Reading::for_writes(&options, sink, std::slice::from_ref(write)).await?;
+    let paths: Vec<PathBuf> = paths.into_iter().map(Into::into).collect();
+    let reading = Reading::for_writes(&paths, &options, sink, std::slice::from_ref(write)).await?;
     open_checked(paths, reading, Meter::default(), |_, _| Ok(())).await
 }
 
@@ -106,23 +106,15 @@ fn position_in(schema: &Schema, name: &str, others: &Schema) -> Option<usize> {
         .or_else(|| in_any_case().filter(|&found| others.index_of(schema.field(found).name()).is_err()))
 }
 
-/// The columns of all files. The files must have the same columns, in any order and letter case. In JSON, a member left
-/// out is NULL.
+/// The columns of all files. The files must have the same columns, in any order and letter case. Only JSON may leave
+/// some out.
 fn common_schema(files: &[Opened]) -> Result<SchemaRef> {
     let mut all: Vec<Field> = Vec::new();
     for file in files {
         let before = Schema::new(all.clone());
         for column in file.shaped.fields() {
             match position_in(&before, column.name(), &file.shaped).map(|position| &mut all[position]) {
-                // What is text in one file cannot be a number in the table, and what a program spelt has no decimal comma.
-                Some(known)
-                    if known.data_type().is_null()
-                        || **column == Field::new(column.name(), DataType::Utf8, true)
-                        || **column == Input::literal_field(column.name()) && !known.metadata().is_empty() =>
-                {
-                    *known = Field::clone(column).with_name(known.name())
-                }
-                Some(_) => {}
+                Some(known) => *known = for_both(known, column),
                 None => all.push(Field::clone(column)),
             }
         }
@@ -139,6 +131,25 @@ fn common_schema(files: &[Opened]) -> Result<SchemaRef> {
     Ok(Arc::new(all))
 }
 
+/// The column that holds the values of two files.
+fn for_both(known: &Field, other: &Field) -> Field {
+    // What is text in one file cannot be a number in the table, and what a program spelt has no decimal comma.
+    let firmness = |field: &Field| match field.data_type() {
+        DataType::Null => 0,
+        _ if is_free_text(field) => 1,
+        _ if is_untyped(field) => 2,
+        _ => 3,
+    };
+    match (firmness(known), firmness(other)) {
+        (3, 3) if known.data_type() != other.data_type() => {
+            known.clone().with_data_type(common_type(known.data_type(), other.data_type()))
+        }
+        (1 | 2, 3) if other.data_type() != &DataType::Utf8 => known.clone(),
+        (own, theirs) if own < theirs => other.clone().with_name(known.name()),
+        _ => known.clone(),
+    }
+}
+
 fn in_order_of(wanted: &Schema, chunk: Chunk, file: &Opened) -> Result<Chunk> {
     let rows = chunk.rows();
     if wanted.fields().is_empty() {
@@ -147,15 +158,15 @@ fn in_order_of(wanted: &Schema, chunk: Chunk, file: &Opened) -> Result<Chunk> {
     if rows.num_columns() != file.shaped.fields().len() {
         return Err(file.source.changed());
     }
-    let in_order = wanted.fields().iter().enumerate().map(|(position, field)| {
+    let (mut columns, mut lacking) = (Vec::new(), Vec::new());
+    for (position, field) in wanted.fields().iter().enumerate() {
         let is_in_place = rows.schema_ref().fields().get(position).is_some_and(|own| own.name() == field.name());
         let own = is_in_place.then_some(position).or_else(|| position_in(rows.schema_ref(), field.name(), wanted));
-        (
-            field.name(),
-            own.map_or_else(|| new_null_array(&DataType::Null, rows.num_rows()), |own| Arc::clone(rows.column(own))),
-            true,
-        )
-    });
-    let rows = RecordBatch::try_from_iter_with_nullable(in_order)?;
-    chunk.with_rows(rows)
+        lacking.extend((own.is_none() && !file.source.reading.omitted_is_null).then_some(field.name()));
+        let values =
+            own.map_or_else(|| new_null_array(&DataType::Null, rows.num_rows()), |own| Arc::clone(rows.column(own)));
+        columns.push((field.name(), values, true));
+    }
+    let chunk = chunk.with_rows(RecordBatch::try_from_iter_with_nullable(columns)?)?;
+    lacking.into_iter().try_fold(chunk, |chunk, name| chunk.without_column(name))
 }

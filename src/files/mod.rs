@@ -1,4 +1,4 @@
-//! Reads Parquet, CSV, JSON, Arrow and Avro files, on disk or in a cloud store, as the input of a write.
+//! Reads Parquet, CSV, JSON, Arrow, Avro and Excel files, on disk or in a cloud store, as the input of a write.
 //!
 //! ```no_run
 //! use mergesink::Write;
@@ -25,10 +25,11 @@ pub(crate) use self::bytes::{Reading, Source, read_text};
 pub use self::combined::open;
 pub(crate) use self::combined::open_checked;
 pub(crate) use self::find::{
-    Found, Listing, Place, Stamp, Writers, has_unfinished_name, is_in_cloud, is_pipe, list, unreadable, would_list,
+    Found, Listing, Place, Stamp, Writers, has_unfinished_name, in_name_order, is_full_load, is_in_cloud, is_pipe,
+    list, unreadable, would_list,
 };
-pub(crate) use self::formats::{OP_COLUMN, OP_MAP, Portion, Route, Routes};
-pub use self::options::{Format, ReadOptions};
+pub(crate) use self::formats::{Portion, Route, Routes, with_own_markers};
+pub use self::options::{FileOrder, Format, ReadOptions};
 pub(crate) use self::portions::{read_events, read_portions};
 pub(crate) use self::progress::Meter;
 pub use self::progress::Progress;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use encoding_rs::Encoding;
-use merge_core::kit::Declared;
+use merge_core::kit::{Declaration, Declared};
 use merge_core::{Error, Result};
 
 merge_core::declare_choice! {
@@ -20,14 +20,50 @@ merge_core::declare_choice! {
         Arrow = "arrow" | "ipc",
         /// An Avro container file.
         Avro = "avro",
+        /// An Excel workbook.
+        Xlsx = "xlsx",
         /// Debezium's change events, as JSON.
         Debezium = "debezium",
+        /// Maxwell's change events.
+        Maxwell = "maxwell",
+        /// Canal's flat messages.
+        Canal = "canal",
+        /// The output of PostgreSQL's plugin wal2json, in either of its formats.
+        Wal2json = "wal2json",
+        /// The CSV or Parquet files that AWS DMS writes for one table.
+        Dms = "dms",
+    }
+}
+
+merge_core::declare_choice! {
+    /// What decides the order of a folder's files.
+    #[derive(Default)]
+    pub enum FileOrder as "order of files" {
+        /// Their names, with the numbers in them taken as numbers.
+        #[default]
+        Name = "name",
+        /// The times at which they came. Their names mean nothing.
+        Arrival = "arrival",
+    }
+}
+
+impl Format {
+    /// Whether it is a log of JSON events, which may be those of several tables.
+    pub(crate) fn has_events(self) -> bool {
+        EVENTS.contains(&self.name())
+    }
+
+    /// Whether it is a change feed with markers of its own.
+    pub(crate) fn is_feed(self) -> bool {
+        self.has_events() || self == Self::Dms
     }
 }
 
 const CSV: &[&str] = &["csv"];
-const TEXT: &[&str] = &["csv", "jsonl", "debezium"];
-const ROWS: &[&str] = &["parquet", "csv", "jsonl", "arrow", "avro"];
+const SHEETS: &[&str] = &["csv", "xlsx"];
+const EVENTS: &[&str] = &["debezium", "maxwell", "canal", "wal2json"];
+const TEXT: &[&str] = &["csv", "jsonl", "debezium", "maxwell", "canal", "wal2json"];
+const ROWS: &[&str] = &["parquet", "csv", "jsonl", "arrow", "avro", "xlsx"];
 
 merge_core::declare_options! {
     /// How an input is read. Each option is a field to read, and a method to set.
@@ -38,7 +74,7 @@ merge_core::declare_options! {
     }
 
     "Reading" {
-        /// The input's format, where its name does not tell: parquet, csv, jsonl, arrow, avro or debezium.
+        /// The input's format, where its name does not tell: parquet, csv, jsonl, arrow, avro, xlsx, debezium, maxwell, canal, wal2json or dms.
         format: Option<Format> = value("FORMAT"),
         /// The encoding of text without a byte-order mark, such as windows-1252.
         encoding: Option<String> = value("NAME").default("utf-8").only_for(TEXT),
@@ -52,12 +88,18 @@ merge_core::declare_options! {
         rename: BTreeMap<String, String> = value("OLD=NEW").only_for(ROWS),
         /// Make a column PARENT_MEMBER of each member of a struct or a JSON object.
         flatten: bool = only_for(ROWS),
+        /// Take a member that a JSON object leaves out for NULL, if other objects of the write have it.
+        omitted_is_null: bool = only_for(&["jsonl"]),
+        /// What orders a folder's files: name, or arrival if their names mean nothing.
+        file_order: FileOrder = value("ORDER").default("name"),
         /// Read at most this many rows.
         limit: Option<u64> = value("ROWS").only_for(ROWS),
         /// An option of the input's cloud store.
         input_options as input_option: BTreeMap<String, String> = long("input-option").value("NAME=VALUE"),
-        /// Of Debezium's events, take those of this table, as TABLE or DATABASE.TABLE.
-        source: Option<String> = value("NAME"),
+        /// Of a feed's events, take those of this table, as TABLE or DATABASE.TABLE.
+        source: Option<String> = value("NAME").only_for(EVENTS),
+        /// The types of events that lack their schema: one event that has it, or a table definition.
+        source_schema: Option<String> = value("FILE").only_for(&["debezium", "maxwell"]),
     }
 
     "CSV" {
@@ -71,14 +113,21 @@ merge_core::declare_options! {
         comment: Option<String> = value("PREFIX").with_dashes().only_for(CSV),
         /// The text of NULL; an empty cell is then empty text.
         null_string: Option<String> = value("TEXT").with_dashes().only_for(CSV),
-        /// The first row is data; without column names, columns match by position.
-        no_header: bool = only_for(CSV),
-        /// Names for the file's columns, in place of its header's.
-        column_names: Vec<String> = value("NAMES").comma_separated().only_for(CSV),
-        /// Pass over this many lines first, instead of looking for a title.
-        skip_lines: Option<u64> = value("N").only_for(CSV),
         /// Remove the spaces around cells that are not in quotes.
         trim: bool = only_for(CSV),
+    }
+
+    "CSV and workbooks" {
+        /// The sheet of a workbook that has several with data.
+        sheet: Option<String> = value("NAME").only_for(&["xlsx"]),
+        /// The first row is data; without column names, columns match by position.
+        no_header: bool = only_for(SHEETS),
+        /// Names for the file's columns, in place of its header's.
+        column_names: Vec<String> = value("NAMES").comma_separated().only_for(&["csv", "xlsx", "dms"]),
+        /// Pass over this many lines first, instead of looking for a title; the next is the header.
+        skip_lines: Option<u64> = value("N").only_for(SHEETS),
+        /// Pass over this many rows at the end, instead of looking for totals.
+        skip_footer: Option<u64> = value("N").only_for(SHEETS),
     }
 }
 
@@ -107,15 +156,20 @@ impl ReadOptions {
         if !self.columns.is_empty() && !self.skip_columns.is_empty() {
             return Err(Error::usage("--columns and --skip-columns both choose columns", "keep one of them"));
         }
-        if self.source.is_some() && self.format != Some(Format::Debezium) {
-            return Err(Error::usage("only Debezium's events have a source", "give --format debezium"));
+        if (self.source.is_some() || self.source_schema.is_some()) && !self.has_events() {
+            return Err(Error::usage(
+                "only a feed's events have a source",
+                "give --format debezium, or the feed's own",
+            ));
         }
         self.decoder().map(drop)
     }
 
     /// Refuses the options that the format cannot honour.
     pub(crate) fn check_for(&self, format: Format, input: &str) -> Result<()> {
-        self.given().into_iter().find(|option| !option.is_for(format.name())).map_or(Ok(()), |option| {
+        let has_use =
+            |option: &Declaration| [Some(format), self.format].iter().flatten().any(|own| option.is_for(own.name()));
+        self.given().into_iter().find(|option| !has_use(option)).map_or(Ok(()), |option| {
             Err(Error::usage(
                 format!("{} has no use in {input}, whose format is {format:?}", option.flag()),
                 "leave it out",
@@ -163,12 +217,20 @@ impl ReadOptions {
         !self.columns.is_empty() || !self.skip_columns.is_empty()
     }
 
+    pub(crate) fn has_events(&self) -> bool {
+        self.format.is_some_and(Format::has_events)
+    }
+
+    pub(crate) fn is_dms(&self) -> bool {
+        self.format == Some(Format::Dms)
+    }
+
     pub(crate) fn needs_table_columns(&self) -> bool {
-        self.flatten || self.matches_by_position()
+        self.flatten || self.is_dms() || self.matches_by_position()
     }
 
     pub(crate) fn matches_by_position(&self) -> bool {
-        self.by_position || self.no_header && self.column_names.is_empty()
+        self.by_position || self.no_header && self.column_names.is_empty() && !self.is_dms()
     }
 }
 

@@ -1,4 +1,4 @@
-//! Reads inputs that are not one table's batch: a stream's, and Debezium's events.
+//! Reads inputs that are not one table's batch: a stream's, and a feed's events.
 
 use std::path::PathBuf;
 
@@ -6,7 +6,7 @@ use merge_core::kit::blocking;
 use merge_core::{Chunk, Result};
 
 use super::bytes::{Reading, Source};
-use super::formats::{Portion, Routes, read_debezium};
+use super::formats::{Portion, Routes, read_feed};
 use super::options::Format;
 use super::progress::Meter;
 use super::read::{decoding, read, sources};
@@ -22,7 +22,7 @@ pub(crate) fn read_portions(
     // Each portion may be committed before the next is read.
     let mut take = |portion| source.check_unchanged().and_then(|()| take(portion));
     decoding(source, || match routes {
-        Some(routes) => read_debezium(source, routes, &progress, &mut take),
+        Some(routes) => read_feed(source, routes, &progress, &mut take),
         None => read(source, &[], &progress, &mut |chunk| {
             let chunk = if source.format == Format::Jsonl { chunk } else { chunk.with_fixed_columns() };
             let records: Vec<u64> = (last_record + 1..).take(chunk.rows().num_rows()).collect();
@@ -35,7 +35,7 @@ pub(crate) fn read_portions(
     })
 }
 
-/// Reads all of Debezium's events in `paths`, and returns each table's rows.
+/// Reads all events in `paths`, and returns each table's rows.
 pub(crate) async fn read_events(
     paths: Vec<PathBuf>,
     reading: Reading,
@@ -49,7 +49,10 @@ pub(crate) async fn read_events(
                 portion.rows.into_iter().for_each(|(table, chunk, _)| tables[table].push(chunk));
                 Ok(())
             };
-            decoding(&source, || read_debezium(&source, &routes, &progress, &mut take))?;
+            decoding(&source, || read_feed(&source, &routes, &progress, &mut take))?;
+        }
+        for (chunks, _) in tables.iter_mut().zip(&routes.tables).filter(|(_, route)| route.has_nothing_to_empty()) {
+            chunks.clear();
         }
         Ok(tables)
     })

@@ -5,19 +5,20 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{DataType, Field};
+use arrow::datatypes::Field;
+use merge_core::kit::{DEEPEST_NESTING, is_within_depth};
 use merge_core::{Chunk, Error, Result};
 
 use super::bytes::{Reading, Source};
-use super::find::{Listing, list};
-use super::formats::{DEEPEST_NESTING, Emit, batches, columnar, csv_columns, json_lines, read_csv};
+use super::find::{Listing, as_meant, list};
+use super::formats::{Emit, binary, csv_columns, json_lines, read_csv, read_workbook, workbook_columns};
 use super::options::{Format, ReadOptions};
 use super::progress::Meter;
 use super::shape;
 
 pub(crate) fn sources(paths: &[PathBuf], reading: Reading, progress: &Meter) -> Result<Vec<Source>> {
     let (reading, mut sources) = (Arc::new(reading), Vec::new());
-    for path in paths {
+    for path in &as_meant(paths) {
         let found = list(path, &reading.options, Listing::Whole)?;
         if found.is_empty() {
             return Err(Error::input(format!("{} names no files", path.display()), "check its path"));
@@ -50,10 +51,14 @@ pub(crate) fn decoding<T>(source: &Source, decode: impl FnOnce() -> Result<T>) -
 
 pub(crate) fn columns_of(source: &Source) -> Result<Vec<Field>> {
     let columns = match source.format {
-        Format::Parquet => columnar::parquet_columns(source)?,
-        Format::Arrow | Format::Avro => batches::columns(source)?,
-        Format::Csv => csv_columns(source)?,
-        Format::Jsonl | Format::Debezium => json_lines::columns(source)?,
+        Format::Parquet => binary::parquet::columns(source)?,
+        Format::Arrow => binary::arrow_ipc::columns(source)?,
+        Format::Avro => binary::avro::columns(source)?,
+        Format::Xlsx => workbook_columns(source)?,
+        Format::Csv | Format::Dms => csv_columns(source)?,
+        Format::Jsonl | Format::Debezium | Format::Maxwell | Format::Canal | Format::Wal2json => {
+            json_lines::columns(source)?
+        }
     };
     match columns.iter().find(|column| !is_within_depth(column.data_type(), DEEPEST_NESTING)) {
         Some(deep) => Err(source.error(
@@ -73,31 +78,25 @@ pub(crate) fn read(source: &Source, known: &[Field], progress: &Meter, emit: &mu
         emit(chunk.with_rows(rows)?)
     };
     match source.format {
-        Format::Parquet => columnar::read_parquet(source, progress, emit),
-        Format::Arrow | Format::Avro => batches::read(source, progress, emit),
-        Format::Csv => read_csv(source, progress, emit),
-        Format::Jsonl | Format::Debezium => json_lines::read(source, known, progress, emit),
+        Format::Parquet => binary::parquet::read(source, progress, emit),
+        Format::Arrow => binary::arrow_ipc::read(source, progress, emit),
+        Format::Avro => binary::avro::read(source, progress, emit),
+        Format::Xlsx => read_workbook(source, progress, emit),
+        Format::Csv | Format::Dms => read_csv(source, progress, emit),
+        Format::Jsonl | Format::Debezium | Format::Maxwell | Format::Canal | Format::Wal2json => {
+            json_lines::read(source, known, progress, emit)
+        }
     }
 }
 
 /// The rows of a CSV file as they are, with no option. It blocks.
 pub(crate) fn read_plain_csv(path: &std::path::Path, mut take: impl FnMut(&RecordBatch) -> Result<()>) -> Result<()> {
-    let reading = Reading { options: ReadOptions::default().format(Format::Csv).skip_lines(0), ..Reading::default() };
+    let reading = Reading {
+        options: ReadOptions::default().format(Format::Csv).skip_lines(0).skip_footer(0),
+        ..Reading::default()
+    };
     let progress = Meter::default();
     sources(&[path.to_owned()], reading, &progress)?
         .iter()
         .try_for_each(|source| read_csv(source, &progress, &mut |chunk| take(chunk.rows())))
-}
-
-fn is_within_depth(data_type: &DataType, levels: usize) -> bool {
-    match data_type {
-        DataType::Struct(members) => {
-            levels > 0 && members.iter().all(|member| is_within_depth(member.data_type(), levels - 1))
-        }
-        DataType::List(item)
-        | DataType::LargeList(item)
-        | DataType::FixedSizeList(item, _)
-        | DataType::Map(item, _) => levels > 0 && is_within_depth(item.data_type(), levels - 1),
-        _ => true,
-    }
 }

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions, StringArray, new_null_array};
 use arrow::compute::{is_null, nullif};
 use arrow::datatypes::{DataType, Field, Schema};
+use merge_core::kit::MOST_COLUMNS;
 use merge_core::{Input, Name, Result};
-use percent_encoding::percent_decode_str;
 
 use super::bytes::Source;
-use super::formats::MOST_COLUMNS;
+use super::find::FolderValue;
+use super::formats::DMS_MARKER;
+use super::formats::binary::{as_meant, is_row_label};
 use super::options::Format;
 
 type Columns = Vec<(Field, ArrayRef)>;
@@ -24,8 +26,9 @@ pub(crate) fn shape(source: &Source, rows: &RecordBatch) -> Result<RecordBatch> 
         add(Field::clone(field), Arc::clone(values), options.flatten, &mut columns)?;
     }
     let own_count = columns.len();
-    for (name, value) in folder_values(&source.found.relative) {
-        if !columns.iter().any(|(field, _)| field.name().eq_ignore_ascii_case(&name)) {
+    for FolderValue { name, value, is_named } in source.found.folder_values()? {
+        let is_wanted = !is_named || wants_named_folder(source, &name, own_count);
+        if is_wanted && !columns.iter().any(|(field, _)| field.name().eq_ignore_ascii_case(&name)) {
             columns.push((Input::literal_field(&name), Arc::new(StringArray::from(vec![value.as_deref(); count]))));
         }
     }
@@ -47,6 +50,11 @@ pub(crate) fn shape(source: &Source, rows: &RecordBatch) -> Result<RecordBatch> 
         find(source, old, &names, "--rename")?.into_iter().for_each(|column| shaped[column].0.set_name(new));
     }
     check_names(source, &shaped, &chosen)?;
+    if options.is_dms() && !shaped.iter().any(|(field, _)| field.name().eq_ignore_ascii_case(DMS_MARKER)) {
+        shaped.insert(0, (Input::literal_field(DMS_MARKER), Arc::new(StringArray::from(vec!["I"; count]))));
+    }
+    let shaped =
+        shaped.into_iter().map(|(field, values)| as_meant(source, field, values)).collect::<Result<Columns>>()?;
     let (fields, values): (Vec<Field>, _) =
         shaped.into_iter().map(|(field, values)| (field.with_nullable(true), values)).unzip();
     Ok(RecordBatch::try_new_with_options(
@@ -68,17 +76,13 @@ fn add(field: Field, values: ArrayRef, flattens: bool, columns: &mut Columns) ->
     Ok(())
 }
 
-/// The `key=value` folders of a path, as Hive and Spark write them.
-fn folder_values(relative: &str) -> Vec<(String, Option<String>)> {
-    let decoded = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
-    let pairs = relative
-        .rsplit_once('/')
-        .into_iter()
-        .flat_map(|(folders, _)| folders.split('/'))
-        .filter_map(|folder| folder.split_once('='));
-    pairs
-        .map(|(name, value)| (decoded(name), (value != "__HIVE_DEFAULT_PARTITION__").then(|| decoded(value))))
-        .collect()
+/// Whether a `key=value` folder in the path that was named gives a column to a file with so many of its own. An existing
+/// table need not have it.
+fn wants_named_folder(source: &Source, name: &str, own_count: usize) -> bool {
+    let reading = &source.reading;
+    let is_full = reading.options.matches_by_position() && own_count == reading.table_columns.len();
+    let is_constant = reading.constants.iter().any(|own| Name::parse(own).as_str().eq_ignore_ascii_case(name));
+    (reading.table_columns.is_empty() || reading.is_table_column(name)) && !is_full && !is_constant
 }
 
 /// The positions of the columns to load. An empty entry of `--columns` is a column of NULLs.
@@ -95,7 +99,9 @@ fn choose(source: &Source, columns: &Columns) -> Result<Vec<Option<usize>>> {
     if options.columns.is_empty() {
         let skipped = options.skip_columns.iter().map(|entry| find(source, entry, &names, "--skip-columns"));
         let skipped = skipped.collect::<Result<Vec<_>>>()?.concat();
-        chosen.extend((0..names.len()).filter(|column| !skipped.contains(column)).map(Some));
+        let is_no_data = |field: &Field| is_row_label(field) && !options.rename.contains_key(field.name());
+        let is_kept = |column: &usize| !skipped.contains(column) && !is_no_data(&columns[*column].0);
+        chosen.extend((0..names.len()).filter(is_kept).map(Some));
     }
     Ok(chosen)
 }

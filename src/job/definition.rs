@@ -4,11 +4,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use merge_core::{Error, Mode, Result, Write};
+use merge_core::{Result, Write};
 
 use super::options::JobOptions;
 use crate::connectors::{Answer, AtUrl, Options};
-use crate::files::{Format, Meter, OP_COLUMN, OP_MAP, Progress, ReadOptions};
+use crate::files::{Meter, Progress, ReadOptions, with_own_markers};
 
 /// Files to write to the tables of one destination, in one write or as a stream.
 #[derive(derive_more::Debug)]
@@ -70,31 +70,17 @@ impl Job {
 }
 
 impl TableJob {
-    /// A write of the files of `input`. Debezium's events bring their own op column and markers.
+    /// A write of the files of `input`. A feed's format brings its own op column and markers.
     ///
     /// # Errors
-    /// The write cannot follow such events.
+    /// The write cannot follow such a feed.
     pub fn new(
         mut write: Write,
         input: impl IntoIterator<Item = impl Into<PathBuf>>,
         read: ReadOptions,
     ) -> Result<Self> {
-        if read.format == Some(Format::Debezium) {
-            if write.op_column.is_some() || !write.op_map.is_empty() {
-                return Err(Error::usage(
-                    "Debezium's events have markers of their own",
-                    "leave out --op-column and --op-map",
-                ));
-            }
-            if !matches!(write.mode, Mode::Cdc | Mode::Merge | Mode::Type2) {
-                return Err(Error::usage(
-                    format!("mode {} cannot follow Debezium's events", write.mode),
-                    "use cdc or type-2",
-                ));
-            }
-            // Events may be sent again, so an insert may meet its own row.
-            write = OP_MAP.into_iter().fold(write, |write, (marker, meaning)| write.op_map(marker, meaning));
-            write = write.op_column(OP_COLUMN).markers_upsert(true);
+        if let Some(format) = read.format.filter(|format| format.is_feed()) {
+            write = with_own_markers(write, format)?;
         }
         Ok(Self { write, input: input.into_iter().map(Into::into).collect(), read, blank_rows: Arc::default() })
     }

@@ -4,12 +4,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::datatypes::Field;
-use merge_core::{Error, Input, Name, Result, Sink, Write};
+use merge_core::kit::blocking;
+use merge_core::{Error, Input, Result, Sink, Write};
 use tracing::warn;
 
 use super::definition::{Job, TableJob};
 use super::rejects::check_not_mended;
-use crate::files::{Format, ReadOptions, Reading, Route, Routes, open_checked, read_events};
+use crate::files::{ReadOptions, Reading, Route, Routes, open_checked, read_events};
 
 pub(crate) struct Feed<'a> {
     job: &'a Job,
@@ -19,12 +20,12 @@ pub(crate) struct Feed<'a> {
 }
 
 impl<'a> Feed<'a> {
-    /// The inputs of a job. Tables share one reading of a stream, or of Debezium's events.
+    /// The inputs of a job. Tables share one reading of a stream, or of a feed's events.
     pub(crate) fn all_of(job: &'a Job) -> Vec<Self> {
         let mut feeds: Vec<Self> = Vec::new();
         for (position, TableJob { input, read, .. }) in job.tables.iter().enumerate() {
             let is_shared =
-                job.options.is_stream() && !read.matches_by_position() || read.format == Some(Format::Debezium);
+                job.options.is_stream() && !read.matches_by_position() && !read.is_dms() || read.has_events();
             match feeds.iter_mut().find(|feed| is_shared && feed.input == input && reads_alike(feed.options, read)) {
                 Some(feed) => feed.positions.push(position),
                 None => feeds.push(Self { job, input, options: read, positions: vec![position] }),
@@ -37,7 +38,7 @@ impl<'a> Feed<'a> {
         Ok(Reading {
             is_stream: self.job.options.is_stream(),
             blank_rows: Arc::clone(&self.job.tables[self.positions[0]].blank_rows),
-            ..Reading::for_writes(self.options, sink, &self.writes()).await?
+            ..Reading::for_writes(self.input, self.options, sink, &self.writes()).await?
         })
     }
 
@@ -45,23 +46,20 @@ impl<'a> Feed<'a> {
         self.positions.iter().map(|&position| self.job.tables[position].write.clone()).collect()
     }
 
-    /// The tables that Debezium's events go to, with the columns that the tables have now.
+    /// The tables that a feed's events go to, with the columns that the tables have now.
     pub(crate) async fn routes(&self, sink: &Sink) -> Result<Option<Routes>> {
-        if self.options.format != Some(Format::Debezium) {
+        if !self.options.has_events() {
             return Ok(None);
         }
         let mut tables = Vec::new();
-        for TableJob { write, read: ReadOptions { source, .. }, .. } in
-            self.positions.iter().map(|&position| &self.job.tables[position])
-        {
-            if source.is_none() && self.positions.len() > 1 {
+        for TableJob { write, read, .. } in self.positions.iter().map(|&position| &self.job.tables[position]) {
+            if read.source.is_none() && self.positions.len() > 1 {
                 return Err(Error::usage("it shares its input with other tables", "give it a `source`")
                     .in_table(&sink.table_name(write.table())));
             }
-            let write = &sink.complete(write).await?;
-            let [key, sequence] =
-                [&write.key, &write.sequence].map(|names| names.iter().map(|name| Name::parse(name)).collect());
-            tables.push(Route { source: source.clone(), key, sequence, columns: sink.columns(write).await? });
+            let (write, read) = (sink.complete(write).await?, read.clone());
+            let columns = sink.columns(&write).await?;
+            tables.push(blocking(move || Route::new(write, &read, columns)).await?);
         }
         Ok(Some(Routes { tables, skips_others: self.job.options.skip_other_sources }))
     }
@@ -81,8 +79,7 @@ impl<'a> Feed<'a> {
                 open_checked(self.input.to_vec(), self.reading(sink).await?, self.job.meter.clone(), check).await?;
             return Ok(vec![(self.positions[0], input)]);
         };
-        let can_wait: Vec<bool> =
-            routes.tables.iter().map(|route| route.source.is_some() && route.columns.fields().is_empty()).collect();
+        let can_wait: Vec<bool> = routes.tables.iter().map(Route::may_wait).collect();
         let tables =
             read_events(self.input.to_vec(), self.reading(sink).await?, routes, self.job.meter.clone()).await?;
         let mut inputs = Vec::new();
@@ -103,5 +100,5 @@ impl<'a> Feed<'a> {
 
 /// Whether two tables read their input alike, whichever source each takes from it.
 fn reads_alike(one: &ReadOptions, other: &ReadOptions) -> bool {
-    ReadOptions { source: other.source.clone(), ..one.clone() } == *other
+    ReadOptions { source: other.source.clone(), source_schema: other.source_schema.clone(), ..one.clone() } == *other
 }

@@ -62,18 +62,18 @@ impl TableJob {
         let mode = take_text(&mut entry, "mode")?;
         let mode = mode.ok_or_else(|| Error::usage("`mode` is missing", "add one, such as `mode = \"upsert\"`"))?;
         let write = Write::new(take_text(&mut entry, "table")?.unwrap_or_default(), mode.parse()?);
-        let (write, read) =
+        let (write, mut read) =
             (take_declared(write, &mut entry, folder)?, take_declared(ReadOptions::default(), &mut entry, folder)?);
+        read.source_schema = read.source_schema.map(|path| folder.join(path).display().to_string());
         // What is left is another tool's option, which means nothing without the rest of its kind.
         check_keys(&entry, "key", Write::OPTIONS.iter().map(|option| option.name))?;
         Self::new(write, input, read)
     }
 }
 
-/// Gives the entry the mode that its format implies. Debezium's events are a change feed, unless the entry says
-/// otherwise.
+/// Gives the entry the mode that its format implies. That of a feed is cdc, unless the entry says otherwise.
 pub(crate) fn imply_mode_of_format(entry: &mut Entry) {
-    if entry.get("format").and_then(|format| format.as_str()?.parse().ok()) == Some(Format::Debezium) {
+    if entry.get("format").and_then(|format| format.as_str()?.parse().ok()).is_some_and(Format::is_feed) {
         entry.entry("mode").or_insert(Mode::Cdc.name().into());
     }
 }

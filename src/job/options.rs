@@ -15,7 +15,7 @@ merge_core::declare_options! {
     }
 
     "Reading" {
-        /// Pass over Debezium's events of other tables, instead of refusing them.
+        /// Pass over a feed's events of other tables, instead of refusing them.
         skip_other_sources: bool,
     }
 

@@ -61,6 +61,10 @@ impl Job {
             if read.limit.is_some() && self.options.is_stream() {
                 return Err(Error::usage("a stream has no row limit", "leave --limit out"));
             }
+            if read.omitted_is_null && self.options.is_stream() {
+                let cause = "--omitted-is-null goes by the members of a whole batch, and a stream is cut anywhere";
+                return Err(Error::usage(cause, "have the producer write null, or write without --stream"));
+            }
             if read.limit.is_some() && write.delete_missing {
                 return Err(Error::usage("a snapshot would delete the rows past the limit", "leave --limit out"));
             }
@@ -133,9 +137,9 @@ impl TableJob {
     /// # Errors
     /// The input cannot be read, or has no columns.
     pub async fn infer(mut self, progress: Option<Arc<dyn Progress>>) -> Result<Value> {
-        if self.read.format == Some(Format::Debezium) {
+        if self.read.format.is_some_and(Format::is_feed) {
             let remedy = "see their table with `mergesink write --dry-run`";
-            return Err(Error::usage("Debezium's events need a key to be read", remedy));
+            return Err(Error::usage("a feed's events need a key to be read", remedy));
         }
         self.write = self.write.dry_run(true);
         let job = Job { meter: Meter(progress), ..Job::new("", vec![self]) };

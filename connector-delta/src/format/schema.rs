@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef};
+use merge_core::kit::is_within_depth;
 use merge_core::{Column, Error, ErrorKind, Result, TableDef};
 use serde_json::{Value, json};
 
@@ -31,6 +32,14 @@ pub(crate) fn stored_column(wanted: Column) -> Result<Column> {
         return Err(Error::unsupported(
             format!("mergesink cannot create a column with {key}"),
             "take it out of the table definition; --identity numbers a plain integer column",
+        ));
+    }
+    /// A struct takes three levels of JSON, of which the log's parser reads 128.
+    const DEEPEST: usize = 40;
+    if !is_within_depth(wanted.data_type(), DEEPEST) {
+        return Err(Error::unsupported(
+            format!("the column is nested over {DEEPEST} deep"),
+            "give it the type string with --table-def, and it is stored as JSON",
         ));
     }
     let stored = signed(wanted.data_type());

@@ -3,17 +3,12 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, new_null_array};
-use arrow::compute::min;
-use arrow::datatypes::{DataType, Date32Type, FieldRef, Schema, TimeUnit, TimestampMicrosecondType};
-use merge_core::kit::cast_exactly;
+use arrow::datatypes::{DataType, FieldRef, Schema, TimeUnit, TimestampMicrosecondType};
+use merge_core::kit::{cast_exactly, has_old_dates, marks_old_calendar};
 use merge_core::{Error, Result};
 use parquet::file::metadata::FileMetaData;
 
 use super::mapping::Mapping;
-
-/// 1582-10-15 and 1900-01-01, from which on Spark's old calendar and time zones agree with today's.
-const FIRST_SURE_DAY: i32 = -141_427;
-const FIRST_SURE_MICROSECOND: i64 = -2_208_988_800_000_000;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Conversion {
@@ -25,16 +20,9 @@ impl Conversion {
     pub(crate) fn new(mapping: Mapping, footer: &FileMetaData) -> Self {
         let has_int96 =
             footer.schema_descr().columns().iter().any(|leaf| leaf.physical_type() == parquet::basic::Type::INT96);
-        let has_old_calendar = footer.key_value_metadata().into_iter().flatten().any(|entry| {
-            match (entry.key.as_str(), entry.value.as_deref().unwrap_or_default()) {
-                ("org.apache.spark.legacyDateTime", _) => true,
-                ("org.apache.spark.legacyINT96", _) => has_int96,
-                ("org.apache.spark.version", version) => {
-                    version.starts_with("2.") || has_int96 && version.starts_with("3.0.")
-                }
-                _ => false,
-            }
-        });
+        let mut entries = footer.key_value_metadata().into_iter().flatten();
+        let has_old_calendar =
+            entries.any(|entry| marks_old_calendar(&entry.key, entry.value.as_deref().unwrap_or_default(), has_int96));
         Self { mapping, has_old_calendar }
     }
 
@@ -97,14 +85,7 @@ impl Conversion {
     }
 
     fn check_calendar(self, values: ArrayRef) -> Result<ArrayRef> {
-        let is_unsure = || {
-            let day = values.as_primitive_opt::<Date32Type>().and_then(min);
-            let instant =
-                values.as_primitive_opt::<TimestampMicrosecondType>().filter(|times| times.timezone().is_some());
-            day.is_some_and(|day| day < FIRST_SURE_DAY)
-                || instant.and_then(min).is_some_and(|at| at < FIRST_SURE_MICROSECOND)
-        };
-        if self.has_old_calendar && is_unsure() {
+        if self.has_old_calendar && has_old_dates(&values) {
             let cause =
                 "a file has dates before 1582 or times before 1900 in Spark's legacy calendar, which would shift";
             return Err(Error::unsupported(

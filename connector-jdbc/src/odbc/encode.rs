@@ -9,7 +9,7 @@ use arrow::array::{Array, ArrayRef, AsArray, StringArray, StringBuilder};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Date32Type, TimeUnit, TimestampMicrosecondType};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
-use merge_core::kit::cast_exactly;
+use merge_core::kit::{cast_exactly, spell_with_extremes};
 use merge_core::{Column, Error, Result};
 
 use super::calls::{Driver, longest_value};
@@ -31,11 +31,14 @@ pub(crate) fn with_rule(column: Column) -> Column {
         DataType::Utf8 => column.with_rule("holds a NUL character, at which the database would cut it", |_, texts| {
             texts.as_string::<i32>().iter().position(|text| text.is_some_and(|text| text.contains('\0')))
         }),
-        DataType::Date32 => column.with_rule(YEARS, |_, days| {
-            days.as_primitive::<Date32Type>().iter().position(|day| day.is_some_and(|day| !DAYS.contains(&day.into())))
+        DataType::Date32 => column.with_rule(YEARS, |column, days| {
+            let is_infinite = |day: i32| column.takes_extremes() && day.checked_abs() == Some(i32::MAX);
+            let is_out = |day: i32| !DAYS.contains(&day.into()) && !is_infinite(day);
+            days.as_primitive::<Date32Type>().iter().position(|day| day.is_some_and(is_out))
         }),
-        DataType::Timestamp(TimeUnit::Microsecond, _) => column.with_rule(YEARS, |_, ticks| {
-            let is_out = |tick: i64| !DAYS.contains(&tick.div_euclid(86_400_000_000));
+        DataType::Timestamp(TimeUnit::Microsecond, _) => column.with_rule(YEARS, |column, ticks| {
+            let is_infinite = |tick: i64| column.takes_extremes() && tick.checked_abs() == Some(i64::MAX);
+            let is_out = |tick: i64| !DAYS.contains(&tick.div_euclid(86_400_000_000)) && !is_infinite(tick);
             ticks.as_primitive::<TimestampMicrosecondType>().iter().position(|tick| tick.is_some_and(is_out))
         }),
         _ => column,
@@ -68,7 +71,7 @@ pub(crate) fn text(values: &ArrayRef, driver: &Driver) -> Result<StringArray> {
             (0..lists.len()).map(|row| lists.is_valid(row).then(|| literal(row))).collect()
         }
         nested if nested.is_nested() => cast_exactly(values, &DataType::Utf8)?.as_string().clone(),
-        _ => formatted(values, driver)?,
+        _ => spell_with_extremes(values, |values| formatted(values, driver))?.as_string().clone(),
     };
     // PostgreSQL's driver ends a parameter at a NUL, and SQLite's functions do.
     let offsets = texts.value_offsets();
@@ -80,7 +83,7 @@ pub(crate) fn text(values: &ArrayRef, driver: &Driver) -> Result<StringArray> {
     Ok(texts)
 }
 
-fn formatted(values: &ArrayRef, driver: &Driver) -> Result<StringArray> {
+fn formatted(values: &ArrayRef, driver: &Driver) -> Result<ArrayRef> {
     let timestamp = Some("%Y-%m-%d %H:%M:%S%.f");
     let options = FormatOptions::new()
         .with_display_error(false)
@@ -101,7 +104,7 @@ fn formatted(values: &ArrayRef, driver: &Driver) -> Result<StringArray> {
     if is_dated && texts.iter().flatten().any(|text| text.starts_with(['+', '-']) || text.starts_with("0000")) {
         return Err(bad_value("a date is outside the years 1 to 9999"));
     }
-    Ok(texts)
+    Ok(Arc::new(texts))
 }
 
 /// How many rows go into the parameters of one statement.

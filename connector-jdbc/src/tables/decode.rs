@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayBuilder, ArrayRef, RecordBatch, StringBuilder};
 use arrow::datatypes::{Field, Schema};
-use merge_core::kit::cast_exactly;
+use merge_core::kit::cast_stored;
 use merge_core::{Column, Error, ErrorKind, Result};
 
 use super::catalog;
@@ -32,7 +32,7 @@ pub(crate) fn read(
     ));
     let mut flush = |texts: &mut [StringBuilder]| {
         let typed = texts.iter_mut().zip(columns).map(|(texts, column)| {
-            cast_exactly(&(Arc::new(texts.finish()) as ArrayRef), column.data_type()).map_err(|error| {
+            cast_stored(&(Arc::new(texts.finish()) as ArrayRef), column.data_type()).map_err(|error| {
                 // The cast counts rows within this batch, which says nothing of the table.
                 let reason = error
                     .reason()

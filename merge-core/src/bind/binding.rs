@@ -13,7 +13,7 @@ use super::incoming::Incoming;
 use super::index::{BoundIndex, InputIndex};
 use super::layout::{Layout, Validity};
 use super::matching::Matching;
-use super::order::{Order, Position};
+use super::order::{Order, Position, in_order};
 use super::roles::{Assignment, BoundColumn, Roles};
 use super::survey::Surveyed;
 use crate::cast::{comparable, show_value};
@@ -65,8 +65,14 @@ impl Binding {
             times.for_each(|column| *column = column.clone().with_time_zone(zone));
         }
         let matching = Matching::new(&write, &incoming, &layout)?;
-        let (columns, roles) =
+        let (mut columns, roles) =
             Assignment { write: &write, incoming: &incoming, layout: &layout, matching: &matching }.assign()?;
+        for &column in &roles.sequence {
+            columns[column].column = in_order(columns[column].column.clone());
+        }
+        for column in layout.validity.iter().flat_map(|validity| [validity.from, validity.to]) {
+            layout.table.columns[column.0] = in_order(layout.table[column].clone());
+        }
         Ok(Self {
             marker: incoming.marker.zip(Some(Markers::new(&write)?)),
             write,
@@ -162,6 +168,11 @@ impl Binding {
         self.validity.is_some_and(|validity| validity.current.is_some_and(adds) && !adds(validity.to))
     }
 
+    /// Whether the sequence is the place in the source's log.
+    pub(crate) fn is_ordered_by_log(&self) -> bool {
+        self.roles.log_position.is_some_and(|column| self.roles.sequence == [column])
+    }
+
     pub(crate) fn orders_by(&self, column: BoundIndex) -> bool {
         self.roles.sequence.contains(&column) || !self.is_stored(column)
     }
@@ -172,6 +183,12 @@ impl Binding {
             && self.roles.identity != Some(column)
             && !self.orders_by(column)
             && self.roles.slice.iter().all(|(other, _)| *other != column)
+    }
+
+    /// Whether a new row gets NULL in the column if it brings no value. Rows that differ only in that share a statement.
+    pub(crate) fn is_null_by_default(&self, column: BoundIndex) -> bool {
+        let column = self.column(column);
+        column.field().is_nullable() && !column.has_default() && !column.is_numbered()
     }
 
     pub(crate) fn ignores_nulls(&self, column: BoundIndex) -> bool {

@@ -11,6 +11,7 @@ use tokio::task::spawn_blocking;
 use super::binding::Binding;
 use super::incoming::ColumnSource;
 use super::index::BoundIndex;
+use super::order::in_order;
 use super::roles::BoundColumn;
 use crate::cast::{Misfit, show_value, to_column, wider_column};
 use crate::contract::{Column, Destination, Error, Feature, Result};
@@ -53,7 +54,7 @@ pub(crate) fn keep_order_types(binding: &mut Binding, earlier: &Schema, spool: &
     for position in binding.roles.sequence.clone() {
         let column = binding.column(position);
         if let (false, Ok(field)) = (binding.is_stored(position), earlier.field_with_name(column.name())) {
-            binding.columns[position].column = Column::new(field.clone());
+            binding.columns[position].column = in_order(Column::new(field.clone()));
             if let Some(Widening { wanted, .. }) = widening(binding, position, spool)? {
                 binding.columns[position].column = wanted;
             }

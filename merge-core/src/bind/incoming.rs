@@ -6,8 +6,8 @@ use super::index::InputIndex;
 use super::survey::Surveyed;
 use crate::cast::{Reading, TypeGuess, plain_type};
 use crate::contract::{Column, Error, Name, Result, Table, positions, suggest};
-use crate::input::is_untyped;
-use crate::spec::{COMMIT_TIMESTAMP, COMMIT_VERSION, Write, is_delta_feed, marker_is_key};
+use crate::input::{Hint, is_untyped};
+use crate::spec::{COMMIT_VERSION, LOG_POSITION, LOG_TIME, Write, describes_feed, is_delta_feed, marker_is_key};
 
 /// Where a column's values come from.
 #[derive(Debug, Clone)]
@@ -32,7 +32,9 @@ pub(crate) struct IncomingColumn {
 
 pub(crate) struct Incoming {
     pub(crate) columns: Vec<IncomingColumn>,
-    /// The op column, which is none of the `columns`.
+    /// The columns that may order the rows, and that no table stores: the op column, and the places in a log.
+    unstored: Vec<IncomingColumn>,
+    /// The op column.
     pub(crate) marker: Option<InputIndex>,
     /// In Delta's change data feed, the commit that each row belongs to.
     pub(crate) commit: Option<ColumnSource>,
@@ -49,13 +51,15 @@ impl Incoming {
             Some(name) if !is_empty => Some(find_marker(write, name, input)?),
             _ => None,
         };
-        let mut incoming = Self { columns: Vec::new(), marker, commit: None, is_empty };
+        let mut incoming = Self { columns: Vec::new(), unstored: Vec::new(), marker, commit: None, is_empty };
         for (position, field) in input.fields().iter().enumerate() {
             let column = IncomingColumn::of_input(InputIndex(position), field, surveyed.get(position));
             if is_delta_feed(write) && field.name() == COMMIT_VERSION {
                 incoming.commit = Some(column.source.clone());
             }
-            if marker != Some(InputIndex(position)) && !only_describes_feed(field.name(), write, existing) {
+            if marker == Some(InputIndex(position)) || [LOG_POSITION, LOG_TIME].contains(&field.name().as_str()) {
+                incoming.unstored.push(column);
+            } else if !only_describes_feed(field.name(), write, existing) {
                 incoming.columns.push(column);
             }
         }
@@ -77,6 +81,12 @@ impl Incoming {
         Ok(Name::parse(name).find(&self.names())?.map(|position| &self.columns[position]))
     }
 
+    /// The column that a sequence names.
+    pub(crate) fn find_for_order(&self, name: &str) -> Result<Option<&IncomingColumn>> {
+        let names: Vec<&str> = self.unstored.iter().map(|column| column.name.as_str()).collect();
+        Ok(self.find(name)?.or(Name::parse(name).find(&names)?.map(|position| &self.unstored[position])))
+    }
+
     /// The error for an option that names none of the columns.
     pub(crate) fn lacks(&self, name: &str, flag: &str) -> Error {
         Error::schema(
@@ -92,6 +102,7 @@ impl IncomingColumn {
         let data_type = match surveyed.and_then(|column| column.guess.data_type()) {
             Some(guessed) => Some(guessed),
             None if is_untyped(field) || given.is_null() => None,
+            None if Hint::Uuid.is_on(field) && *given == DataType::FixedSizeBinary(16) => Some(DataType::Utf8),
             None => Some(plain_type(given)),
         };
         Self {
@@ -124,11 +135,9 @@ fn find_marker(write: &Write, name: &str, input: &Schema) -> Result<InputIndex> 
     Ok(InputIndex(marker))
 }
 
-/// Whether a column belongs to Delta's change data feed and not to its rows. A table or a sequence may still name it.
+/// Whether a column belongs to the feed and not to its rows, and neither the table nor the sequence names it.
 fn only_describes_feed(name: &str, write: &Write, existing: Option<&Table>) -> bool {
     let mut wanted =
         write.columns_of(existing).iter().map(Column::name).chain(write.sequence.iter().map(String::as_str));
-    is_delta_feed(write)
-        && [COMMIT_VERSION, COMMIT_TIMESTAMP].contains(&name)
-        && !wanted.any(|wanted| Name::parse(wanted).as_str().eq_ignore_ascii_case(name))
+    describes_feed(name, write) && !wanted.any(|wanted| Name::parse(wanted).as_str().eq_ignore_ascii_case(name))
 }

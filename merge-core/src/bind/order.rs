@@ -1,14 +1,17 @@
 //! Compares the places of events: by their sequence, or in a history by their time.
 
 use std::cmp::Ordering;
+use std::collections::HashSet;
 
-use arrow::array::{ArrayRef, RecordBatch, new_null_array};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, new_null_array};
 use arrow::compute::SortOptions;
+use arrow::datatypes::DataType;
 use arrow::row::{RowConverter, Rows, SortField};
 
-use crate::cast::{cast_exactly, comparable, show_value};
-use crate::contract::{Column, Result};
-use crate::spec::Prefer;
+use crate::cast::{Reading, TypeGuess, as_sequence, cast_exactly, comparable, show_value};
+use crate::contract::{Column, Error, Result};
+use crate::input::Spool;
+use crate::spec::{LOG_POSITION, Prefer};
 
 /// The columns that order events, and which end of them is the later one. NULL is the earliest in any case.
 #[derive(Clone)]
@@ -26,13 +29,46 @@ pub(crate) struct Position {
     pub(crate) bytes: Vec<u8>,
 }
 
+/// The column as one that orders events.
+pub(super) fn in_order(column: Column) -> Column {
+    if column.name() == LOG_POSITION { column } else { as_sequence(column) }
+}
+
+/// Refuses a sequence that mixes text with numbers or dates, since a stray word would outrank them all. Texts of one
+/// length are codes.
+pub(super) fn check_one_kind(spool: &Spool, column: usize) -> Result<()> {
+    let (mut ordered, mut other, mut lengths) = (None, None, HashSet::new());
+    for index in 0..spool.len() {
+        let chunk = spool.chunk(index)?;
+        for (row, text) in
+            cast_exactly(chunk.rows.column(column), &DataType::Utf8)?.as_string::<i32>().iter().enumerate()
+        {
+            let Some(text) = text else { continue };
+            lengths.insert(text.len());
+            let is_text =
+                matches!(TypeGuess::of_one(text), TypeGuess::Text) && Reading::default().moment(text).is_none();
+            let example = if is_text { &mut other } else { &mut ordered };
+            example.get_or_insert_with(|| format!("{text:?} at {}", chunk.origin.locate(row)));
+        }
+    }
+    let (Some(ordered), Some(other), 2..) = (ordered, other, lengths.len()) else { return Ok(()) };
+    Err(Error::input(
+        format!("the sequence has {ordered} but {other}, and would be ordered as text"),
+        "correct the value, name a missing one with --null-string, or give the table a column of the right type",
+    )
+    .in_column(spool.schema.field(column).name()))
+}
+
 impl Order {
     /// Each row as bytes that compare as its place does.
     pub(crate) fn sortable(&self, values: &[ArrayRef]) -> Result<Rows> {
         let options = SortOptions { descending: self.prefer == Prefer::Lower, nulls_first: true };
         let fields = self.columns.iter().map(|column| SortField::new_with_options(column.data_type().clone(), options));
-        let values: Vec<ArrayRef> =
-            values.iter().zip(&self.columns).map(|(values, column)| comparable(values, column)).collect();
+        let values: Vec<ArrayRef> = values
+            .iter()
+            .zip(&self.columns)
+            .map(|(values, column)| comparable(values, &in_order(column.clone())))
+            .collect();
         Ok(RowConverter::new(fields.collect())?.convert_columns(&values)?)
     }
 

@@ -51,7 +51,8 @@ pub(crate) async fn parse_values(
                                     format!("{most} values or more are bad, among them {text:.80?}, which {why}");
                                 return Err(Error::bad_row(cause, "check that it is the right column").in_column(name));
                             }
-                            Ok(own) if *own == text || !is_compared(position, binding) => {}
+                            // The destination may have made a value of its own type from a JSON object.
+                            Ok(own) if *own == text || !is_compared(position, binding) && !text.starts_with('{') => {}
                             _ => _ = spellings.0.insert(text, answer),
                         }
                     }

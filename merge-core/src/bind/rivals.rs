@@ -11,6 +11,8 @@ pub(super) struct Score {
     pub(super) disputed: [Option<String>; 2],
     /// Whether a value has a mark that sets it apart from a telephone number or an address.
     pub(super) is_marked: bool,
+    /// Whether a value shows that digits are grouped, as `1.234,5` and `1,234,567` do.
+    pub(super) shows_groups: bool,
 }
 
 impl Score {
@@ -24,6 +26,7 @@ impl Score {
         {
             self.disputed[usize::from(first == text)].get_or_insert_with(|| text.to_owned());
         }
+        self.shows_groups |= text.matches(['.', ',']).nth(1).is_some();
         self.is_marked |= text.contains([',', '−'])
             || text.contains(&GROUP_MARKS[1..])
             || text.contains([' ', '(', '-']) && text.contains('.');
@@ -40,6 +43,7 @@ impl Score {
             misfits: [0, 1].map(|rival| self.misfits[rival] + other.misfits[rival]),
             disputed: [one.or(three), two.or(four)],
             is_marked: self.is_marked || other.is_marked,
+            shows_groups: self.shows_groups || other.shows_groups,
         }
     }
 }

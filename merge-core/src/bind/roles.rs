@@ -10,7 +10,7 @@ use super::layout::Layout;
 use super::matching::Matching;
 use crate::cast::Spellings;
 use crate::contract::{Column, Error, Name, Result};
-use crate::spec::{COMMIT_VERSION, Write};
+use crate::spec::{COMMIT_VERSION, LOG_POSITION, Write};
 
 /// A column of the batch once it is cast.
 #[derive(Clone)]
@@ -36,6 +36,8 @@ pub(crate) struct Roles {
     pub(crate) time: Option<BoundIndex>,
     /// The commit that a row of Delta's change data feed belongs to.
     pub(crate) commit: Option<BoundIndex>,
+    /// The row's place in its source's log.
+    pub(crate) log_position: Option<BoundIndex>,
     pub(crate) scope: Vec<BoundIndex>,
     /// The columns of `--where`, with their values.
     pub(crate) slice: Vec<(BoundIndex, String)>,
@@ -97,7 +99,7 @@ impl Assignment<'_> {
         let unstored = |name: &str, data_type: DataType| Column::new(Field::new(name, data_type, true));
         let mut time_source = None;
         for name in if incoming.is_empty { &[] } else { write.sequence.as_slice() } {
-            let found = incoming.find(name)?.ok_or_else(|| incoming.lacks(name, "--sequence"))?;
+            let found = incoming.find_for_order(name)?.ok_or_else(|| incoming.lacks(name, "--sequence"))?;
             let stored = found.name.find(&layout.table.names())?.and_then(|own| matching.bound(TableIndex(own)));
             roles.sequence.push(match stored {
                 Some(stored) if roles.updated.contains(&stored) => stored,
@@ -124,6 +126,10 @@ impl Assignment<'_> {
                 Error::unsupported(cause, "order the rows by a number, a time or text").in_column(column.name())
             );
         }
+        roles.log_position = match incoming.find_for_order(LOG_POSITION)?.filter(|_| incoming.marker.is_some()) {
+            Some(_) if write.sequence == [LOG_POSITION] => roles.sequence.first().copied(),
+            found => found.map(|found| add(&found.source, unstored(LOG_POSITION, DataType::Utf8))),
+        };
         roles.commit = incoming.commit.as_ref().map(|source| add(source, unstored(COMMIT_VERSION, DataType::Int64)));
         Ok(())
     }

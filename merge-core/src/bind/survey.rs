@@ -3,19 +3,19 @@
 //! A first pass clears the columns that are spelt plainly. The others are read in both ways that they could be
 //! meant, and the way that fails less wins. If neither does and the two disagree, the user has to say.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
 use arrow::array::{AsArray, StringArray};
 use arrow::compute::nullif;
 use arrow::datatypes::{DataType, Field};
 use rayon::prelude::*;
-use tracing::warn;
 
+use super::order::check_one_kind;
 use super::rivals::Score;
-use crate::cast::{Guesses, Reading, TypeGuess, cast_exactly, is_year_first, plain_type, to_type};
+use crate::cast::{BytesSpelling, Guesses, Reading, TypeGuess, cast_exactly, is_year_first, plain_type, to_type};
 use crate::contract::{Column, Error, Name, Result, positions, suggest};
-use crate::input::{Spool, is_free_text, is_untyped};
-use crate::spec::{DecimalMark, Markers, Write};
+use crate::input::{Hint, Spool, is_free_text, is_untyped};
+use crate::spec::{ByteSpelling, DecimalMark, Markers, Write};
 
 /// What is known of one incoming column.
 #[derive(Clone, Default)]
@@ -26,6 +26,8 @@ pub(crate) struct Surveyed {
     target: Option<Target>,
     /// Whether the cells of deletes are not read, and so say nothing.
     skips_deletes: bool,
+    /// Whether something speaks for a point that groups digits: the file's separator, or a column of whole numbers.
+    doubts_points: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -67,6 +69,12 @@ pub(crate) fn survey(
             column.follow(*earlier, spool.guesses[position]);
         }
         let skips_deletes = stored.is_some() && !key.contains(&position) && !sequence.contains(&position);
+        column.reading.bytes = match write.bytes {
+            Some(ByteSpelling::Hex) => Some(BytesSpelling::Hex),
+            Some(ByteSpelling::Base64) => Some(BytesSpelling::Base64),
+            Some(ByteSpelling::Text) => Some(BytesSpelling::Text),
+            None => spool.provenance.is_from_files.then_some(BytesSpelling::Unknown),
+        };
         columns.push(Surveyed { skips_deletes, ..column });
     }
 
@@ -80,13 +88,24 @@ pub(crate) fn survey(
         matches!(columns[column].guess, TypeGuess::Text) || columns[column].reading.overrides_plain_text()
     });
     choose_readings(spool, write, &mut columns, &odd, false)?;
-    if write.decimal_mark.is_none() && columns.iter().any(|column| column.reading.has_decimal_comma) {
+    if write.decimal_mark.is_none() {
+        let scale = |column: usize| match spool.guesses[column] {
+            Some(TypeGuess::Number { scale, .. }) if columns[column].reading.is_free => scale,
+            _ => 0,
+        };
+        let has_commas = columns.iter().any(|column| column.reading.has_decimal_comma);
+        let has_points = (0..columns.len()).any(|column| ![0, 3].contains(&scale(column)));
         // Beside a column of decimal commas, `1.234` may well be a thousand.
-        let mut others = [plain, odd].concat();
-        others.retain(|&column| {
-            !columns[column].reading.has_decimal_comma && columns[column].target != Some(Target::Moment)
+        let mut doubted = [plain, odd].concat();
+        doubted.retain(|&position| {
+            let column = &columns[position];
+            let is_open = !column.reading.has_decimal_comma && column.target != Some(Target::Moment);
+            is_open && (has_commas || column.doubts_points && scale(position) == 3 && !has_points)
         });
-        choose_readings(spool, write, &mut columns, &others, true)?;
+        choose_readings(spool, write, &mut columns, &doubted, true)?;
+    }
+    for position in (0..columns.len()).filter(|position| write.round && !key.contains(position)) {
+        columns[position].guess = columns[position].guess.rounded();
     }
     for (column, guess) in columns.iter_mut().zip(&spool.guesses) {
         if column.reading.is_free && matches!(guess, Some(TypeGuess::Number { scale: 1.., .. })) {
@@ -94,36 +113,10 @@ pub(crate) fn survey(
         }
     }
     let is_text = |column: &Surveyed| column.target == Some(Target::Open) && matches!(column.guess, TypeGuess::Text);
-    sequence
-        .into_iter()
-        .filter(|&column| is_text(&columns[column]))
-        .try_for_each(|column| check_order(spool, column))?;
-    Ok(columns)
-}
-
-/// Refuses a sequence that mixes text with numbers or dates. One stray word would make text of a sequence, in which 9
-/// comes after 10. Texts of one length are codes.
-fn check_order(spool: &Spool, column: usize) -> Result<()> {
-    let (mut ordered, mut other, mut lengths) = (None, None, HashSet::new());
-    for index in 0..spool.len() {
-        let chunk = spool.chunk(index)?;
-        for (row, text) in
-            cast_exactly(chunk.rows.column(column), &DataType::Utf8)?.as_string::<i32>().iter().enumerate()
-        {
-            let Some(text) = text else { continue };
-            lengths.insert(text.len());
-            let is_text =
-                matches!(TypeGuess::of_one(text), TypeGuess::Text) && Reading::default().moment(text).is_none();
-            let example = if is_text { &mut other } else { &mut ordered };
-            example.get_or_insert_with(|| format!("{text:?} at {}", chunk.origin.locate(row)));
-        }
+    for column in sequence.into_iter().filter(|&column| is_text(&columns[column])) {
+        check_one_kind(spool, column)?;
     }
-    let (Some(ordered), Some(other), 2..) = (ordered, other, lengths.len()) else { return Ok(()) };
-    Err(Error::input(
-        format!("the sequence has {ordered} but {other}, and would be ordered as text"),
-        "correct the value, name a missing one with --null-string, or give the table a column of the right type",
-    )
-    .in_column(spool.schema.field(column).name()))
+    Ok(columns)
 }
 
 impl Surveyed {
@@ -156,6 +149,7 @@ impl Surveyed {
         let reading = Reading {
             settled: Guesses {
                 is_inferred: is_untyped(field),
+                is_top_level: Hint::TopLevel.is_on(field),
                 is_month_first: if is_year_first { None } else { order.map(|(month, day)| month < day) },
                 has_decimal_comma: write.decimal_mark.map(|mark| mark == DecimalMark::Comma),
             },
@@ -166,10 +160,18 @@ impl Surveyed {
             is_strict: formats.first().is_some_and(Option::is_some)
                 || order.is_none() && formats.iter().any(Option::is_some),
             formats: formats.into_iter().flatten().cloned().collect(),
+            bytes: None,
         };
         let is_given = target == Some(Target::Moment) && !reading.formats.is_empty()
             || target == Some(Target::Number) && write.decimal_mark.is_some();
-        Self { guess: TypeGuess::NoValue, target: if is_given { None } else { target }, reading, skips_deletes: false }
+        let is_whole = stored.is_some_and(|own| own.is_integer() || matches!(own, DataType::Decimal128(_, ..=0)));
+        Self {
+            guess: TypeGuess::NoValue,
+            target: if is_given { None } else { target },
+            reading,
+            skips_deletes: false,
+            doubts_points: is_whole || Hint::MayHaveDecimalComma.is_on(field),
+        }
     }
 
     /// Reads the column as `earlier` batches were read, unless the write says how. `guess` is what its values look like.
@@ -248,11 +250,17 @@ impl Surveyed {
     ) -> Result<()> {
         let Some(kind) = self.kind(&numbers, &moments, write) else { return Ok(()) };
         let is_number = kind == Target::Number;
-        let Score { guesses, misfits, disputed: [disputed, plain], .. } = if is_number { numbers } else { moments };
-        let disputed = if doubts_plain_text { disputed.or(plain.clone()) } else { disputed };
-        if let Some(value) = disputed
-            && misfits[0] == misfits[1]
-        {
+        let Score { guesses, misfits, disputed: [disputed, plain], shows_groups, .. } =
+            if is_number { numbers } else { moments };
+        let winner = usize::from(misfits[1] < misfits[0]);
+        // One number that was typed with the other mark must not make thousands of the rest.
+        let has_stray_mark = is_number && !shows_groups && (winner == 1 || self.doubts_points);
+        let open = match (misfits[0] == misfits[1], winner) {
+            (true, _) => disputed.or(plain.filter(|_| doubts_plain_text)),
+            (false, 1) => plain.filter(|_| has_stray_mark),
+            (false, _) => disputed.filter(|_| has_stray_mark),
+        };
+        if let Some(value) = open {
             let remedy = match is_number {
                 true => "say which is meant with --decimal-mark point or --decimal-mark comma",
                 false => {
@@ -261,16 +269,6 @@ impl Surveyed {
             };
             let cause = format!("the value {value:?} has two readings, and no other value of the column settles it");
             return Err(Error::input(cause, remedy).in_column(name));
-        }
-        let winner = usize::from(misfits[1] < misfits[0]);
-        if let Some(value) = plain
-            && is_number
-            && winner == 1
-        {
-            warn!(
-                column = name,
-                "other values have decimal commas, so the point in {value} groups digits; --decimal-mark settles that"
-            );
         }
         self.reading = self.rivals(write)[winner].clone();
         self.reading.has_decimal_comma &= is_number;

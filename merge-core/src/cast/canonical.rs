@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, DynComparator, StringArray, make_comparator};
 use arrow::compute::SortOptions;
+use arrow::datatypes::DataType;
 use serde_json::value::RawValue;
 
 use super::number::Digits;
+use super::text;
 use crate::contract::{Column, Result, with_one_zero_and_nan};
 
 /// Deeper JSON is compared as it is written.
@@ -20,6 +22,29 @@ pub(crate) fn comparable(values: &ArrayRef, column: &Column) -> ArrayRef {
         _ if column.is_respelt() => in_one_spelling(values),
         _ => with_one_zero_and_nan(values),
     }
+}
+
+/// The column as a sequence. Plain text that starts with a number, or is a time, then compares as that.
+pub(crate) fn as_sequence(column: Column) -> Column {
+    let has_own_order = column.is_respelt() || column.is_parsed() || column.sort_key.0.is_some();
+    if column.data_type() != &DataType::Utf8 || has_own_order { column } else { column.with_sort_key(natural_order) }
+}
+
+/// Codes of one width keep the order of their bytes, also where some of them happen to be all digits.
+fn natural_order(text: &str) -> String {
+    let is_dated = text.get(.."2000-01-01".len()).is_some_and(|start| text::iso_date(start).is_some());
+    if let Some((second, fraction)) = is_dated.then(|| text::second_and_fraction(text)).flatten() {
+        const YEAR_0: i64 = -62_167_219_200;
+        return format!("1{:012}{}", second - YEAR_0, fraction.trim_end_matches('0'));
+    }
+    if let Some(negative) = text.starts_with('-').then(|| Digits::parse(text)).flatten() {
+        return format!("-{}", negative.canonical());
+    }
+    if !text.starts_with(|first: char| first.is_ascii_digit()) {
+        return text.to_owned();
+    }
+    let significant = text.trim_start_matches('0');
+    format!("0{:04}{significant}", significant.bytes().take_while(u8::is_ascii_alphanumeric).count())
 }
 
 fn in_one_spelling(values: &ArrayRef) -> ArrayRef {
@@ -77,6 +102,18 @@ mod tests {
         let numbers = ["-100", "-10.5", "-10", "-9", "-0.01", "0", "0.001", "0.01", "9", "10", "10.5", "1e2"];
         let spelt = in_one_spelling(&(Arc::new(StringArray::from(numbers.to_vec())) as ArrayRef));
         assert!(spelt.as_string::<i32>().iter().is_sorted_by(|left, right| left < right));
+    }
+
+    #[test]
+    fn text_in_a_sequence_has_the_order_of_what_it_spells() {
+        let orders: [&[&str]; 3] = [
+            &["-10", "-9", "0", "009", "9.5", "10", "10.25", "100"],
+            &["00000009", "0000000A", "00000010", "00001E10", "0000FFFF", "90000000", "A0000000"],
+            &["2026-01-01", "2026-01-01T12:00:00+03:00", "2026-01-01T10:00:00Z", "2026-01-01 10:00:00.0000001"],
+        ];
+        for texts in orders {
+            assert!(texts.iter().map(|text| natural_order(text)).is_sorted_by(|left, right| left < right), "{texts:?}");
+        }
     }
 
     #[test]

@@ -7,10 +7,11 @@ use arrow::compute::kernels::cmp::distinct;
 use arrow::datatypes::{DataType, Int64Type};
 
 use super::misfit::{Misfit, does_not_fit, no_cast, refuse_first};
-use super::nested::cast_nested;
+use super::nested::{cast_nested, cast_union};
 use super::plain::plain_type;
 use super::text;
-use super::ticks::{fraction_digits, from_ticks};
+use super::time::{fraction_digits, from_ticks};
+use super::time::{parse_with_extremes, spell_with_extremes};
 use crate::contract::Result;
 
 /// Casts `values` to `data_type` without changing any of them, as the driver does with its input.
@@ -21,6 +22,15 @@ use crate::contract::Result;
 /// [`Schema`](crate::ErrorKind::Schema) for a type that cannot.
 pub fn cast_exactly(values: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
     to_type(values, data_type).map_err(|misfit| misfit.explain(values, |row| format!("row {}", row + 1)))
+}
+
+/// The same for values that a database has stored, and that may be beyond the calendar.
+///
+/// # Errors
+/// As for [`cast_exactly`].
+pub fn cast_stored(values: &ArrayRef, data_type: &DataType) -> Result<ArrayRef> {
+    parse_with_extremes(values, data_type, |values| to_type(values, data_type))
+        .map_err(|misfit| misfit.explain(values, |row| format!("row {}", row + 1)))
 }
 
 /// Casts to a type, and names the first value that would change.
@@ -41,15 +51,18 @@ pub(crate) fn to_type(values: &ArrayRef, to: &DataType) -> Result<ArrayRef, Misf
         (T::RunEndEncoded(_, plain), _) => to_type(&cast(values, plain.data_type())?, to),
         (T::LargeUtf8 | T::Utf8View | T::Float16, _) => to_type(&cast(values, &plain_type(from))?, to),
         (_, T::LargeUtf8 | T::Utf8View) => Ok(cast(&to_type(values, &T::Utf8)?, to)?),
+        (T::Union(..), _) => cast_union(values.as_union(), to, to_type),
         _ if from.is_nested() || to.is_nested() => cast_nested(values, to, to_type),
         (T::Utf8, _) => to_type(&text::parse(values.as_string(), to)?, to),
         (T::FixedSizeBinary(16), T::Utf8) => Ok(Arc::new(
             values.as_fixed_size_binary().iter().map(|bytes| bytes.and_then(uuid)).collect::<StringArray>(),
         )),
         (T::FixedSizeBinary(_), T::Utf8) => to_type(&cast(values, &T::Binary)?, to),
-        (T::Date32 | T::Date64 | T::Timestamp(..), T::Utf8) => without_new_nulls(values, to).map_err(|misfit| {
-            let beyond = (0..values.len()).find(|&row| cast(&values.slice(row, 1), to).is_err());
-            beyond.map_or(misfit, |row| Misfit::at(row, "lies beyond the calendar"))
+        (T::Date32 | T::Date64 | T::Timestamp(..) | T::Time64(_), T::Utf8) => spell_with_extremes(values, |values| {
+            without_new_nulls(values, to).map_err(|misfit| {
+                let beyond = (0..values.len()).find(|&row| cast(&values.slice(row, 1), to).is_err());
+                beyond.map_or(misfit, |row| Misfit::at(row, "lies beyond the calendar"))
+            })
         }),
         (_, T::Utf8) | (T::Float32, T::Float64) => without_new_nulls(values, to),
         (T::Boolean, _) if to.is_integer() => without_new_nulls(values, to),

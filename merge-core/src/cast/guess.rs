@@ -21,6 +21,10 @@ pub(crate) enum TypeGuess {
     Date,
     NaiveTimestamp,
     Timestamp,
+    /// Timestamps with digits beyond the microsecond, which only text keeps.
+    FineTimestamp {
+        has_zone: bool,
+    },
     Text,
 }
 
@@ -81,14 +85,25 @@ impl TypeGuess {
                 scale: digits.fraction.len().saturating_add_signed(-digits.exponent as isize),
             };
         }
+        let has_zone = |time: &str| time.bytes().skip(1).any(|byte| !matches!(byte, b'0'..=b'9' | b':' | b'.'));
         match value.get("2000-01-01".len()..) {
             Some("") if text::date(value).is_some() => Self::Date,
-            Some(time) if text::timestamp(value, TimeUnit::Microsecond).is_some() => {
-                let has_zone = time[1..].contains(|character: char| !matches!(character, '0'..='9' | ':' | '.'));
-                if has_zone { Self::Timestamp } else { Self::NaiveTimestamp }
+            Some(time) if text::timestamp(value, TimeUnit::Microsecond).is_some() => Self::of_time(has_zone(time)),
+            Some(time) if value.starts_with(|first: char| first.is_ascii_digit()) && time.contains('.') => {
+                text::second_and_fraction(value)
+                    .map_or(Self::Text, |_| Self::FineTimestamp { has_zone: has_zone(time) })
             }
             _ => Self::Text,
         }
+    }
+
+    fn of_time(has_zone: bool) -> Self {
+        if has_zone { Self::Timestamp } else { Self::NaiveTimestamp }
+    }
+
+    /// The guess for values that may lose digits.
+    pub(crate) fn rounded(self) -> Self {
+        if let Self::FineTimestamp { has_zone } = self { Self::of_time(has_zone) } else { self }
     }
 
     fn of_short(whole_digits: usize, scale: usize) -> Self {
@@ -108,6 +123,9 @@ impl TypeGuess {
                 scale: scale.max(other_scale),
             },
             (Self::Date, Self::NaiveTimestamp) | (Self::NaiveTimestamp, Self::Date) => Self::NaiveTimestamp,
+            (fine @ Self::FineTimestamp { .. }, other) | (other, fine @ Self::FineTimestamp { .. }) => {
+                if matches!(fine.rounded().and(other.rounded()), Self::Text) { Self::Text } else { fine }
+            }
             _ if std::mem::discriminant(&self) == std::mem::discriminant(&other) => self,
             _ => Self::Text,
         }
@@ -127,7 +145,7 @@ impl TypeGuess {
             Self::Date => DataType::Date32,
             Self::NaiveTimestamp => DataType::Timestamp(TimeUnit::Microsecond, None),
             Self::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into())),
-            Self::Number { .. } | Self::Text => DataType::Utf8,
+            Self::Number { .. } | Self::FineTimestamp { .. } | Self::Text => DataType::Utf8,
         })
     }
 }
@@ -138,4 +156,14 @@ pub(crate) fn is_code(value: &str) -> bool {
     let value = value.trim_ascii();
     let is_part_number = value.contains(['e', 'E']) && value.bytes().all(|byte| b"0123456789eE".contains(&byte));
     matches!(value.trim_start_matches('-').as_bytes(), [b'0', b'0'..=b'9', ..] | [b'+', ..]) || is_part_number
+}
+
+/// Whether it is a long number as a spreadsheet saves one, such as `4.71235E+16`, whose last digits are gone.
+pub(crate) fn has_lost_digits(value: &str) -> bool {
+    /// A spreadsheet shows shorter numbers in full.
+    const SHORTEST: usize = 12;
+    let Some((mantissa, exponent)) = value.trim_ascii().trim_start_matches('-').split_once("E+") else { return false };
+    let (whole, fraction) = mantissa.split_once(['.', ',']).unwrap_or((mantissa, ""));
+    let is_number = whole.len() == 1 && whole.bytes().chain(fraction.bytes()).all(|byte| byte.is_ascii_digit());
+    is_number && exponent.parse::<usize>().is_ok_and(|exponent| exponent + 1 >= SHORTEST && fraction.len() < exponent)
 }

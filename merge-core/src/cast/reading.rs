@@ -9,10 +9,12 @@ use chrono::format::{Item, StrftimeItems};
 use chrono::{DateTime, Datelike, Month, NaiveDate, NaiveDateTime, NaiveTime, Weekday};
 use serde::{Deserialize, Serialize};
 
+use super::bytes::BytesSpelling;
 use super::exact::to_type;
 use super::misfit::{Misfit, does_not_fit};
 use super::number::Digits;
 use super::plain::plain_type;
+use super::time::infinity_sign;
 use crate::contract::{Error, Result};
 
 /// What groups a number's digits, beside the mark that is not the decimal one.
@@ -29,6 +31,8 @@ pub(crate) struct Reading {
     pub(crate) formats: Vec<String>,
     /// Whether dates are only in those, and not just in their order of day and month.
     pub(crate) is_strict: bool,
+    /// How bytes are spelt, if the input is a file.
+    pub(crate) bytes: Option<BytesSpelling>,
     /// What this batch has settled, and what earlier ones had.
     pub(crate) settled: Guesses,
     pub(crate) remembered: Guesses,
@@ -41,6 +45,9 @@ pub(crate) struct Guesses {
     /// Whether it is a column of numbers only because its first values looked like them.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_inferred: bool,
+    /// Whether it came as a member of its own, though its name looks like that of a flattened one.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_top_level: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) is_month_first: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -88,7 +95,7 @@ impl Reading {
             let text = text.map(str::trim).filter(|text| !text.is_empty() || !self.is_free);
             let plain = text.map(|text| match to {
                 number if number.is_numeric() => self.number(text),
-                time if time.is_temporal() => self.moment(text),
+                time if time.is_temporal() && infinity_sign(text).is_none() => self.moment(text),
                 _ => Some(text.into()),
             });
             respelt
@@ -197,7 +204,20 @@ fn clock(text: &str) -> Option<String> {
     Some(format!("{hour:02}:{minute}:{}{zone}", second.replace(',', ".")))
 }
 
+/// Reads text in a format. To chrono `%f` is a number of nanoseconds, and to Python the digits after the second.
 fn formatted(text: &str, format: &str) -> Option<String> {
+    match format.rsplit_once("%f").filter(|(before, _)| !before.ends_with('%')) {
+        None => in_chrono_format(text, format),
+        Some((before, after)) if let Some(before) = before.strip_suffix('.') => {
+            in_chrono_format(text, &format!("{before}%.f{after}"))
+        }
+        Some((before, after)) => {
+            ["%9f", "%6f", "%3f"].iter().find_map(|digits| in_chrono_format(text, &format!("{before}{digits}{after}")))
+        }
+    }
+}
+
+fn in_chrono_format(text: &str, format: &str) -> Option<String> {
     // `%Y` would take `24` for a year of the first century.
     let is_likely = |day: NaiveDate| day.year() >= 100 || text.contains(&format!("{:04}", day.year()));
     if let Ok(instant) = DateTime::parse_from_str(text, format) {

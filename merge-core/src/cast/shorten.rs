@@ -9,7 +9,7 @@ use arrow::datatypes::DataType;
 use super::exact::to_type;
 use super::misfit::Misfit;
 use super::number::{Digits, float};
-use super::ticks::fraction_digits;
+use super::time::fraction_digits;
 use crate::contract::{Column, Result};
 
 /// The values as text that may fit the column better, and the rows that were changed for that.

@@ -8,7 +8,8 @@ use arrow::array::{
 use arrow::datatypes::{DataType, Field};
 use arrow::util::display::array_value_to_string;
 
-use super::exact::{to_column, to_type};
+use super::column::to_column;
+use super::exact::to_type;
 use super::guess::TypeGuess;
 use super::misfit::Misfit;
 use crate::contract::Column;

@@ -9,7 +9,7 @@ use chrono::{NaiveDate, Utc};
 
 use super::misfit::{Misfit, does_not_fit, no_cast};
 use super::number::{Digits, Short, float};
-use super::ticks::{fraction_digits, from_ticks};
+use super::time::{fraction_digits, from_ticks};
 use crate::contract::Result;
 
 /// The texts as values of the type `to`, or of a wider one that the caller narrows.
@@ -41,8 +41,7 @@ pub(super) fn parse(texts: &StringArray, to: &DataType) -> Result<ArrayRef, Misf
             from_ticks(&each::<_, Int64Array>(texts, to, |text| timestamp(text, *unit))?, to)?
         }
         DataType::Time32(unit) | DataType::Time64(unit) => {
-            let time = |text: &str| ticks(string_to_time_nanoseconds(text).ok()?.into(), text, *unit);
-            from_ticks(&each::<_, Int64Array>(texts, to, time)?, to)?
+            from_ticks(&each::<_, Int64Array>(texts, to, |text| time(text, *unit))?, to)?
         }
         DataType::Binary => Arc::new(texts.iter().map(|text| text.map(bytes)).collect::<BinaryArray>()),
         _ => return Err(no_cast(&DataType::Utf8, to)),
@@ -133,6 +132,18 @@ pub(super) fn timestamp(text: &str, unit: TimeUnit) -> Option<i64> {
     // A leap second would pass for the second after it.
     (instant.timestamp_subsec_nanos() < 1_000_000_000).then_some(())?;
     ticks(i128::from(instant.timestamp()) * 1_000_000_000 + i128::from(instant.timestamp_subsec_nanos()), text, unit)
+}
+
+/// Ticks since midnight.
+pub(super) fn time(text: &str, unit: TimeUnit) -> Option<i64> {
+    ticks(string_to_time_nanoseconds(text).ok()?.into(), text, unit)
+}
+
+/// The second that ISO 8601 text is in, and the digits that follow it, however many they are.
+pub(super) fn second_and_fraction(text: &str) -> Option<(i64, &str)> {
+    let (whole, rest) = text.split_once('.').unwrap_or((text, ""));
+    let (fraction, zone) = rest.split_at(rest.bytes().take_while(u8::is_ascii_digit).count());
+    Some((timestamp(&format!("{whole}{zone}"), TimeUnit::Second)?, fraction))
 }
 
 fn ticks(nanoseconds: i128, text: &str, unit: TimeUnit) -> Option<i64> {

@@ -34,6 +34,7 @@ pub(super) const CASE_FILES: &[(&str, &str)] = case_files!(
     "arrival",
     "adoption",
     "repair",
+    "logs",
     "partial",
     "snapshots",
     "drift",

@@ -4,6 +4,8 @@ use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
 
+use arrow::datatypes::{DataType, FieldRef};
+
 use super::error::{Error, Result};
 
 /// A part of [`Capabilities`](crate::Capabilities). The conformance suite expects what lies beyond them to be refused.
@@ -75,4 +77,25 @@ fn check_name(what: &str, name: &str, punctuation: Option<&str>) -> Result<()> {
         format!("the destination allows no {what} named {name:?}"),
         format!("rename it with ASCII letters, digits and _, and after the first also any of {punctuation:?}"),
     ))
+}
+
+/// The most columns of an input or a table definition. Objects that use their member names as data would otherwise make
+/// a column of each.
+pub const MOST_COLUMNS: usize = 10_000;
+
+/// Casts and flattening go one call deeper for each level.
+pub const DEEPEST_NESTING: usize = 64;
+
+/// Whether a type has at most so many levels of structs, lists and maps.
+pub fn is_within_depth(data_type: &DataType, levels: usize) -> bool {
+    let is_within = |inner: &FieldRef| levels > 0 && is_within_depth(inner.data_type(), levels - 1);
+    match data_type {
+        DataType::Struct(members) => members.iter().all(is_within),
+        DataType::Union(branches, _) => branches.iter().all(|(_, branch)| is_within(branch)),
+        DataType::List(item)
+        | DataType::LargeList(item)
+        | DataType::FixedSizeList(item, _)
+        | DataType::Map(item, _) => is_within(item),
+        _ => true,
+    }
 }

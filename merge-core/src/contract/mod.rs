@@ -23,7 +23,7 @@ pub(crate) use self::error::suggest;
 pub use self::error::{Error, ErrorKind, Result};
 pub use self::keys::KeyIndex;
 pub(crate) use self::keys::{distinct_rows, with_one_zero_and_nan};
-pub use self::limits::Limits;
+pub use self::limits::{DEEPEST_NESTING, Limits, MOST_COLUMNS, is_within_depth};
 pub use self::names::Name;
 pub(crate) use self::names::{plain_spelling, positions};
 pub(crate) use self::record::no_record;

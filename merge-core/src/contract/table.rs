@@ -19,6 +19,7 @@ pub struct Column {
     parsed: bool,
     pub(crate) takes_booleans: bool,
     pub(crate) takes_currency: bool,
+    takes_extremes: Uncompared<bool>,
     pub(crate) sort_key: Uncompared<Option<SortKey>>,
     pub(crate) time_zone: Uncompared<Option<Arc<str>>>,
     pub(crate) rule: Option<Rule>,
@@ -64,6 +65,7 @@ impl Column {
             parsed: false,
             takes_booleans: false,
             takes_currency: false,
+            takes_extremes: Uncompared(false),
             sort_key: Uncompared(None),
             time_zone: Uncompared(None),
             rule: None,
@@ -144,6 +146,18 @@ impl Column {
     pub fn taking_currency(mut self) -> Self {
         self.takes_currency = true;
         self
+    }
+
+    /// Lets a date or a timestamp be `infinity` or `-infinity`, which come as the type's largest value and its negative.
+    /// Lets a time be negative, or 24 hours and more.
+    pub fn taking_extremes(mut self) -> Self {
+        self.takes_extremes = Uncompared(true);
+        self
+    }
+
+    /// See [`taking_extremes`](Self::taking_extremes).
+    pub fn takes_extremes(&self) -> bool {
+        self.takes_extremes.0
     }
 
     /// The same column with another type.

@@ -5,10 +5,12 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Fields, TimeUnit};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::error::{Error, Result};
+use super::limits::{DEEPEST_NESTING, MOST_COLUMNS, is_within_depth};
 use super::table::Column;
 
 /// The columns to create a table with, as Spark's `schema.json()` prints them.
@@ -77,7 +79,12 @@ impl FromStr for TableDef {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        serde_json::from_str::<Value>(text).map_err(|error| invalid(format!("it is not JSON ({error})")))?.try_into()
+        match serde_json::from_str::<Value>(text) {
+            Ok(json) => json.try_into(),
+            // Only the parser that builds a value has a limit of depth.
+            Err(_) if serde_json::from_str::<IgnoredAny>(text).is_ok() => Err(too_deep()),
+            Err(error) => Err(invalid(format!("it is not JSON ({error})"))),
+        }
     }
 }
 
@@ -85,7 +92,16 @@ impl TryFrom<Value> for TableDef {
     type Error = Error;
 
     fn try_from(json: Value) -> Result<Self> {
-        let columns = members(&json)?.iter().map(column).collect::<Result<_>>()?;
+        let columns: Vec<Column> = members(&json)?.iter().map(column).collect::<Result<_>>()?;
+        if columns.len() > MOST_COLUMNS {
+            return Err(Error::usage(
+                format!("the table definition has over {MOST_COLUMNS} columns"),
+                "nest some in a struct",
+            ));
+        }
+        if !columns.iter().all(|column| is_within_depth(column.data_type(), DEEPEST_NESTING)) {
+            return Err(too_deep());
+        }
         Ok(Self { json, columns })
     }
 }
@@ -101,6 +117,11 @@ fn invalid(why: String) -> Error {
         format!("the table definition cannot be used: {why}"),
         r#"write it as {"type": "struct", "fields": [{"name": "id", "type": "long", "nullable": false}]}"#,
     )
+}
+
+fn too_deep() -> Error {
+    let cause = format!("the table definition is nested over {DEEPEST_NESTING} deep, or has over 40 levels of structs");
+    Error::usage(cause, "give the deep column the type string, which holds JSON")
 }
 
 fn members(json: &Value) -> Result<&Vec<Value>> {

@@ -65,7 +65,7 @@ impl Buckets {
     /// Casts the batch a window at a time, and divides it. `bytes` is what the whole of it would need in memory.
     pub(crate) fn new(spool: &Spool, binding: Binding, bytes: usize, budget: Budget) -> Result<Self> {
         let buckets = Self::divided(spool, binding.into(), bytes, budget, HashSet::new())?;
-        if !buckets.summary.moves_rows(&buckets.binding) {
+        if !buckets.summary.moves_rows(&buckets.binding) && !buckets.summary.may_shift_keys(&buckets.binding) {
             return Ok(buckets);
         }
         let (binding, pinned) = (Arc::clone(&buckets.binding), buckets.summary.changed_keys.hashes.clone());

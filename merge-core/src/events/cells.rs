@@ -6,15 +6,20 @@ use arrow::datatypes::{DataType, Float32Type, Float64Type};
 
 use super::rejects::{Change, Faults};
 use crate::bind::{Binding, BoundIndex};
-use crate::cast::{Misfit, Reading, in_plain_spelling, is_code, plain_type, refuse_first, shorten, to_column, to_type};
+use crate::cast::{
+    MAY_BE_ENCODED, Misfit, Reading, has_lost_digits, in_plain_spelling, is_code, plain_type, refuse_first, shorten,
+    to_column, to_type, wider_column,
+};
 use crate::contract::{Column, Error, Result, ValueType};
 use crate::input::Origin;
-use crate::spec::{Event, OnError};
+use crate::spec::{Event, OnError, SchemaPolicy};
 
 /// A cast stops at its first misfit, so the others are looked for in stretches of this many rows.
 const STRETCH: usize = 64;
 
 const IS_CODE: &str = "looks like a code, and the column holds numbers only because its first values did";
+
+const HAS_LOST_DIGITS: &str = "is a long number whose last digits a spreadsheet has dropped";
 
 /// Casts the values of one bound column.
 pub(crate) struct Caster<'a> {
@@ -75,6 +80,12 @@ impl<'a> Caster<'a> {
             let texts = to_type(values, &DataType::Utf8)?;
             refuse_first(texts.as_string::<i32>().iter().map(|text| text.is_some_and(is_code)), || IS_CODE.to_owned())?;
         }
+        self.check_digits(values)?;
+        let decoded = match (self.reading.bytes, self.column.data_type(), plain_type(values.data_type())) {
+            (Some(spelling), DataType::Binary, DataType::Utf8) => Some(spelling.decode(values)?),
+            _ => None,
+        };
+        let values = decoded.as_ref().unwrap_or(values);
         let values = &in_plain_spelling(values, self.column, if self.reading.has_decimal_comma { "," } else { "." })?;
         if let Some(Ok(cast)) = (!self.reading.overrides_plain_text()).then(|| self.exactly(values)) {
             return Ok((cast, Vec::new()));
@@ -88,6 +99,20 @@ impl<'a> Caster<'a> {
             Err(misfit) => return Err(misfit),
         };
         Ok((self.exactly(&shortened)?, rows))
+    }
+
+    /// Refuses a number whose digits a spreadsheet has lost, where every digit counts.
+    fn check_digits(&self, values: &ArrayRef) -> Result<(), Misfit> {
+        let to = self.column.data_type();
+        let is_exact = to.is_integer() || to.is_decimal() || self.binding.roles.key.contains(&self.position);
+        let Some(texts) = values.as_string_opt::<i32>().filter(|_| is_exact && self.reading.settled.is_inferred) else {
+            return Ok(());
+        };
+        let offsets = texts.value_offsets();
+        if !texts.value_data()[offsets[0] as usize..offsets[texts.len()] as usize].contains(&b'+') {
+            return Ok(());
+        }
+        refuse_first(texts.iter().map(|text| text.is_some_and(has_lost_digits)), || HAS_LOST_DIGITS.to_owned())
     }
 
     /// Whether the write lets this column's values be rounded or cut. Two keys that were shortened could become one.
@@ -128,30 +153,39 @@ impl<'a> Caster<'a> {
     }
 
     fn explain(&self, misfit: Misfit, values: &ArrayRef, origin: &Origin) -> Error {
-        let option = match (&misfit, self.column.data_type()) {
-            (Misfit::Type(_), _) => None,
-            (Misfit::Value { why, .. }, _) if why == IS_CODE => {
-                Some("text keeps it, and --forget-guesses takes it for a number")
-            }
-            (_, DataType::Utf8) if !self.column.is_parsed() => Some("--truncate-strings cuts text"),
-            (_, time) if time.is_temporal() => {
-                Some("--column-format gives a form, --round drops digits, --null-string names a missing value")
-            }
-            (_, number) if number.is_numeric() => {
-                Some("--schema evolve widens it, --round drops digits, --null-string names a missing value")
-            }
-            _ => Some("--null-string names a missing value"),
+        let Misfit::Value { row, why } = &misfit else {
+            return misfit.explain(values, |row| origin.locate(row)).in_column(self.column.name());
         };
-        let error = misfit.explain(values, |row| origin.locate(row)).in_column(self.column.name());
-        let skip =
-            if self.binding.write.on_error == OnError::Abort { ", --on-error skip sets the row aside" } else { "" };
+        let mut options = self.options_for(&values.slice(*row, 1), why);
+        options.extend((self.binding.write.on_error == OnError::Abort).then_some("--on-error skip sets the row aside"));
+        let options = if options.is_empty() { String::new() } else { format!(" ({})", options.join(", ")) };
         let earlier = self.reading.remembered.remedy().map(|earlier| format!("; {earlier}")).unwrap_or_default();
-        match option {
-            Some(option) => {
-                error.with_remedy(format!("correct the value or the column's type ({option}{skip}){earlier}"))
-            }
-            None => error,
+        let error = misfit.explain(values, |row| origin.locate(row)).in_column(self.column.name());
+        error.with_remedy(format!("correct the value or the column's type{options}{earlier}"))
+    }
+
+    /// The options that may make one value fit, and that the write lacks.
+    fn options_for(&self, value: &ArrayRef, why: &str) -> Vec<&'static str> {
+        let (write, to) = (&self.binding.write, self.column.data_type());
+        match why {
+            IS_CODE => return vec!["text keeps it, and --forget-guesses takes it for a number"],
+            HAS_LOST_DIGITS => return vec!["export the column as text, or make it a double if it is a measurement"],
+            MAY_BE_ENCODED => return vec!["--bytes hex, base64 or text says which it is"],
+            _ => {}
         }
+        let respelt = self.reading.respell(value, to).unwrap_or_else(|_| ArrayRef::clone(value));
+        let is_shortened = !self.binding.roles.key.contains(&self.position)
+            && shorten(&respelt, self.column, false).is_ok_and(|(_, rows)| !rows.is_empty());
+        let is_widened = write.schema != SchemaPolicy::Evolve && wider_column(self.column, &respelt).is_some();
+        let is_unread = self.reading.is_free && !is_shortened && !is_widened && *to != DataType::Utf8;
+        let options = [
+            (is_widened, "--schema evolve widens it"),
+            (is_shortened && *to == DataType::Utf8 && !write.truncate_strings, "--truncate-strings cuts text"),
+            (is_shortened && *to != DataType::Utf8 && !write.round, "--round drops digits"),
+            (to.is_temporal() && value.data_type().is_string() && !is_shortened, "--column-format gives a form"),
+            (is_unread, "--null-string names a missing value"),
+        ];
+        options.into_iter().filter_map(|(helps, option)| helps.then_some(option)).collect()
     }
 }
 

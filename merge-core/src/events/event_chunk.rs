@@ -17,9 +17,10 @@ use crate::bind::{Binding, BoundColumn, BoundIndex, ColumnSource, InputIndex};
 use crate::cast::{Reading, cast_exactly, show_value, to_column};
 use crate::contract::{Column, Error, ErrorKind, Result};
 use crate::input::{Chunk, Origin, Spool};
-use crate::spec::{Event, NullKeys, unknown_marker};
+use crate::spec::{Event, NullKeys, REPLAY_MARKER, unknown_marker};
 
 /// A chunk of the input, with the binding's columns.
+#[derive(Clone)]
 pub(crate) struct EventChunk {
     pub(crate) rows: RecordBatch,
     pub(crate) events: Vec<Event>,
@@ -85,9 +86,19 @@ impl EventChunk {
                 "fill it in, or let NULL equal NULL with --null-keys match",
             );
         }
+        if binding.roles.log_position == Some(position) {
+            return Ok(());
+        }
         if binding.orders_by(position) {
+            // A log says where a delete belongs, and may not know what the row had held.
+            let is_replay = binding.write.op_column.as_deref() == Some(REPLAY_MARKER);
+            let is_logged = (binding.roles.log_position.is_some() || is_replay) && binding.validity.is_none();
+            let may_lack_it = |event: Event| match event {
+                Event::Delete | Event::Before => is_logged,
+                other => other == Event::PassedOver,
+            };
             let remedy = "fill it in, in deletes too, or order the rows by another column";
-            return refuse(&|event| event != Event::PassedOver, "the sequence is NULL", remedy);
+            return refuse(&|event| !may_lack_it(event), "the sequence is NULL", remedy);
         }
         if binding.column(position).field().is_nullable() {
             return Ok(());
@@ -107,7 +118,8 @@ impl EventChunk {
         };
         let order = binding.order();
         for (row, place) in order.sortable(&order.values_in(&self.rows)?)?.iter().enumerate() {
-            if place.data() < floor.bytes.as_slice() && !matches!(self.events[row], Event::PassedOver | Event::Before) {
+            let is_older = place.data() < floor.bytes.as_slice() && self.rows[first].is_valid(row);
+            if is_older && !matches!(self.events[row], Event::PassedOver | Event::Before) {
                 let (own, floor) = (show_value(&self.rows[first], row), floor.show());
                 let cause =
                     format!("the sequence {own} is before {floor}, and the table has forgotten what happened then");
@@ -173,7 +185,9 @@ fn read_events(chunk: &Chunk, binding: &Binding, faults: &mut Faults) -> Result<
 fn unchanged_cells(chunk: &Chunk, binding: &Binding, column: BoundIndex, events: &[Event]) -> Option<BooleanBuffer> {
     let ColumnSource::Input(index, _) = &binding.columns[column].source else { return None };
     let cells = chunk.unchanged.get(chunk.rows.schema_ref().field(index.0).name())?;
-    let matters = binding.may_be_left_out(column) && cells.set_indices().any(|row| events[row].brings_values());
+    let only_adds = !binding.write.has_unique_keys() && binding.is_null_by_default(column);
+    let matters =
+        binding.may_be_left_out(column) && !only_adds && cells.set_indices().any(|row| events[row].brings_values());
     matters.then(|| cells.clone())
 }
 

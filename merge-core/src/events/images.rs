@@ -14,6 +14,9 @@ use crate::spec::{Event, is_delta_feed};
 #[derive(Default)]
 pub(crate) struct ChangedKeys {
     pub(super) hashes: HashSet<u64>,
+    /// The new ones, and whether a later update has left any of them again.
+    taken: HashSet<u64>,
+    pub(super) is_chained: bool,
     /// The key of the last event so far, if that is an image from before an update.
     before: Option<u64>,
 }
@@ -27,7 +30,11 @@ impl ChangedKeys {
         for (event, key) in chunk.events.iter().zip(binding.hash_keys(&binding.key_of(&chunk.rows))?) {
             match (event, self.before) {
                 (Event::PassedOver, _) => continue,
-                (Event::After, Some(before)) if before != key => self.hashes.extend([before, key]),
+                (Event::After, Some(before)) if before != key => {
+                    self.hashes.extend([before, key]);
+                    self.is_chained |= self.taken.contains(&before);
+                    self.taken.insert(key);
+                }
                 _ => {}
             }
             self.before = (*event == Event::Before).then_some(key);
@@ -41,7 +48,9 @@ impl ChangedKeys {
 pub(super) fn date_images(chunks: &mut [EventChunk], next: Option<&EventChunk>, binding: &Binding) -> Result<()> {
     for position in 0..chunks.len() {
         let (chunk, next) = (&chunks[position], chunks.get(position + 1).or(next));
-        if binding.roles.sequence.is_empty() || !chunk.events.contains(&Event::Before) {
+        let columns_of_order =
+            binding.roles.sequence.iter().chain(&binding.roles.time).chain(&binding.roles.log_position);
+        if columns_of_order.clone().next().is_none() || !chunk.events.contains(&Event::Before) {
             continue;
         }
         let sources: Vec<&EventChunk> = [chunk].into_iter().chain(next).collect();
@@ -52,7 +61,7 @@ pub(super) fn date_images(chunks: &mut [EventChunk], next: Option<&EventChunk>, 
             if is_pair { after } else { (0, row) }
         };
         let (picks, mut columns) = (Vec::from_iter((0..chunk.events.len()).map(source)), chunk.rows.columns().to_vec());
-        for &column in binding.roles.sequence.iter().chain(&binding.roles.time) {
+        for &column in columns_of_order {
             let values: Vec<&dyn Array> = sources.iter().map(|own| own.rows[column].as_ref()).collect();
             columns[column] = interleave(&values, &picks)?;
         }

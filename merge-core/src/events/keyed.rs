@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::interleave;
 
@@ -12,6 +12,7 @@ use super::summary::Summary;
 use crate::bind::{Binding, BoundIndex};
 use crate::contract::Result;
 use crate::input::{Origin, Spool, rows_per_piece};
+use crate::spec::LogPosition;
 
 /// A row of the batch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -35,6 +36,7 @@ impl From<RowRef> for Pick {
 }
 
 /// The batch of a keyed write, or one bucket of it.
+#[derive(Clone)]
 pub(crate) struct Events {
     pub(crate) binding: Arc<Binding>,
     pub(crate) summary: Arc<Summary>,
@@ -43,6 +45,7 @@ pub(crate) struct Events {
 }
 
 /// Where a bucket's rows were in the input.
+#[derive(Clone)]
 pub(crate) struct Scattered {
     /// Each of the input's chunks, with the number of its first row.
     pub(crate) origins: Arc<[(u64, Origin)]>,
@@ -105,6 +108,44 @@ impl Events {
             interleave(&arrays, if self.binding.roles.updated.contains(column) { &last } else { &first })
         });
         Ok(RecordBatch::try_new(schema, gathered.collect::<Result<_, _>>()?)?)
+    }
+
+    /// Gives the first row of each pair the second one's cells of the `columns`.
+    pub(crate) fn copy_cells(&mut self, pairs: &[[RowRef; 2]], columns: &[BoundIndex]) -> Result<()> {
+        if pairs.is_empty() {
+            return Ok(());
+        }
+        let own_rows = |(nth, chunk): (usize, &EventChunk)| (0..chunk.events.len()).map(|row| (nth, row)).collect();
+        let mut picks: Vec<Vec<(usize, usize)>> = self.chunks.iter().enumerate().map(own_rows).collect();
+        for [to, from] in pairs {
+            picks[to.chunk as usize][to.row as usize] = (from.chunk as usize, from.row as usize);
+        }
+        for &column in columns {
+            let before: Vec<ArrayRef> = self.chunks.iter().map(|chunk| Arc::clone(&chunk.rows[column])).collect();
+            let before: Vec<&dyn Array> = before.iter().map(AsRef::as_ref).collect();
+            for (chunk, picks) in self.chunks.iter_mut().zip(&picks) {
+                let mut values = chunk.rows.columns().to_vec();
+                values[column] = interleave(&before, picks)?;
+                chunk.rows = RecordBatch::try_new(chunk.rows.schema(), values)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The text of the row's place in its source's log, if it has one.
+    pub(crate) fn log_position(&self, at: RowRef) -> Option<&str> {
+        let texts = self.chunks[at.chunk as usize].rows[self.binding.roles.log_position?].as_string::<i32>();
+        texts.is_valid(at.row as usize).then(|| texts.value(at.row as usize))
+    }
+
+    /// Whether the row's sequence holds beyond its batch, so that a table may remember it.
+    pub(crate) fn has_firm_place(&self, at: RowRef) -> bool {
+        match self.binding.roles.sequence.first() {
+            _ if self.binding.is_ordered_by_log() => {
+                self.log_position(at).is_some_and(|text| !LogPosition::parse(text).is_provisional)
+            }
+            first => first.is_none_or(|&column| self.chunks[at.chunk as usize].rows[column].is_valid(at.row as usize)),
+        }
     }
 
     pub(crate) fn rows_per_piece(&self) -> usize {

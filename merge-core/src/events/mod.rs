@@ -6,6 +6,7 @@ mod event_chunk;
 mod images;
 mod kept;
 mod keyed;
+mod log_order;
 mod rejects;
 mod summary;
 mod timeline;

@@ -76,19 +76,28 @@ impl Summary {
         Ok(())
     }
 
-    /// Whether rows change their key, and have more to keep through that than the batch brings.
+    /// Whether rows change their key, and are followed through that.
     pub(crate) fn moves_rows(&self, binding: &Binding) -> bool {
-        let (roles, is_brought) =
-            (&binding.roles, |column| binding.roles.key.contains(&column) || binding.roles.updated.contains(&column));
-        let keeps_more = binding.capabilities.takes_steps()
-            || binding.unbound_columns().next().is_some()
-            || !self.partial.is_empty()
-            || !binding.stored_columns().all(is_brought);
+        let is_needed =
+            binding.capabilities.takes_steps() || self.leaves_cells_out(binding) || self.changed_keys.is_chained;
         !self.changed_keys.hashes.is_empty()
-            && keeps_more
+            && is_needed
             && binding.validity.is_none()
-            && roles.soft_delete.is_none()
+            && binding.roles.soft_delete.is_none()
             && binding.capabilities.has(Feature::StoredRows)
+    }
+
+    /// Whether a stored row has more than the batch's updates bring.
+    pub(crate) fn leaves_cells_out(&self, binding: &Binding) -> bool {
+        let is_brought = |column| binding.roles.key.contains(&column) || binding.roles.updated.contains(&column);
+        binding.unbound_columns().next().is_some()
+            || !self.partial.is_empty()
+            || !binding.stored_columns().all(is_brought)
+    }
+
+    /// Whether a row may take a key that another has yet to leave. Only the stored rows can tell.
+    pub(crate) fn may_shift_keys(&self, binding: &Binding) -> bool {
+        self.changed_keys.is_chained && binding.capabilities.has(Feature::StoredRows)
     }
 
     /// Whether the destination gets the changes as [`Steps`](crate::Steps).

@@ -1,5 +1,8 @@
 //! Puts a batch's events in the order in which they apply, and numbers their keys.
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use arrow::array::{ArrayRef, AsArray, BooleanArray};
 use arrow::compute::filter;
 use arrow::datatypes::Int64Type;
@@ -7,6 +10,7 @@ use rayon::prelude::*;
 
 use super::event_chunk::EventChunk;
 use super::keyed::{Events, RowRef};
+use super::log_order::sort_by_log;
 use crate::bind::Position;
 use crate::contract::{Error, ErrorKind, KeyIndex, Result};
 use crate::spec::Event;
@@ -29,6 +33,7 @@ pub(crate) struct Key {
 }
 
 /// A batch's events in the order in which they apply. It does not depend on stored rows, so a redo reuses it.
+#[derive(Clone)]
 pub(crate) struct Timeline {
     pub(crate) events: Events,
     pub(crate) steps: Vec<Step>,
@@ -38,11 +43,15 @@ pub(crate) struct Timeline {
     pub(crate) rejected: Vec<RowRef>,
     /// The images before and after each update that [moves its row](super::Summary::moves_rows) to another key.
     pub(crate) moves: Vec<[RowRef; 2]>,
+    /// The same for every update that changes a key, if some key is both taken and left.
+    pub(crate) chained: Vec<[RowRef; 2]>,
+    /// The numbers in the input that decide among the steps with one sequence, where they are not the rows' own.
+    pub(crate) turns: HashMap<RowRef, u64>,
 }
 
 impl Timeline {
-    pub(crate) fn new(events: Events) -> Result<Self> {
-        let binding = &events.binding;
+    pub(crate) fn new(mut events: Events) -> Result<Self> {
+        let binding = Arc::clone(&events.binding);
         let (mut steps, distinct_keys) = in_input_order(&events)?;
         let commit_of = |step: &Step| {
             let commits = &events.chunks[step.at.chunk as usize].rows[binding.roles.commit?];
@@ -52,15 +61,18 @@ impl Timeline {
             // The rows of one commit have no order, and a key that it frees may be one that it takes.
             steps.par_sort_by_key(|step| (commit_of(step), !matches!(step.event, Event::Before | Event::Delete)));
         }
-        let moves = if events.summary.moves_rows(binding) { changes_of_key(&steps, &events) } else { Vec::new() };
+        let [moves, chained] = [events.summary.moves_rows(&binding), events.summary.may_shift_keys(&binding)]
+            .map(|is_needed| if is_needed { changes_of_key(&steps, &events) } else { Vec::new() });
         pair_images(&mut steps, distinct_keys, &events, commit_of);
         let rejected = steps.extract_if(.., |step| step.event == Event::Rejected).map(|step| step.at).collect();
+        sort_by_log(&mut steps, distinct_keys, &mut events)?;
         sort_by_sequence(&mut steps, &events)?;
         if !binding.deletes_need_stored_rows() {
             // The plan clears the table, and what came before need not be applied.
             steps.drain(..steps.iter().rposition(|step| step.event == Event::Truncate).map_or(0, |last| last + 1));
         }
-        Ok(Self { keys: number_keys(&mut steps, distinct_keys, &events)?, steps, rejected, moves, events })
+        let keys = number_keys(&mut steps, distinct_keys, &events)?;
+        Ok(Self { keys, steps, rejected, moves, chained, turns: HashMap::new(), events })
     }
 
     /// For each step, bytes that order it among the steps of any bucket, apart from ties. It blocks.
@@ -76,6 +88,9 @@ impl Timeline {
         let of_step = |step: &Step| {
             let (chunk, row) = (step.at.chunk as usize, step.at.row as usize);
             let mut bytes = sequences.get(chunk).map_or(Vec::new(), |own| own.row(row).data().to_vec());
+            if !binding.is_ordered_by_log() {
+                bytes.extend(self.events.log_position(step.at).unwrap_or_default().bytes());
+            }
             if let Some(column) = binding.roles.commit {
                 bytes.extend(chunks[chunk].rows[column].as_primitive::<Int64Type>().value(row).to_be_bytes());
                 bytes.push(u8::from(step.event != Event::Delete));
@@ -162,7 +177,7 @@ fn pair_images(steps: &mut Vec<Step>, distinct_keys: usize, events: &Events, com
 /// Orders the steps by their sequence. The sort is stable, so ties stay in input order.
 fn sort_by_sequence(steps: &mut [Step], events: &Events) -> Result<()> {
     let binding = &events.binding;
-    if binding.roles.sequence.is_empty() {
+    if binding.roles.sequence.is_empty() || binding.is_ordered_by_log() {
         return Ok(());
     }
     let order = binding.order();

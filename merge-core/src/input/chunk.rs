@@ -102,6 +102,15 @@ impl Chunk {
         Ok(Self { fingerprints: Some(fingerprints.into()), ..self })
     }
 
+    /// Marks every cell of a column that is NULL throughout as [unchanged](Self::with_unchanged).
+    ///
+    /// # Errors
+    /// There is no such column.
+    pub fn without_column(self, column: &str) -> Result<Self> {
+        let cells = BooleanBuffer::new_set(self.rows.num_rows());
+        self.with_unchanged(column, cells)
+    }
+
     /// The rows.
     pub fn rows(&self) -> &RecordBatch {
         &self.rows

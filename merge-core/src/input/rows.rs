@@ -114,6 +114,37 @@ impl Input {
     }
 }
 
+/// What a reader knows of a column beside its type.
+#[derive(Debug, Clone, Copy)]
+pub enum Hint {
+    /// Its file has semicolons, as files with decimal commas do.
+    MayHaveDecimalComma,
+    /// Its sixteen bytes are UUIDs.
+    Uuid,
+    /// It is a member of the row itself, and not of a flattened object.
+    TopLevel,
+}
+
+impl Hint {
+    fn key(self) -> String {
+        format!("mergesink.{self:?}")
+    }
+
+    /// The field with this hint.
+    #[must_use]
+    pub fn on(self, mut field: Field) -> Field {
+        field.metadata_mut().insert(self.key(), String::new());
+        field
+    }
+
+    /// Whether the field has this hint. For a UUID, Arrow's and Avro's own marks count too.
+    pub fn is_on(self, field: &Field) -> bool {
+        let says_uuid = |key| field.metadata().get(key).is_some_and(|name| name.trim_start_matches("arrow.") == "uuid");
+        field.metadata().contains_key(&self.key())
+            || matches!(self, Self::Uuid) && ["ARROW:extension:name", "logicalType"].into_iter().any(says_uuid)
+    }
+}
+
 fn unfit_rows(error: serde_arrow::Error) -> Error {
     Error::input(
         format!("the rows cannot be laid out as columns: {error}"),
@@ -121,12 +152,13 @@ fn unfit_rows(error: serde_arrow::Error) -> Error {
     )
 }
 
-pub(crate) fn is_untyped(field: &Field) -> bool {
+/// Whether it is text whose type is still open.
+pub fn is_untyped(field: &Field) -> bool {
     field.metadata().contains_key(UNTYPED)
 }
 
 /// Whether numbers may be spelt as people do, and a blank cell is no value.
-pub(crate) fn is_free_text(field: &Field) -> bool {
+pub fn is_free_text(field: &Field) -> bool {
     field.metadata().get(UNTYPED).is_some_and(|kind| kind != LITERAL)
 }
 

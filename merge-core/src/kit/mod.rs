@@ -7,10 +7,15 @@ mod secret_file;
 pub mod sql;
 
 pub use self::secret_file::read_secret;
-pub use crate::cast::cast_exactly;
-pub use crate::contract::{has_stray_password, redact, redact_reply};
+pub use crate::cast::{
+    cast_exactly, cast_stored, clock_text, common_type, has_old_dates, marks_old_calendar, plain_type,
+    spell_with_extremes,
+};
+pub use crate::contract::{DEEPEST_NESTING, MOST_COLUMNS, has_stray_password, is_within_depth, redact, redact_reply};
 pub use crate::destinations::{backoff, blocking, map_blocking, stream_of};
-pub use crate::input::own_bytes;
+pub use crate::input::{Hint, is_free_text, is_untyped, own_bytes};
 pub use crate::record::{decode, encode, file_key};
-pub use crate::spec::{Declaration, Declared, Entry, Kind, OptionType, Reach};
+pub use crate::spec::{
+    Declaration, Declared, Entry, Kind, LOG_POSITION, LOG_TIME, LogPosition, OptionType, Reach, UNAVAILABLE,
+};
 pub use crate::{declare_choice, declare_options};

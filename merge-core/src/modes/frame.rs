@@ -173,7 +173,8 @@ impl<'a> Frame<'a> {
 
     /// The row that an event adds.
     pub(super) fn added(&self, row: u32) -> Cells {
-        let cell = |column| (self.binding.is_stored(column) && self.brings(column, row)).then_some(row);
+        let is_written = |column| self.brings(column, row) || self.binding.is_null_by_default(column);
+        let cell = |column| (self.binding.is_stored(column) && is_written(column)).then_some(row);
         BoundIndex::first(self.columns.len()).map(cell).collect()
     }
 

@@ -154,8 +154,13 @@ fn are_live(binding: &Binding, rows: &RecordBatch, stamps: Option<&Stamps>) -> R
 
 /// The rows of a table that count as present: those that are neither softly deleted nor closed. It blocks.
 pub(crate) fn live_rows(rows: &RecordBatch, binding: &Binding) -> Result<RecordBatch> {
+    Ok(filter_record_batch(rows, &are_present(rows, binding)?.into())?)
+}
+
+/// The same, for each row.
+pub(super) fn are_present(rows: &RecordBatch, binding: &Binding) -> Result<Vec<bool>> {
     let values = |name: &str| Ok::<_, Error>(Arc::clone(rows.column(rows.schema_ref().index_of(name)?)));
-    let are_live = match (binding.validity, binding.roles.soft_delete) {
+    Ok(match (binding.validity, binding.roles.soft_delete) {
         (Some(validity), _) => {
             let own = validity.columns().map(|column| values(binding.table[column].name()));
             Stamps::new(binding, validity)?.are_live(&own.collect::<Result<Vec<_>>>()?, false)?
@@ -163,9 +168,8 @@ pub(crate) fn live_rows(rows: &RecordBatch, binding: &Binding) -> Result<RecordB
         (None, Some(column)) => {
             flags(&values(binding.column(column).name())?)?.iter().map(|flag| flag != Some(true)).collect()
         }
-        (None, None) => return Ok(rows.clone()),
-    };
-    Ok(filter_record_batch(rows, &are_live.into())?)
+        (None, None) => vec![true; rows.num_rows()],
+    })
 }
 
 pub(super) fn flags(values: &ArrayRef) -> Result<BooleanArray> {

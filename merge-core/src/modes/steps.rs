@@ -35,8 +35,8 @@ pub(super) fn with_places(
 /// The order in which the rows of an input apply, where that is not their own.
 #[derive(Default)]
 pub(crate) struct Ranks {
-    /// Each event's sequence and commit as sortable bytes, and its number in the input.
-    unsorted: Vec<(Vec<u8>, u64)>,
+    /// Each event's sequence and commit as sortable bytes, its turn among equals, and its number in the input.
+    unsorted: Vec<(Vec<u8>, u64, u64)>,
     /// By the number in the input.
     ranks: Vec<u64>,
 }
@@ -45,9 +45,12 @@ impl Ranks {
     /// Adds the events of a bucket. It blocks.
     pub(crate) fn add(&mut self, timeline: &Timeline) -> Result<()> {
         let events = &timeline.events;
-        if !events.binding.roles.sequence.is_empty() || events.binding.roles.commit.is_some() {
-            let numbers = timeline.steps.iter().map(|step| events.input_number(step.at));
-            self.unsorted.extend(timeline.sort_keys()?.into_iter().zip(numbers));
+        let (roles, is_chained) = (&events.binding.roles, events.summary.may_shift_keys(&events.binding));
+        if !roles.sequence.is_empty() || roles.commit.or(roles.log_position).is_some() || is_chained {
+            for (bytes, step) in timeline.sort_keys()?.into_iter().zip(&timeline.steps) {
+                let number = events.input_number(step.at);
+                self.unsorted.push((bytes, *timeline.turns.get(&step.at).unwrap_or(&number), number));
+            }
         }
         Ok(())
     }
@@ -55,8 +58,8 @@ impl Ranks {
     /// Sorts what has been added. It blocks.
     pub(crate) fn finish(mut self) -> Self {
         self.unsorted.sort_unstable();
-        let mut ranks = vec![0; self.unsorted.iter().map(|(_, number)| *number as usize + 1).max().unwrap_or(0)];
-        (0..).zip(&self.unsorted).for_each(|(rank, (_, number))| ranks[*number as usize] = rank);
+        let mut ranks = vec![0; self.unsorted.iter().map(|(.., number)| *number as usize + 1).max().unwrap_or(0)];
+        (0..).zip(&self.unsorted).for_each(|(rank, (.., number))| ranks[*number as usize] = rank);
         Self { unsorted: Vec::new(), ranks }
     }
 

@@ -70,9 +70,10 @@ pub(super) fn remember(timeline: &Timeline, place: Option<&[ArrayRef]>, lowering
         let masks = [brought, kept].map(|mask| BinaryArray::from_iter_values(vec![mask.0; count]));
         PastEvents::new(&vec![kind; count], masks, values)
     };
-    if events.summary.truncates {
-        let truncations = timeline.steps.iter().filter(|step| step.event == Event::Truncate);
-        let picks: Vec<Pick> = truncations.map(|step| step.at.into()).collect();
+    let truncations =
+        timeline.steps.iter().filter(|step| step.event == Event::Truncate && events.has_firm_place(step.at));
+    let picks: Vec<Pick> = truncations.map(|step| step.at.into()).collect();
+    if !picks.is_empty() {
         let places = match place {
             Some(place) if binding.roles.sequence.is_empty() => place.to_vec(),
             _ => order.values_in(&events.gather(&picks, &Vec::from_iter(binding.all_columns()))?)?,

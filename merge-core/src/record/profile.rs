@@ -90,6 +90,7 @@ impl Profile {
             let (earlier, now) = (guesses.remove(column.name()).unwrap_or_default(), reading.settled);
             let mut both = Guesses {
                 is_inferred: if is_new { now.is_inferred } else { earlier.is_inferred },
+                is_top_level: now.is_top_level || earlier.is_top_level,
                 is_month_first: now.is_month_first.or(earlier.is_month_first),
                 has_decimal_comma: now.has_decimal_comma.or(earlier.has_decimal_comma),
             };

@@ -96,6 +96,10 @@ impl Recalled {
             Some(table) if self.answer.is_some() => self.profile.kind.complete(given, table, input)?,
             _ => given.clone(),
         };
+        let write = match input {
+            Some(input) if self.profile.kind.sequence.is_empty() => write.with_order_of(input, self.table.is_none()),
+            _ => write,
+        };
         write.check_has_key().map(|()| write)
     }
 }

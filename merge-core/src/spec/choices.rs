@@ -99,3 +99,15 @@ crate::declare_choice! {
         Comma = "comma" | ",",
     }
 }
+
+crate::declare_choice! {
+    /// How text spells the values of a binary column.
+    pub enum ByteSpelling as "spelling of bytes" {
+        /// Two hexadecimal digits for each byte, perhaps after `\x` or `0x`.
+        Hex = "hex",
+        /// Base 64.
+        Base64 = "base64",
+        /// The text's own bytes in UTF-8.
+        Text = "text",
+    }
+}

@@ -18,7 +18,14 @@ use crate::input::{Chunk, Input};
 /// The op column of Delta's change data feed, and the columns that come with it.
 const CHANGE_TYPE: &str = "_change_type";
 pub(crate) const COMMIT_VERSION: &str = "_commit_version";
-pub(crate) const COMMIT_TIMESTAMP: &str = "_commit_timestamp";
+const COMMIT_TIMESTAMP: &str = "_commit_timestamp";
+
+/// The op column of SQL Server's change tables, and the columns that order their rows.
+const OPERATION: &str = "__$operation";
+pub(super) const CHANGE_TABLE_ORDER: [&str; 4] = ["__$start_lsn", "__$command_id", "__$seqval", OPERATION];
+
+/// What Debezium sends in place of a large value that has not changed.
+pub const UNAVAILABLE: &str = "__debezium_unavailable_value";
 
 /// What one input row asks for. Tables store the codes, so new ones go last.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::FromRepr)]
@@ -66,6 +73,8 @@ impl Markers {
             ("i", insert),
             ("u", update),
             ("d", Event::Delete),
+            ("before", Event::Before),
+            ("after", Event::After),
             ("truncate", Event::Truncate),
             ("skip", Event::PassedOver),
         ];
@@ -86,6 +95,9 @@ impl Markers {
         let row_kinds = ["+i", "-u", "+u", "-d"].into_iter().zip(images);
         let change_types = ["insert", "update_preimage", "update_postimage", "delete"].into_iter().zip(images);
         let usual = meanings.into_iter().take(3).chain(row_kinds).chain(change_types.filter(|_| is_delta_feed(write)));
+        // The last stands for an insert or an update among net changes.
+        let operations = ["2", "3", "4", "1", "5"].into_iter().zip(images.into_iter().chain([Event::Upsert]));
+        let usual = usual.chain(operations.filter(|_| is_change_table(write)));
         markers.extend(usual.map(|(marker, event)| (marker.to_owned(), event)));
         Ok(Self {
             known: markers,
@@ -128,9 +140,20 @@ pub(crate) fn is_delta_feed(write: &Write) -> bool {
     write.op_column.as_ref().is_some_and(|name| Name::parse(name).as_str().eq_ignore_ascii_case(CHANGE_TYPE))
 }
 
-/// Marks the cells that hold the write's `unchanged_value`, before any type is guessed or cast. A key is taken as it is.
+pub(super) fn is_change_table(write: &Write) -> bool {
+    write.op_column.as_ref().is_some_and(|name| Name::parse(name).as_str().eq_ignore_ascii_case(OPERATION))
+}
+
+/// Whether a column belongs to the write's kind of feed, and not to its rows.
+pub(crate) fn describes_feed(name: &str, write: &Write) -> bool {
+    is_delta_feed(write) && [COMMIT_VERSION, COMMIT_TIMESTAMP].contains(&name)
+        || is_change_table(write) && name.starts_with("__$")
+}
+
+/// Marks the cells that hold the write's `unchanged_value`, or else Debezium's, before any type is guessed or cast. A key is taken as it is.
 pub(crate) fn without_placeholders(input: Input, write: &Write) -> Input {
-    let Some(placeholder) = write.unchanged_value.clone() else { return input };
+    let usual = write.takes("unchanged_value").then(|| UNAVAILABLE.to_owned());
+    let Some(placeholder) = write.unchanged_value.clone().or(usual) else { return input };
     let shared = Arc::new((placeholder, positions(&input.schema, write.key.iter().chain(&write.op_column))));
     let chunks = input.chunks.and_then(move |chunk| {
         let shared = Arc::clone(&shared);

@@ -173,6 +173,12 @@ impl Write {
         }
     }
 
+    /// Whether rows that come after newer ones would undo them, for want of a sequence.
+    #[doc(hidden)]
+    pub fn follows_arrival(&self) -> bool {
+        self.is_keyed() && !matches!(self.mode, Mode::Insert | Mode::InsertMissing) && self.sequence.is_empty()
+    }
+
     /// Whether the order of the rows cannot change the result.
     pub(crate) fn ignores_order(&self) -> bool {
         !self.has_unique_keys() || !self.keys_may_repeat()

@@ -2,16 +2,19 @@
 
 mod choices;
 mod declare;
+mod log;
 mod markers;
 mod meaning;
 mod replay;
 mod rules;
 mod write;
 
-pub use self::choices::{DecimalMark, Duplicates, Mode, NullKeys, OnError, Prefer, SchemaPolicy};
+pub use self::choices::{ByteSpelling, DecimalMark, Duplicates, Mode, NullKeys, OnError, Prefer, SchemaPolicy};
 pub use self::declare::{Declaration, Declared, Entry, Kind, OptionType, Reach};
+pub use self::log::{LOG_POSITION, LOG_TIME, LogPosition};
+pub use self::markers::UNAVAILABLE;
 pub(crate) use self::markers::{
-    COMMIT_TIMESTAMP, COMMIT_VERSION, Event, Markers, is_delta_feed, unknown_marker, without_placeholders,
+    COMMIT_VERSION, Event, Markers, describes_feed, is_delta_feed, unknown_marker, without_placeholders,
 };
 pub(crate) use self::replay::REPLAY_MARKER;
 pub(crate) use self::rules::{MEND_THE_INPUT, marker_is_key};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::choices::{DecimalMark, Duplicates, Mode, NullKeys, OnError, Prefer, SchemaPolicy};
+use super::choices::{ByteSpelling, DecimalMark, Duplicates, Mode, NullKeys, OnError, Prefer, SchemaPolicy};
 use crate::contract::TableDef;
 
 macro_rules! modes {
@@ -53,7 +53,7 @@ crate::declare_options! {
         key: Vec<String> = value("COLUMNS").default("the table's").only_for(KEYED),
         /// The column of i, u and d markers.
         op_column: Option<String> = value("COLUMN").only_for(MARKED),
-        /// Translate the feed's own markers into i, u, d, truncate or skip, as in c=i,t=truncate; =u maps an empty one.
+        /// Translate the feed's own markers into i, u, d, before, after, truncate or skip, as in c=i,t=truncate; =u maps an empty one.
         op_map: BTreeMap<String, String> = value("MARKER=MEANING").comma_separated().with_dashes(),
         /// In mode merge, let both i and u add or update, as they do in cdc.
         upsert as markers_upsert: bool = only_for(MARKED),
@@ -174,6 +174,8 @@ crate::declare_options! {
         timestamp_format: Option<String> = value("FORMAT").per_job(),
         /// The zone of times that have none, where the column has one, and the other way round.
         time_zone: Option<String> = value("ZONE").default("the database's, or UTC").per_job(),
+        /// How text spells the values of binary columns: hex, base64 or text.
+        bytes: Option<ByteSpelling> = value("SPELLING").default("hexadecimal after \\x").per_job(),
         /// The form of one column's dates or times.
         column_format: BTreeMap<String, String> = value("COLUMN=FORMAT"),
     }

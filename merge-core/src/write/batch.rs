@@ -16,7 +16,7 @@ use crate::events::{Buckets, Events, Kept, Shown, Summary, Timeline, cast_all, c
 use crate::input::{Budget, SpillFile, Spool};
 use crate::modes::{
     BothKeys, LazyParts, Lowered, Lowering, Ranks, Strategy, Tally, all_at_once, begin_remembering, judge_snapshot,
-    lacks_identity, lower_unkeyed, note_identities, ready,
+    lacks_identity, lower_unkeyed, note_identities, order_shifts, ready,
 };
 use crate::past::{NewPast, Recall};
 use crate::record::{Kind, Profile, Wanted};
@@ -62,6 +62,8 @@ pub(crate) struct Staged {
     pub(crate) past: NewPast,
     /// The rows that the stored ones make bad, by their number in the input.
     pub(crate) violations: Vec<(u64, Error)>,
+    /// The order of the events, if the destination gets them as steps.
+    pub(super) ranks: Ranks,
 }
 
 impl Batch {
@@ -147,25 +149,10 @@ impl Batch {
         if self.plan.is_counted {
             staged.resolved += staged.tally.net;
         }
-        let waiting = if self.plan.is_stepwise { self.as_steps(waiting).await? } else { waiting };
+        let waiting =
+            if self.plan.is_stepwise { as_steps(waiting, std::mem::take(&mut staged.ranks)).await? } else { waiting };
         (staged.highest_identity, staged.past) = (lowering.highest_identity, lowering.new_past);
         stage_parts(waiting, lowering.session, table).await.map(|()| staged)
-    }
-
-    /// The parts with their steps.
-    async fn as_steps(&self, parts: Vec<LazyParts>) -> Result<Vec<LazyParts>> {
-        let mut ranks = Ranks::default();
-        for bucket in 0..self.bucket_count() {
-            if let Some(timeline) = self.timeline(bucket).await? {
-                ranks = blocking(move || ranks.add(&timeline).map(|()| ranks)).await?;
-            }
-        }
-        let ranks = Arc::new(blocking(move || Ok(ranks.finish())).await?);
-        let placed = |parts: LazyParts| {
-            let ranks = Arc::clone(&ranks);
-            Box::new(move || parts()?.into_iter().map(|part| ranks.place(part)).collect()) as LazyParts
-        };
-        Ok(parts.into_iter().map(placed).collect())
     }
 
     fn bucket_count(&self) -> usize {
@@ -183,7 +170,14 @@ impl Batch {
         let (mut staged, file, mut waiting) = (Staged::default(), Arc::new(SpillFile::default()), Vec::new());
         for bucket in 0..count.unwrap_or(1) {
             lowering.bucket = bucket;
-            let timeline = self.timeline(bucket).await?;
+            let timeline = match self.timeline(bucket).await? {
+                Some(timeline) => Some(order_shifts(timeline, lowering).await?),
+                None => None,
+            };
+            if let (Some(timeline), true) = (timeline.clone(), self.plan.is_stepwise) {
+                let mut ranks = std::mem::take(&mut staged.ranks);
+                staged.ranks = blocking(move || ranks.add(&timeline).map(|()| ranks)).await?;
+            }
             let Lowered { mut parts, tally, shown } =
                 self.lower(timeline.clone(), lowering).instrument(debug_span!("lower")).await?;
             staged.tally += tally;
@@ -248,6 +242,16 @@ impl Batch {
         }
         Ok(events)
     }
+}
+
+/// The parts with their steps.
+async fn as_steps(parts: Vec<LazyParts>, ranks: Ranks) -> Result<Vec<LazyParts>> {
+    let ranks = Arc::new(blocking(move || Ok(ranks.finish())).await?);
+    let placed = |parts: LazyParts| {
+        let ranks = Arc::clone(&ranks);
+        Box::new(move || parts()?.into_iter().map(|part| ranks.place(part)).collect()) as LazyParts
+    };
+    Ok(parts.into_iter().map(placed).collect())
 }
 
 /// Runs large work on rayon's threads. An allocator keeps memory for each thread that has used it, so they had better be few.

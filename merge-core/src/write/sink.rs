@@ -199,6 +199,14 @@ impl Sink {
         Ok(names)
     }
 
+    /// The table's columns that earlier writes have brought with [`Hint::TopLevel`](crate::kit::Hint).
+    #[doc(hidden)]
+    pub async fn top_level_columns(&self, write: &Write) -> Result<Vec<String>> {
+        let recalled = Recalled::read(self.driver.destination.as_ref(), write, Vec::new()).await;
+        let guesses = recalled.map_err(|error| error.in_table(&self.table_name(&write.table)))?.profile.guesses;
+        Ok(guesses.into_iter().filter(|(_, own)| own.is_top_level).map(|(name, _)| name).collect())
+    }
+
     /// A table's columns and all of its rows, in no particular order.
     pub async fn read(&self, table: &str) -> Result<(SchemaRef, BatchStream)> {
         let name = self.driver.destination.display_name(table);

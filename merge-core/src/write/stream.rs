@@ -6,7 +6,7 @@ use super::driver::{Driver, check_writes};
 use super::replay::Replay;
 use super::report::{Report, Status, TableReport};
 use super::request::{Request, StreamBatch};
-use crate::contract::{Entries, Error, Name, Result};
+use crate::contract::{Entries, Error, Result, positions};
 use crate::input::{Chunk, Input};
 use crate::record::{PositionEntry, Prefix, StreamPosition, encode, stream_key};
 use crate::spec::{Duplicates, Event, Markers, Write};
@@ -142,6 +142,27 @@ impl StreamWriter {
         self.tables.iter_mut().for_each(|table| table.fed_through = Some(offset));
     }
 
+    /// Whether some table's last row is the first half of an update.
+    #[doc(hidden)]
+    pub fn ends_inside_update(&self) -> Result<bool> {
+        self.tables.iter().try_fold(false, |does, table| Ok(does || table.ends_inside_update()?))
+    }
+
+    /// Gives each such table the first row of the `next` input, if that is the second half. That input may then bring
+    /// the row again, which changes nothing.
+    #[doc(hidden)]
+    pub fn complete_update(&mut self, next: &Chunk) -> Result<()> {
+        let first = next.split_at(1).0;
+        for table in &mut self.tables {
+            if let (true, Some(offset)) = (table.ends_inside_update()?, table.last_offset())
+                && table.event_of(&first)? == Some(Event::After)
+            {
+                table.chunks.push((first.clone(), vec![offset]));
+            }
+        }
+        Ok(())
+    }
+
     /// Commits the buffered rows in one write, and leaves a table alone that has none. A last row with the marker
     /// `-U` waits for the row that follows it.
     ///
@@ -244,17 +265,23 @@ impl Buffer {
             let stream = StreamPosition { batch_id, position, time: chrono::Utc::now() };
             entries.insert(key, encode(&PositionEntry { stream, is_finished: is_last, prefix })?);
         }
+        let is_of_files = chunks.iter().any(|chunk| chunk.origin.file.is_some());
+        let input = if is_of_files { Input::from_chunks(chunks).of_files() } else { Input::from_chunks(chunks) };
         let stream = Some(StreamBatch { follows: self.stored.flatten(), replays: prefix.is_some(), is_last });
-        Ok((Request { stream, entries, ..(write, Input::from_chunks(chunks)).into() }, prefix))
+        Ok((Request { stream, entries, ..(write, input).into() }, prefix))
     }
 
-    /// Whether the last row is the first half of an update. A cut after the image from before an update would make it a delete, and lose the table's other columns.
+    /// Whether the last row is the first half of an update. A cut there would make it a delete, and lose the table's
+    /// other columns.
     fn ends_inside_update(&self) -> Result<bool> {
-        let Some(((chunk, _), name)) = self.chunks.last().zip(self.write.op_column.as_ref()) else { return Ok(false) };
-        let names: Vec<&String> = chunk.rows.schema_ref().fields().iter().map(|field| field.name()).collect();
-        let Some(position) = Name::parse(name).find(&names)? else { return Ok(false) };
-        let last_row = chunk.split_at(chunk.rows.num_rows() - 1).1;
-        Ok(Markers::new(&self.write)?.read(&last_row, position)? == [Event::Before])
+        let Some((chunk, _)) = self.chunks.last() else { return Ok(false) };
+        Ok(self.event_of(&chunk.split_at(chunk.rows.num_rows() - 1).1)? == Some(Event::Before))
+    }
+
+    /// What the chunk's first row asks for, if it has a marker.
+    fn event_of(&self, chunk: &Chunk) -> Result<Option<Event>> {
+        let Some(position) = positions(chunk.rows.schema_ref(), &self.write.op_column).pop() else { return Ok(None) };
+        Ok(Markers::new(&self.write)?.read(chunk, position)?.first().copied())
     }
 
     /// Takes so many rows out of the buffer.

@@ -23,7 +23,7 @@ use crate::events::Reject;
 use crate::input::{Budget, Spool};
 use crate::modes::{BothKeys, adopt, check_batch};
 use crate::record::{OpenPast, PastWrite, Recalled, RecordChange, Wanted, WriteEntry};
-use crate::spec::{SchemaPolicy, Write, without_placeholders};
+use crate::spec::{LOG_POSITION, LOG_TIME, SchemaPolicy, Write, without_placeholders};
 
 /// For how long a look at a table serves the first attempt. The session checks it in any case.
 const FRESH: Duration = Duration::from_secs(1);
@@ -387,11 +387,19 @@ impl TableRun {
             created,
             added_columns: plan.new_columns().iter().map(name).collect(),
             widened_columns: plan.widened_columns().into_iter().map(name).collect(),
-            unstored_sequence: binding
-                .names(binding.roles.sequence.iter().filter(|column| !binding.is_stored(**column))),
+            unstored_sequence: unstored_sequence(binding),
             ..untouched
         }
     }
+}
+
+/// The sequence columns that the table lacks, though a table could have them.
+fn unstored_sequence(binding: &Binding) -> Vec<String> {
+    let mut names = binding.names(binding.roles.sequence.iter().filter(|column| !binding.is_stored(**column)));
+    names.retain(|name| {
+        ![LOG_POSITION, LOG_TIME].contains(&name.as_str()) && binding.write.op_column.as_ref() != Some(name)
+    });
+    names
 }
 
 /// The column's type as a table definition would spell it.

@@ -3,22 +3,18 @@
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
 
-use encoding_rs::Encoding;
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use merge_core::{Error, Result, Sink, Write};
 
 use super::compression::{self, Refusal, unpack};
 use super::contents::{Contents, Copies};
-use crate::files::find::{Found, Lines, Place, Writers, objects, unreadable};
+use super::text::decode;
+use crate::files::find::{Found, Lines, Place, Writers, has_folder_values, objects, unreadable};
 use crate::files::options::{Format, ReadOptions};
 use crate::files::progress::Meter;
-
-pub(crate) const NOT_UTF8: (&str, &str) =
-    ("the text is not UTF-8", "name its encoding, as in --encoding windows-1252, or save it as UTF-8");
 
 /// How all files of one input are read.
 #[derive(Default)]
@@ -29,6 +25,12 @@ pub(crate) struct Reading {
     pub(crate) keeps_texts: bool,
     /// The table's columns that an input can bring, for matching by position, and for what a flattened null stands for.
     pub(crate) table_columns: Vec<String>,
+    /// Those that a flattened null does not stand for, whatever their names.
+    pub(crate) top_level_columns: Vec<String>,
+    /// The columns that the write gives a constant.
+    pub(crate) constants: Vec<String>,
+    /// Whether a member that a JSON object leaves out is NULL. Otherwise it is unchanged.
+    pub(crate) omitted_is_null: bool,
     /// Counts the blank rows that were passed over.
     pub(crate) blank_rows: Arc<AtomicU64>,
     pub(crate) copies: Copies,
@@ -37,17 +39,34 @@ pub(crate) struct Reading {
 }
 
 impl Reading {
-    /// How to read for `writes`, of which the first may lend its table's columns.
-    pub(crate) async fn for_writes(options: &ReadOptions, sink: &Sink, writes: &[Write]) -> Result<Self> {
-        Ok(Self {
+    /// How to read the `paths` for `writes`, of which the first may lend its table's columns.
+    pub(crate) async fn for_writes(
+        paths: &[PathBuf],
+        options: &ReadOptions,
+        sink: &Sink,
+        writes: &[Write],
+    ) -> Result<Self> {
+        let mut reading = Self {
             options: options.clone(),
             keeps_texts: writes.iter().any(Write::sets_rows_aside),
-            table_columns: match writes.first() {
-                Some(write) if options.needs_table_columns() => sink.input_columns(write).await?,
-                _ => Vec::new(),
-            },
+            // Such a batch stands for whole rows.
+            omitted_is_null: options.omitted_is_null || writes.iter().any(|write| write.delete_missing),
             ..Self::default()
-        })
+        };
+        let Some(write) = writes.first() else { return Ok(reading) };
+        if options.needs_table_columns() || paths.iter().any(|path| has_folder_values(path)) {
+            reading.table_columns = sink.input_columns(write).await?;
+            reading.constants = write.set.keys().cloned().collect();
+        }
+        if options.flatten {
+            reading.top_level_columns = sink.top_level_columns(write).await?;
+        }
+        Ok(reading)
+    }
+
+    /// Whether the table has the column, in any letter case.
+    pub(crate) fn is_table_column(&self, name: &str) -> bool {
+        self.table_columns.iter().any(|own| own.eq_ignore_ascii_case(name))
     }
 }
 
@@ -63,11 +82,12 @@ pub(crate) struct Source {
 impl Source {
     /// Copies an object, a pipe that is not streamed, and a packed file that cannot be read from start to end. It blocks.
     pub(crate) fn new(found: Found, reading: Arc<Reading>) -> Result<Self> {
-        let format = reading.options.format.or_else(|| format_of(&found.name)).ok_or_else(|| {
-            Error::usage(
-                format!("the format of {} cannot be told from its name", found.name),
-                "give --format parquet, csv, jsonl, arrow, avro or debezium",
-            )
+        let format = format_of(&found.name, &reading.options).ok_or_else(|| {
+            let remedy = match extension_of(&found.name).as_deref() {
+                Some("xls" | "xlsb" | "ods") => "save it as .xlsx",
+                _ => "give --format parquet, csv, jsonl, arrow, avro or xlsx, or that of a feed",
+            };
+            Error::usage(format!("the format of {} cannot be told from its name", found.name), remedy)
         })?;
         reading.options.check_for(format, &found.name)?;
         let mut source = Self { found, format, reading, copy: None };
@@ -145,7 +165,7 @@ impl Source {
     }
 
     pub(crate) fn open_text(&self, progress: &Meter) -> Result<Box<dyn Read>> {
-        Ok(Box::new(decode(self.open_bytes(progress)?, self.reading.options.decoder()?)))
+        decode(self.open_bytes(progress)?, self.reading.options.decoder()?).map_err(|error| self.unreadable(&error))
     }
 
     /// The same for text whose last row looks alike whether it is whole or not. Without a last line break it is taken
@@ -200,7 +220,7 @@ impl Found {
 
     /// Whether it is plain CSV that lacks a last line break, as a file does whose writer has paused. It blocks.
     pub(crate) fn ends_inside_row(&self, options: &ReadOptions) -> bool {
-        let is_csv = options.format.or_else(|| format_of(&self.name)) == Some(Format::Csv);
+        let is_csv = format_of(&self.name, options) == Some(Format::Csv);
         let Some(path) = self.saved_file().filter(|_| is_csv && !self.has_packed_name()) else { return false };
         let end = File::open(path).and_then(Contents::of).and_then(|contents| contents.before(contents.size(), 2));
         // In UTF-16, a zero follows the line break.
@@ -212,8 +232,17 @@ fn extension_of(name: &str) -> Option<String> {
     name.to_lowercase().rsplit('.').find(|extension| !compression::EXTENSIONS.contains(extension)).map(str::to_owned)
 }
 
-fn format_of(name: &str) -> Option<Format> {
+/// The format that is given, or else that of the name. AWS DMS writes CSV unless it is asked for Parquet.
+fn format_of(name: &str, options: &ReadOptions) -> Option<Format> {
+    match options.format {
+        Some(Format::Dms) => format_by_name(name).filter(|own| *own == Format::Parquet).or(Some(Format::Csv)),
+        given => given.or_else(|| format_by_name(name)),
+    }
+}
+
+fn format_by_name(name: &str) -> Option<Format> {
     match extension_of(name)?.as_str() {
+        "xlsx" | "xlsm" => Some(Format::Xlsx),
         "parquet" | "pq" | "parq" => Some(Format::Parquet),
         "csv" | "tsv" | "psv" | "tab" => Some(Format::Csv),
         "jsonl" | "ndjson" | "json" => Some(Format::Jsonl),
@@ -221,23 +250,4 @@ fn format_of(name: &str) -> Option<Format> {
         "avro" => Some(Format::Avro),
         _ => None,
     }
-}
-
-/// What a byte-order mark says, or else the encoding given. Other bytes pass through, for the reader to refuse.
-fn decode(bytes: impl Read, encoding: Option<&'static Encoding>) -> impl Read {
-    DecodeReaderBytesBuilder::new()
-        .encoding(encoding)
-        .bom_override(true)
-        .utf8_passthru(true)
-        .strip_bom(true)
-        .build(bytes)
-}
-
-/// A whole small file, such as a job or a table definition.
-pub(crate) fn read_text(path: &Path) -> Result<String> {
-    let name = path.display().to_string();
-    File::open(path).and_then(|file| io::read_to_string(decode(file, None))).map_err(|error| match error.kind() {
-        io::ErrorKind::InvalidData => Error::input(format!("{name}: {}", NOT_UTF8.0), "save it as UTF-8"),
-        _ => unreadable(&name, &error),
-    })
 }

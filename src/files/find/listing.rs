@@ -1,5 +1,6 @@
 //! Finds the files that an input names: itself, those below a folder or a cloud prefix, or those that match a pattern.
 
+use std::ffi::OsStr;
 use std::path::Path;
 use std::{fs, io};
 
@@ -12,11 +13,12 @@ use super::found::{
     Found, Listing, Place, STANDARD_INPUT, WILDCARDS, WITHIN_FOLDERS, is_hidden, no_pattern, unreadable,
 };
 use super::objects::list_objects;
+use super::order::in_name_order;
 use super::surroundings::{
     check_export_finished, check_no_table, check_outside_tables, has_unfinished_name, unfinished_file,
 };
 use super::whole::Stamp;
-use crate::files::options::ReadOptions;
+use crate::files::options::{FileOrder, ReadOptions};
 
 pub(crate) fn is_pipe(path: &Path) -> bool {
     path == Path::new("-") || fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir())
@@ -26,7 +28,7 @@ pub(crate) fn is_in_cloud(path: &Path) -> bool {
     path.to_str().and_then(merge_cloud::split).is_some()
 }
 
-/// The files of an input, in name order. It blocks, on a thread of the runtime's.
+/// The files of an input, in their order. It blocks, on a thread of the runtime's.
 pub(crate) fn list(input: &Path, options: &ReadOptions, listing: Listing) -> Result<Vec<Found>> {
     let text = input.to_string_lossy();
     if is_pipe(input) {
@@ -58,8 +60,11 @@ pub(crate) fn list(input: &Path, options: &ReadOptions, listing: Listing) -> Res
         walk(input, folder, listing, &mut found)?;
     }
     check_outside_tables(found.iter().filter_map(Found::saved_file))?;
-    found.sort_by(|left, right| left.relative.split('/').cmp(right.relative.split('/')));
+    found.sort_by(|left, right| in_name_order(&left.relative, &right.relative));
     found.dedup_by(|left, right| left.relative == right.relative);
+    if options.file_order == FileOrder::Arrival {
+        found.sort_by_key(|found| found.stamp.modified);
+    }
     Ok(found)
 }
 
@@ -130,8 +135,8 @@ fn walk(root: &Path, base: &Path, listing: Listing, found: &mut Vec<Found>) -> R
         } else if listing == Listing::Whole && path != root && metadata.is_file() && has_unfinished_name(&name) {
             return Err(unfinished_file(&name));
         } else {
-            let parts: Vec<_> =
-                path.strip_prefix(base).unwrap_or(&path).iter().map(|part| part.to_string_lossy()).collect();
+            let parts: Option<Vec<&str>> = path.strip_prefix(base).unwrap_or(&path).iter().map(OsStr::to_str).collect();
+            let parts = parts.ok_or_else(|| Error::input(format!("the name of {name} is not UTF-8"), "rename it"))?;
             found.push(Found {
                 name,
                 relative: parts.join("/"),

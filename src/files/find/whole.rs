@@ -16,7 +16,7 @@ use twox_hash::XxHash64;
 pub(crate) struct Stamp {
     pub(crate) size: u64,
     /// In nanoseconds since 1970.
-    modified: Option<u64>,
+    pub(super) modified: Option<u64>,
     created: Option<u64>,
     /// The time of the last change of any kind, which a copy that keeps times cannot set back. For an object, its tag.
     changed: (i64, i64),
@@ -112,51 +112,25 @@ fn identity(metadata: &Metadata) -> (u64, u64) {
 #[cfg(not(unix))]
 fn identity(_: &Metadata) {}
 
-/// A reader that remembers how its bytes end. The decoders take input that breaks off in some places for whole input.
-pub(crate) struct Ending<R> {
-    bytes: R,
-    /// The last bytes so far.
-    pub(crate) tail: Vec<u8>,
-    /// Whether more was asked for than there was.
-    pub(crate) is_reached: bool,
-}
-
-impl<R> Ending<R> {
-    /// Avro's marker is the longest.
-    const TAIL_BYTES: usize = 16;
-
-    pub(crate) fn new(bytes: R) -> Self {
-        Self { bytes, tail: Vec::new(), is_reached: false }
-    }
-}
-
-impl<R: Read> Read for Ending<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.bytes.read(buffer)?;
-        self.is_reached |= count == 0 && !buffer.is_empty();
-        self.tail.extend(&buffer[count.saturating_sub(Self::TAIL_BYTES)..count]);
-        self.tail.drain(..self.tail.len().saturating_sub(Self::TAIL_BYTES));
-        Ok(count)
-    }
-}
-
 /// Text that, if it ends inside a line, gives the result of `verdict` in place of its end.
 pub(crate) struct Lines<R, F> {
-    text: Ending<R>,
+    text: R,
+    /// The last byte so far that is no space.
+    last: Option<u8>,
     verdict: F,
 }
 
 impl<R, F> Lines<R, F> {
     pub(crate) fn new(text: R, verdict: F) -> Self {
-        Self { text: Ending::new(text), verdict }
+        Self { text, last: None, verdict }
     }
 }
 
 impl<R: Read, F: Fn() -> io::Result<()>> Read for Lines<R, F> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.text.read(buffer)?;
-        let last = self.text.tail.iter().rfind(|byte| **byte != b' ');
-        if self.text.is_reached && !self.text.tail.is_empty() && !matches!(last, Some(b'\n' | b'\r')) {
+        self.last = buffer[..count].iter().copied().rfind(|byte| *byte != b' ').or(self.last);
+        if count == 0 && !buffer.is_empty() && !matches!(self.last, None | Some(b'\n' | b'\r')) {
             (self.verdict)()?;
         }
         Ok(count)

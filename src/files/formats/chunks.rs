@@ -9,12 +9,6 @@ pub(crate) const CHUNK_ROWS: usize = 65_536;
 /// The longest line or CSV row. Without a limit, one unclosed quote would pull in the whole file.
 pub(crate) const LONGEST_ROW: usize = 128 << 20;
 
-/// Objects that use their member names as data would otherwise make a column of each.
-pub(crate) const MOST_COLUMNS: usize = 10_000;
-
-/// Casts and flattening go one call deeper for each level.
-pub(crate) const DEEPEST_NESTING: usize = 64;
-
 /// Takes a file's rows, and fails once nobody wants more.
 pub(crate) type Emit<'a> = dyn FnMut(Chunk) -> Result<()> + 'a;
 

@@ -23,12 +23,19 @@ pub(crate) struct Values<'a> {
     bytes: Vec<u8>,
     /// The line that the reader is in.
     line: u64,
+    /// Finds the value in a line that has something around it.
+    unwrap: fn(&str) -> Option<String>,
 }
 
 impl<'a> Values<'a> {
     pub(crate) fn new(source: &'a Source, progress: &Meter) -> Result<Self> {
         let reader = BufReader::with_capacity(1 << 18, source.open_text(progress)?);
-        Ok(Self { source, reader, is_by_lines: None, is_in_array: false, bytes: Vec::new(), line: 1 })
+        Ok(Self { source, reader, is_by_lines: None, is_in_array: false, bytes: Vec::new(), line: 1, unwrap: |_| None })
+    }
+
+    /// Has `unwrap` look at each line first, and give the text that stands for it.
+    pub(crate) fn unwrapping(self, unwrap: fn(&str) -> Option<String>) -> Self {
+        Self { unwrap, ..self }
     }
 
     /// Hands over the next value with its line and its text, or returns false at the end. Where lines end in a
@@ -44,6 +51,11 @@ impl<'a> Values<'a> {
         }
         if self.is_in_array && self.reader.buffer().is_empty() && self.bytes.is_empty() {
             return Err(source.error_at(line, "the array is cut off", "export or copy the file again"));
+        }
+        if self.source.format.has_events()
+            && let Some(inner) = str::from_utf8(&self.bytes).ok().and_then(self.unwrap)
+        {
+            self.bytes = (inner + "\n").into_bytes();
         }
         let text = str::from_utf8(&self.bytes).ok().filter(|text| !text.contains('\0'));
         let text = text.ok_or_else(|| source.error_at(line, NOT_UTF8.0, NOT_UTF8.1))?;
@@ -158,13 +170,18 @@ pub(crate) type Member<'a> = (Cow<'a, str>, &'a RawValue);
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 /// An object's members in order, repeated ones too, with their values unparsed.
-#[derive(Default)]
+#[derive(Default, Clone)]
 pub(crate) struct Object<'a>(pub(crate) Vec<Member<'a>>);
 
 impl<'a> Object<'a> {
     /// The member of this name, unless it is null.
     pub(crate) fn get(&self, name: &str) -> Option<&'a RawValue> {
         self.0.iter().find(|(own, value)| own == name && value.get() != "null").map(|(_, value)| *value)
+    }
+
+    /// The same, as text.
+    pub(crate) fn text(&self, name: &str) -> Option<Cow<'a, str>> {
+        text_of(self.get(name)?).ok()?
     }
 }
 

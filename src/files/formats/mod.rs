@@ -1,14 +1,15 @@
 //! A reader for each format, from bytes to chunks of rows.
 
-pub(crate) mod batches;
+pub(crate) mod binary;
 mod chunks;
-pub(crate) mod columnar;
 mod csv;
-mod debezium;
+mod feeds;
 mod json;
 pub(crate) mod json_lines;
 mod records;
+mod sheets;
 
-pub(crate) use self::chunks::{DEEPEST_NESTING, Emit, MOST_COLUMNS, Portion};
+pub(crate) use self::chunks::{Emit, Portion};
 pub(crate) use self::csv::{csv_columns, read_csv};
-pub(crate) use self::debezium::{OP_COLUMN, OP_MAP, Route, Routes, read_debezium};
+pub(crate) use self::feeds::{DMS_MARKER, Route, Routes, read_feed, with_own_markers};
+pub(crate) use self::sheets::{read_workbook, workbook_columns};

@@ -6,15 +6,15 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, BooleanBufferBuilder, RecordBatch, RecordBatchOptions, StringBuilder};
 use arrow::datatypes::{DataType, Field, Schema};
-use merge_core::kit::cast_exactly;
+use merge_core::kit::{Hint, MOST_COLUMNS, cast_exactly};
 use merge_core::{Chunk, Error, Input, Result};
 use twox_hash::XxHash64;
 
-use super::chunks::{CHUNK_BYTES, CHUNK_ROWS, MOST_COLUMNS};
+use super::chunks::{CHUNK_BYTES, CHUNK_ROWS};
 use crate::files::bytes::Source;
-use crate::files::options::Format;
 
 /// One member of a record.
+#[derive(Clone)]
 pub(crate) struct Cell<'a> {
     pub(crate) name: Cow<'a, str>,
     pub(crate) text: Option<Cow<'a, str>>,
@@ -29,6 +29,7 @@ struct Column {
     is_absent: BooleanBufferBuilder,
     /// The number of the last record that had it.
     seen_in: u64,
+    is_top_level: bool,
 }
 
 pub(crate) struct Records<'a> {
@@ -38,7 +39,7 @@ pub(crate) struct Records<'a> {
     lines: Vec<u64>,
     texts: StringBuilder,
     faults: Vec<(usize, String)>,
-    /// The hash of each of Debezium's events. Their values depend on the table's types, and so cannot stand for them.
+    /// The hash of each of a feed's events. Their values depend on the table's types, and so cannot stand for them.
     fingerprints: Vec<u64>,
     bytes: usize,
     count: u64,
@@ -76,7 +77,7 @@ impl<'a> Records<'a> {
             self.texts.append_value(text);
             self.bytes += text.len();
         }
-        if self.source.format == Format::Debezium {
+        if self.source.format.has_events() {
             self.fingerprints.push(XxHash64::oneshot(0, text.trim().as_bytes()));
         }
         self.lines.push(line);
@@ -108,7 +109,14 @@ impl<'a> Records<'a> {
             if place == self.columns.len() {
                 self.positions.insert(name.to_string(), place);
                 let (texts, is_absent) = (StringBuilder::with_capacity(0, 0), BooleanBufferBuilder::new(0));
-                self.columns.push(Column { name: name.to_string(), data_type: None, texts, is_absent, seen_in: 0 });
+                self.columns.push(Column {
+                    name: name.to_string(),
+                    data_type: None,
+                    texts,
+                    is_absent,
+                    seen_in: 0,
+                    is_top_level: false,
+                });
             }
             let column = &mut self.columns[place];
             if std::mem::replace(&mut column.seen_in, self.count) == self.count {
@@ -122,8 +130,15 @@ impl<'a> Records<'a> {
         Ok(())
     }
 
-    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
-        self.columns.iter().map(|column| column.name.as_str())
+    pub(crate) fn has_column(&self, name: &str) -> bool {
+        self.positions.contains_key(name)
+    }
+
+    /// Gives a column the hint that it is a member of the row itself.
+    pub(crate) fn mark_top_level(&mut self, name: &str) {
+        if let Some(&position) = self.positions.get(name) {
+            self.columns[position].is_top_level = true;
+        }
     }
 
     pub(crate) fn is_full(&self) -> bool {
@@ -132,11 +147,7 @@ impl<'a> Records<'a> {
 
     /// The columns of all records so far.
     pub(crate) fn fields(&self) -> Vec<Field> {
-        let field = |column: &Column| match &column.data_type {
-            Some(data_type) => Field::new(&column.name, data_type.clone(), true),
-            None => Input::literal_field(&column.name),
-        };
-        self.columns.iter().map(field).collect()
+        self.columns.iter().map(|column| column.field(column.data_type.as_ref())).collect()
     }
 
     /// The records since the last call, if any. A member that a record lacks is NULL, or else `unchanged`.
@@ -145,8 +156,10 @@ impl<'a> Records<'a> {
             return Ok(None);
         }
         self.bytes = 0;
-        let (lines, schema) = (std::mem::take(&mut self.lines), Arc::new(Schema::new(self.fields())));
-        let values = self.columns.iter_mut().map(|column| column.finish(&lines, self.source)).collect::<Result<_>>()?;
+        let lines = std::mem::take(&mut self.lines);
+        let (fields, values): (Vec<Field>, _) =
+            self.columns.iter_mut().map(|column| column.finish(lines.len())).unzip();
+        let schema = Arc::new(Schema::new(fields));
         let rows = RecordBatch::try_new_with_options(
             schema,
             values,
@@ -156,7 +169,7 @@ impl<'a> Records<'a> {
         if self.source.reading.keeps_texts {
             chunk = chunk.with_texts(None, self.texts.finish(), std::mem::take(&mut self.faults))?;
         }
-        if self.source.format == Format::Debezium {
+        if self.source.format.has_events() {
             chunk = chunk.with_fingerprints(std::mem::take(&mut self.fingerprints))?;
         }
         for column in &mut self.columns {
@@ -178,14 +191,20 @@ impl Column {
         }
     }
 
-    fn finish(&mut self, lines: &[u64], source: &Source) -> Result<ArrayRef> {
-        self.catch_up(lines.len());
+    fn field(&self, data_type: Option<&DataType>) -> Field {
+        let typed = data_type.map(|data_type| Field::new(&self.name, data_type.clone(), true));
+        let field = typed.unwrap_or_else(|| Input::literal_field(&self.name));
+        if self.is_top_level { Hint::TopLevel.on(field) } else { field }
+    }
+
+    /// The values of so many rows. If one is not of the column's type, as `infinity` is not, they stay text for the
+    /// write to judge.
+    fn finish(&mut self, rows: usize) -> (Field, ArrayRef) {
+        self.catch_up(rows);
         let texts: ArrayRef = Arc::new(self.texts.finish());
-        let Some(data_type) = &self.data_type else { return Ok(texts) };
-        cast_exactly(&texts, data_type).map_err(|_| {
-            let row = (0..texts.len()).find(|&row| cast_exactly(&texts.slice(row, 1), data_type).is_err());
-            let cause = format!("the value of `{}` is no {data_type}, as its schema says", self.name);
-            source.error_at(lines[row.unwrap_or_default()], cause, "correct the event")
-        })
+        match self.data_type.as_ref().and_then(|data_type| cast_exactly(&texts, data_type).ok()) {
+            Some(values) => (self.field(Some(values.data_type())), values),
+            None => (self.field(None), texts),
+        }
     }
 }

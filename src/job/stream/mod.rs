@@ -2,6 +2,7 @@
 
 mod file_entry;
 mod fingerprint;
+mod lateness;
 mod likeness;
 mod readiness;
 mod run;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use merge_core::kit::own_bytes;
-use merge_core::{Entries, Error, ErrorKind, Report, Result, Sink, StreamWriter, Write};
+use merge_core::{Chunk, Entries, Error, ErrorKind, Report, Result, Sink, StreamWriter, Write};
 use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -15,7 +15,7 @@ use tracing::warn;
 use super::readiness::Readiness;
 use super::taken::{NewFile, Taken};
 use super::watched::{Look, Watched};
-use crate::files::{Listing, Portion, Source, is_pipe, list, read_portions};
+use crate::files::{Found, Listing, Portion, Reading, Source, is_pipe, list, read_portions};
 use crate::job::definition::Job;
 use crate::job::feed::Feed;
 use crate::job::options::StreamSettings;
@@ -64,6 +64,21 @@ trait Open: FnOnce() -> Result<Source> + Send + 'static {}
 
 impl<F: FnOnce() -> Result<Source> + Send + 'static> Open for F {}
 
+/// What follows an input.
+enum Next<'a> {
+    Nothing,
+    File(&'a Found),
+    /// A file that has not come yet.
+    ToCome,
+}
+
+#[derive(PartialEq)]
+enum Outcome {
+    Done,
+    /// The input's last row is the first half of an update, and has not been written.
+    InsideUpdate,
+}
+
 /// One input of a job, and the totals of its tables.
 struct Stream<'a> {
     feed: &'a Feed<'a>,
@@ -80,7 +95,7 @@ impl Stream<'_> {
         }
         for pipe in list(path, self.feed.options, Listing::SoFar)? {
             let reading = Arc::new(self.feed.reading(self.sink).await?);
-            self.take(move || Source::new(pipe, reading), self.feed.writes(), Vec::new(), None).await?;
+            self.take(move || Source::new(pipe, reading), self.feed.writes(), Vec::new(), None, Next::Nothing).await?;
         }
         Ok(())
     }
@@ -88,7 +103,7 @@ impl Stream<'_> {
     async fn follow_files(&mut self, path: &Path) -> Result<()> {
         let (mut watched, mut taken) =
             (Watched::new(path, self.feed.options), Taken::new(self.sink, path, self.feed.options, self.feed.writes()));
-        let mut open_file = None;
+        let (mut open_file, mut half_taken) = (None, None);
         while !*self.stop.borrow() {
             let Look { files, mut waiting } = watched.look(&mut taken).await?;
             for (turn, found) in files.iter().enumerate().take_while(|_| !*self.stop.borrow()) {
@@ -98,12 +113,21 @@ impl Stream<'_> {
                     waiting = Some((found.name.clone(), Readiness::Changing));
                     break;
                 }
-                watched.took(found);
-                if let Some(NewFile { source, writes, entries, end }) =
-                    taken.decide(found, &files[turn + 1..], self.feed.reading(self.sink).await?).await?
-                {
-                    self.take(move || Ok(source), writes, entries, Some(end)).await?;
+                let later = &files[turn + 1..];
+                if later.is_empty() && half_taken == Some((found.name.clone(), found.stamp)) {
+                    break;
                 }
+                let next =
+                    later.first().map_or(if watched.is_folder { Next::ToCome } else { Next::Nothing }, Next::File);
+                if let Some(NewFile { source, writes, entries, end }) =
+                    taken.decide(found, later, self.feed.reading(self.sink).await?).await?
+                    && self.take(move || Ok(source), writes, entries, Some(end), next).await? == Outcome::InsideUpdate
+                {
+                    warn!("{} ends with the first half of an update, which waits for the next file", found.name);
+                    half_taken = Some((found.name.clone(), found.stamp));
+                    break;
+                }
+                watched.took(found);
             }
             taken.store_recognised().await?;
             match waiting {
@@ -135,7 +159,8 @@ impl Stream<'_> {
         writes: Vec<Write>,
         entries: Vec<[Entries; 2]>,
         end: Option<u64>,
-    ) -> Result<()> {
+        next: Next<'_>,
+    ) -> Result<Outcome> {
         let mut receiver = self.read(open).await?;
         let mut batch =
             Batch { writer: self.sink.stream(writes)?.replaying(), after: 0, through: 0, bytes: 0, due: None };
@@ -157,12 +182,29 @@ impl Stream<'_> {
                 None => break Ok(false),
             }
         };
+        if matches!(outcome, Ok(true)) && batch.writer.ends_inside_update()? {
+            match next {
+                Next::Nothing => {}
+                Next::ToCome => return batch.flush(&mut self.totals).await.map(|()| Outcome::InsideUpdate),
+                Next::File(file) => {
+                    self.first_rows(file).await?.iter().try_for_each(|rows| batch.writer.complete_update(rows))?
+                }
+            }
+        }
         if matches!(outcome, Ok(true)) {
             batch.writer.end();
             end.into_iter().for_each(|end| batch.writer.fed_through(end));
             entries.into_iter().enumerate().for_each(|(table, [_, taken])| batch.writer.remember(table, taken));
         }
-        batch.flush(&mut self.totals).await.and(outcome.map(drop))
+        batch.flush(&mut self.totals).await.and(outcome.map(|_| Outcome::Done))
+    }
+
+    /// The first rows of a file, if it has any.
+    async fn first_rows(&self, file: &Found) -> Result<Option<Chunk>> {
+        let (file, reading) =
+            (file.clone(), Reading { blank_rows: Arc::default(), ..self.feed.reading(self.sink).await? });
+        let first = self.read(move || Source::new(file, Arc::new(reading))).await?.recv().await.transpose()?.flatten();
+        Ok(first.and_then(|portion| portion.rows.into_iter().next()).map(|(_, rows, _)| rows))
     }
 
     /// Starts a thread that sends the input's portions, and then `None` if it has reached the end. The channel is

@@ -13,8 +13,9 @@ use merge_core::{Entries, Error, ErrorKind, Result, Sink, Write};
 
 use super::file_entry::{FileEntry, FileState, last_name, path_key};
 use super::fingerprint::{TAKEN, content_hash, end_mark};
+use super::lateness::LastNames;
 use super::likeness::{Likeness, Places};
-use crate::files::{Found, Portion, ReadOptions, Reading, Source, is_in_cloud, read_portions, unreadable};
+use crate::files::{FileOrder, Found, Portion, ReadOptions, Reading, Source, is_in_cloud, read_portions, unreadable};
 
 pub(crate) struct Taken<'a> {
     sink: &'a Sink,
@@ -25,6 +26,7 @@ pub(crate) struct Taken<'a> {
     places: Places,
     /// For each table, the entries of files that it turned out to have, which are stored many at a time.
     recognised: Vec<Entries>,
+    last_names: Vec<LastNames>,
 }
 
 /// A file that some table lacks.
@@ -59,7 +61,8 @@ impl<'a> Taken<'a> {
         let (root, recognised) =
             (folder.to_string_lossy().trim_end_matches('/').to_owned(), vec![Entries::new(); writes.len()]);
         let places = Places { options: options.clone(), objects: HashMap::new() };
-        Self { sink, root, is_in_cloud: is_in_cloud(path), writes, places, recognised }
+        let last_names = vec![LastNames::default(); writes.len()];
+        Self { sink, root, is_in_cloud: is_in_cloud(path), last_names, writes, places, recognised }
     }
 
     pub(crate) fn note_listing(&mut self, listed: &[Found]) {
@@ -147,10 +150,19 @@ impl<'a> Taken<'a> {
             source = blocking(move || check_no_rows(&source, &earlier).map(|()| source)).await?;
         }
         let mut file = NewFile { source, writes: Vec::new(), entries: Vec::new(), end };
-        for (write, Verdict { entry, earlier, .. }) in self.writes.iter().zip(verdicts) {
-            let is_trusted = write.trust_batch_id || entry.state == FileState::Taken;
-            file.writes.push(write.clone().batch_id(&entry.batch_id).trust_batch_id(is_trusted));
-            let with = |state| FileEntry { state, ..entry.clone() }.stored(stream_id(write), earlier.as_ref());
+        for (table, Verdict { entry, earlier, has_moved, .. }) in verdicts.into_iter().enumerate() {
+            let (write, is_taken) = (&self.writes[table], entry.state == FileState::Taken);
+            let goes_by_name = self.places.options.file_order == FileOrder::Name && write.follows_arrival();
+            let mut names = Entries::new();
+            if goes_by_name && keeps_record && !is_taken && !has_moved {
+                let (stream, write) = (self.plain_id(write, ""), write.clone().batch_id(&entry.batch_id));
+                names = self.last_names[table].admit(found, &stream, &write, self.sink).await?;
+            }
+            file.writes.push(write.clone().batch_id(&entry.batch_id).trust_batch_id(write.trust_batch_id || is_taken));
+            let with = |state| {
+                let own = FileEntry { state, ..entry.clone() }.stored(stream_id(write), earlier.as_ref())?;
+                Ok::<Entries, Error>(own.into_iter().chain(names.clone()).collect())
+            };
             file.entries.push([with(FileState::Begun)?, with(FileState::Taken)?]);
         }
         Ok(Some(file))

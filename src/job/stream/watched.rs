@@ -24,7 +24,7 @@ pub(crate) struct Watched {
 
 /// What one look at the folder has found.
 pub(crate) struct Look {
-    /// The files whose turn has come, in name order.
+    /// The files whose turn has come, in their order.
     pub(crate) files: Vec<Found>,
     /// The first file that has to wait, and why. Those after it wait too, to keep the order.
     pub(crate) waiting: Option<(String, Readiness)>,

@@ -88,6 +88,7 @@ fn with_meaning(column: Column, declared: &str, zone: &str) -> Column {
     match declared.split(['(', ' ']).next().unwrap_or_default() {
         "tinyint" if declared.starts_with("tinyint(1)") && column.data_type().is_integer() => column.taking_booleans(),
         "timestamp" => column.with_time_zone(zone),
+        "time" => column.taking_extremes(),
         "json" | "uuid" => column.respelt(),
         "enum" | "set" => column.parsed(),
         "char" => column.with_sort_key(without_padding),

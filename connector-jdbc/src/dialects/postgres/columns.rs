@@ -1,7 +1,10 @@
 //! PostgreSQL's types: which columns they are, how they compare, and which values they would change.
 
 use arrow::datatypes::{DataType, TimeUnit};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use merge_core::{Column, Result};
+use serde_json::{Map, Value};
 
 use crate::dialects::location::{Parsed, StoredColumn};
 use crate::dialects::types::{address_order, decimal, marked, parse_type, sized_column, timestamp, without_padding};
@@ -131,6 +134,7 @@ fn with_meaning(column: Column, item: &str) -> Column {
     let is_list = column.data_type().is_nested();
     match item {
         "money" => column.taking_currency(),
+        _ if column.data_type().is_temporal() => column.taking_extremes(),
         _ if column.item_type() != &DataType::Utf8 => column,
         "text" | "character varying" | "json" | "xml" | "citext" => column,
         "bpchar" if !is_list => column.with_sort_key(without_padding),
@@ -145,6 +149,8 @@ fn with_meaning(column: Column, item: &str) -> Column {
 /// Casts each text to the column's type, and finds those that lose something by it.
 pub(super) fn parse(connection: &Odbc, column: &StoredColumn, texts: &[String]) -> Result<Vec<Parsed>> {
     let (declared, kind) = (&column.declared, parse_type(&column.declared).0);
+    let texts: &[String] =
+        &texts.iter().map(|text| from_json(text, &kind).unwrap_or_else(|| text.clone())).collect::<Vec<_>>();
     let without_size = match kind.split(' ').next() {
         Some("interval") if !kind.ends_with("[]") => "interval",
         Some("bit") if !kind.ends_with("[]") => "varbit",
@@ -170,6 +176,32 @@ pub(super) fn parse(connection: &Odbc, column: &StoredColumn, texts: &[String]) 
         if is_kept { Ok(stored) } else { Err(format!("would be stored as {stored:.80?}")) }
     };
     Ok(texts.iter().zip(rows).map(judge).collect())
+}
+
+/// A JSON object as a value of the type `kind`: any object as an hstore, and a shape as Debezium sends it.
+fn from_json(text: &str, kind: &str) -> Option<String> {
+    let object: Map<String, Value> = serde_json::from_str(text).ok()?;
+    match kind.rsplit('.').next()? {
+        "point" => Some(format!("({},{})", object.get("x")?, object.get("y")?)),
+        "geometry" | "geography" => {
+            let shape = hex::encode(BASE64_STANDARD.decode(object.get("wkb")?.as_str()?).ok()?);
+            Some(
+                object.get("srid").and_then(Value::as_i64).map_or(shape.clone(), |srid| format!("SRID={srid};{shape}")),
+            )
+        }
+        "hstore" => {
+            let quoted = |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
+            let pair = |(key, value): (&String, &Value)| {
+                Some(format!(
+                    "{}=>{}",
+                    quoted(key),
+                    if value.is_null() { "NULL".to_owned() } else { quoted(value.as_str()?) }
+                ))
+            };
+            Some(object.iter().map(pair).collect::<Option<Vec<_>>>()?.join(","))
+        }
+        _ => None,
+    }
 }
 
 /// The digits that follow each decimal point, without their last zeros. Those of a number with an exponent are left out.

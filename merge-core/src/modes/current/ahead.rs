@@ -67,7 +67,8 @@ fn last_events(timeline: &Timeline, recall: &Recall) -> Result<Vec<PastEvents>> 
     for (nth, (kind, brought)) in
         [(PastKind::Delete, Mask::default()), (PastKind::Update, brought)].into_iter().enumerate()
     {
-        let picks: Vec<Pick> = last.iter().filter_map(|own| own[nth]).map(Pick::from).collect();
+        let picks: Vec<Pick> =
+            last.iter().filter_map(|own| own[nth]).filter(|&at| events.has_firm_place(at)).map(Pick::from).collect();
         let pieces = picks.par_chunks(events.rows_per_piece()).map(|picks| {
             let masks = [&brought.0[..], &[]].map(|mask| BinaryArray::from_iter_values(vec![mask; picks.len()]));
             let values = events.gather(picks, &columns)?.columns().to_vec();

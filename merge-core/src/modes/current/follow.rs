@@ -35,12 +35,9 @@ impl Rows<'_> {
     ) -> Option<(State, &'k [(Event, u32)])> {
         let (binding, is_live) = (self.frame.binding, key.stored.clone().any(|row| !self.is_deleted(row)));
         let earlier = self.earlier(key, is_live);
-        let shown = match earlier.last() {
-            Some(last) => Some(last.row).filter(|row| key.stored.contains(row)),
-            None => self.newest_stored(key),
-        };
-        let newest = earlier.last().map(|last| last.row).or(shown);
-        let mut state = State { is_live, shown: shown.map(|row| (PastKind::Shown, row)), ..State::default() };
+        let newest = earlier.last().map(|last| last.row).or_else(|| self.newest_stored(key));
+        let shown = newest.filter(|row| key.stored.contains(row)).map(|row| (PastKind::Shown, row));
+        let mut state = State { is_live, shown, ..State::default() };
         if binding.write.delete_missing && !self.takes_snapshot(key, newest, &mut state, changes) {
             changes.tally_key(key, key.events.iter().filter(|(_, row)| *row != CONSTANTS).count(), false);
             return None;
@@ -167,6 +164,13 @@ impl Rows<'_> {
             self.push_net_effect(key, state.deletes, state.written.as_ref(), last, changes);
         }
         for (kind, row) in state.to_remember.into_iter().filter(|_| binding.remembers) {
+            // A delete without a sequence is no older than the row that it met.
+            let is_firm = frame.place(row).is_none_or(|at| frame.events.has_firm_place(at));
+            let Some(place) =
+                Some(row).filter(|_| is_firm).or_else(|| self.newest_stored(key).filter(|_| !kind.is_row()))
+            else {
+                continue;
+            };
             let brings = |column: &BoundIndex| match kind {
                 PastKind::Shown => self.shows(*column, row),
                 _ => kind.is_row() && frame.writes(*column, row),
@@ -175,7 +179,7 @@ impl Rows<'_> {
             let kept = self.excluded.iter().copied().filter(is_kept).map(|column| (column, row));
             let is_deleted = kind == PastKind::Shown && self.is_deleted(row);
             let note =
-                Note { kind: if is_deleted { PastKind::ShownDeleted } else { kind }, key_row: key.key_row, place: row };
+                Note { kind: if is_deleted { PastKind::ShownDeleted } else { kind }, key_row: key.key_row, place };
             changes.notes.push(&frame.past, note, self.values.iter().copied().filter(brings), kept);
         }
     }

@@ -8,6 +8,7 @@ mod follow;
 mod late;
 mod lower;
 mod moves;
+mod repeats;
 mod rows;
 
 pub(crate) use self::age::judge_snapshot;

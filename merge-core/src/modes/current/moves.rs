@@ -22,6 +22,7 @@ struct Followed<'a> {
 impl Rows<'_> {
     /// Pushes the changes of all `keys`.
     pub(super) fn follow_all(&self, keys: &[KeyEvents], timeline: &Timeline, changes: &mut Changes) -> Result<()> {
+        keys.iter().try_for_each(|key| self.check_same_log(key))?;
         if timeline.moves.is_empty() {
             return keys.iter().try_for_each(|key| self.follow(key, changes));
         }
@@ -33,6 +34,9 @@ impl Rows<'_> {
         for key in keys {
             if !key.events.iter().any(|(_, row)| partners.contains_key(row)) {
                 self.follow(key, changes)?;
+            } else if !timeline.chained.is_empty() && self.has_had(key) {
+                // Keys that have shifted once would otherwise shift again.
+                changes.tally_key(key, key.events.len(), false);
             } else if let Some((state, due)) = self.begin(key, self.frame.events.takes_steps(), changes) {
                 followed.push(Followed { key, state, due });
             }

@@ -1,8 +1,10 @@
 //! Reads CSV as untyped text, which the write then parses by the table's types.
 
 mod column;
+mod dms;
 mod layout;
 mod marks;
+mod open;
 mod reader;
 mod rows;
 

@@ -10,6 +10,8 @@ use super::marks::Marks;
 use crate::files::formats::chunks::LONGEST_ROW;
 
 const READ_BYTES: usize = 1 << 18;
+/// A spreadsheet may write a separator for each of its 16,384 columns.
+const MOST_CELLS: usize = 20_000;
 
 #[derive(Clone, Default)]
 pub(crate) struct Dialect {
@@ -39,6 +41,7 @@ pub(crate) enum Next {
     End,
     UnclosedQuote,
     TooLong,
+    TooWide,
 }
 
 pub(crate) struct Rows<R> {
@@ -131,6 +134,7 @@ impl<R: Read> Rows<R> {
                 None => self.line = self.next_line,
             }
             match waiting {
+                1.. if self.cells.len() > MOST_CELLS => return Ok(Next::TooWide),
                 0 if self.is_at_end => return Ok(Next::End),
                 _ if self.is_at_end || waiting > LONGEST_ROW && self.is_in_quotes => return Ok(Next::UnclosedQuote),
                 _ if waiting > LONGEST_ROW => return Ok(Next::TooLong),
@@ -170,7 +174,7 @@ impl<R: Read> Rows<R> {
         while let Some(character) = characters.next() {
             value.push(if is(self.dialect.escape, character) {
                 let next = characters.next().unwrap_or(character);
-                "abfnrtv".find(next).map_or(next, |position| char::from(b"\x07\x08\x0c\n\r\t\x0b"[position]))
+                "0abfnrtvZ".find(next).map_or(next, |position| char::from(b"\0\x07\x08\x0c\n\r\t\x0b\x1a"[position]))
             } else if cell.is_quoted && is(self.dialect.quote, character) {
                 characters.next().unwrap_or(character)
             } else {
@@ -231,8 +235,11 @@ impl<R: Read> Rows<R> {
                         cells.push(Cell { start: at, end, is_quoted: false, has_escapes: false });
                         at = end + 1;
                     }
-                    at > end
+                    at > end && cells.len() <= MOST_CELLS
                 });
+            }
+            if self.cells.len() > MOST_CELLS {
+                return None;
             }
             if dialect.trims || dialect.is_padded && !self.cells.is_empty() {
                 at += bytes[at..].iter().take_while(|byte| **byte == b' ' && **byte != dialect.separator).count();

@@ -10,7 +10,7 @@ use arrow::json::ReaderBuilder;
 use arrow::json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
-use super::misfit::{Misfit, does_not_fit};
+use crate::cast::misfit::{Misfit, does_not_fit};
 use crate::contract::Result;
 
 /// The encoders of the values that Arrow would change. Arrow writes NaN and the infinities as `null`, bytes in a form
@@ -76,7 +76,7 @@ impl EncoderFactory for Lossless {
     }
 }
 
-pub(super) fn to_json(values: &ArrayRef) -> Result<ArrayRef, Misfit> {
+pub(in crate::cast) fn to_json(values: &ArrayRef) -> Result<ArrayRef, Misfit> {
     let field = Arc::new(Field::new("", values.data_type().clone(), true));
     let options = EncoderOptions::default().with_explicit_nulls(true).with_encoder_factory(Arc::new(Lossless));
     let mut encoder = make_encoder(&field, values, &options)?;
@@ -91,7 +91,7 @@ pub(super) fn to_json(values: &ArrayRef) -> Result<ArrayRef, Misfit> {
 }
 
 /// Decodes the shape alone and leaves every scalar as text, because Arrow's JSON reader rounds numbers.
-pub(super) fn from_json(texts: &StringArray, to: &DataType) -> Result<ArrayRef, Misfit> {
+pub(in crate::cast) fn from_json(texts: &StringArray, to: &DataType) -> Result<ArrayRef, Misfit> {
     let shape = Arc::new(Field::new("value", with_text_leaves(to), true));
     let decode = |texts: &StringArray| -> Option<ArrayRef> {
         let builder = ReaderBuilder::new_with_field(Arc::clone(&shape)).with_batch_size(texts.len() + 1);

@@ -1,22 +1,27 @@
 //! `mergesink read`: prints a table in a form that `mergesink write` reads back unchanged.
 
+mod csv;
+mod workbook;
+
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray, StructArray};
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::array::{ArrayRef, RecordBatch, StringArray, StructArray};
+use arrow::datatypes::SchemaRef;
 use arrow::ipc::writer::StreamWriter;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use arrow::util::pretty::pretty_format_batches;
 use clap::{Args, ValueEnum};
 use futures::StreamExt;
-use merge_core::kit::{blocking, cast_exactly};
+use merge_core::kit::blocking;
 use merge_core::{Error, ErrorKind, Result};
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
 use tokio::runtime::Handle;
 
+use self::csv::{as_text, print_csv};
+use self::workbook::print_workbook;
 use super::flags::DestinationOptions;
 use super::output::escaped;
 use crate::connectors::{Connectors, is_delta};
@@ -52,12 +57,15 @@ enum OutputFormat {
     Jsonl,
     Parquet,
     Arrow,
+    Xlsx,
 }
 
 type Printed = Result<(), Box<dyn std::error::Error + Send + Sync>>;
 
 pub(super) async fn run(arguments: Arguments, connectors: &Connectors) -> Result<()> {
-    if matches!(arguments.format, OutputFormat::Parquet | OutputFormat::Arrow) && io::stdout().is_terminal() {
+    if matches!(arguments.format, OutputFormat::Parquet | OutputFormat::Arrow | OutputFormat::Xlsx)
+        && io::stdout().is_terminal()
+    {
         return Err(Error::usage("that format is not for a terminal", "send it to a file with > FILE"));
     }
     let mut options = arguments.destination.parse()?;
@@ -79,7 +87,7 @@ pub(super) async fn run(arguments: Arguments, connectors: &Connectors) -> Result
     });
     blocking(move || {
         let mut out = BufWriter::new(Stdout { is_closed: false, is_terminal: io::stdout().is_terminal() });
-        match print(arguments.format, arguments.null_string.as_deref().unwrap_or_default(), schema, batches, &mut out)
+        match print(arguments.format, arguments.null_string.as_deref(), schema, batches, &mut out)
             .and_then(|()| Ok(out.flush()?))
         {
             // A reader such as `head` has seen enough.
@@ -95,7 +103,7 @@ pub(super) async fn run(arguments: Arguments, connectors: &Connectors) -> Result
 
 fn print(
     format: OutputFormat,
-    null: &str,
+    null: Option<&str>,
     schema: SchemaRef,
     batches: impl Iterator<Item = Result<RecordBatch>>,
     out: &mut BufWriter<Stdout>,
@@ -106,19 +114,8 @@ fn print(
             let shown: Vec<_> = batches.map(|batch| as_shown(&batch?)).collect::<Result<_>>()?;
             writeln!(out, "{}", pretty_format_batches(&shown)?)?;
         }
-        OutputFormat::Csv => {
-            print_csv_row(schema.fields().iter().map(|field| Some(field.name().as_str())), "", out)?;
-            for batch in batches {
-                let batch = batch?;
-                let columns = batch.columns().iter().zip(schema.fields());
-                let columns: Vec<StringArray> = columns
-                    .map(|(values, field)| as_text(values).map_err(|error| error.in_column(field.name())))
-                    .collect::<Result<_>>()?;
-                let mut cells: Vec<_> = columns.iter().map(StringArray::iter).collect();
-                (0..batch.num_rows())
-                    .try_for_each(|_| print_csv_row(cells.iter_mut().filter_map(Iterator::next), null, out))?;
-            }
-        }
+        OutputFormat::Csv => print_csv(&schema, batches, null, out)?,
+        OutputFormat::Xlsx => print_workbook(&schema, batches, out)?,
         OutputFormat::Jsonl => {
             for batch in batches {
                 let objects: ArrayRef = Arc::new(StructArray::from(batch?));
@@ -153,32 +150,6 @@ fn as_shown(rows: &RecordBatch) -> Result<RecordBatch> {
         Ok((escaped(field.name(), &[]), Arc::new(StringArray::from_iter_values(cells)) as ArrayRef))
     });
     Ok(RecordBatch::try_from_iter(columns.collect::<Result<Vec<_>>>()?)?)
-}
-
-fn as_text(values: &ArrayRef) -> Result<StringArray> {
-    match values.as_binary_opt::<i32>() {
-        Some(bytes) => Ok(bytes.iter().map(|bytes| Some(format!("\\x{}", hex::encode(bytes?)))).collect()),
-        None => Ok(cast_exactly(values, &DataType::Utf8)?.as_string().clone()),
-    }
-}
-
-/// Prints a row. NULL is `null`, and a text that is empty or the same is in quotes.
-fn print_csv_row<'a>(cells: impl Iterator<Item = Option<&'a str>>, null: &str, out: &mut impl Write) -> io::Result<()> {
-    for (position, cell) in cells.enumerate() {
-        out.write_all(if position > 0 { b"," } else { b"" })?;
-        match cell {
-            Some(text)
-                if text.is_empty()
-                    || text == null
-                    || text.trim() != text
-                    || text.contains([',', ';', '\t', '|', '"', '\r', '\n']) =>
-            {
-                write!(out, "\"{}\"", text.replace('"', "\"\""))?;
-            }
-            other => out.write_all(other.unwrap_or(null).as_bytes())?,
-        }
-    }
-    out.write_all(b"\n")
 }
 
 /// Standard output that remembers a closed pipe, however a format's writer wraps the error.

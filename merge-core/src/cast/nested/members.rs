@@ -1,21 +1,23 @@
-//! Exact casts of lists, structs and maps.
+//! Casts nested values member by member.
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, UInt32Array, new_null_array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, UInt32Array, UnionArray, new_null_array,
+};
 use arrow::buffer::{NullBuffer, OffsetBuffer};
-use arrow::compute::take;
+use arrow::compute::{interleave, take};
 use arrow::datatypes::{DataType, Field, Fields};
 
 use super::json::{from_json, to_json};
 use super::list_text::as_json_lists;
-use super::misfit::{Misfit, no_cast, refuse_first};
+use crate::cast::misfit::{Misfit, no_cast, refuse_first};
 use crate::contract::{Name, Result};
 
 /// The cast of any pair of types, which members and items are handed back to.
 type Cast = fn(&ArrayRef, &DataType) -> Result<ArrayRef, Misfit>;
 
-pub(super) fn cast_nested(values: &ArrayRef, to: &DataType, to_type: Cast) -> Result<ArrayRef, Misfit> {
+pub(in crate::cast) fn cast_nested(values: &ArrayRef, to: &DataType, to_type: Cast) -> Result<ArrayRef, Misfit> {
     use DataType as T;
     match (values.data_type(), to) {
         (T::Utf8, T::List(item)) if let Some(lists) = as_json_lists(values.as_string(), item.data_type()) => {
@@ -49,8 +51,24 @@ pub(super) fn cast_nested(values: &ArrayRef, to: &DataType, to_type: Cast) -> Re
     }
 }
 
+/// Casts each value of a union from its own branch.
+pub(in crate::cast) fn cast_union(values: &UnionArray, to: &DataType, to_type: Cast) -> Result<ArrayRef, Misfit> {
+    let DataType::Union(fields, _) = values.data_type() else { return Err(no_cast(values.data_type(), to)) };
+    let (mut branches, mut picks) = (Vec::new(), vec![(0, 0); values.len()]);
+    for (id, _) in fields.iter() {
+        let rows: Vec<usize> = (0..values.len()).filter(|&row| values.type_id(row) == id).collect();
+        let places = UInt32Array::from_iter_values(rows.iter().map(|&row| values.value_offset(row) as u32));
+        rows.iter().enumerate().for_each(|(nth, &row)| picks[row] = (branches.len(), nth));
+        branches.push(to_type(&take(values.child(id), &places, None)?, to).map_err(|misfit| match misfit {
+            Misfit::Value { row, why } => Misfit::at(rows[row], why),
+            Misfit::Type(why) => Misfit::at(rows.first().copied().unwrap_or(0), format!("does not fit: {why}")),
+        })?);
+    }
+    Ok(interleave(&branches.iter().map(AsRef::as_ref).collect::<Vec<_>>(), &picks)?)
+}
+
 /// Replaces the items of lists by what `change` makes of them. Values that are no lists are their own items.
-pub(super) fn map_items(
+pub(in crate::cast) fn map_items(
     values: &ArrayRef,
     change: impl FnOnce(&ArrayRef) -> Result<ArrayRef, Misfit>,
 ) -> Result<ArrayRef, Misfit> {

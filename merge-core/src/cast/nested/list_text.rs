@@ -5,7 +5,7 @@ use arrow::datatypes::DataType;
 use serde_json::value::RawValue;
 
 /// The texts as JSON arrays of scalars, if any needs respelling for a list of this `item` type.
-pub(super) fn as_json_lists(texts: &StringArray, item: &DataType) -> Option<StringArray> {
+pub(in crate::cast) fn as_json_lists(texts: &StringArray, item: &DataType) -> Option<StringArray> {
     let respell = |text: &str| match text.trim().split_at_checked(1)? {
         ("{", rest) if !item.is_nested() => serde_json::to_string(&literal_items(rest.strip_suffix('}')?)?).ok(),
         ("[", rest) if item == &DataType::Utf8 && rest.contains(['{', '[']) => {

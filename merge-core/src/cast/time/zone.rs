@@ -6,10 +6,10 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, Int64Type, TimeUnit};
 use chrono::{DateTime, Offset, TimeDelta, TimeZone};
 
-use super::exact::to_type;
-use super::misfit::{Misfit, does_not_fit};
-use super::plain::plain_type;
 use super::ticks::{fraction_digits, from_ticks};
+use crate::cast::exact::to_type;
+use crate::cast::misfit::{Misfit, does_not_fit};
+use crate::cast::plain::plain_type;
 use crate::contract::{Error, Result};
 
 pub(crate) fn check_zone(zone: &str) -> Result<()> {

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::compute::{concat_batches, filter_record_batch};
 
-use super::lowering::Lowering;
 use crate::bind::{Binding, BoundIndex};
 use crate::contract::{Result, distinct_rows};
 use crate::destinations::blocking;
 use crate::events::cast_all;
 use crate::input::Spool;
+use crate::modes::lowering::Lowering;
 
 /// A batch's values of both keys: the write's, and the one that the table knows.
 #[derive(Clone)]

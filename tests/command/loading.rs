@@ -42,7 +42,7 @@ fn options_that_cannot_hold_are_refused() {
     folder.save("a.jsonl", "{\"id\":1}\n").save("a.csv", "1,2\n").run("write a.jsonl --to t --mode append");
     folder.fails("write a.jsonl --to t --mode append --delimiter ;", 2, &["--delimiter has no use"]);
     folder.fails("write a.csv --to t --mode append --no-header", 1, &["2 columns to match by position"]);
-    folder.fails("write a.csv --to t --mode append --columns 3", 1, &["`3`"]);
+    folder.fails("write a.csv --to t --mode append --no-header --columns 3", 1, &["`3`"]);
     folder.fails("write a.csv --to t --mode append --encoding klingon", 2, &["klingon"]);
     folder.fails("write a.csv --to t --mode append --date-format DD/MM/YYYY", 2, &["strptime"]);
 }

@@ -5,6 +5,7 @@
 mod bad_input;
 mod check;
 mod debezium;
+mod feeds;
 mod formats;
 mod guards;
 mod jobs;
@@ -12,6 +13,7 @@ mod loading;
 mod memory;
 mod record;
 mod rejects;
+mod reports;
 mod secrets;
 mod streams;
 mod watched_files;

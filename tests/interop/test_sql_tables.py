@@ -143,8 +143,10 @@ def test_postgres_keeps_array_items_and_infinities_whole(postgres):
         "CREATE TABLE t (id int, codes varchar(3)[], at timestamptz); INSERT INTO t VALUES (1, NULL, 'infinity')"
     )
     assert "too long" in postgres.refusal('id,codes\n2,"[""abcd""]"\n', *UPSERT)
-    errors = postgres.command("read", "--from", postgres.url, "--table", "t").communicate()[1]
-    assert "infinity" in errors and "`at`" in errors
+    assert (
+        "1,,infinity"
+        in postgres.command("read", "--from", postgres.url, "--table", "t", "--format", "csv").communicate()[0]
+    )
     assert "too long" in postgres.refusal(f"{'x' * 64}\n1\n", "--mode", "append", table="u")
 
 
@@ -254,3 +256,23 @@ def test_text_is_cut_by_characters(server):
     server.sql("CREATE TABLE t (id INTEGER, v VARCHAR(3))")
     assert server.write("id,v\n1,éé\n2,ééééé\n", "--mode", "append", "--truncate-strings")["truncated"] == 1
     assert server.sql("SELECT v FROM t ORDER BY id") == ["éé", "ééé"]
+
+
+def test_postgres_takes_the_infinities_and_objects_for_its_own_types(postgres):
+    postgres.sql("CREATE TABLE t (id int, day date, at timestamptz(3), until time, place point)")
+    postgres.write('id,day,at,until,place\n1,-infinity,infinity,24:00:00,"{""x"":1.5,""y"":2}"\n', *UPSERT)
+    assert postgres.sql("SELECT * FROM t") == ["1|-infinity|infinity|24:00:00|(1.5,2)"]
+    postgres.sql("CREATE TABLE h (id int, v text, valid_from timestamp, valid_to timestamp NOT NULL)")
+    for day, value in [("2026-01-01", "a"), ("2026-01-02", "b")]:
+        history = ["--mode", "type-2", "--key", "id", "--open-end", "infinity", "--as-of", day]
+        postgres.write(f"id,v\n1,{value}\n", *history, table="h")
+    assert postgres.sql("SELECT valid_to FROM h ORDER BY v") == ["2026-01-02 00:00:00", "infinity"]
+
+
+def test_mysql_takes_times_outside_a_day(mysql_like):
+    mysql_like.sql("CREATE TABLE t (id int PRIMARY KEY, took time(1))")
+    mysql_like.write("id,took\n1,-838:59:58.5\n2,25:00:00\n", *UPSERT)
+    assert mysql_like.sql("SELECT took FROM t ORDER BY id") == ["-838:59:58.5", "25:00:00.0"]
+    assert mysql_like.refusal("id,took\n3,900:00:00\n", *UPSERT).startswith("bad_row")
+    read = mysql_like.command("read", "--from", mysql_like.url, "--table", "t", "--format", "csv")
+    assert "1,-838:59:58.500000" in read.communicate()[0]

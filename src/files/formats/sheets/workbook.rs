@@ -223,7 +223,7 @@ impl<'a> Sheet<'a> {
 
     fn read(mut self, emit: &mut Emit) -> Result<()> {
         let (source, columns, header_row) = (self.source, self.columns.clone(), self.header_row);
-        let (mut records, mut wanted) = (self.records()?, u64::MAX);
+        let (mut records, mut wanted, mut with_text) = (self.records()?, u64::MAX, BTreeSet::new());
         if let Some(footer @ 1..) = source.reading.options.skip_footer {
             let mut count = 0;
             self.for_each_row(|(number, _)| {
@@ -240,6 +240,11 @@ impl<'a> Sheet<'a> {
             if columns.len() > 1 && values.iter().map(|(_, value)| value.text().trim()).eq(columns.values()) {
                 warn!("{} line {number}: the header comes again, and is passed over", source.found.name);
                 return Ok(true);
+            }
+            // A column's first text starts a chunk, so that the label of a row of totals types no column above it.
+            let texts = values.iter().filter(|(_, value)| matches!(value, Value::Text(_)));
+            if texts.filter(|(column, _)| with_text.insert(*column)).count() > 0 {
+                records.take(false)?.map(&mut *emit).transpose()?;
             }
             let text = if source.reading.keeps_texts { as_json(values, &columns) } else { String::new() };
             let pushed =

@@ -155,11 +155,14 @@ impl<'a> Faults<'a> {
     }
 }
 
-/// An instant beyond the calendar, such as DuckDB's infinity, has only its ticks.
+/// An instant beyond the calendar has only its ticks, unless it is an infinity.
 fn as_json(row: &RecordBatch) -> Result<String> {
     let members = row.schema_ref().fields().iter().zip(row.columns()).map(|(field, value)| {
-        let has_no_spelling = value.data_type().is_temporal() && cast_exactly(value, &DataType::Utf8).is_err();
-        let value = if has_no_spelling { arrow::compute::cast(value, &DataType::Int64)? } else { Arc::clone(value) };
+        let ticks = |_| arrow::compute::cast(value, &DataType::Int64);
+        let value = match value.data_type().is_temporal() {
+            true => cast_exactly(value, &DataType::Utf8).or_else(ticks)?,
+            false => Arc::clone(value),
+        };
         Ok((field.name().as_str(), value))
     });
     let object: ArrayRef = Arc::new(StructArray::try_from(members.collect::<Result<Vec<_>>>()?)?);

@@ -1,19 +1,14 @@
 //! Applies the filled stages by their net effect, with a few statements for each. It blocks.
 
-use std::sync::Arc;
-
 use merge_core::kit::sql::{Contents, Purpose, StagedShape, Step, after_commits, order_steps};
 use merge_core::{Action, Counts, Error, Result};
 
 use super::dependents::swallowed_by_cascade;
 use super::statement::{Rows, brought_identity, clear};
-use super::target::Target;
+use super::target::{Filled, Target};
 use super::transaction;
 use crate::dialects::Location;
 use crate::tables::Connection;
-
-/// A table, and what its stage holds.
-pub(crate) type Filled = (Arc<Target>, Contents);
 
 /// For each table, the positions of those among them that it refers to.
 pub(super) fn parents_of(tables: &[Filled]) -> Vec<Vec<usize>> {

@@ -6,8 +6,8 @@
 use merge_core::kit::sql::Purpose;
 use merge_core::{Error, Result};
 
-use super::apply::Filled;
 use super::statement::Rows;
+use super::target::Filled;
 use crate::dialects::ForeignKey;
 
 /// A table of the write that refers to another, and how far its steps have got.

@@ -6,10 +6,11 @@
 use merge_core::kit::sql::{Purpose, parents_first};
 use merge_core::{Counts, Result, Violation};
 
-use super::apply::{Filled, parents_of};
+use super::apply::parents_of;
 use super::dependents::Dependent;
 use super::script::{Block, Script, Step};
 use super::statement::{Rows, clear};
+use super::target::Filled;
 use crate::odbc::Broken;
 use crate::tables::Connection;
 

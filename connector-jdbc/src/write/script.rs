@@ -7,9 +7,9 @@ use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use merge_core::kit::sql::Shape;
 use merge_core::{Action, Counts, Error, Result};
 
-use super::apply::Filled;
 use super::dependents::Dependent;
 use super::statement::{Rows, brought_identity};
+use super::target::Filled;
 use crate::odbc::Broken;
 use crate::tables::Connection;
 

@@ -1,11 +1,16 @@
 //! A table that is being written: what the catalog says of it, and the definition of its stage.
 
-use merge_core::kit::sql::Statements;
+use std::sync::Arc;
+
+use merge_core::kit::sql::{Contents, Statements};
 use merge_core::sql::JoinSyntax;
 use merge_core::{Result, Table, TablePlan};
 
 use crate::dialects::{ForeignKey, Interference, Location, Side, Staged, StoredColumn, Vendor};
 use crate::tables::{Connection, catalog};
+
+/// A table, and what its stage holds.
+pub(crate) type Filled = (Arc<Target>, Contents);
 
 /// How a write's stages are made.
 #[derive(Clone, Copy)]

@@ -12,13 +12,22 @@ use super::summary::Summary;
 use crate::bind::{Binding, BoundIndex};
 use crate::contract::Result;
 use crate::input::{Origin, Spool, rows_per_piece};
-use crate::spec::LogPosition;
+use crate::spec::{Event, LogPosition};
 
 /// A row of the batch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct RowRef {
     pub(crate) chunk: u32,
     pub(crate) row: u32,
+}
+
+/// An insert, update, upsert, delete or truncation.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Step {
+    pub(crate) at: RowRef,
+    pub(crate) event: Event,
+    /// A position in the timeline's keys. A truncation has none.
+    pub(crate) key: u32,
 }
 
 /// A row that was added and perhaps updated since: the columns that updates write come from

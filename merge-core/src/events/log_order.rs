@@ -4,8 +4,7 @@ use arrow::array::Array;
 use arrow::row::{Row, Rows};
 use rayon::prelude::*;
 
-use super::keyed::{Events, RowRef};
-use super::timeline::Step;
+use super::keyed::{Events, RowRef, Step};
 use crate::bind::{BoundIndex, Order};
 use crate::contract::Result;
 use crate::spec::{Event, LOG_TIME, LogPosition};

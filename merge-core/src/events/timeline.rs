@@ -9,20 +9,11 @@ use arrow::datatypes::Int64Type;
 use rayon::prelude::*;
 
 use super::event_chunk::EventChunk;
-use super::keyed::{Events, RowRef};
+use super::keyed::{Events, RowRef, Step};
 use super::log_order::sort_by_log;
 use crate::bind::Position;
 use crate::contract::{Error, ErrorKind, KeyIndex, Result};
 use crate::spec::Event;
-
-/// An insert, update, upsert, delete or truncation.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Step {
-    pub(crate) at: RowRef,
-    pub(crate) event: Event,
-    /// A position in the timeline's keys. A truncation has none.
-    pub(crate) key: u32,
-}
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Key {

@@ -2,25 +2,11 @@
 
 use std::io::{self, Write};
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, StringArray};
-use arrow::datatypes::{DataType, Schema};
-use merge_core::kit::cast_exactly;
+use arrow::array::{Array, RecordBatch};
+use arrow::datatypes::Schema;
 use merge_core::{Error, Result};
 
-use super::Printed;
-
-pub(super) fn as_text(values: &ArrayRef) -> Result<StringArray> {
-    match values.as_binary_opt::<i32>() {
-        Some(bytes) => Ok(bytes.iter().map(|bytes| Some(format!("\\x{}", hex::encode(bytes?)))).collect()),
-        None => Ok(cast_exactly(values, &DataType::Utf8)?.as_string().clone()),
-    }
-}
-
-/// Each column's values as text.
-pub(super) fn texts_of(rows: &RecordBatch) -> Result<Vec<StringArray>> {
-    let columns = rows.columns().iter().zip(rows.schema_ref().fields());
-    columns.map(|(values, field)| as_text(values).map_err(|error| error.in_column(field.name()))).collect()
-}
+use super::text::{Printed, texts_of};
 
 pub(super) fn print_csv(
     schema: &Schema,

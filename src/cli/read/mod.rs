@@ -1,6 +1,7 @@
 //! `mergesink read`: prints a table in a form that `mergesink write` reads back unchanged.
 
 mod csv;
+mod text;
 mod workbook;
 
 use std::io::{self, BufWriter, IsTerminal, Write};
@@ -20,7 +21,8 @@ use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
 use tokio::runtime::Handle;
 
-use self::csv::{as_text, print_csv};
+use self::csv::print_csv;
+use self::text::{Printed, as_text};
 use self::workbook::print_workbook;
 use super::flags::DestinationOptions;
 use super::output::escaped;
@@ -59,8 +61,6 @@ enum OutputFormat {
     Arrow,
     Xlsx,
 }
-
-type Printed = Result<(), Box<dyn std::error::Error + Send + Sync>>;
 
 pub(super) async fn run(arguments: Arguments, connectors: &Connectors) -> Result<()> {
     if matches!(arguments.format, OutputFormat::Parquet | OutputFormat::Arrow | OutputFormat::Xlsx)

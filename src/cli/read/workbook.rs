@@ -8,8 +8,7 @@ use chrono::{NaiveDate, NaiveDateTime, NaiveTime, TimeDelta};
 use merge_core::{Error, Result};
 use rust_xlsxwriter::{Format, Workbook, Worksheet, XlsxError};
 
-use super::Printed;
-use super::csv::texts_of;
+use super::text::{Printed, texts_of};
 
 /// A sheet's rows below its header.
 const MOST_ROWS: u32 = (1 << 20) - 1;

@@ -5,12 +5,16 @@ use arrow::datatypes::{DataType, TimeUnit};
 use merge_core::kit::sql::rounded_in_json;
 use merge_core::{Column, Result};
 
-use super::{OF_TABLE, STAND_IN_KEY};
 use crate::dialects::location::{Location, Parsed, StoredColumn};
 use crate::dialects::types::{
     address_order, decimal, is_exact_type, marked, parse_type, sized_column, timestamp, without_padding,
 };
 use crate::odbc::Odbc;
+
+pub(super) const OF_TABLE: &str = "WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ?";
+
+/// The primary key that MySQL itself gives a table which must have one. No query shows it unasked.
+pub(super) const STAND_IN_KEY: &str = "my_row_id BIGINT UNSIGNED NOT NULL AUTO_INCREMENT INVISIBLE PRIMARY KEY";
 
 /// TIMESTAMP ends in 2038, so an instant is a DATETIME in UTC, with this comment to tell it from a naive one.
 pub(super) const UTC_COMMENT: &str = "UTC";

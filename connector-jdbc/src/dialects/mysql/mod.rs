@@ -8,7 +8,7 @@ use merge_core::kit::sql::{Identity, SinkOptions};
 use merge_core::sql::{Dialect, JoinSyntax};
 use merge_core::{Column, Error, Feature, Result, ValueType};
 
-use self::columns::{BOOLEAN_COMMENT, UTC_COMMENT};
+use self::columns::{BOOLEAN_COMMENT, OF_TABLE, STAND_IN_KEY, UTC_COMMENT};
 use super::location::{ForeignKey, Location, Parsed, Side, Staged, StoredColumn, foreign_keys, locations};
 use super::types::{cannot_widen, no_type};
 use super::vendor::{Facts, Pages, Vendor, lock_timed_out};
@@ -21,11 +21,6 @@ pub(super) struct MySql {
 
 pub(super) const MARIADB: MySql = MySql { exact_collation: "utf8mb4_nopad_bin" };
 pub(super) const MYSQL: MySql = MySql { exact_collation: "utf8mb4_0900_bin" };
-
-const OF_TABLE: &str = "WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ?";
-
-/// The primary key that MySQL itself gives a table which must have one. No query shows it unasked.
-const STAND_IN_KEY: &str = "my_row_id BIGINT UNSIGNED NOT NULL AUTO_INCREMENT INVISIBLE PRIMARY KEY";
 
 fn lock_name(table: &Location) -> String {
     format!("'mergesink_{:016x}'", table.fingerprint())

@@ -3,15 +3,14 @@
 use merge_core::Result;
 use tracing::warn;
 
-use super::{MySql, OF_TABLE};
+use super::columns::OF_TABLE;
 use crate::dialects::location::Location;
 use crate::dialects::vendor::{Pages, Vendor};
 use crate::odbc::Odbc;
-use merge_core::sql::Dialect;
 
 /// The pages follow the primary key. A table without a usable one is first copied, on the server, into one that has.
 pub(super) fn pages(
-    vendor: &MySql,
+    vendor: &dyn Vendor,
     connection: &Odbc,
     table: &Location,
     expressions: &[String],
@@ -47,7 +46,7 @@ pub(super) fn pages(
 }
 
 /// The quoted columns of the primary key, if a variable keeps the values and the order of each.
-fn primary_key(vendor: &MySql, connection: &Odbc, table: &Location) -> Result<Vec<String>> {
+fn primary_key(vendor: &dyn Vendor, connection: &Odbc, table: &Location) -> Result<Vec<String>> {
     let sql = format!(
         "SELECT COLUMN_NAME, SUB_PART FROM information_schema.STATISTICS {OF_TABLE} AND INDEX_NAME = 'PRIMARY' ORDER BY SEQ_IN_INDEX"
     );

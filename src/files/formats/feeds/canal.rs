@@ -4,7 +4,8 @@ use std::borrow::Cow;
 
 use serde::Deserialize;
 
-use super::change::{Change, Fault, Message, Op, Types, table_name};
+use super::change::{Change, Message, Op, Types, table_name};
+use super::fault::Fault;
 use crate::files::formats::json::Object;
 
 #[derive(Deserialize)]

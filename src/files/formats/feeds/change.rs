@@ -7,23 +7,12 @@ use merge_core::kit::{LOG_POSITION, LOG_TIME, LogPosition};
 use serde_json::value::RawValue;
 
 use super::encodings::instant_text;
+use super::fault::Fault;
 use crate::files::formats::json::{Object, is_text};
 use crate::files::formats::records::Cell;
 
 /// A sequence column of this prefix that the rows lack comes from the event's `source`.
 const OF_SOURCE: &str = "source_";
-
-/// What is wrong with an event, before its line is known.
-pub(super) struct Fault {
-    pub(super) cause: String,
-    pub(super) remedy: &'static str,
-}
-
-impl Fault {
-    pub(super) fn new(cause: impl Into<String>, remedy: &'static str) -> Self {
-        Self { cause: cause.into(), remedy }
-    }
-}
 
 /// One line of a tool's output.
 pub(super) trait Message<'a> {

@@ -6,7 +6,8 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::change::{Change, Fault, Message, Op, Place, Types, table_name};
+use super::change::{Change, Message, Op, Place, Types, table_name};
+use super::fault::Fault;
 use crate::files::formats::json::Object;
 
 /// An event, or the envelope around one.

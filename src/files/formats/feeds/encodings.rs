@@ -11,7 +11,7 @@ use num_bigint::{BigInt, BigUint};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::change::Fault;
+use super::fault::Fault;
 use crate::files::formats::json::text_of;
 
 /// The placeholder in base 64, and as the UUID that Debezium derives from it.

@@ -2,7 +2,8 @@
 
 use serde::de::{Deserialize, Deserializer};
 
-use super::change::{Change, Fault, Message, Op, Place, table_name};
+use super::change::{Change, Message, Op, Place, table_name};
+use super::fault::Fault;
 use crate::files::formats::json::Object;
 
 pub(super) struct Row<'a>(Object<'a>);

@@ -8,6 +8,7 @@ mod debezium;
 mod declared;
 mod doubts;
 mod encodings;
+mod fault;
 mod maxwell;
 mod reader;
 mod route;

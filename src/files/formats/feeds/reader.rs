@@ -2,7 +2,8 @@
 
 use merge_core::{Error, Result};
 
-use super::change::{Change, Fault, Message};
+use super::change::{Change, Message};
+use super::fault::Fault;
 use super::route::Routes;
 use super::table::{At, TableRows};
 use super::{canal, debezium, maxwell, wal2json};

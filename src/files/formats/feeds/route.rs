@@ -7,8 +7,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use arrow::datatypes::{DataType, SchemaRef};
 use merge_core::{Error, Mode, Name, Result, Write};
 
-use super::change::{Change, Fault};
+use super::change::Change;
 use super::declared::{Declared, read_source_schema};
+use super::fault::Fault;
 use crate::files::options::{Format, ReadOptions};
 
 /// The column that events get their marker in, and the one that AWS DMS has its own in.

@@ -9,10 +9,11 @@ use merge_core::kit::{LOG_POSITION, LOG_TIME};
 use merge_core::{Chunk, Error, Mode, Name, Result, SchemaPolicy};
 use serde_json::value::RawValue;
 
-use super::change::{Change, Fault, Op, Place, Types};
+use super::change::{Change, Op, Place, Types};
 use super::declared::{ConnectSchema, Declared, of_mysql, of_postgres};
 use super::doubts::Doubt;
 use super::encodings::{Encoding, GIVE_TYPES, is_unavailable};
+use super::fault::Fault;
 use super::route::{MARKER, Route};
 use crate::files::bytes::Source;
 use crate::files::formats::json::{Object, is_text};

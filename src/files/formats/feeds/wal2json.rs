@@ -6,7 +6,8 @@ use chrono::DateTime;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::change::{Change, Fault, Message, Op, Place, Types, table_name};
+use super::change::{Change, Message, Op, Place, Types, table_name};
+use super::fault::Fault;
 use crate::files::formats::json::Object;
 
 type Text<'a> = Cow<'a, str>;

@@ -136,11 +136,12 @@ fn for_both(known: &Field, other: &Field) -> Field {
     // What is text in one file cannot be a number in the table, and what a program spelt has no decimal comma.
     let firmness = |field: &Field| match field.data_type() {
         DataType::Null => 0,
+        _ if !is_untyped(field) => 3,
         _ if is_free_text(field) => 1,
-        _ if is_untyped(field) => 2,
-        _ => 3,
+        _ => 2,
     };
     match (firmness(known), firmness(other)) {
+        (2 | 3, 2 | 3) if is_free_text(known) != is_free_text(other) => Field::new(known.name(), DataType::Utf8, true),
         (3, 3) if known.data_type() != other.data_type() => {
             known.clone().with_data_type(common_type(known.data_type(), other.data_type()))
         }

@@ -119,3 +119,21 @@ fn stated_limits_hold() {
         folder.fails(&format!("{WRITE} --table-def def.json"), 2, &[cause]);
     }
 }
+
+#[test]
+fn a_row_of_units_is_not_taken_for_data() {
+    let csv = "id,weight,price\n,kg,$\n1,2,3\n4,5,6\n";
+    refused(csv, &["line 2", "units", "--skip-lines 2 --no-header"]);
+    assert_eq!(loaded(csv, "--skip-lines 2 --no-header --column-names id,weight,price"), ["1,2,3", "4,5,6"]);
+    assert_eq!(loaded(csv, "--skip-lines 0").len(), 3);
+    assert_eq!(loaded("name,weight,price\nAnn,n/a,n/a\nBob,2,3\nCy,5,6\n", "").len(), 3);
+}
+
+#[test]
+fn python_s_nan_is_named() {
+    for word in ["NaN", "Infinity", "-Infinity"] {
+        let folder = Folder::new();
+        folder.save("a.jsonl", format!("{{\"x\": {word}}}\n"));
+        folder.fails("write a.jsonl --to t --mode append", 1, &["is no JSON value", "put it in quotes"]);
+    }
+}

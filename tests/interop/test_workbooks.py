@@ -7,6 +7,7 @@ import zipfile
 
 import openpyxl
 import xlsxwriter
+from delta_tables import query
 from test_inputs import loaded, write
 
 
@@ -77,3 +78,17 @@ def test_text_stays_text_in_the_workbook_that_read_prints(tmp_path):
     texts = [(text, "s") for text in ["9007199254740993", "007", "=1+1"]]
     assert cells == [*texts, (dt.datetime(2026, 1, 31), "d"), ("1850-01-01", "s"), (0.1, "n")]
     assert loaded(tmp_path / "a.xlsx", tmp_path / "t", "--truncate") == rows
+
+
+def test_numbers_that_are_typed_as_text_fit_a_column_of_numbers(tmp_path):
+    def append(*cells):
+        book = save(tmp_path / "a.xlsx", Sheet=[["id", "amount"], *enumerate(cells)])
+        command = [os.environ["MERGESINK"], "write", book, "--to", tmp_path / "t", "--mode", "overwrite"]
+        return subprocess.run(command, capture_output=True, text=True).stderr or [
+            row["amount"] for row in query(tmp_path / "t")
+        ]
+
+    assert append(0.5) == [0.5]
+    assert append("1.234,5", "(2,25)") == [1234.5, -2.25]
+    # The real number must not be read as its neighbour is spelt.
+    assert "does not fit" in append("1.234,5", 1.234)

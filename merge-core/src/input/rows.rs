@@ -123,6 +123,8 @@ pub enum Hint {
     Uuid,
     /// It is a member of the row itself, and not of a flattened object.
     TopLevel,
+    /// It is text that people have typed. A text column keeps it, and a column of numbers reads their spellings.
+    Typed,
 }
 
 impl Hint {
@@ -159,7 +161,7 @@ pub fn is_untyped(field: &Field) -> bool {
 
 /// Whether numbers may be spelt as people do, and a blank cell is no value.
 pub fn is_free_text(field: &Field) -> bool {
-    field.metadata().get(UNTYPED).is_some_and(|kind| kind != LITERAL)
+    field.metadata().get(UNTYPED).is_some_and(|kind| kind != LITERAL) || Hint::Typed.is_on(field)
 }
 
 impl From<RecordBatch> for Input {

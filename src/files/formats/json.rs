@@ -74,7 +74,9 @@ impl<'a> Values<'a> {
             take(
                 line,
                 text[std::mem::replace(&mut start, end)..end].trim(),
-                value.map_err(|error| not_json(source, line, &error)),
+                value.map_err(|error| {
+                    not_finite(source, line, text, &error).unwrap_or_else(|| not_json(source, line, &error))
+                }),
             )?;
         }
         Ok(!text.is_empty())
@@ -140,6 +142,13 @@ impl<'a> Values<'a> {
 /// Whether the text is JSON up to a number such as `12.`, which the parser calls invalid rather than cut off.
 fn ends_inside_number(text: &str) -> bool {
     serde_json::from_str::<&RawValue>(&format!("{text}0")).is_err_and(|error| error.is_eof())
+}
+
+/// Python's `json` writes these words, which JSON does not have.
+fn not_finite(source: &Source, line: u64, text: &str, error: &serde_json::Error) -> Option<Error> {
+    let rest = text.get(error.column().checked_sub(1)?..)?;
+    let word = ["NaN", "Infinity"].into_iter().find(|word| rest.starts_with(word))?;
+    Some(source.error_at(line, format!("{word} is no JSON value"), "put it in quotes, or write null"))
 }
 
 pub(crate) fn not_json(source: &Source, line: u64, error: &serde_json::Error) -> Error {

@@ -10,7 +10,7 @@ use super::dms;
 use super::layout::{self, Layout};
 use super::rows::{Cell, Dialect, Next, Rows};
 use crate::files::bytes::{NOT_UTF8, Source};
-use crate::files::formats::sheets::header::check_is_header;
+use crate::files::formats::sheets::header::{check_is_header, check_no_units};
 use crate::files::progress::Meter;
 
 pub(super) const QUOTING: &str =
@@ -52,6 +52,9 @@ impl<'a> Lines<'a> {
             given = dms::column_names(&first.cells, source)?;
         } else if given.is_none() && !layout.has_title && options.skip_lines.is_none() {
             check_is_header(&layout.rows, source)?;
+        }
+        if given.is_none() {
+            check_no_units(&layout.rows, source)?;
         }
         let (has_header, has_semicolons) = (given.is_none(), dialect.separator == b';');
         lines.rows.set_dialect(Dialect { is_padded: dialect.is_padded && has_header, ..dialect });

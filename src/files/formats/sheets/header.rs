@@ -96,3 +96,26 @@ pub(crate) fn check_is_header(rows: &[SampleRow], source: &Source) -> Result<(),
         _ => Ok(()),
     }
 }
+
+/// Refuses a row below the header that has only words where the others have figures, as a row of units has. It would
+/// make text of those columns of a new table. An existing table's types make it a bad row.
+pub(crate) fn check_no_units(rows: &[SampleRow], source: &Source) -> Result<(), Error> {
+    let is_open = source.reading.table_columns.is_empty() && source.reading.options.skip_lines.is_none();
+    let ([header, first, data @ ..], true) = (rows, is_open && rows.len() > 3) else { return Ok(()) };
+    let above_figures = columns_of_figures(data, first.cells.len()).map(|column| &first.cells[column]);
+    let words: Vec<&String> = above_figures.filter(|cell| !cell.is_empty()).collect();
+    let is_unnamed = first.cells[0].is_empty() || words.len() > 1 && words.len() == first.filled();
+    if words.is_empty() || !is_unnamed || first.cells.iter().any(|cell| is_figure(cell)) {
+        return Ok(());
+    }
+    let remedy = format!(
+        "give --skip-lines {} --no-header, and --column-names; if it is data, give --skip-lines {}",
+        first.line,
+        header.line - 1
+    );
+    Err(source.error_at(
+        first.line,
+        format!("the row looks like units and not like data, with {:.40?}", words[0]),
+        &remedy,
+    ))
+}

@@ -1,10 +1,12 @@
 //! Reads one sheet of an Excel workbook, a row at a time.
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufReader, Read};
 
 use arrow::datatypes::{DataType, Field};
 use calamine::{Reader, SheetType, SheetVisible, Xlsx};
+use merge_core::kit::{Hint, is_untyped};
 use merge_core::{Error, Result};
 use tracing::warn;
 
@@ -23,11 +25,22 @@ type Row<'a> = (u64, Vec<(u32, Value<'a>)>);
 pub(crate) fn workbook_columns(source: &Source) -> Result<Vec<Field>> {
     check_size(source)?;
     let mut fields = Vec::new();
-    read_workbook(source, &Meter::default(), &mut |chunk| {
-        fields = chunk.rows().schema_ref().fields().iter().map(|field| Field::clone(field)).collect();
-        Ok(())
-    })?;
-    if fields.is_empty() { Ok(Sheet::open(source)?.records()?.fields()) } else { Ok(fields) }
+    let with_numbers = RefCell::new(BTreeSet::new());
+    without_totals(
+        source,
+        &Meter::default(),
+        &mut |chunk| {
+            fields = chunk.rows().schema_ref().fields().iter().map(|field| Field::clone(field)).collect();
+            Ok(())
+        },
+        |_, emit| Sheet::open(source)?.read(emit).map(|columns| drop(with_numbers.replace(columns))),
+    )?;
+    if fields.is_empty() {
+        return Ok(Sheet::open(source)?.records()?.fields());
+    }
+    // The spelling of a text cell must not decide how a real number beside it is read.
+    let is_all_text = |field: &Field| !is_untyped(field) && !with_numbers.borrow().contains(field.name());
+    Ok(fields.into_iter().map(|field| if is_all_text(&field) { Hint::Typed.on(field) } else { field }).collect())
 }
 
 pub(crate) fn read_workbook(source: &Source, progress: &Meter, emit: &mut Emit) -> Result<()> {
@@ -197,6 +210,7 @@ impl<'a> Sheet<'a> {
             if below_title.is_none() && options.skip_lines.is_none() {
                 header::check_is_header(&rows, source)?;
             }
+            header::check_no_units(&rows[below_title.unwrap_or(0)..], source)?;
             (self.header_row, self.columns) = sample[below_title.unwrap_or(0)].clone();
         }
         if !options.column_names.is_empty() {
@@ -221,9 +235,11 @@ impl<'a> Sheet<'a> {
         records.meet(self.header_row, &cells).map(|()| records)
     }
 
-    fn read(mut self, emit: &mut Emit) -> Result<()> {
+    /// Returns the names of the columns that have a value other than text.
+    fn read(mut self, emit: &mut Emit) -> Result<BTreeSet<String>> {
         let (source, columns, header_row) = (self.source, self.columns.clone(), self.header_row);
         let (mut records, mut wanted, mut with_text) = (self.records()?, u64::MAX, BTreeSet::new());
+        let mut with_literal = BTreeSet::new();
         if let Some(footer @ 1..) = source.reading.options.skip_footer {
             let mut count = 0;
             self.for_each_row(|(number, _)| {
@@ -246,6 +262,9 @@ impl<'a> Sheet<'a> {
             if texts.filter(|(column, _)| with_text.insert(*column)).count() > 0 {
                 records.take(false)?.map(&mut *emit).transpose()?;
             }
+            with_literal.extend(
+                values.iter().filter(|(_, value)| matches!(value, Value::Literal(_))).map(|(column, _)| *column),
+            );
             let text = if source.reading.keeps_texts { as_json(values, &columns) } else { String::new() };
             let pushed =
                 cells_of(source, *number, values, &columns).and_then(|cells| records.push(*number, &text, &cells));
@@ -255,7 +274,8 @@ impl<'a> Sheet<'a> {
             }
             Ok(true)
         });
-        records.take(false)?.map_or(Ok(()), emit).and(outcome)
+        records.take(false)?.map_or(Ok(()), emit).and(outcome)?;
+        Ok(with_literal.iter().filter_map(|column| columns.get(column).cloned()).collect())
     }
 }
 

@@ -20,4 +20,4 @@ def measure(command: Sequence[str | Path]) -> Run:
     with tempfile.NamedTemporaryFile("r") as peak:
         start = time.perf_counter()
         done = subprocess.run(["time", "-f", "%M", "-o", peak.name, *command], check=True, stdout=subprocess.PIPE)
-        return Run(time.perf_counter() - start, int(peak.read()) / 1024, done.stdout.decode())
+        return Run(time.perf_counter() - start, int(peak.read()) / 1024, done.stdout.decode(errors="replace"))

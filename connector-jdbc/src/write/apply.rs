@@ -1,6 +1,6 @@
 //! Applies the filled stages by their net effect, with a few statements for each. It blocks.
 
-use merge_core::kit::sql::{Contents, Purpose, StagedShape, Step, after_commits, order_steps};
+use merge_core::kit::sql::{Purpose, StagedShape, Step, after_commits, order_steps};
 use merge_core::{Action, Counts, Error, Result};
 
 use super::dependents::swallowed_by_cascade;

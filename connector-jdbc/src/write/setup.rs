@@ -93,7 +93,9 @@ fn define_table(connection: &Connection, plan: TablePlan, staging: Staging, keep
         }
         filed
     };
-    Target::new(connection, plan, location, filed, staging)
+    let is_altered = !plan.new_columns().is_empty() || !plan.widened_columns().is_empty();
+    let columns = columns.filter(|_| !is_altered).map_or_else(|| vendor.columns(connection, &location), Ok)?;
+    Target::new(connection, plan, location, columns, filed, staging)
 }
 
 /// Drops the shared stages that killed writers left for this table. Under its lock, none can be in use.

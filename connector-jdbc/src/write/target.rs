@@ -48,11 +48,12 @@ pub(crate) fn shared_prefix(table: &Location) -> String {
 }
 
 impl Target {
-    /// Describes the table as it is after the write's DDL.
+    /// The `columns` are the table's after the write's DDL.
     pub(crate) fn new(
         connection: &Connection,
         plan: TablePlan,
         location: Location,
+        columns: Vec<StoredColumn>,
         filed: Option<Location>,
         staging: Staging,
     ) -> Result<Self> {
@@ -60,7 +61,6 @@ impl Target {
         let name = format!("{}{:.12}", shared_prefix(&location), uuid::Uuid::new_v4().simple().to_string());
         let is_named_twice = options.portable_statements && !vendor.facts().reopens_temporary_tables;
         let temporary = if staging.is_shared || is_named_twice { None } else { vendor.temporary_name(&name) };
-        let columns = vendor.columns(connection, &location)?;
         Ok(Self {
             vendor,
             table: catalog::table_of(&columns),

@@ -172,6 +172,15 @@ impl Vendor for Postgres {
     }
 
     fn foreign_keys(&self, connection: &Odbc, table: &Location, side: Side) -> Result<Vec<ForeignKey>> {
+        let own = format!(
+            "k.contype = 'f' AND k.{} = to_regclass(?::text)",
+            if side == Side::Child { "conrelid" } else { "confrelid" }
+        );
+        // Most tables have none, and the join below takes milliseconds to plan.
+        let any = format!("SELECT k.oid::text FROM pg_constraint k WHERE {own} LIMIT 1");
+        if connection.value(&any, &[&table.quoted(self)])?.is_none() {
+            return Ok(Vec::new());
+        }
         let rule = |code: &str| format!("CASE WHEN k.{code} IN ('a', 'r') THEN 'NO ACTION' END");
         let sql = format!(
             "SELECT k.oid::text, cn.nspname::text, c.relname::text, pn.nspname::text, p.relname::text, ca.attname::text, pa.attname::text, {}, {} \
@@ -180,10 +189,9 @@ impl Vendor for Postgres {
             JOIN pg_class p ON p.oid = k.confrelid JOIN pg_namespace pn ON pn.oid = p.relnamespace \
             JOIN pg_attribute ca ON ca.attrelid = c.oid AND ca.attnum = u.own \
             JOIN pg_attribute pa ON pa.attrelid = p.oid AND pa.attnum = u.other \
-            WHERE k.contype = 'f' AND k.{} = to_regclass(?::text)",
+            WHERE {own}",
             rule("confdeltype"),
             rule("confupdtype"),
-            if side == Side::Child { "conrelid" } else { "confrelid" },
         );
         Ok(foreign_keys(connection.texts(&sql, &[&table.quoted(self)])?))
     }

@@ -1,9 +1,8 @@
-"""Kills and races the command on Delta tables, in a folder and on S3, and has delta-rs check every row.
+"""Kills, starves and races the command, and restarts its servers. After each, the rows and the record must agree.
 
 Usage: python tests/stress.py MERGESINK KILLS ROUNDS SEED
 """
 
-import contextlib
 import os
 import random
 import subprocess
@@ -12,12 +11,15 @@ import tempfile
 import time
 import uuid
 from collections import Counter
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from urllib.parse import urlsplit
 
 import pyarrow as pa
-from deltalake import DeltaTable, QueryBuilder, write_deltalake
+from deltalake import DeltaTable, write_deltalake
 from deltalake.exceptions import CommitFailedError
+from stress_tables import Delta, Postgres, Rows, Table, check
 
 WRITERS = 8
 VARIANTS = {
@@ -25,60 +27,6 @@ VARIANTS = {
     "vectors": ["-o", "delta.enableDeletionVectors=true", "-o", "delta.enableChangeDataFeed=true"],
 }
 CDC = ["--mode", "cdc", "--upsert", "--key", "id", "--op-column", "op"]
-
-Rows = list[tuple[int, str]]
-
-
-class Table:
-    def __init__(self, mergesink: str, url: str, store: dict[str, str], flags: list[str]) -> None:
-        self.mergesink, self.url, self.store, self.flags = mergesink, url, store, flags
-        self.store_flags = [word for name, value in store.items() for word in ("-o", f"{name}={value}")]
-
-    def start(
-        self, csv: str, *flags: str, stdout: int = subprocess.DEVNULL, stderr: int | None = None
-    ) -> subprocess.Popen[bytes]:
-        command = [self.mergesink, "write", "-", "--format", "csv", "--to", self.url, *self.store_flags, *self.flags]
-        with tempfile.TemporaryFile() as feed:
-            feed.write(csv.encode())
-            feed.seek(0)
-            return subprocess.Popen([*command, *flags], stdin=feed, stdout=stdout, stderr=stderr)
-
-    def write(self, csv: str, *flags: str) -> None:
-        check(self.start(csv, *flags).wait() == 0, "a write failed")
-
-    def kill_after_commit(self, csv: str, *flags: str) -> int:
-        """Kills a write once it has traced its commit. Its report goes to a full pipe, so it cannot end first."""
-        unread, full = os.pipe()
-        os.set_blocking(full, False)
-        with contextlib.suppress(BlockingIOError):
-            while True:
-                os.write(full, bytes(4096))
-        os.set_blocking(full, True)
-        with self.start(csv, *flags, "-v", stdout=full, stderr=subprocess.PIPE) as writer:
-            has_committed = any(b" committed version=" in line for line in writer.stderr or [])
-            writer.kill()
-        os.close(unread)
-        os.close(full)
-        check(has_committed, "a write did not commit")
-        return writer.returncode
-
-    def kill_after(self, seconds: float, csv: str, *flags: str) -> int:
-        writer = self.start(csv, *flags)
-        time.sleep(seconds)
-        writer.kill()
-        return writer.wait()
-
-    def version(self) -> int:
-        return DeltaTable(self.url, storage_options=self.store).version()
-
-    def rows(self) -> Rows:
-        query = QueryBuilder().register("t", DeltaTable(self.url, storage_options=self.store))
-        return sorted((row["id"], row["v"]) for row in pa.table(query.execute("SELECT id, v FROM t")).to_pylist())
-
-
-def check(holds: bool, otherwise: str) -> None:
-    if not holds:
-        raise SystemExit(f"FAILED: {otherwise}")
 
 
 def merged(rows: Rows, events: dict[int, str | None]) -> Rows:
@@ -90,12 +38,12 @@ def as_feed(events: dict[int, str | None]) -> str:
     return "op,id,v\n" + "".join(f"{'u' if v else 'd'},{id},{v or ''}\n" for id, v in events.items())
 
 
-def kill(table: Table, kills: int, rng: random.Random) -> str:
-    """After each kill the table is the old one or the new one, and the retry gives the new one."""
+def disturb(table: Table, accident: str, count: int, rng: random.Random) -> str:
+    """After each accident the table is the old one or the new one, as its record says. The retry gives the new one."""
     rows: Rows = [(id, "first") for id in range(200)]
     table.write(as_feed(dict(rows)), *CDC)
-    seconds, number, outcomes = 0.05, 0, Counter[str]()
-    while outcomes.total() < kills:
+    seconds, number, outcomes = 0.05, 0, Counter[bool]()
+    while outcomes.total() < count:
         number += 1
         if rng.random() < 0.3:
             # A second append would show, where a second upsert would not.
@@ -104,21 +52,43 @@ def kill(table: Table, kills: int, rng: random.Random) -> str:
             events = {rng.randrange(300): rng.choice([None, f"n{number}", f"m{number}"]) for _ in range(20)}
             csv, flags, after = as_feed(events), CDC, merged(rows, events)
         flags = [*flags, "--batch-id", "stress", "--batch-number", str(number)]
-        version, is_placed = table.version(), number % 3 == 0
-        if is_placed:
-            was_killed = table.kill_after_commit(csv, *flags) < 0
+        if accident == "full disks":
+            # From some call on, no write or no sync of a thread finds room.
+            fault = f"inject={rng.choice(['write', 'fsync', 'linkat'])}:error=ENOSPC:when={rng.randint(1, 6)}+"
+            strace = ["strace", "-f", "-o", "/dev/null", "-e", fault]
+            code = table.start(csv, *flags, under=strace, stderr=subprocess.DEVNULL).wait()
+        elif accident == "kills" and isinstance(table, Delta) and number % 3 == 0:
+            code = table.kill_after_commit(csv, *flags)
         else:
-            was_killed = table.kill_after(rng.uniform(0, seconds), csv, *flags) < 0
+            writer = table.start(csv, *flags, stderr=subprocess.DEVNULL)
+            time.sleep(rng.uniform(0, seconds))
+            is_under_way = writer.poll() is None
+            (writer.kill if accident == "kills" else table.restart_server)()
+            code = writer.wait()
             # The delays follow the time that a write takes, so that they cover all of it.
-            seconds *= 1.04 if was_killed else 0.8
-        has_committed = table.version() > version
-        check(has_committed or was_killed and not is_placed, f"batch {number} has lost its commit")
-        check(table.rows() == (after if has_committed else rows), f"batch {number} left neither table, old or new")
-        outcomes["after" if has_committed else "before"] += was_killed
+            seconds *= 1.04 if is_under_way else 0.8
+        has_committed, found = settled(table, number)
+        check(has_committed or code != 0, f"batch {number} has lost its commit")
+        check(found == (after if has_committed else rows), f"the rows and the record disagree about batch {number}")
+        outcomes[has_committed] += code != 0 or accident == "restarts"
         table.write(csv, *flags)
         check(table.rows() == (rows := after), f"the retry of batch {number} lost or doubled rows")
-    check(kills < 3 or min(outcomes["before"], outcomes["after"]) > 0, "the kills all fell on one side of the commit")
-    return f"{outcomes.total()} kills, {outcomes['after']} of them after the commit"
+    numbers = table.history(number + 2) or []
+    check(sorted(own or 0 for own in numbers) == list(range(number + 1)), "the history lacks or repeats a batch")
+    is_spread = min(outcomes[True], outcomes[False]) > 0
+    check(
+        is_spread or count < 3 or accident != "kills" or isinstance(table, Postgres), "the kills all fell on one side"
+    )
+    return f"{outcomes.total()} {accident}, {outcomes[True]} of them with the batch in"
+
+
+def settled(table: Table, number: int) -> tuple[bool, Rows]:
+    """Whether the record has the batch, and the rows. A server may still be starting, or finishing a commit."""
+    deadline = time.monotonic() + 120
+    while (last := table.history(1)) is None or (found := table.rows(), table.history(1))[1] != last:
+        check(time.monotonic() < deadline, "the table cannot be read")
+        time.sleep(0.1)
+    return last == [number], found
 
 
 def race(table: Table, rounds: int, rng: random.Random) -> str:
@@ -135,7 +105,7 @@ def race(table: Table, rounds: int, rng: random.Random) -> str:
 
     def theirs() -> Rows:
         rows: Rows = []
-        while len(rows) < rounds:
+        while isinstance(table, Delta) and len(rows) < rounds:
             if not DeltaTable.is_deltatable(table.url, table.store):
                 time.sleep(0.05)
                 continue
@@ -145,7 +115,7 @@ def race(table: Table, rounds: int, rng: random.Random) -> str:
             except CommitFailedError:
                 continue
             rows.append((1000 + len(rows), "delta-rs"))
-            compact = [table.mergesink, "compact", "--to", table.url, "--vacuum", *table.store_flags]
+            compact = [table.mergesink, "compact", *table.place, "--vacuum"]
             check(subprocess.run(compact, stdout=subprocess.DEVNULL).returncode == 0, "a compaction failed")
         return rows
 
@@ -156,30 +126,67 @@ def race(table: Table, rounds: int, rng: random.Random) -> str:
     last = found[0][1]
     check(found == [(id, last) for id in shared] + expected, "the race lost or doubled rows")
     check(last.endswith(f" n{rounds - 1}"), "an earlier batch overwrote a later one")
-    return f"{WRITERS} writers of {rounds} merges each, beside delta-rs's appends and compactions"
+    check(len(table.history(WRITERS * rounds + 1) or []) == WRITERS * rounds, "the history lacks or repeats a write")
+    beside = ", beside delta-rs's appends and compactions" * isinstance(table, Delta)
+    return f"{WRITERS} writers of {rounds} merges each{beside}"
+
+
+def places(mergesink: str, folder: str) -> Iterator[tuple[str, Callable[[str], Table], list[str]]]:
+    """Each one's name, how to make a table there, and its accidents beside kills."""
+    run = f"stress_{uuid.uuid4().hex[:12]}"
+    stores: list[tuple[str, str, dict[str, str], str | None]] = [("a folder (real)", folder, {}, None)]
+    if server := os.environ.get("MERGESINK_TEST_S3"):
+        url = urlsplit(server)
+        store = {
+            "aws_endpoint": f"{url.scheme}://{url.netloc.rpartition('@')[2]}",
+            "aws_access_key_id": url.username or "",
+            "aws_secret_access_key": url.password or "",
+            "aws_region": "us-east-1",
+            "aws_allow_http": "true",
+        }
+        stores.append(
+            ("S3 (real server)", f"s3:/{url.path}/{run}", store, os.environ.get("MERGESINK_TEST_S3_PID_FILE"))
+        )
+    if text := os.environ.get("MERGESINK_TEST_AZURE"):
+        parts = dict(part.split("=", 1) for part in text.split(";"))
+        store = {"account_name": parts["AccountName"], "account_key": parts["AccountKey"], "allow_http": "true"}
+        stores.append(
+            ("Azure (emulator)", f"az://conformance/{run}", store | {"endpoint": parts["BlobEndpoint"]}, None)
+        )
+
+    def delta(root: str, store: dict[str, str], flags: list[str], pid_file: str | None, name: str) -> Table:
+        return Delta(mergesink, f"{root}/{name}", store, flags, pid_file)
+
+    for place, root, store, pid_file in stores:
+        for variant, flags in VARIANTS.items():
+            accidents = ["restarts"] * bool(pid_file) + ["full disks"] * (root == folder)
+            yield (
+                f"Delta, {variant}, in {place}",
+                partial(delta, f"{root}/{variant}", store, flags, pid_file),
+                accidents,
+            )
+    if postgres := os.environ.get("MERGESINK_TEST_POSTGRES"):
+        own = os.environ.get("MERGESINK_TEST_POSTGRES_PID_FILE")
+        yield (
+            "PostgreSQL (real server)",
+            lambda name: Postgres(mergesink, postgres, f"{run}_{name}", own),
+            ["restarts"] * bool(own),
+        )
 
 
 def main(mergesink: str, kills: str, rounds: str, seed: str) -> None:
     rng = random.Random(int(seed))
+    for name in ["S3", "AZURE", "POSTGRES"]:
+        if f"MERGESINK_TEST_{name}" not in os.environ:
+            print(f"not run: MERGESINK_TEST_{name} is not set")
     with tempfile.TemporaryDirectory() as folder:
-        places: dict[str, tuple[str, dict[str, str]]] = {"folder (real)": (folder, {})}
-        if server := os.environ.get("MERGESINK_TEST_S3"):
-            url = urlsplit(server)
-            store = {
-                "aws_endpoint": f"{url.scheme}://{url.netloc.rpartition('@')[2]}",
-                "aws_access_key_id": url.username or "",
-                "aws_secret_access_key": url.password or "",
-                "aws_region": "us-east-1",
-                "aws_allow_http": "true",
-            }
-            places["S3 (real server)"] = (f"s3:/{url.path}/stress-{uuid.uuid4().hex}", store)
-        else:
-            print("S3: not run, since MERGESINK_TEST_S3 is not set")
-        for place, (root, store) in places.items():
-            for name, flags in VARIANTS.items():
-                for test, count in [(kill, -(-int(kills) // len(VARIANTS) // len(places))), (race, int(rounds))]:
-                    table = Table(mergesink, f"{root}/{name}-{test.__name__}", store, flags)
-                    print(f"{place}, {name}: passed {test(table, count, rng)}", flush=True)
+        all_places = list(places(mergesink, folder))
+        share = -(-int(kills) // len(all_places))
+        for place, table, accidents in all_places:
+            for accident in ["kills", *accidents]:
+                count = -(-share // {"kills": 1, "full disks": 4, "restarts": 15}[accident])
+                print(f"{place}: passed {disturb(table(accident.split()[0]), accident, count, rng)}", flush=True)
+            print(f"{place}: passed {race(table('race'), int(rounds), rng)}", flush=True)
 
 
 if __name__ == "__main__":

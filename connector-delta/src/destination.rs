@@ -1,5 +1,6 @@
 //! A folder or a cloud prefix of Delta tables, or one table, as a destination.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use merge_core::kit::blocking;
@@ -9,7 +10,7 @@ use merge_core::{
 };
 
 #[cfg(feature = "spark")]
-use crate::cluster::{Cluster, ClusterWrite};
+use crate::cluster::{Cluster, ClusterWrite, register};
 use crate::data::scan;
 use crate::format::{Properties, schema};
 use crate::log::{Log, Place, Places};
@@ -20,11 +21,13 @@ use crate::write::{TableTransaction, read_past};
 /// the empty name is the folder itself.
 #[derive(Debug, Clone)]
 pub struct DeltaLake {
-    places: Places,
+    pub(crate) places: Places,
     properties: Properties,
     version: Option<u64>,
+    /// The tables that a cluster is to have in its catalog.
+    registered: BTreeSet<String>,
     #[cfg(feature = "spark")]
-    cluster: Option<Cluster>,
+    pub(crate) cluster: Option<Cluster>,
 }
 
 impl DeltaLake {
@@ -53,13 +56,14 @@ impl DeltaLake {
             places: Places::new(root),
             properties: Properties::default(),
             version: None,
+            registered: BTreeSet::new(),
             #[cfg(feature = "spark")]
             cluster: None,
         }
     }
 
     /// Sets an option: a `delta.*` property for every table written; `location.TABLE`, a folder or URL of its own
-    /// for the table of that name; `version`, to read tables as they were then; `partition_time_zone`, for
+    /// for the table of that name; `register.TABLE`, to have a cluster put that in its catalog; `version`, to read tables as they were then; `partition_time_zone`, for
     /// instants that a log spells without one; or, once a table is in a cloud store, an option of that.
     ///
     /// # Errors
@@ -67,6 +71,11 @@ impl DeltaLake {
     pub fn option(mut self, name: &str, value: &str) -> Result<Self> {
         if let Some(table) = name.strip_prefix("location.") {
             self.places.own.insert(table.to_owned(), Place::parse(value)?);
+        } else if let Some(table) = name.strip_prefix("register.") {
+            let is_on = value
+                .parse()
+                .map_err(|_| Error::usage(format!("`{value}` is no value for {name}"), "give true or false"))?;
+            self.registered.extend(bool::then(is_on, || table.to_owned()));
         } else if name == "engine" {
             let remedy = match cfg!(feature = "spark") {
                 true => "leave it out, or from Rust call `on_cluster`",
@@ -200,6 +209,16 @@ impl TableStore for DeltaLake {
         #[cfg(feature = "spark")]
         if let Some(cluster) = &self.cluster {
             cluster.check_location(&log.storage.to_string())?;
+            if self.registered.contains(plan.name()) {
+                let (cluster, name, location) = (cluster.clone(), plan.name().to_owned(), log.storage.to_string());
+                let register = move || register(&cluster, &name, &location);
+                if plan.creates() {
+                    return Ok(Box::new(
+                        TableTransaction::begin(log, plan.clone(), &self.properties)?.followed_by(register),
+                    ));
+                }
+                register()?;
+            }
             if ClusterWrite::is_for(plan) {
                 return Ok(Box::new(ClusterWrite::begin(cluster, log, plan.clone(), &self.properties)?));
             }

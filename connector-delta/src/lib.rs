@@ -21,9 +21,13 @@ mod error;
 mod format;
 mod log;
 mod record;
+mod scratch;
 mod storage;
 mod upkeep;
 mod write;
 
+#[cfg(feature = "spark")]
+#[doc(hidden)]
+pub use crate::cluster::gaps as gaps_of_cluster;
 pub use crate::destination::DeltaLake;
 pub use crate::upkeep::{Compaction, Vacuum, Vacuumed};

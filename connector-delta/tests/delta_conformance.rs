@@ -1,4 +1,4 @@
-//! The conformance suite on real Delta tables: plain, with deletion vectors, and on S3 with those, column mapping
+//! The conformance suite on real Delta tables: plain, with deletion vectors, and on S3 and Azure with those, column mapping
 //! and the change data feed.
 
 mod harness;
@@ -15,6 +15,8 @@ use self::harness::{CLOUD, Delta, VECTORS};
 
 /// `http://KEY:SECRET@HOST:PORT/BUCKET`
 const S3: &str = "MERGESINK_TEST_S3";
+/// The connection string of an emulator with the container `conformance`.
+const AZURE: &str = "MERGESINK_TEST_AZURE";
 const MANY_FEATURES: &[(&str, &str)] =
     &[VECTORS, ("delta.columnMapping.mode", "name"), ("delta.enableChangeDataFeed", "true")];
 
@@ -40,6 +42,12 @@ fn main() -> HarnessResult<ExitCode> {
     let mut on_s3 = Delta::new("delta_s3", MANY_FEATURES, root, options)?;
     on_s3.missing = std::env::var(S3).is_err().then_some(S3);
     harnesses.push(on_s3);
+    let connection = std::env::var(AZURE).ok();
+    let root = connection.as_ref().map(|_| format!("az://conformance/{run}")).unwrap_or_default();
+    let options = connection.iter().map(|text| ("connection_string".to_owned(), text.clone())).collect();
+    let mut on_azure = Delta::new("delta_azure", MANY_FEATURES, root, options)?;
+    on_azure.missing = connection.is_none().then_some(AZURE);
+    harnesses.push(on_azure);
     if let Ok(url) = std::env::var(CLOUD) {
         harnesses.push(Delta::new(
             "delta_cloud",

@@ -15,22 +15,6 @@ use self::harness::{CLOUD, Delta, VECTORS};
 
 const OWN_CLUSTER: &str = "MERGESINK_TEST_SPARK";
 
-/// The table's name is its folder's, and every engine takes the stage's path for a pattern.
-const PATTERNS: [&str; 4] = [
-    "names::comment_as_table_and_key",
-    "names::brackets_as_table_and_key",
-    "names::braces_as_table_and_key",
-    "names::question_mark_as_table_and_key",
-];
-const ESCAPED: [&str; 6] = [
-    "names::space_as_table_and_key",
-    "names::double_quote_as_table_and_key",
-    "names::backtick_as_table_and_key",
-    "names::semicolon_as_table_and_key",
-    "names::accent_as_table_and_key",
-    "names::non_latin_as_table_and_key",
-];
-
 fn main() -> HarnessResult<ExitCode> {
     let folder = TempDir::new()?;
     let root = match var(CLOUD).ok().filter(|_| var(OWN_CLUSTER).is_ok()) {
@@ -41,10 +25,7 @@ fn main() -> HarnessResult<ExitCode> {
         let mut delta = Delta::new(name, properties, format!("{root}/{name}"), BTreeMap::new())?;
         delta.engine = var(variable).ok();
         delta.missing = delta.engine.is_none().then_some(variable);
-        delta.gaps.extend(PATTERNS.map(|case| (case, "the engine reads *?[]{} in a path as a pattern")));
-        if variable != OWN_CLUSTER {
-            delta.gaps.extend(ESCAPED.map(|case| (case, "Sail cannot open a table whose path needs escapes")));
-        }
+        delta.gaps = connector_delta::gaps_of_cluster(variable == OWN_CLUSTER);
         HarnessResult::Ok(Arc::new(delta) as Arc<dyn Harness>)
     };
     Ok(conformance::run(match var(OWN_CLUSTER) {

@@ -21,7 +21,7 @@ use crate::write::{TableSession, ledger, query, record};
 #[derive(derive_more::Debug)]
 #[debug("Database({:?})", pool.settings.address.product)]
 pub struct Database {
-    pool: Arc<Pool>,
+    pub(crate) pool: Arc<Pool>,
     /// Known from the URL, except behind `odbc:`, where the first connection tells.
     vendor: OnceLock<&'static dyn Vendor>,
     /// The zone of new columns for instants, once a table has been described.
@@ -35,7 +35,11 @@ impl Database {
     /// The URL cannot be read, or an option is unknown or has a wrong value.
     pub fn new<'a>(url: &str, options: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Self> {
         let options = SinkOptions::parse(&options.into_iter().collect::<Vec<_>>(), &[])?;
-        let address = Address::parse(url, &options)?;
+        Self::with_settings(Settings { address: Address::parse(url, &options)?, options, schema: None })
+    }
+
+    pub(crate) fn with_settings(settings: Settings) -> Result<Self> {
+        let Settings { address, options, .. } = &settings;
         if address.product == Product::Sqlite && options.parallelism > Some(1) {
             return Err(Error::usage(
                 "SQLite has one writer at a time",
@@ -44,7 +48,7 @@ impl Database {
         }
         let vendor = options.dialect.as_deref().map(named).transpose()?.or(of_product(address.product));
         Ok(Self {
-            pool: Arc::new(Pool::new(Settings { address, options })),
+            pool: Arc::new(Pool::new(settings)),
             vendor: vendor.map(OnceLock::from).unwrap_or_default(),
             zone: OnceLock::new(),
         })

@@ -15,6 +15,7 @@
 mod destination;
 mod dialects;
 mod odbc;
+mod scratch;
 mod tables;
 mod write;
 

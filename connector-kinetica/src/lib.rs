@@ -20,8 +20,11 @@
 mod destination;
 mod load;
 mod protocol;
+mod scratch;
 mod tables;
 mod write;
 
 pub use crate::destination::Kinetica;
 pub use crate::load::{BadRecord, Load, LoadOption, LoadReport, LoadedColumn};
+#[doc(hidden)]
+pub use crate::scratch::ScratchSchemas;

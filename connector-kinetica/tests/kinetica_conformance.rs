@@ -81,7 +81,7 @@ impl Harness for Server {
     }
 
     fn gaps(&self) -> Vec<(&'static str, &'static str)> {
-        vec![("record::a_table_that_its_owner_makes_again_starts_afresh", "a Kinetica table is known only by its name")]
+        connector_kinetica::ScratchSchemas::GAPS.into()
     }
 
     async fn create_place(&self, place: &str) -> HarnessResult<()> {

@@ -22,7 +22,7 @@ use crate::write::{TableSession, query};
 #[derive(derive_more::Debug)]
 #[debug("Snowflake({})", account.settings.account)]
 pub struct Snowflake {
-    account: Arc<Account>,
+    pub(crate) account: Arc<Account>,
     /// The session that described the tables, which the write then takes over.
     idle: Mutex<Option<Arc<Connection>>>,
 }

@@ -18,8 +18,11 @@
 mod destination;
 mod login;
 mod protocol;
+mod scratch;
 mod tables;
 mod upload;
 mod write;
 
 pub use crate::destination::Snowflake;
+#[doc(hidden)]
+pub use crate::scratch::ScratchSchemas;

@@ -85,6 +85,16 @@ def with_snowflake_code(error: Exception) -> Exception:
     return ProgrammingError(msg=text, errno=603, sqlstate="XX000") if isinstance(error, duckdb.Error) else error
 
 
+def without_governance(command: str) -> str:
+    """The emulator has no policies, Iceberg tables or Time Travel, so it answers as an account without any does."""
+    if "INFORMATION_SCHEMA.POLICY_REFERENCES" in command:
+        return "SELECT '' AS policy_kind, '' AS policy_name, '' AS ref_column_name WHERE FALSE"
+    if command.startswith("EXPLAIN "):
+        return "SELECT 'TableScan' AS \"operation\", '' AS \"objects\""
+    command = re.sub(r"CREATE TRANSIENT (SCHEMA \S+) DATA_RETENTION.*", r"CREATE \1", command)
+    return command.replace("SELECT IS_ICEBERG ", "SELECT 'NO' ")
+
+
 def execute(cursor: FakeSnowflakeCursor, command: str, *arguments: Any, **options: Any) -> FakeSnowflakeCursor:
     transaction = transaction_of(cursor._conn)
     verb = command.split(maxsplit=1)[0].upper()
@@ -95,7 +105,7 @@ def execute(cursor: FakeSnowflakeCursor, command: str, *arguments: Any, **option
             # Any DDL commits the open transaction.
             if verb in ("CREATE", "ALTER", "DROP"):
                 cursor._duck_conn.commit()
-            return plain_execute(cursor, command, *arguments, **options)
+            return plain_execute(cursor, without_governance(command), *arguments, **options)
     except Exception as error:
         raise with_snowflake_code(error) from error
     finally:

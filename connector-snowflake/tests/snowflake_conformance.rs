@@ -89,8 +89,7 @@ impl Harness for Account {
     }
 
     fn gaps(&self) -> Vec<(&'static str, &'static str)> {
-        let cases = ["values::an_integer_that_overflows_is_a_bad_row", "identity::running_out_of_numbers_is_refused"];
-        cases.map(|case| (case, "the case needs a 16-bit column, and Snowflake's SMALLINT holds 38 digits")).into()
+        connector_snowflake::ScratchSchemas::GAPS.into()
     }
 
     async fn create_place(&self, place: &str) -> HarnessResult<()> {

@@ -1,12 +1,29 @@
 //! Opens S3, Azure and Google Cloud Storage by their usual URLs, variables and options. Each is a Cargo feature.
 
+#[cfg(feature = "azure")]
+mod azure;
+#[cfg(feature = "azure")]
+mod azure_store;
+mod failure;
+#[cfg(feature = "gcs")]
+mod gcs;
+#[cfg(feature = "cloud")]
+mod patience;
+#[cfg(any(feature = "s3", feature = "gcs"))]
+mod renewed;
+#[cfg(feature = "s3")]
+mod s3;
+#[cfg(feature = "cloud")]
+mod settings;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use merge_core::kit::redact_reply;
 use merge_core::{Error, Result};
 pub use object_store;
 use object_store::ObjectStore;
+
+pub use self::failure::failed;
 
 /// The URL schemes of each feature.
 pub const SCHEMES: [(&str, &[&str]); 3] =
@@ -23,34 +40,13 @@ fn feature_of(scheme: &str) -> Option<&'static str> {
     SCHEMES.iter().find(|(_, own)| own.iter().any(|own| own.eq_ignore_ascii_case(scheme))).map(|(feature, _)| *feature)
 }
 
-#[cfg(any(feature = "s3", feature = "azure", feature = "gcs"))]
-macro_rules! build {
-    ($builder:ty, $bucket:expr, $options:expr, $endpoint:literal) => {{
-        // The default would keep a user waiting for three minutes on a wrong endpoint.
-        let retries = object_store::RetryConfig {
-            max_retries: 6,
-            retry_timeout: std::time::Duration::from_secs(30),
-            ..Default::default()
-        };
-        let mut builder = <$builder>::from_env().with_url($bucket).with_retry(retries);
-        for (name, value) in $options {
-            let key = name
-                .to_lowercase()
-                .parse()
-                .map_err(|_| Error::usage(format!("unknown option `{name}`"), "see `Cloud stores` in the manual"))?;
-            builder = builder.with_config(key, value);
-        }
-        // Whoever names a plain HTTP endpoint means it.
-        if let (Ok(endpoint), Ok(allow)) = ($endpoint.parse(), "allow_http".parse())
-            && builder.get_config_value(&endpoint).is_some_and(|endpoint| endpoint.starts_with("http://"))
-        {
-            builder = builder.with_config(allow, "true");
-        }
-        Ok(Arc::new(builder.build().map_err(|error| failed("open", $bucket, &error))?))
-    }};
+/// Whether an object at the URL can be seen while it is written, as Azure's append blobs and ADLS files can.
+pub fn has_growing_objects(url: &str) -> bool {
+    url.split_once("://").and_then(|(scheme, _)| feature_of(scheme)) == Some("azure")
 }
 
-/// The store of a bucket's URL. `options` are those of `object_store`, and win over the environment. Nothing is sent yet.
+/// The store of a bucket's URL. `options` are those of `object_store`, and win over the environment. Credentials are
+/// found as the vendor's own tools find them. Nothing is sent yet, but it reads files.
 ///
 /// # Errors
 /// The cloud's feature is off, or an option is unknown or wrong.
@@ -65,27 +61,16 @@ pub fn open(bucket: &str, options: &BTreeMap<String, String>) -> Result<Arc<dyn 
     let _ = options;
     match feature_of(scheme).unwrap_or_default() {
         #[cfg(feature = "s3")]
-        "s3" => build!(object_store::aws::AmazonS3Builder, bucket, options, "aws_endpoint"),
+        "s3" => s3::open(bucket, options),
         #[cfg(feature = "azure")]
-        "azure" => build!(object_store::azure::MicrosoftAzureBuilder, bucket, options, "azure_storage_endpoint"),
+        "azure" => azure::open(bucket, options),
         #[cfg(feature = "gcs")]
-        "gcs" => build!(object_store::gcp::GoogleCloudStorageBuilder, bucket, options, "google_base_url"),
+        "gcs" => gcs::open(bucket, options),
         feature => Err(Error::usage(
             format!("there is no connector for `{scheme}:` URLs"),
             format!("build mergesink with the feature `{feature}`"),
         )),
     }
-}
-
-/// The error for a store's failure to do `verb` to `place`.
-pub fn failed(verb: &str, place: &str, error: &object_store::Error) -> Error {
-    use object_store::Error::{NotFound, PermissionDenied, Unauthenticated};
-    let remedy = match error {
-        NotFound { .. } => "check the bucket and the path",
-        PermissionDenied { .. } | Unauthenticated { .. } => "check the credentials and what they permit",
-        _ => "check the endpoint, the bucket, the region and the credentials",
-    };
-    Error::destination(format!("cannot {verb} {place}: {}", redact_reply(&error.to_string(), [])), remedy)
 }
 
 #[cfg(test)]

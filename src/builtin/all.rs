@@ -12,15 +12,9 @@ impl Connectors {
         #[cfg(feature = "cli")]
         let all = all.with_opening_subcommand("compact", Box::new(super::compact::run));
         #[cfg(feature = "jdbc")]
-        let all = all.register_feature("jdbc", |url, options| async move {
-            let options = options.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-            Ok(merge_core::Sink::new(connector_jdbc::Database::new(&url, options)?))
-        });
+        let all = super::jdbc::register(all);
         #[cfg(feature = "snowflake")]
-        let all = all.register_feature("snowflake", |url, options| async move {
-            let options: Vec<_> = options.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();
-            Ok(merge_core::Sink::new(connector_snowflake::Snowflake::open(&url, options).await?))
-        });
+        let all = super::snowflake::register(all);
         #[cfg(feature = "kinetica")]
         let all = super::kinetica::register(all);
         #[cfg(all(feature = "kinetica", feature = "job"))]

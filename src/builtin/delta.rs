@@ -1,21 +1,25 @@
 //! Opens Delta tables by a path or a URL.
 
+use std::sync::Arc;
+
 use connector_delta::DeltaLake;
 use merge_core::{Error, ErrorKind, Result, Sink};
 
 use crate::connectors::{Connectors, Options, check_is_path, scheme};
 
 pub(super) fn register(all: Connectors) -> Connectors {
-    all.register_feature("delta", open).extend_feature("delta", |delta| delta.advise = advise)
+    all.register_feature("delta", |url, options| async { open(url, options).await.map(Sink::new) })
+        .extend_feature("delta", |delta| delta.advise = advise)
+        .with_scratch("delta", |url, options| Box::pin(async { Ok(Arc::new(open(url, options).await?) as _) }))
 }
 
-async fn open(url: String, options: Options) -> Result<Sink> {
+async fn open(url: String, options: Options) -> Result<DeltaLake> {
     #[cfg(feature = "spark")]
     if let Some(engine) = options.get("engine") {
         let others = options.clone().into_iter().filter(|(name, _)| name != "engine").collect();
-        return delta_lake(&url, &others)?.on_cluster(engine).await.map(Sink::new);
+        return delta_lake(&url, &others)?.on_cluster(engine).await;
     }
-    delta_lake(&url, &options).map(Sink::new)
+    delta_lake(&url, &options)
 }
 
 /// The Delta tables at a path or a URL.

@@ -7,9 +7,13 @@ mod compact;
 mod delta;
 #[cfg(all(feature = "delta", feature = "cli"))]
 mod delta_upkeep;
+#[cfg(feature = "jdbc")]
+mod jdbc;
 #[cfg(feature = "kinetica")]
 mod kinetica;
 #[cfg(all(feature = "kinetica", feature = "cli"))]
 mod kinetica_command;
 #[cfg(all(feature = "kinetica", feature = "job"))]
 mod kinetica_loads;
+#[cfg(feature = "snowflake")]
+mod snowflake;

@@ -41,7 +41,7 @@ pub(super) enum Command {
     History(history::Arguments),
     /// Print a table's kind, its last write, its streams' positions, and the upkeep that is due
     Status(status::Arguments),
-    /// Test the connection to a destination, and print what it supports
+    /// Test the connection to a destination, and print what it supports; with --write, prove it there
     Check(check::Arguments),
     /// Print a shell's completion script
     #[command(

@@ -3,6 +3,7 @@
 use std::io::{self, Write as _};
 use std::process::ExitCode;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use clap::{ArgMatches, FromArgMatches};
@@ -15,7 +16,7 @@ use super::args::{Cli, Command, completions, definition};
 use super::output::{self, print};
 use super::progress::Bar;
 use super::resources::return_freed_memory_soon;
-use super::signals::Signals;
+use super::signals::{INTERRUPTED, Signals};
 use super::trace::{Warnings, quieten_caught_panics, trace};
 use super::{check, history, infer, read, rejects, status, undo};
 use crate::connectors::{Answer, Connectors};
@@ -56,8 +57,16 @@ pub fn main(connectors: Connectors) -> ExitCode {
         Err(error) => return fail(&error, wants_json),
     };
     let finished = runtime.block_on(
-        Invocation { cli, matches, wants_json, connectors, warnings, is_stream: Notify::new(), stop: Notify::new() }
-            .run_until_interrupted(),
+        Invocation {
+            cli,
+            matches,
+            wants_json,
+            connectors,
+            warnings,
+            ends_by_itself: Notify::new(),
+            stop: Notify::new(),
+        }
+        .run_until_interrupted(),
     );
     if !matches!(finished, Ok(Ok(_))) {
         runtime.block_on(let_cleanup_finish());
@@ -82,19 +91,19 @@ struct Invocation {
     wants_json: bool,
     connectors: Connectors,
     warnings: Warnings,
-    /// Told once a stream has begun, and when that is to end.
-    is_stream: Notify,
+    /// Told once a stream or a check of writes has begun, and when that is to end.
+    ends_by_itself: Notify,
     stop: Notify,
 }
 
 impl Invocation {
-    /// The command's result, or the exit code of the signal that interrupted it. A stream ends by itself after the first
-    /// signal, and only a second one interrupts it.
+    /// The command's result, or the exit code of the signal that interrupted it. A stream and a check of writes end by
+    /// themselves after the first signal, and only a second one interrupts them.
     async fn run_until_interrupted(&self) -> Result<Result<ExitCode>, ExitCode> {
         let interrupted = async {
             let Ok(mut signals) = Signals::catch() else { return std::future::pending().await };
             let code = signals.next().await;
-            if self.is_stream.notified().now_or_never().is_none() {
+            if self.ends_by_itself.notified().now_or_never().is_none() {
                 return code;
             }
             self.stop.notify_one();
@@ -124,7 +133,8 @@ impl Invocation {
             Command::Infer(arguments) => infer::run(arguments, self.cli.verbose == 0).await,
             Command::Rejects(arguments) => rejects::run(arguments).await,
             Command::Read(arguments) => read::run(arguments, connectors).await,
-            Command::Check(arguments) => self.print(check::run(arguments, connectors).await?).await,
+            Command::Check(arguments) if arguments.write => return self.check_writes(arguments).await,
+            Command::Check(arguments) => self.print(check::reach(arguments, connectors).await?).await,
             Command::Completions { shell } => print(completions(shell, connectors)).await,
             Command::History(arguments) => self.print(history::run(arguments, connectors).await?).await,
             Command::Status(arguments) => {
@@ -135,13 +145,22 @@ impl Invocation {
         done.map(|()| ExitCode::SUCCESS)
     }
 
+    async fn check_writes(&self, arguments: check::Arguments) -> Result<ExitCode> {
+        self.ends_by_itself.notify_one();
+        let was_stopped = AtomicBool::new(false);
+        let stop = self.stop.notified().map(|()| was_stopped.store(true, Ordering::Relaxed));
+        let (answer, is_well) = check::prove_writes(arguments, &self.connectors, stop).await?;
+        self.print(answer).await?;
+        Ok(if was_stopped.into_inner() { INTERRUPTED } else { u8::from(!is_well) }.into())
+    }
+
     async fn run_job(&self, mut job: Job) -> Result<()> {
         job.memory_limit = self.cli.resources.memory_limit;
         if job.options.is_stream() || job.memory_limit.is_some() {
             return_freed_memory_soon();
         }
         if job.options.is_stream() {
-            self.is_stream.notify_one();
+            self.ends_by_itself.notify_one();
         }
         let bar = Arc::new(Bar::new(self.cli.verbose == 0 && !job.options.is_stream()));
         let report = job.with_progress(bar.clone()).run_until(&self.connectors, self.stop.notified()).await;

@@ -8,7 +8,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 #[cfg(feature = "cli")]
 use merge_core::ErrorKind;
-use merge_core::kit::Entry;
+use merge_core::kit::{Entry, Scratch};
 use merge_core::{Error, Result, Sink};
 use serde_json::Value;
 
@@ -32,6 +32,8 @@ pub(crate) type AtUrl<T> = Arc<dyn Fn(String, Options) -> BoxFuture<'static, Res
 /// Reads an entry of a job file's `[[loads]]`, whose files count from a folder, as the work to do.
 type ReadLoad = fn(Entry, &Path) -> Result<AtUrl<Answer>>;
 
+type OpenScratch = fn(String, Options) -> BoxFuture<'static, Result<Arc<dyn Scratch>>>;
+
 /// The connectors that URLs can be opened with.
 #[derive(derive_more::Debug)]
 #[debug("{:?}", by_scheme.keys())]
@@ -48,6 +50,9 @@ pub(crate) struct Connector {
     /// Its options that a job file may give in a table's entry.
     pub(crate) table_options: &'static [&'static str],
     pub(crate) read_load: Option<ReadLoad>,
+    /// Opens the places in which `check --write` works.
+    #[cfg_attr(not(feature = "cli"), allow(dead_code))]
+    pub(crate) open_scratch: Option<OpenScratch>,
     /// Adds to the remedy of a job that has failed with these options.
     pub(crate) advise: fn(Error, &Options) -> Error,
 }
@@ -81,6 +86,7 @@ impl Connectors {
             open: Arc::new(move |url, options| open(url, options).boxed()),
             table_options: &[],
             read_load: None,
+            open_scratch: None,
             advise: |error, _| error,
         };
         self.by_scheme.insert(scheme.to_lowercase(), connector);
@@ -103,6 +109,13 @@ impl Connectors {
         F: Future<Output = Result<Sink>> + Send + 'static,
     {
         schemes_of(feature).iter().fold(self, |all, scheme| all.register(scheme, open))
+    }
+
+    /// Lets `check --write` work through such a connector.
+    pub(crate) fn with_scratch(mut self, feature: &str, open: OpenScratch) -> Self {
+        let own = self.by_scheme.iter_mut().filter(|(scheme, _)| schemes_of(feature).contains(&scheme.as_str()));
+        own.for_each(|(_, connector)| connector.open_scratch = Some(open));
+        self
     }
 
     /// Changes what such a connector has registered.

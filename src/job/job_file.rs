@@ -12,7 +12,7 @@ use super::from_entry::{imply_mode_of_format, table_options};
 use super::options::JobOptions;
 use super::places::{resolve_destination, resolve_location};
 use super::spellings::{jdbc_sink, load_options, translate_entry};
-use crate::connectors::{Connectors, Options};
+use crate::connectors::{Connectors, Options, is_delta};
 use crate::files::{ReadOptions, is_in_cloud};
 
 /// The options that name a file, whose path counts from the job file's folder.
@@ -130,6 +130,7 @@ impl JobFile {
         own_options: &[&str],
         folder: &Path,
     ) -> Result<TableJob> {
+        let names_database = entry.contains_key("delta_db");
         let own_folder = translate_entry(&mut entry)?;
         for (key, value) in &self.top {
             entry.entry(key).or_insert_with(|| value.clone());
@@ -149,6 +150,9 @@ impl JobFile {
         });
         let mut table = table.map_err(|error| error.in_table(&name))?;
         table.read.usual_null_string = is_load.then_some("\\N");
+        if names_database && self.to.as_deref().is_none_or(is_delta) {
+            self.options.entry(format!("register.{}", table.write.table)).or_insert_with(|| "true".to_owned());
+        }
         if let Some(own) = own_folder {
             let location = resolve_location(own, folder).map_err(|error| error.in_table(&name))?;
             self.options.insert(format!("location.{}", table.write.table), location);

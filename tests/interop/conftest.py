@@ -175,3 +175,12 @@ def sail():
     yield session
     session.stop()
     server.stop()
+
+
+@pytest.fixture
+def s3(bucket, tmp_path):
+    from s3_proxy import Proxy
+
+    proxy = Proxy(bucket, tmp_path)
+    yield proxy
+    proxy.server.shutdown()

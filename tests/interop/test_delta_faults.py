@@ -1,11 +1,7 @@
 """Power cuts, full disks and a failing network, on a real file system and a real S3 server."""
 
-import http.client
-import json
 import random
 import re
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pyarrow as pa
 import pytest
@@ -47,63 +43,6 @@ def test_a_file_that_is_cut_short_is_removed(tmp_path):
     assert "too large" in refusal(table, rows([1], "b"), *UPSERT, under=limited)
 
 
-class Proxy:
-    """Stands before the S3 server. `meddle` sees each request, and may return what to do instead of passing it on."""
-
-    def __init__(self, bucket, folder):
-        self.bucket, self.folder, self.requests, self.meddle = bucket, folder, [], lambda method, path: None
-        proxy = self
-
-        class Handler(BaseHTTPRequestHandler):
-            def relay(self):
-                body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-                fault = proxy.meddle(self.command, self.path)
-                if fault == "refuse":
-                    return self.send_error(400)
-                server = http.client.HTTPConnection(bucket.server.removeprefix("http://"))
-                server.request(self.command, self.path, body, dict(self.headers))
-                reply = server.getresponse()
-                status, content = reply.status, reply.read()
-                proxy.requests.append((self.command, self.path, len(content)))
-                if fault == "lose the reply":
-                    return
-                if fault == "accept anyway" and status == 412:
-                    status = 200
-                self.send_response_only(status)
-                headers = {"ETag": "e", "Content-Length": len(content)} | dict(reply.getheaders())
-                for name, value in {name.lower(): value for name, value in headers.items()}.items():
-                    if name != "transfer-encoding":
-                        self.send_header(name, value)
-                self.end_headers()
-                self.wfile.write(content)
-
-            do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay
-
-            def log_message(self, *_):
-                pass
-
-        self.server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        threading.Thread(target=self.server.serve_forever, daemon=True).start()
-        self.url = f"s3://{bucket.name}/a b/t"
-        self.flags = options(bucket.keys | {"aws_endpoint": f"http://127.0.0.1:{self.server.server_port}"})
-        direct = {"aws_endpoint": bucket.server, "aws_region": "us-east-1", "aws_allow_http": "true"}
-        self.direct = {"storage_options": bucket.keys | direct}
-
-    def write(self, feed, *flags, **how):
-        feed = as_file(self.folder / "feed.parquet", feed)
-        return json.loads(run("write", feed, "--to", self.url, "--json", *self.flags, *flags, **how).stdout)
-
-    def objects(self):
-        return [found["Key"] for found in self.bucket.client.list_objects(Bucket=self.bucket.name).get("Contents", [])]
-
-
-@pytest.fixture
-def s3(bucket, tmp_path):
-    proxy = Proxy(bucket, tmp_path)
-    yield proxy
-    proxy.server.shutdown()
-
-
 def noise(count):
     rng = random.Random(1)
     return pa.table({"id": range(count), "v": [rng.randbytes(1000) for _ in range(count)]})
@@ -142,3 +81,49 @@ def test_large_files_go_up_in_parts_and_only_their_keys_come_down(s3):
     assert sum("_delta_log" not in name and "_mergesink" not in name for name in s3.objects()) == 1
     assert with_delta_rs(s3.url, **s3.direct).num_rows == 20_000
     assert query(s3.url, "id = 5", **s3.direct) == [{"id": 5, "v": b"new"}]
+
+
+def load(s3, key, **how):
+    """Loads an object through the proxy, and returns the table's rows, or else the error."""
+    flags = [word.replace("-o", "--input-option") if word == "-o" else word for word in s3.flags]
+    table = s3.folder / "loaded"
+    done = run("write", f"s3://{s3.bucket.name}/{key}", "--to", table, "--mode", "overwrite", *flags, **how)
+    return done.stderr if done.returncode else with_delta_rs(table)
+
+
+def test_a_burst_of_503s_is_waited_out(s3):
+    s3.write(rows([1], "a"), "--mode", "append")
+    # Each request would need eight retries for a chance.
+    refusals = iter(["be busy"] * 8)
+    s3.meddle = lambda method, path: method == "PUT" and path.endswith(".parquet") and next(refusals, None)
+    s3.write(rows([2], "a"), "--mode", "append")
+    assert next(refusals, None) is None and query(s3.url, **s3.direct) == rows([1, 2], "a")
+
+
+def test_a_large_input_comes_in_ranges_and_goes_on_where_one_breaks_off(s3):
+    s3.bucket.put("in.parquet", as_file(s3.folder / "in.parquet", noise(20_000)).read_bytes())
+    faults = iter(["break off"] * 3)
+    s3.meddle = lambda method, path: method == "GET" and path.endswith("in.parquet") and next(faults, None)
+    assert load(s3, "in.parquet").sort_by("id")["v"].to_pylist() == noise(20_000)["v"].to_pylist()
+    sizes = [size for method, path, size in s3.requests if method == "GET" and path.endswith("in.parquet")]
+    assert len(sizes) == 6 and max(sizes) == 8 << 20
+
+
+@pytest.mark.slow
+def test_an_input_may_take_longer_than_half_a_minute(s3):
+    s3.bucket.put("in.parquet", as_file(s3.folder / "in.parquet", noise(2_500)).read_bytes())
+    s3.pause, s3.meddle = 1, lambda method, path: path.endswith("in.parquet") and "trickle"
+    assert load(s3, "in.parquet").num_rows == 2_500
+
+
+def test_one_object_is_read_without_the_right_to_list(s3):
+    s3.bucket.put("in/a.csv", b"id\n1\n")
+    s3.meddle = lambda method, path: "list-type" in path and "forbid"
+    assert load(s3, "in/a.csv").to_pylist() == [{"id": 1}]
+    assert "403" in load(s3, "in", succeeds=False)
+
+
+def test_an_endpoint_that_never_answers_is_given_up(s3):
+    s3.server.shutdown()
+    s3.server.server_close()
+    assert "check the endpoint" in s3.write(rows([1], "a"), "--mode", "append", succeeds=False)["error"]["message"]

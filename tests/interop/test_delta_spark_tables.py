@@ -41,7 +41,7 @@ def test_it_reads_as_expected_and_takes_an_insert_an_update_and_a_delete(tmp_pat
     for op, value in [("i", keys[-1] + 1), ("i", keys[-1] + 2), ("u", keys[0]), ("d", keys[-1] + 1), ("d", keys[-1])]:
         event = last | {key: value}
         feed = pa.Table.from_pylist([event], schema).append_column("op", [[op]])
-        write(table, feed, "--mode", "cdc", "--key", key, "--op-column", "op")
+        write(table, feed, "--mode", "cdc", "--key", key, "--op-column", "op", *zone)
         reached = [row for row in model if row[key] == value]
         model = [row for row in model if row[key] != value] + [event] * {"i": 1, "u": len(reached), "d": 0}[op]
         assert in_any_order(with_delta_rs(table), schema) == in_any_order(pa.Table.from_pylist(model, schema), schema)

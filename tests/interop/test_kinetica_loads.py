@@ -82,7 +82,12 @@ def test_defaults_are_not_sent(kinetica):
     for action, endpoint, more in [("load", "f", {}), ("create", "e", {"type_inference_mode": "accuracy"})]:
         kinetica.kinetica(action, action, "--upload", "prices.csv", *given)
         (request,) = kinetica.requests(ENDPOINTS[endpoint])
-        assert request["options"] == {"error_handling": "skip", "text_quote_character": "", **more}
+        assert request["options"] == {
+            "error_handling": "skip",
+            "text_delimiter": ",",
+            "text_quote_character": "",
+            **more,
+        }
         assert request["create_table_options"] == {"ttl": "5"}
 
 
@@ -142,3 +147,16 @@ def test_a_load_whose_answer_is_lost_is_in_doubt_and_not_repeated(kinetica):
     kinetica.double.intercept = lambda endpoint, answer: (answer(), None)[endpoint == "/create/job"]
     error = kinetica.kinetica("load", "t", "--upload", "prices.csv", "-o", "error_handling=skip")
     assert re.match("commit_unknown: .*in doubt", error) and len(kinetica.rows()) == 2 and len(kinetica.state.jobs) == 1
+
+
+def test_an_upload_goes_to_the_user_s_home_and_is_split_as_its_name_or_the_option_says(kinetica):
+    (kinetica.folder / "tabs.tsv").write_text("a\tb\nx,y\t1\n")
+    (kinetica.folder / "commas.tsv").write_text("a,b\nz,2\n")
+    kinetica.kinetica("load", "t", "--upload", "tabs.tsv")
+    kinetica.kinetica("load", "t", "--upload", "commas.tsv", "-o", "text_delimiter=,")
+    assert kinetica.rows() == [("x,y", 1), ("z", 2)]
+    assert all(request["file_names"][0].startswith("~test/") for request in kinetica.requests("/upload/files"))
+    assert "different delimiters" in kinetica.kinetica("load", "t", "--upload", "tabs.tsv", "prices.csv")
+    assert "shared must exist" in kinetica.kinetica(
+        "load", "t", "--upload", "tabs.tsv", "-o", "upload_directory=shared"
+    )

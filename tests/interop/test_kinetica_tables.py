@@ -77,7 +77,7 @@ def test_a_column_that_is_left_out_takes_its_default_and_never_a_silent_zero(kin
         (["string", "ipv4"], "10.0.0.1", "10.0.0.1", "10.0.0.256", "no IPv4"),
         (["string", "uuid"], "A" * 8 + "-AAAA" * 4 + "A" * 8, "a" * 8 + "-aaaa" * 4 + "a" * 8, "a-b", "no UUID"),
         (["string", "json"], "[1]", "[1]", "[1", "not JSON"),
-        (["string", "array(int,2)"], '"[1,2]"', "[1,2]", '"[1,2,3]"', "more items"),
+        (["string", "array(int,2)"], '"[1,2,3]"', "[1,2,3]", "[1.5]", ""),
         (["bytes", "vector(2)"], '"[1,0.5]"', struct.pack("<2f", 1, 0.5), "[1]", "length"),
     ],
 )
@@ -136,3 +136,19 @@ def test_the_statements_are_those_that_were_reviewed(kinetica, key, expected):
         sql.replace('s."mergesink_part"', "PART").replace('s."a" = t."a" AND s."b" = t."b"', "SAME") for sql in sent
     ]
     assert short[-2:] == expected
+
+
+def test_a_column_is_not_widened_while_that_would_drop_a_view_or_a_stream(kinetica):
+    def evolve(csv):
+        return kinetica.write(csv, *UPSERT, "--schema", "evolve")
+
+    tables = kinetica.state.tables
+    kinetica.client.seed("t", [ID, ["v", "string", "char2", "nullable"]], [[1, "a"]])
+    tables.monitors["watch"] = "ki_home.t"
+    assert re.match("unsupported: .*`v`.*drop the stream watch", evolve("id,v\n2,abc\n"))
+    tables.add_dependent("t", "report", "V")
+    assert "drop ki_home.report" in evolve("id,v\n2,abc\n")
+    assert evolve("id,w\n1,b\n")["updated"] == 1
+    tables.add_dependent("t", "totals", "M")
+    assert "drop ki_home.totals" in evolve("id,x\n1,b\n")
+    assert tables.monitors and kinetica.rows() == [(1, "a", "b")]

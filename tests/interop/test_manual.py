@@ -106,6 +106,7 @@ NOT_RUN = {
     r"cargo xtask test": "this is that command",
     r"bench": "a benchmark needs a release build and a quiet machine",
     r"sudo ": "it installs system packages",
+    r"AWS_PROFILE|mergesink check": "it needs the reader's own account; other tests do the same on stand-ins",
     r"datasource_name": "the Kinetica test double has no data sources",
 }
 

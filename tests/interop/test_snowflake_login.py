@@ -113,3 +113,15 @@ def test_tls_is_the_default_and_is_verified(snow):
     # The emulator's stage is plain HTTP, which a connection with TLS must not use.
     snow.environment["SSL_CERT_FILE"] = str(certificate)
     assert "could not be uploaded" in snow.refusal(*APPEND, url=url) and snow.statements("PUT")
+
+
+def test_a_connection_s_proxy_is_used(snow):
+    port = snow.server.server_port
+    proxy = f'proxy_host = "127.0.0.1"\nproxy_port = {port}\nproxy_user = "me"\nproxy_password = "secret"\n'
+    file = snow.folder / "connections.toml"
+    file.write_text(f'[default]\naccount = "a"\nhost = "127.0.0.1"\nport = 1\nuser = "u"\npassword = "p"\n{proxy}')
+    file.chmod(0o600)
+    snow.on("/session/v1/login-request", {"success": False, "code": "390100", "message": "seen by the proxy"})
+    assert "seen by the proxy" in snow.refusal(*APPEND, url="snowflake://?protocol=http")
+    assert snow.requests[0].target.startswith("http://127.0.0.1:1/")
+    assert snow.requests[0].headers["proxy-authorization"] == "Basic " + base64.b64encode(b"me:secret").decode()

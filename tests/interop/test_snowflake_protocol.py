@@ -101,7 +101,7 @@ def test_every_chunk_of_a_result_is_fetched(snow, form, total):
     snow.on("SELECT t", {"success": True, "data": {**data, "rowset": [], "rowsetBase64": "", "qrmk": "secret"}})
     snow.on("/chunk0", (500, {}, b""))
     snow.on("/chunk0", chunk(gzip.compress(first), {"Content-Encoding": "gzip"}))
-    snow.on("/chunk1", chunk(second, {}))
+    snow.on("/chunk1", chunk(gzip.compress(second) if total == 3 else second, {}))
     output, errors = snow.command("read", "--from", snow.url, "--table", "t", "--format", "csv").communicate()
     assert output.split() == ["ID,V", "1,a", "2,", "3,c"] if total == 3 else "3 of a result's 4 rows came" in errors
 

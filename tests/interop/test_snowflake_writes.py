@@ -160,11 +160,17 @@ def test_a_table_that_the_role_cannot_see_keeps_its_batch_ids(snow):
     assert snow.write("id\n1\n", "--mode", "append", "--batch-id", "b")["status"] == "already_applied"
 
 
-def test_only_a_write_that_needs_the_ledger_fails_without_the_right_to_create_it(snow):
+def test_without_the_right_to_create_the_ledger_only_a_plain_append_goes_on(snow):
     snow.sql("CREATE TABLE t (id INT)")
     snow.on("CREATE TABLE", refusal("003001", "Insufficient privileges to operate on schema", "42501"), times=-1)
     assert "the missing grant is CREATE TABLE" in snow.refusal("id\n1\n", *UPSERT, "--batch-id", "b")
-    assert snow.write("id\n1\n", *UPSERT)["inserted"] == 1
+    assert "-o sole_writer=true" in snow.refusal("id\n1\n", *UPSERT)
+    assert snow.write("id\n1\n", *UPSERT, "-o", "sole_writer=true")["inserted"] == 1
+    assert snow.write("id\n2\n", "--mode", "append")["inserted"] == 1
+
+
+def result(names, *rows):
+    return {"success": True, "data": {"rowtype": [{"name": name} for name in names], "rowset": rows}}
 
 
 def describe_as(snow, *columns):
@@ -183,6 +189,11 @@ def test_identity_and_virtual_columns_are_left_to_snowflake(snow):
     )
     snow.write("id\n1\n", "--mode", "type-1-identity", "--key", "id", "--identity", "n")
     assert snow.sql("SELECT n, id FROM t") == [(77, 1)]
+    # The next row would get 77 too, as it would from a sequence that stored rows have overtaken.
+    assert "a number that a stored one has" in snow.refusal(
+        "id\n2\n", "--mode", "type-1-identity", "--key", "id", "--identity", "n"
+    )
+    assert snow.sql("SELECT n, id FROM t") == [(77, 1)]
     assert "computes `twice` itself" in snow.refusal("id,twice\n1,2\n", *UPSERT)
 
 
@@ -190,6 +201,52 @@ def test_a_history_does_not_inherit_masked_values(snow):
     snow.sql("CREATE TABLE t (id INT, mail VARCHAR)")
     describe_as(snow, ["ID", "NUMBER(38,0)", "COLUMN", "Y", None], ["MAIL", "VARCHAR(9)", "COLUMN", "Y", None, "HIDE"])
     assert "the policy HIDE may mask" in snow.refusal("id\n1\n", "--mode", "type-2", "--key", "id")
+
+
+def test_a_key_that_a_tag_masks_is_refused_unless_the_role_is_exempt(snow):
+    snow.sql("CREATE TABLE t (id INT, v VARCHAR)")
+    references = result(["POLICY_KIND", "POLICY_NAME", "REF_COLUMN_NAME"], ["MASKING_POLICY", "BY_TAG", "ID"])
+    snow.on("SELECT POLICY_KIND", references, times=-1)
+    assert re.search("`ID`.*the policy BY_TAG may mask", snow.refusal("id,v\n1,a\n", *UPSERT))
+    snow.write("id,v\n1,a\n", "--mode", "append")
+    assert snow.write("id,v\n1,b\n", *UPSERT, "-o", "policy_exempt=true")["updated"] == 1
+
+
+def test_rows_that_a_policy_may_hide_are_not_taken_for_absent(snow):
+    snow.sql("CREATE TABLE t (id INT)")
+    plan = result(["operation", "objects"], ["Result", None], ["DynamicSecureView", '"T (+ RowAccessPolicy)"'])
+    snow.on("EXPLAIN", plan, times=-1)
+    for mode in (UPSERT, ["--mode", "overwrite"]):
+        assert "row access policy" in snow.refusal("id\n1\n", *mode)
+    assert snow.sql("SELECT * FROM t") == []
+
+
+def test_a_cap_on_results_is_lifted(snow):
+    snow.write("id\n1\n", *UPSERT)
+    assert snow.requests[0].json["data"]["SESSION_PARAMETERS"]["ROWS_PER_RESULTSET"] == 0
+
+
+def test_a_widened_column_keeps_its_collation(snow):
+    snow.sql("CREATE TABLE t (id INT, v VARCHAR)")
+    describe_as(
+        snow, ["ID", "NUMBER(38,0)", "COLUMN", "Y", None], ["V", "VARCHAR(2) COLLATE 'en-ci'", "COLUMN", "Y", None]
+    )
+    snow.on("ALTER TABLE .* SET DATA TYPE VARCHAR.4. COLLATE 'en-ci'$", result(["status"], ["done"]))
+    snow.on("ALTER", refusal("040053", "cannot change column V because they have incompatible collations", "22000"))
+    assert snow.write("id,v\n1,abc\n", *UPSERT, "--schema", "evolve")["inserted"] == 1
+
+
+def test_an_iceberg_table_is_altered_as_one(snow):
+    def as_plain_table(request):
+        request.body = request.body.replace(b"ICEBERG ", b"")
+        return snow.forward(request)
+
+    snow.sql("CREATE TABLE t (id INT)")
+    snow.on("SELECT IS_ICEBERG", result(["IS_ICEBERG"], ["YES"]))
+    snow.on("ALTER ICEBERG TABLE .* VARCHAR$", as_plain_table)
+    snow.on("ALTER", refusal("091367", "The table T is an Iceberg table", "42601"))
+    snow.write("id,v\n1,a\n", *UPSERT, "--schema", "evolve")
+    assert snow.sql("SELECT * FROM t") == [(1, "a")]
 
 
 def test_keys_that_a_collation_makes_one_are_refused(snow):

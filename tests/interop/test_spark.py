@@ -3,6 +3,7 @@
 import datetime as dt
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -176,6 +177,44 @@ def test_a_partition_time_zone_is_refused(engine, tmp_path):
     write(table, feed, *UPSERT, "--partition-by", "at")
     flags = ["-o", "partition_time_zone=Europe/Paris", "-o", f"engine={engine}"]
     assert "partition_time_zone" in refusal(table, feed, *UPSERT, *flags)
+
+
+def test_a_nan_that_sail_would_replace_is_refused(engine, tmp_path):
+    for name, values in [
+        ("lone", [1.5, float("nan"), None]),
+        ("zero", [0, float("nan"), 0]),
+        ("safe", [1, float("nan"), 2]),
+    ]:
+        table = tmp_path / name
+        write_deltalake(table, pa.table({"id": [1, 2, 3], "x": pa.array(values, pa.float64()), "v": ["a"] * 3}))
+        if name == "safe":
+            write(table, rows((1, "b")), *UPSERT, "-o", f"engine={engine}")
+        else:
+            assert "stored NaN" in refusal(table, rows((1, "b")), *UPSERT, "-o", f"engine={engine}")
+        assert str(query(table)[1]["x"]) == "nan"
+
+
+def test_the_mark_of_a_merge_survives_an_optimiser(gateway, table):
+    # Spark logs a condition without the parts that are always true.
+    gateway.edit = lambda sql: re.sub(r"'[^']*' IS NOT NULL", "true", sql)
+    write(table, rows((1, "x")), *UPSERT, *gateway.flags)
+    assert read(table) == rows((1, "x"), (2, "b"))
+
+
+def test_delta_db_registers_a_new_or_an_existing_table(gateway, tmp_path):
+    (tmp_path / "a.csv").write_text("id,v\n1,a\n")
+    entry = 'input = "a.csv"\nmerge_type = "type-1"\nmerge_predicate = ["id"]\ndelta_file_path = "t"\n'
+    (tmp_path / "job.toml").write_text(f'[[tables]]\n{entry}delta_db = "sales"\ndest_table = "orders"\n')
+    for _ in range(2):
+        gateway.statements.clear()
+        assert "failed" not in run("run", tmp_path / "job.toml", *gateway.flags).stderr
+        assert f"CREATE TABLE IF NOT EXISTS `sales`.`orders` USING DELTA LOCATION '{tmp_path}/t'" in gateway.statements
+
+    def taken(sql):
+        return "SELECT 'Location', 'file:/elsewhere'" if sql.startswith("DESCRIBE") else sql
+
+    gateway.edit = taken
+    assert "already, at elsewhere" in run("run", tmp_path / "job.toml", *gateway.flags, succeeds=False).stderr
 
 
 def test_ctrl_c_interrupts_the_job_and_removes_the_stage(gateway, table):

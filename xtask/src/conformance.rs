@@ -22,7 +22,7 @@ pub(crate) struct Connector {
 
 pub(crate) const CONNECTORS: &[Connector] = &[
     Connector { name: "memory", backends: &["memory"] },
-    Connector { name: "delta", backends: &["delta", "delta_vectors", "delta_s3"] },
+    Connector { name: "delta", backends: &["delta", "delta_vectors", "delta_s3", "delta_azure"] },
     Connector { name: "spark", backends: &["sail", "sail_workers", "spark"] },
     Connector { name: "jdbc", backends: &["postgresql", "mariadb", "mysql", "sqlite"] },
     Connector { name: "kinetica", backends: &["kinetica"] },
@@ -66,7 +66,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
         let servers = (*name == "jdbc").then(|| Servers::start()?.with_more()).transpose()?;
         suite.envs(servers.iter().flat_map(|servers| servers.environment.clone()));
         let running = match *name {
-            "delta" => vec![object_storage::start()?],
+            "delta" => vec![object_storage::start()?, object_storage::start_azurite(&Python::install()?)?],
             "spark" => sail::start(&Python::install()?)?,
             "snowflake" => vec![SNOWFLAKE.start(&Python::install()?)?],
             "kinetica" => vec![KINETICA.start(&Python::install()?)?],

@@ -13,12 +13,21 @@ pub(crate) struct Python {
 
 impl Python {
     pub(crate) fn install() -> Result<Self> {
-        let environment = target_folder().join("python");
+        Self::install_as("python", "tests/requirements.txt")
+    }
+
+    /// Another, with real Spark and ClickHouse.
+    pub(crate) fn install_engines() -> Result<Self> {
+        Self::install_as("python-engines", "tests/requirements-engines.txt")
+    }
+
+    fn install_as(name: &str, requirements: &str) -> Result<Self> {
+        let environment = target_folder().join(name);
         if !environment.join("bin/python").exists() {
             run(Command::new("python3").args(["-m", "venv", "--clear"]).arg(&environment))?;
         }
         let python = Self { programs: environment.join("bin") };
-        python.add("tests/requirements.txt").map(|()| python)
+        python.add(requirements).map(|()| python)
     }
 
     pub(crate) fn add(&self, requirements: &str) -> Result<()> {

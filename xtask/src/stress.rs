@@ -1,4 +1,4 @@
-//! Kills and races writers of Delta tables, in a folder and on a real S3 server.
+//! Kills and races writers of Delta tables and of PostgreSQL, fills their disk and restarts their servers.
 
 use std::process::Command;
 
@@ -7,6 +7,7 @@ use anyhow::Result;
 use crate::object_storage;
 use crate::process::{cargo, run as check, target_folder};
 use crate::python::Python;
+use crate::servers::Servers;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -26,8 +27,10 @@ pub(crate) const SHORT: Arguments = Arguments { kills: 40, rounds: 2, seed: 0 };
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     // Built as `cargo xtask test` builds it, so that the two share their dependencies.
     check(&mut cargo("test --quiet --workspace --all-features --no-run --test command"))?;
-    let (python, server) = (Python::install()?, object_storage::start()?);
-    check(command(&python, arguments).envs(server.environment.clone()))
+    let python = Python::install()?;
+    let (databases, stores) = (Servers::start()?, [object_storage::start()?, object_storage::start_azurite(&python)?]);
+    let environment = stores.iter().flat_map(|store| &store.environment).chain(&databases.environment);
+    check(command(&python, arguments).envs(environment.cloned()))
 }
 
 pub(crate) fn command(python: &Python, Arguments { kills, rounds, seed }: &Arguments) -> Command {

@@ -9,8 +9,8 @@ use crate::matrix::{Backend, Results};
 use crate::process::project_root;
 
 const PAGE: &str = "docs/support.md";
-/// The example, and the other ways to a database that has a column already.
-const LEFT_OUT: [&str; 4] = ["example", "mysql_own_driver", "pgbouncer", "postgresql_12"];
+/// The example, and the other ways to a destination that has a column already.
+const LEFT_OUT: [&str; 5] = ["delta_azure", "example", "mysql_own_driver", "pgbouncer", "postgresql_12"];
 const INTRODUCTION: &str = "\
 # What each destination supports
 

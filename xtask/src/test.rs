@@ -26,10 +26,11 @@ pub(crate) struct Arguments {
 pub(crate) struct AllServers(Servers, Vec<Running>);
 
 impl AllServers {
-    pub(crate) fn start(python: &Python, has_more_databases: bool) -> Result<Self> {
-        let databases = if has_more_databases { Servers::start()?.with_more()? } else { Servers::start()? };
+    pub(crate) fn start(python: &Python, has_rarer_ones: bool) -> Result<Self> {
+        let databases = if has_rarer_ones { Servers::start()?.with_more()? } else { Servers::start()? };
         let mut others = sail::start(python)?;
         others.extend([KINETICA.start(python)?, SNOWFLAKE.start(python)?, object_storage::start()?]);
+        others.extend(has_rarer_ones.then(|| object_storage::start_azurite(python)).transpose()?);
         Ok(Self(databases, others))
     }
 
@@ -51,7 +52,9 @@ pub(crate) fn run(&Arguments { full }: &Arguments) -> Result<()> {
     let mut all_passed = timed("cargo test", || succeeds(tests.env(conformance::REPORT_VARIABLE, report.path())))?;
     let mut pytest = python.module("pytest -v --durations=25");
     pytest.envs(servers.environment()).env("MERGESINK", target_folder().join("debug/mergesink"));
-    if !full {
+    if full {
+        pytest.env("MERGESINK_TEST_ENGINES", Python::install_engines()?.command().get_program());
+    } else {
         pytest.args(["-m", "not slow"]);
     }
     all_passed &= timed("pytest", || succeeds(&mut pytest))?;

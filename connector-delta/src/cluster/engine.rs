@@ -3,9 +3,12 @@
 use std::sync::Arc;
 
 use merge_core::{Error, Feature, Result, ValueType};
+use tokio::sync::watch;
 
 use super::address::Address;
 use super::client::{Connection, Session};
+use super::misreadings;
+use crate::log::Version;
 
 /// Delta on Spark puts these two in the next commit of the session, as a `txn` action.
 pub(super) const BATCH_NAME: &str = "spark.databricks.delta.write.txnAppId";
@@ -16,13 +19,20 @@ pub(super) const BATCH_NUMBER: &str = "spark.databricks.delta.write.txnVersion";
 pub(crate) struct Cluster {
     connection: Arc<Connection>,
     /// Whether it has the settings of Delta on Spark. Sail has not.
-    is_spark: bool,
+    pub(crate) is_spark: bool,
 }
 
 impl Cluster {
     pub(crate) fn connect(address: &str) -> Result<Self> {
         let connection = Connection::new(Address::parse(address)?)?;
-        let is_spark = Session::new(&connection).knows(BATCH_NAME)?;
+        let session = Session::new(&connection);
+        let mut is_spark = session.knows(BATCH_NAME)?;
+        if !is_spark {
+            // Delta registers its settings when a first statement loads its classes.
+            let (_is_wanted, wanted) = watch::channel(());
+            session.run("SELECT 1".to_owned(), &wanted)?;
+            is_spark = session.knows(BATCH_NAME)?;
+        }
         Ok(Self { connection, is_spark })
     }
 
@@ -55,13 +65,22 @@ impl Cluster {
         }
     }
 
+    /// Refuses a table of which the engine would change rows that the write does not name.
+    pub(super) fn check_table(&self, version: &Version) -> Result<()> {
+        misreadings::check_partition_zone(version)?;
+        if self.is_spark { Ok(()) } else { misreadings::check_no_lone_nan(version) }
+    }
+
     pub(super) fn session(&self) -> Result<Session> {
         let session = Session::new(&self.connection);
         // Without ANSI casts, a guard that fails would drop the batch's rows in silence.
         session.set(&[("spark.sql.ansi.enabled", "true"), ("spark.sql.session.timeZone", "UTC")])?;
-        // It would expand `${…}` in a column's name. Serverless engines refuse the setting.
-        if let Err(error) = session.set(&[("spark.sql.variable.substitute", "false")]) {
-            tracing::debug!(%error, "left substitution on");
+        // The first would expand `${…}` in a column's name. With the second, Databricks reads no Parquet below a
+        // table, where the stage is. Serverless engines refuse both settings.
+        for setting in ["spark.sql.variable.substitute", "spark.databricks.delta.formatCheck.enabled"] {
+            if let Err(error) = session.set(&[(setting, "false")]) {
+                tracing::debug!(%error, setting, "left a setting on");
+            }
         }
         Ok(session)
     }

@@ -9,10 +9,11 @@ use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic::Compression;
 use parquet::errors::ParquetError;
-use parquet::file::properties::{EnabledStatistics, WriterProperties};
+use parquet::file::properties::EnabledStatistics;
 use uuid::Uuid;
 
 use super::sql;
+use crate::format::encoding;
 use crate::storage::{NewFile, STAGE_PREFIX, Storage, UncommittedFiles};
 
 /// Each becomes a task of the cluster.
@@ -79,9 +80,8 @@ impl Stage {
         let file = self.files.create(&format!("{}/rows/{}.parquet", self.folder, self.file_count))?;
         self.file_count += 1;
         // Bounds leave NaN out, and Sail takes a column whose bounds are equal for that constant.
-        let properties = WriterProperties::builder()
+        let properties = encoding::writer_properties(Compression::SNAPPY)
             .set_statistics_enabled(EnabledStatistics::None)
-            .set_compression(Compression::SNAPPY)
             .set_max_row_group_bytes(Some(ROW_GROUP_BYTES));
         let options = ArrowWriterOptions::new().with_properties(properties.build()).with_skip_arrow_metadata(true);
         ArrowWriter::try_new_with_options(file, Arc::clone(&self.schema), options).map_err(write_error)

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::DataType;
 use merge_core::kit::sql::{Shape, Statements};
 use merge_core::{
     Action, BatchId, Batches, Counts, Entries, Error, ErrorKind, Lookups, Part, RecordUpdate, Result, TablePlan,
@@ -20,7 +19,7 @@ use super::sql::{self, Spark, Stored};
 use super::stage::Stage;
 use crate::error::conflict;
 use crate::format::Properties;
-use crate::log::{Commit, Definition, Log, MERGE_MARK, Races};
+use crate::log::{Commit, Definition, Log, MERGE_MARK, Races, manifests};
 use crate::storage::UncommittedFiles;
 use crate::write::View;
 
@@ -58,18 +57,7 @@ impl ClusterWrite {
             )
             .in_column(column.name()));
         }
-        let is_instant = |name: &String| {
-            plan.table()
-                .column(name)
-                .is_some_and(|column| matches!(column.data_type(), DataType::Timestamp(_, Some(_))))
-        };
-        // Its sessions are in UTC, so it would match no stored key of such a column.
-        if base.layout.partition_zone.is_some() && plan.table().partition_by().iter().any(is_instant) {
-            return Err(Error::unsupported(
-                "a cluster cannot honour `partition_time_zone`",
-                "write without the option `engine`",
-            ));
-        }
+        cluster.check_table(&base)?;
         let (is_wanted, wanted) = watch::channel(());
         let runner = Runner { session: cluster.session()?, wanted, location: log.storage.to_string() };
         let stored = Stored {
@@ -132,8 +120,10 @@ impl ClusterWrite {
         let now = Stored { relation: target.clone(), table: table.clone(), column_count: table.columns().len() };
         let source = sql::guarded(self.stage.relation(), &self.reads.changes(&now));
         let shapes: Vec<_> = self.shapes.iter().enumerate().collect();
-        // The condition is all of a statement that every engine copies into the log.
-        Statements::new(&Spark, table, &target, &source).merge_also_on(&shapes, &format!("'{mark}' IS NOT NULL"))
+        // The condition is all of a statement that every engine copies into the log. Spark logs it as its
+        // optimiser has left it, so the mark must depend on a column.
+        let is_marked = format!("CAST(s.shape AS STRING) <> '{mark}'");
+        Statements::new(&Spark, table, &target, &source).merge_also_on(&shapes, &is_marked)
     }
 
     /// Adds the record of a MERGE that has `landed`, in a commit of its own. An engine commits no file of ours.
@@ -236,6 +226,11 @@ impl Transaction for ClusterWrite {
         if let Some(landed) = if self.stage.is_empty() { None } else { self.merge()? } {
             if let Err(error) = self.record_after(&landed) {
                 tracing::warn!(%error, "the rows are committed, but the table's record lacks this write");
+            }
+            if let Err(error) =
+                self.log.latest().and_then(|latest| latest.iter().try_for_each(|own| manifests::renew(own, None)))
+            {
+                tracing::warn!(%error, "could not renew the manifests, so their readers see old rows until `compact --vacuum`");
             }
             return Ok(landed.counts);
         }

@@ -13,6 +13,8 @@ mod search;
 
 pub(crate) use self::new_files::{FILE_BYTES, NewFiles};
 pub(crate) use self::output::Output;
+#[cfg(feature = "spark")]
+pub(crate) use self::parquet_file::holds_nan;
 pub(crate) use self::parquet_file::is_ours;
 pub(crate) use self::reader::{OpenFile, one_after_another};
 pub(crate) use self::rewrite::{FileDeletes, Replacer, rewrite};

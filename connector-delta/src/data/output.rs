@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use merge_core::{Name, Result, Table};
+use parquet::basic::Compression;
 
-use crate::format::{INDEXED_COLUMNS, Indexed, Layout, PartitionColumn};
+use crate::format::{INDEXED_COLUMNS, Indexed, Layout, PartitionColumn, encoding};
 use crate::log::{Definition, Version};
 use crate::storage::UncommittedFiles;
 
@@ -21,6 +22,8 @@ pub(crate) struct Output {
     pub(crate) stored: SchemaRef,
     pub(crate) partition_by: Vec<PartitionColumn>,
     pub(crate) indexed: Vec<Indexed>,
+    /// The compression that the table asks for.
+    pub(crate) wanted_codec: Option<Compression>,
     /// How many bytes of rows wait in memory before some are written.
     pub(crate) buffer_bytes: usize,
 }
@@ -34,7 +37,13 @@ impl Output {
         base: Option<&Version>,
     ) -> Result<Self> {
         let layout = Layout::new(&definition.protocol, &definition.metadata)?;
-        let mut output = Self::with_columns(uncommitted, "", table, &layout, layout.hidden_fields().cloned().collect());
+        let mut output = Self::with_columns(
+            uncommitted,
+            "",
+            table,
+            (definition, &layout),
+            layout.hidden_fields().cloned().collect(),
+        );
         let clustering = base.map_or(Ok(Vec::new()), Version::clustering_columns)?;
         output.indexed = indexed(&layout, definition, &clustering);
         Ok(output)
@@ -48,14 +57,14 @@ impl Output {
     ) -> Result<Self> {
         let layout = Layout::new(&definition.protocol, &definition.metadata)?;
         let change_type = Field::new("_change_type", DataType::Utf8, true);
-        Ok(Self::with_columns(uncommitted, "_change_data/", table, &layout, vec![change_type]))
+        Ok(Self::with_columns(uncommitted, "_change_data/", table, (definition, &layout), vec![change_type]))
     }
 
     fn with_columns(
         uncommitted: Arc<UncommittedFiles>,
         folder: &'static str,
         table: &Table,
-        layout: &Layout,
+        (definition, layout): (&Definition, &Layout),
         more: Vec<Field>,
     ) -> Self {
         let fields = |table: &Table| {
@@ -75,8 +84,13 @@ impl Output {
             stored: Arc::new(Schema::new(stored)),
             partition_by: partition_by.collect(),
             indexed: Vec::new(),
+            wanted_codec: encoding::codec_of(&definition.metadata),
             buffer_bytes: 96 << 20,
         }
+    }
+
+    pub(crate) fn codec(&self) -> Compression {
+        self.wanted_codec.unwrap_or(Compression::SNAPPY)
     }
 
     /// Row groups get smaller with the memory, down to a size that is still worth reading.

@@ -12,10 +12,10 @@ use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{
     ArrowColumnChunk, ArrowColumnWriter, ArrowRowGroupWriterFactory, ArrowWriterOptions, compute_leaves,
 };
-use parquet::basic::Compression;
+use parquet::basic::Type;
 use parquet::column::writer::ColumnCloseResult;
 use parquet::errors::ParquetError;
-use parquet::file::properties::WriterProperties;
+use parquet::file::statistics::Statistics as ChunkStatistics;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::{ColumnPath, SchemaDescriptor};
 use rayon::prelude::*;
@@ -23,7 +23,7 @@ use uuid::Uuid;
 
 use super::output::Output;
 use super::reader::OpenFile;
-use crate::format::{Constants, DataFile, PartitionValues, Statistics, partition};
+use crate::format::{Constants, DataFile, PartitionValues, Statistics, encoding, partition};
 use crate::storage::NewFile;
 
 pub(crate) struct ParquetFile {
@@ -48,8 +48,8 @@ pub(crate) type Reused<'a> = BTreeMap<usize, Vec<Chunk<'a>>>;
 
 /// Whether a logged path is of the kind that this writer gives its data files.
 pub(crate) fn is_ours(path: &str) -> bool {
-    let name = path.rsplit('/').next().and_then(|name| name.strip_prefix("part-")?.strip_suffix(".snappy.parquet"));
-    name.is_some_and(|id| Uuid::try_parse(id).is_ok())
+    let name = path.rsplit('/').next().and_then(|name| name.strip_prefix("part-")?.strip_suffix(".parquet"));
+    name.and_then(|name| name.split('.').next()).is_some_and(|id| Uuid::try_parse(id).is_ok())
 }
 
 impl ParquetFile {
@@ -60,10 +60,9 @@ impl ParquetFile {
         sample: Option<&RecordBatch>,
     ) -> Result<Self> {
         let folders = partition::folders(&partition_values, &output.partition_by);
-        let name = format!("{}{folders}part-{}.snappy.parquet", output.folder, Uuid::new_v4());
+        let name = format!("{}{folders}part-{}.{}", output.folder, Uuid::new_v4(), encoding::extension(output.codec()));
         let file = output.uncommitted.create(&name)?;
-        let mut properties = WriterProperties::builder()
-            .set_compression(Compression::SNAPPY)
+        let mut properties = encoding::writer_properties(output.codec())
             // A dictionary that outgrows the processor's cache costs much time and saves little space.
             .set_dictionary_page_size_limit(256 << 10)
             // Gives list and map levels the names that the Parquet standard asks for.
@@ -120,7 +119,13 @@ impl ParquetFile {
                     encoder.write(leaf).map_err(failed)?;
                 }
             }
-            let encoded = encoders.into_iter().map(|encoder| encoder.close().map(Chunk::Encoded));
+            let encoded = encoders.into_iter().map(|encoder| {
+                let mut chunk = encoder.close()?;
+                if any_nan {
+                    drop_float_bounds(chunk.close_mut())?;
+                }
+                Ok(Chunk::Encoded(chunk))
+            });
             Ok((position, encoded.collect::<Result<Vec<_>, _>>().map_err(failed)?, any_nan))
         };
         // Text takes longest, so it starts first, and the numbers keep the other cores busy to the end.
@@ -169,12 +174,27 @@ fn hardly_repeats(values: &ArrayRef) -> bool {
     sample.len() >= 256 && distinct.is_ok_and(|distinct| (sample.len() - distinct) * 50_000 < sample.len().pow(2))
 }
 
-fn holds_nan(values: &ArrayRef) -> bool {
+pub(crate) fn holds_nan(values: &ArrayRef) -> bool {
     values.as_primitive_opt::<Float64Type>().is_some_and(|floats| floats.values().iter().any(|value| value.is_nan()))
         || values
             .as_primitive_opt::<Float32Type>()
             .is_some_and(|floats| floats.values().iter().any(|value| value.is_nan()))
         || values.as_struct_opt().is_some_and(|structs| structs.columns().iter().any(holds_nan))
+        || values.as_list_opt::<i32>().is_some_and(|lists| holds_nan(lists.values()))
+        || values.as_map_opt().is_some_and(|maps| maps.entries().columns().iter().any(holds_nan))
+}
+
+/// Parquet's bounds leave NaN out, and Spark sorts it last. With them, it would pass over the NaNs of `x > 5`.
+fn drop_float_bounds(chunk: &mut ColumnCloseResult) -> Result<(), ParquetError> {
+    let nulls = chunk.metadata.statistics().and_then(ChunkStatistics::null_count_opt);
+    let unbounded = match chunk.metadata.column_type() {
+        Type::FLOAT => ChunkStatistics::float(None, None, None, nulls, false),
+        Type::DOUBLE => ChunkStatistics::double(None, None, None, nulls, false),
+        _ => return Ok(()),
+    };
+    chunk.metadata = chunk.metadata.clone().into_builder().set_statistics(unbounded).build()?;
+    chunk.column_index = None;
+    Ok(())
 }
 
 /// The error for a failure of Parquet's writer. Storage's own error is inside, if it was storage that failed.

@@ -51,7 +51,7 @@ impl Pruner {
             } else {
                 let name = if column.values.null_count() == 0 { layout.stored_name(column.field.name()) } else { None };
                 let bound = |side| statistics.bound(name?, &column.field, side);
-                bound(Side::Lower).zip(bound(Side::Upper))
+                bound(Side::Lower).zip(bound(Side::Upper).map(|upper| layout.padded_bounds(column.field.name(), upper)))
             };
             if bounds
                 .and_then(|(lower, upper)| column.any_within(&lower, &upper))
@@ -110,9 +110,9 @@ impl SortedColumn {
         {
             return None;
         }
-        if self.any_within(&converter.row_group_mins([group]).ok()?, &converter.row_group_maxes([group]).ok()?)?
-            == [false]
-        {
+        let padded = |upper| file.layout.padded_bounds(self.field.name(), upper);
+        let upper = padded(converter.row_group_maxes([group]).ok()?);
+        if self.any_within(&converter.row_group_mins([group]).ok()?, &upper)? == [false] {
             return Some(Vec::new());
         }
 
@@ -120,7 +120,7 @@ impl SortedColumn {
         let pages = offsets.get(row_group)?.get(leaf)?.page_locations();
         bounds.get(row_group)?.get(leaf)?;
         let lower = converter.data_page_mins(bounds, offsets, &groups).ok()?;
-        let upper = converter.data_page_maxes(bounds, offsets, &groups).ok()?;
+        let upper = padded(converter.data_page_maxes(bounds, offsets, &groups).ok()?);
         let within =
             self.any_within(&lower, &upper).filter(|within| !pages.is_empty() && within.len() == pages.len())?;
         let all = file.rows_of(row_group);

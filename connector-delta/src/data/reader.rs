@@ -34,7 +34,7 @@ pub(crate) type Rows = Vec<Range<u64>>;
 pub(crate) struct OpenFile {
     pub(crate) file: DataFile,
     pub(crate) conversion: Conversion,
-    layout: Arc<Layout>,
+    pub(super) layout: Arc<Layout>,
     storage: Arc<dyn Storage>,
     metadata: ArrowReaderMetadata,
     /// The position of each row group's first row, and then the number of rows.
@@ -202,10 +202,11 @@ impl OpenFile {
 
     fn as_column(&self, field: &Field, stored: Option<&ArrayRef>, rows: usize) -> Result<ArrayRef> {
         match stored {
-            Some(values) => self.conversion.convert(values, field.data_type()).map_err(|error| match error.kind() {
-                ErrorKind::Unsupported => error.in_column(field.name()),
-                _ => damaged(&self.file, error.in_column(field.name())),
-            }),
+            Some(values) => match self.conversion.convert(values, field.data_type()) {
+                Ok(values) => Ok(self.layout.padded(field.name(), values)),
+                Err(error) if error.kind() == ErrorKind::Unsupported => Err(error.in_column(field.name())),
+                Err(error) => Err(damaged(&self.file, error.in_column(field.name()))),
+            },
             None if self.layout.is_partition(field.name()) => {
                 Ok(take(&self.layout.partition_value(&self.file, field)?, &UInt32Array::from(vec![0; rows]), None)?)
             }

@@ -1,6 +1,7 @@
 //! Chooses how each column of a rewritten row group gets to its new file: copied, filtered by page, or decoded.
 
 use std::cmp::Reverse;
+use std::mem::discriminant;
 use std::ops::Range;
 
 use merge_core::Result;
@@ -47,12 +48,22 @@ pub(crate) fn columns<'a>(
             .iter()
             .map(|leaf| group.column(*leaf).column_descr_ptr())
             .eq(new.iter().map(|leaf| leaves.column(*leaf)));
-        if is_whole && are_alike && has_offsets && old.iter().all(|leaf| has_true_bounds(group.column(*leaf))) {
+        let may_copy = |chunk: &ColumnChunkMetaData| {
+            let is_packed_so = |codec| discriminant(&codec) == discriminant(&chunk.compression());
+            has_true_bounds(chunk) && output.wanted_codec.is_none_or(is_packed_so)
+        };
+        if is_whole && are_alike && has_offsets && old.iter().all(|leaf| may_copy(group.column(*leaf))) {
             return Ok(Some((position, old.iter().map(|leaf| copy(open, row_group, *leaf)).collect())));
         }
         let is_flat = !data_type.is_nested() && open.stored_schema().field(root).data_type() == data_type;
         let (&[old], &[new], true) = (old, new.as_slice(), is_flat) else { return Ok(None) };
-        let filtered = pages::filter(open.source_of(group.column(old))?, group.column(old), &kept, leaves.column(new));
+        let filtered = pages::filter(
+            open.source_of(group.column(old))?,
+            group.column(old),
+            &kept,
+            leaves.column(new),
+            output.codec(),
+        );
         Ok(filtered.map(|(bytes, close)| (position, vec![Chunk::Filtered(bytes, close)])))
     };
     candidates.into_iter().par_bridge().map(reuse).filter_map(Result::transpose).collect()

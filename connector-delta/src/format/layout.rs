@@ -1,7 +1,10 @@
 //! How a table's columns relate to what its files and its log store.
 
-use arrow::array::ArrayRef;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, StringArray};
 use arrow::datatypes::{DataType, Field};
+use merge_core::kit::pad;
 use merge_core::{Result, Table};
 
 use super::actions::{DataFile, Metadata};
@@ -60,7 +63,24 @@ impl Layout {
     pub(crate) fn partition_value(&self, file: &DataFile, column: &Field) -> Result<ArrayRef> {
         let text =
             self.stored_name(column.name()).and_then(|name| file.constants.partition_values.get(name)?.as_deref());
-        partition::value(text, column, &self.partition_zone)
+        Ok(self.padded(column.name(), partition::value(text, column, &self.partition_zone)?))
+    }
+
+    /// A column's stored values as Spark reads them.
+    pub(crate) fn padded(&self, column: &str, stored: ArrayRef) -> ArrayRef {
+        match self.table.column(column) {
+            Some(column) => pad(stored, column),
+            None => stored,
+        }
+    }
+
+    /// Upper bounds of a column's stored values that still hold once those are padded.
+    pub(crate) fn padded_bounds(&self, column: &str, upper: ArrayRef) -> ArrayRef {
+        let is_padded = self.table.column(column).is_some_and(|column| column.padded_length().is_some());
+        let Some(texts) = upper.as_string_opt::<i32>().filter(|_| is_padded) else { return upper };
+        // A space sorts after a control character.
+        let cut = texts.iter().map(|text| text?.split(|letter| letter < ' ').next());
+        self.padded(column, Arc::new(cut.collect::<StringArray>()))
     }
 
     pub(crate) fn hidden_fields(&self) -> impl Iterator<Item = &Field> {

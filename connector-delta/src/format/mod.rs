@@ -2,6 +2,7 @@
 
 pub(crate) mod actions;
 pub(crate) mod deletion_vector;
+pub(crate) mod encoding;
 mod identity;
 mod layout;
 pub(crate) mod mapping;

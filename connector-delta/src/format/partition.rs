@@ -6,6 +6,7 @@ use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch, StringArr
 use arrow::compute::{CastOptions, cast_with_options, take_record_batch};
 use arrow::datatypes::{DataType, Field};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
+use chrono::NaiveDateTime;
 use merge_core::kit::cast_exactly;
 use merge_core::{Error, KeyIndex, Result, Table};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -16,7 +17,7 @@ use crate::error::log_error;
 /// Characters that are safe both in a folder's name and in a URL.
 const UNSAFE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
 
-/// The time zone of instants that the log spells without one, if it is not UTC. Spark used its session's, and recorded none.
+/// The time zone of instants that the log spells without one, if the user has named it.
 pub(crate) type Zone = Option<Arc<str>>;
 
 pub(crate) fn check(table: &Table) -> Result<()> {
@@ -40,6 +41,7 @@ pub(crate) fn value(text: Option<&str>, field: &Field, zone: &Zone) -> Result<Ar
     if field.data_type() == &DataType::Binary {
         return Ok(Arc::new(BinaryArray::from(vec![text.map(str::as_bytes)])));
     }
+    check_zone_is_known(text, field, zone)?;
     let texts: ArrayRef = Arc::new(StringArray::from(vec![text]));
     let value = match field.data_type() {
         DataType::Timestamp(unit, Some(_)) if zone.is_some() => {
@@ -53,6 +55,22 @@ pub(crate) fn value(text: Option<&str>, field: &Field, zone: &Zone) -> Result<Ar
         let cause = format!("the partition value {:?} is not of type {}", text.unwrap_or_default(), field.data_type());
         log_error(cause).in_column(field.name())
     })
+}
+
+/// Refuses an instant that Spark has logged in the zone of its session, which it records nowhere. delta-rs means UTC
+/// by a time without a zone, and unlike Spark always gives it six digits after the second.
+fn check_zone_is_known(text: Option<&str>, field: &Field, zone: &Zone) -> Result<()> {
+    let is_spark_s = |text: &&str| {
+        let has_six_digits = text.rsplit_once('.').is_some_and(|(_, fraction)| fraction.len() == 6);
+        NaiveDateTime::parse_from_str(text, "%Y-%m-%d %H:%M:%S%.f").is_ok() && !has_six_digits
+    };
+    let is_instant = matches!(field.data_type(), DataType::Timestamp(_, Some(_)));
+    let Some(text) = text.filter(|_| is_instant && zone.is_none()).filter(is_spark_s) else { return Ok(()) };
+    Err(Error::usage(
+        format!("the partition value {text:?} has no time zone, and the table does not say which one its writer meant"),
+        "give the zone of the Spark session that wrote it, as in -o partition_time_zone=UTC",
+    )
+    .in_column(field.name()))
 }
 
 /// A partition column's name, and the one that the log has for it.
@@ -107,6 +125,10 @@ fn text(column: &dyn Array, row: usize) -> Result<Option<String>> {
             "a partition value is outside the years 0 to 9999"
         }
         infinite if column.data_type().is_floating() => return Ok(Some(infinite.replace("inf", "Infinity"))),
+        // Spark's dynamic overwrite finds a partition by its text.
+        naive if matches!(column.data_type(), DataType::Timestamp(_, None)) => {
+            return Ok(Some(naive.trim_end_matches('0').trim_end_matches('.').to_owned()));
+        }
         _ => return Ok(Some(text)),
     };
     Err(refusal(cause))

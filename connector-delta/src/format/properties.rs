@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use merge_core::{Error, Result};
 
+use super::encoding::{CODEC, CODEC_NAMES};
+
 pub(crate) const APPEND_ONLY: &str = "delta.appendOnly";
 pub(crate) const AUTO_COMPACT: &str = "delta.autoOptimize.autoCompact";
 pub(crate) const CHANGE_FEED: &str = "delta.enableChangeDataFeed";
@@ -23,6 +25,7 @@ impl Properties {
             AUTO_COMPACT,
             CHANGE_FEED,
             CHECKPOINT_INTERVAL,
+            CODEC,
             COLUMN_MAPPING,
             DELETION_VECTORS,
             INDEXED_COLUMNS,
@@ -33,6 +36,7 @@ impl Properties {
         let value = value.to_lowercase();
         let (is_valid, expected) = match property {
             CHECKPOINT_INTERVAL => (value.parse::<i32>().is_ok_and(|interval| interval > 0), "a number above 0"),
+            CODEC => (CODEC_NAMES.contains(&value.as_str()), "snappy, zstd, gzip, lz4, lz4_raw or uncompressed"),
             COLUMN_MAPPING => (matches!(value.as_str(), "name" | "id"), "name or id"),
             INDEXED_COLUMNS => (value.parse::<i32>().is_ok_and(|count| count >= -1), "a number, or -1 for all"),
             _ => (value.parse::<bool>().is_ok(), "true or false"),

@@ -19,6 +19,8 @@ pub(crate) struct Protocol {
     writer_features: Option<Vec<String>>,
 }
 
+const OTHER_FORMATS: &str = "delta.universalFormat.enabledFormats";
+
 /// The features that each writer version before 7 brought.
 const LEGACY_FEATURES: [(u32, &str); 7] = [
     (2, "appendOnly"),
@@ -95,6 +97,10 @@ pub(crate) fn unsupported(feature: &str) -> Error {
 pub(crate) fn check_known(protocol: &Protocol, metadata: &Metadata) -> Result<()> {
     if protocol.min_writer_version > 7 {
         return Err(unsupported(&format!("set of writer version {}", protocol.min_writer_version)));
+    }
+    // Spark renews the other formats' metadata after each commit. Hudi's needs no feature in the protocol.
+    if let Some(formats) = metadata.property(OTHER_FORMATS).filter(|formats| !formats.trim().is_empty()) {
+        return Err(unsupported(&format!("UniForm ({OTHER_FORMATS} = {formats})")));
     }
     let has_property = |prefix: &str| metadata.configuration.keys().any(|key| key.starts_with(prefix));
     let is_obstacle = |feature: &String| match feature.strip_suffix("-preview").unwrap_or(feature) {

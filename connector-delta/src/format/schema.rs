@@ -9,19 +9,25 @@ use serde_json::{Value, json};
 
 use crate::error::log_error;
 
-/// Where Spark keeps the length of a `varchar`, which is a plain string to Delta.
+/// Where Spark keeps the length of a `char` or a `varchar`, which are plain strings to Delta.
 const DECLARED_TEXT_TYPE: &str = "__CHAR_VARCHAR_TYPE_STRING";
 
 /// The table's columns, from its schema. Delta's schema form is Spark's, which is also that of a table definition.
 pub(crate) fn columns(schema_string: &str) -> Result<Vec<Column>> {
     match schema_string.parse::<TableDef>() {
-        Ok(definition) => Ok(definition.columns().to_vec()),
+        Ok(definition) => Ok(definition.columns().iter().cloned().map(with_padding).collect()),
         Err(error) => Err(Error::unsupported(
             "its type is one that mergesink cannot read or write",
             "use a table without variant, void and interval columns",
         )
         .in_column(error.column().unwrap_or_default())),
     }
+}
+
+/// Spark pads a `char` when it writes, and again when it reads what other writers have left short.
+fn with_padding(column: Column) -> Column {
+    let declared = column.field().metadata().get(DECLARED_TEXT_TYPE);
+    if declared.is_some_and(|declared| declared.starts_with("char(")) { column.padded() } else { column }
 }
 
 /// A new column as Delta stores it. Delta has no unsigned integers, so they take the next wider type.

@@ -80,6 +80,13 @@ impl Statistics {
         }
     }
 
+    /// Whether a column of numbers has the same lower and upper bound. `None` if it lacks one.
+    #[cfg(feature = "spark")]
+    pub(crate) fn has_equal_bounds(&self, stored_name: &str) -> Option<bool> {
+        let number = |bounds: &ByColumn| bounds.get(stored_name)?.get().parse::<f64>().ok();
+        Some(number(&self.min_values)? == number(&self.max_values)?)
+    }
+
     /// A value that is certainly at or beyond all of the column's on that side, as an array of one.
     pub(crate) fn bound(&self, stored_name: &str, field: &Field, side: Side) -> Option<ArrayRef> {
         let raw = if side == Side::Lower { &self.min_values } else { &self.max_values }.get(stored_name)?.get();
@@ -89,9 +96,11 @@ impl Statistics {
         match field.data_type() {
             DataType::Utf8 if side == Side::Upper => parse(after_prefix(&text)?),
             DataType::Timestamp(_, zone) => {
-                // Writers cut times to the millisecond.
+                // Writers cut times to the millisecond. Delta 3 on Spark also cuts the seconds off a zone's offset,
+                // which has some before standard time.
+                let margin = if zone.is_some() && !text.ends_with('Z') { 60_000_000 } else { 1_000 };
                 let micros = parse(text)?.as_primitive_opt::<TimestampMicrosecondType>()?.value(0);
-                let widened = micros.checked_add(if side == Side::Lower { -1_000 } else { 1_000 })?;
+                let widened = micros.checked_add(if side == Side::Lower { -margin } else { margin })?;
                 Some(Arc::new(TimestampMicrosecondArray::from(vec![widened]).with_timezone_opt(zone.clone())))
             }
             // Some writers pass decimals through a double, which keeps 15 digits.

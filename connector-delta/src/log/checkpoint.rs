@@ -2,22 +2,23 @@
 //!
 //! The kernel chooses the actions. The file is ours to write, since a power cut could leave the kernel's empty.
 
-use arrow::array::{Array, RecordBatch};
+use arrow::array::{Array, BooleanArray, RecordBatch};
+use arrow::compute::{filter_record_batch, not};
 use merge_core::Result;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic::Compression;
-use parquet::file::properties::WriterProperties;
 use serde_json::json;
 
 use super::old_checkpoint::InMicroseconds;
 use super::retention;
 use super::version::{Version, record_batch};
 use crate::error::log_error;
-use crate::format::{CHECKPOINT_INTERVAL, Metadata};
+use crate::format::{CHECKPOINT_INTERVAL, Metadata, encoding};
 use crate::storage::LOG_FOLDER;
 
-pub(crate) fn write(version: &Version) -> Result<()> {
+/// Readers are pointed to it if it `is_newest`.
+pub(super) fn write(version: &Version, is_newest: bool) -> Result<()> {
     retention::check_checkpoints(version)?;
     let engine = &InMicroseconds(version.engine.clone());
     let actions = version.snapshot.clone().create_checkpoint_writer(engine).and_then(|all| all.checkpoint_data(engine));
@@ -26,25 +27,44 @@ pub(crate) fn write(version: &Version) -> Result<()> {
         .map(|batch| record_batch(batch.and_then(|batch| batch.apply_selection_vector()).map_err(log_error)?));
     let first: RecordBatch = batches.next().ok_or_else(|| log_error("it has no actions"))??;
 
-    let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
+    let properties = encoding::writer_properties(Compression::SNAPPY).build();
     let options = ArrowWriterOptions::new().with_properties(properties).with_skip_arrow_metadata(true);
     let mut writer = ArrowWriter::try_new_with_options(Vec::new(), first.schema(), options).map_err(log_error)?;
     let (mut size, mut adds) = (0, 0);
+    // Files, batch ids and the table's definition get row groups of their own, so a reader of one kind skips the others.
+    let (mut batch_ids, mut definition) = (Vec::new(), Vec::new());
     for batch in [Ok(first)].into_iter().chain(batches) {
         let batch = batch?;
         size += batch.num_rows();
         adds += batch.column_by_name("add").map_or(0, |adds| adds.len() - adds.null_count());
-        writer.write(&batch).map_err(log_error)?;
+        let (files, others) = split(&batch, &["add", "remove"])?;
+        let (txns, others) = split(&others, &["txn"])?;
+        writer.write(&files).map_err(log_error)?;
+        batch_ids.push(txns);
+        definition.push(others);
+    }
+    for group in [batch_ids, definition] {
+        writer.flush().and_then(|()| group.iter().try_for_each(|batch| writer.write(batch))).map_err(log_error)?;
     }
     let contents = writer.into_inner().map_err(log_error)?;
 
     let number = version.number();
     let pointer = json!({"version": number, "size": size, "sizeInBytes": contents.len(), "numOfAddFiles": adds});
     // A reader may have listed another writer's checkpoint of this version, with its size, so that one stays.
-    if version.storage.publish(&format!("{LOG_FOLDER}/{number:020}.checkpoint.parquet"), contents.into(), &[])? {
+    if version.storage.publish(&format!("{LOG_FOLDER}/{number:020}.checkpoint.parquet"), contents.into(), &[])?
+        && is_newest
+    {
         version.storage.replace(&format!("{LOG_FOLDER}/_last_checkpoint"), pointer.to_string().into())?;
     }
     Ok(())
+}
+
+/// The actions of these `kinds`, and the others.
+fn split(actions: &RecordBatch, kinds: &[&str]) -> Result<(RecordBatch, RecordBatch)> {
+    let columns: Vec<_> = kinds.iter().filter_map(|kind| actions.column_by_name(kind)).collect();
+    let is_of_kind: BooleanArray =
+        (0..actions.num_rows()).map(|row| Some(columns.iter().any(|column| column.is_valid(row)))).collect();
+    Ok((filter_record_batch(actions, &is_of_kind)?, filter_record_batch(actions, &not(&is_of_kind)?)?))
 }
 
 /// Whether the version after `base` gets a checkpoint.

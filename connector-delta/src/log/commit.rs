@@ -1,5 +1,6 @@
 //! Turns one table's changes into a log entry, and makes it the next version.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
@@ -13,9 +14,9 @@ use uuid::Uuid;
 use super::definition::Definition;
 use super::restore::actions_of;
 use super::version::Version;
-use super::{checkpoint, row_tracking};
+use super::{checkpoint, expiry, manifests, row_tracking, vacuums};
 use crate::error::{conflict, log_error};
-use crate::format::{DataFile, actions};
+use crate::format::{DataFile, Metadata, actions};
 use crate::record::{Head, POINTER_NAME};
 use crate::storage::{Storage, UncommittedFiles};
 
@@ -50,6 +51,9 @@ impl Commit {
         definition: &Definition,
         uncommitted: &UncommittedFiles,
     ) -> Result<bool> {
+        if base.map_or(Ok(false), expiry::has_passed)? {
+            return Ok(false);
+        }
         let now = Utc::now().timestamp_millis();
         let (version, mut named) = (base.map_or(0, |base| base.number() + 1), HashSet::new());
         let mut numbers = base.map(Version::restored_numbers).transpose()?.cloned().unwrap_or_default();
@@ -62,7 +66,7 @@ impl Commit {
             named = files;
         }
         let actions = self.actions(base, definition, &numbers, now)?;
-        if actions.is_empty() {
+        if actions.is_empty() && !vacuums::is_start(self.operation.0) {
             return Ok(true);
         }
         let entry = [self.info(base, now)?].iter().chain(&actions).map(|action| format!("{action}\n")).collect();
@@ -74,14 +78,31 @@ impl Commit {
         }
         debug!(version, added = self.added.len(), removed = self.removed.len(), "committed");
 
-        // The write has succeeded, and a missing checkpoint only makes readers slower.
-        if let Some(base) = base
-            && checkpoint::is_due(base, &definition.metadata)
-            && let Err(error) = base.advanced_to(Some(version)).and_then(|committed| checkpoint::write(&committed))
-        {
-            warn!(%error, version, "could not write a checkpoint");
+        if let Some(base) = base {
+            self.follow_up(base, &definition.metadata);
         }
         Ok(true)
+    }
+
+    /// The upkeep after the commit. The write has succeeded, whatever becomes of this.
+    fn follow_up(&self, base: &Version, metadata: &Metadata) {
+        let version = base.number() + 1;
+        let committed = LazyCell::new(|| base.advanced_to(Some(version)));
+        let attempt = |failure: &str, work: &dyn Fn(&Version) -> Result<()>| {
+            let outcome = committed.as_ref().map_err(ToString::to_string);
+            let outcome = outcome.and_then(|committed| work(committed).map_err(|error| error.to_string()));
+            outcome.inspect_err(|error| warn!(%error, version, "{failure}")).is_ok()
+        };
+        let changed: Vec<&DataFile> = self.added.iter().chain(&self.removed).collect();
+        if manifests::are_kept(metadata) && !changed.is_empty() {
+            let failure = "could not renew the manifests, so their readers see old rows until `compact --vacuum`";
+            attempt(failure, &|committed| manifests::renew(committed, Some(&changed)));
+        }
+        if checkpoint::is_due(base, metadata)
+            && attempt("could not write a checkpoint", &|committed| checkpoint::write(committed, true))
+        {
+            attempt("could not remove the expired part of the log", &expiry::after_checkpoint);
+        }
     }
 
     fn actions(

@@ -5,6 +5,7 @@ use merge_core::{Error, Result, TablePlan};
 use serde_json::json;
 use uuid::Uuid;
 
+use super::manifests;
 use super::version::Version;
 use crate::format::{CHANGE_FEED, Mapping, Metadata, Properties, Protocol, mapping, partition, protocol, schema};
 
@@ -58,6 +59,7 @@ impl Definition {
         }
         protocol::check_known(&new.protocol, &new.metadata)?;
         protocol::check_rules(&new.protocol, &new.metadata)?;
+        manifests::check(&new.protocol, &new.metadata)?;
         let mut names = plan.table().columns().iter().map(|column| column.name());
         match names.find(|name| new.has_change_feed() && CHANGE_COLUMNS.contains(&name.to_lowercase().as_str())) {
             None => Ok(new),

@@ -90,6 +90,17 @@ impl Places {
         Self { root, own: BTreeMap::new(), options: BTreeMap::new(), partition_zone: None, opened: Arc::default() }
     }
 
+    /// The places of a folder below the root, with the same options.
+    pub(crate) fn below(&self, folder: &str) -> Self {
+        let opened = Opened { buckets: self.opened.lock().buckets.clone(), logs: HashMap::new() };
+        Self {
+            root: self.root.clone().join(folder),
+            own: BTreeMap::new(),
+            opened: Arc::new(opened.into()),
+            ..self.clone()
+        }
+    }
+
     pub(crate) fn any_is_in_cloud(&self) -> bool {
         self.own.values().chain([&self.root]).any(|place| matches!(place, Place::Cloud { .. }))
     }

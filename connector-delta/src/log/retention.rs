@@ -1,4 +1,4 @@
-//! How long a table keeps the files that have left it.
+//! How long a table keeps the files that have left it, its batch ids and its log.
 
 use std::time::Duration;
 
@@ -7,27 +7,48 @@ use merge_core::{Error, Result};
 use super::version::Version;
 use crate::format::Metadata;
 
-const PROPERTY: &str = "delta.deletedFileRetentionDuration";
-const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
+const OF_FILES: &str = "delta.deletedFileRetentionDuration";
+const OF_BATCH_IDS: &str = "delta.setTransactionRetentionDuration";
+const OF_LOG: &str = "delta.logRetentionDuration";
+const WEEK: Duration = Duration::from_hours(7 * 24);
+
+/// How far the clocks of two writers and their store are taken to differ at most.
+pub(super) const CLOCK_MARGIN: Duration = Duration::from_hours(1);
 
 pub(crate) fn of_table(metadata: &Metadata) -> Result<Duration> {
-    metadata.property(PROPERTY).map_or(Some(WEEK), interval).ok_or_else(|| unreadable(metadata))
+    read(metadata, OF_FILES, WEEK)
 }
 
-/// As the kernel reads it, which knows only one spelling, and of that only the first unit.
+pub(super) fn of_log(metadata: &Metadata) -> Result<Duration> {
+    read(metadata, OF_LOG, Duration::from_hours(30 * 24))
+}
+
+/// That of files as the kernel reads it, which knows only one spelling, and of that only the first unit.
 pub(crate) fn of_checkpoints(version: &Version) -> Duration {
     version.snapshot.table_properties().deleted_file_retention_duration.unwrap_or(WEEK)
 }
 
-/// A checkpoint that forgot removed files too soon would let any engine's vacuum delete them too soon.
-pub(crate) fn check_checkpoints(version: &Version) -> Result<()> {
-    if of_checkpoints(version) < of_table(&version.metadata)? { Err(unreadable(&version.metadata)) } else { Ok(()) }
+/// A checkpoint that forgot removed files too soon would let any engine's vacuum delete them too soon. One that forgot
+/// batch ids would let their batches in again.
+pub(super) fn check_checkpoints(version: &Version) -> Result<()> {
+    let of_ids = version.snapshot.table_properties().set_transaction_retention_duration;
+    if of_checkpoints(version) < of_table(&version.metadata)? {
+        Err(unreadable(&version.metadata, OF_FILES))
+    } else if of_ids.is_some_and(|kept| read(&version.metadata, OF_BATCH_IDS, kept).is_ok_and(|meant| kept < meant)) {
+        Err(unreadable(&version.metadata, OF_BATCH_IDS))
+    } else {
+        Ok(())
+    }
 }
 
-fn unreadable(metadata: &Metadata) -> Error {
-    let text = metadata.property(PROPERTY).unwrap_or_default();
+fn read(metadata: &Metadata, property: &str, default: Duration) -> Result<Duration> {
+    metadata.property(property).map_or(Some(default), interval).ok_or_else(|| unreadable(metadata, property))
+}
+
+fn unreadable(metadata: &Metadata, property: &str) -> Error {
+    let text = metadata.property(property).unwrap_or_default();
     Error::unsupported(
-        format!("the table's {PROPERTY}, `{text}`, is not in the usual form"),
+        format!("the table's {property}, `{text}`, is not in the usual form"),
         "set it in lower case with one unit, as in `interval 30 days`",
     )
 }

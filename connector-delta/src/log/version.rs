@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, OnceLock};
+use std::time::SystemTime;
 
 use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::Int64Type;
@@ -20,6 +21,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::damage;
+use super::old_checkpoint::InMicroseconds;
 use super::restore::{Undone, undone};
 use crate::error::log_error;
 use crate::format::{Constants, DataFile, Layout, Metadata, Protocol, Zone, protocol};
@@ -101,6 +103,8 @@ pub(crate) struct Version {
     pub(crate) storage: Arc<dyn Storage>,
     pub(crate) snapshot: Arc<Snapshot>,
     pub(crate) engine: Arc<dyn Engine>,
+    /// When it was read from the log.
+    pub(crate) read_at: SystemTime,
     files: OnceLock<Vec<DataFile>>,
     numbers: OnceLock<Numbers>,
     head: OnceLock<Head>,
@@ -130,6 +134,7 @@ impl Version {
             storage,
             snapshot,
             engine,
+            read_at: SystemTime::now(),
             files: OnceLock::new(),
             numbers: OnceLock::new(),
             head: OnceLock::new(),
@@ -139,6 +144,11 @@ impl Version {
     /// A later version, or else the latest.
     pub(crate) fn advanced_to(&self, number: Option<u64>) -> Result<Self> {
         self.rebuilt(Snapshot::builder_from(Arc::clone(&self.snapshot)), number)
+    }
+
+    /// An earlier version.
+    pub(crate) fn back_to(&self, number: u64) -> Result<Self> {
+        self.rebuilt(Snapshot::builder_for(self.snapshot.table_root().clone()), Some(number))
     }
 
     fn rebuilt(&self, builder: SnapshotBuilder, number: Option<u64>) -> Result<Self> {
@@ -174,8 +184,7 @@ impl Version {
         if !logged.is_empty()
             && let Some(Undone { back_to, names }) = undone(self.storage.as_ref(), pointer, self.number())?
         {
-            let builder = || Snapshot::builder_for(self.snapshot.table_root().clone());
-            let then = back_to.map(|number| self.rebuilt(builder(), Some(number))).transpose()?;
+            let then = back_to.map(|number| self.back_to(number)).transpose()?;
             for name in names {
                 let number = then.as_ref().map_or(Ok(None), |then| then.batch_number(&name))?;
                 restored.insert(name, number.unwrap_or(NO_NUMBER));
@@ -247,6 +256,24 @@ impl Version {
 
     /// The live files, oldest first. An append never needs them, so they are listed on first use.
     pub(crate) fn files(&self) -> Result<&[DataFile]> {
+        if let Some(files) = self.files.get() {
+            return Ok(files);
+        }
+        // The kernel makes JSON of a checkpoint's structs only when it is asked for both.
+        let is_off = |value: &str| value.eq_ignore_ascii_case("false");
+        let lacks_json = self.metadata.property("delta.checkpoint.writeStatsAsJson").is_some_and(is_off);
+        let with_structs =
+            lacks_json.then(|| self.list_files(StatsOptions::all(), &InMicroseconds(self.engine.clone())));
+        // Bounds in Spark's old calendar are of no use.
+        let mut files = match with_structs {
+            Some(Ok(files)) => files,
+            _ => self.list_files(StatsOptions::json_only(), self.engine.as_ref())?,
+        };
+        files.sort_by(|left, right| (left.modification_time, &left.path).cmp(&(right.modification_time, &right.path)));
+        Ok(self.files.get_or_init(|| files))
+    }
+
+    fn list_files(&self, statistics: StatsOptions, engine: &dyn Engine) -> Result<Vec<DataFile>> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct ScanRow {
@@ -254,21 +281,21 @@ impl Version {
             file: DataFile,
             file_constant_values: serde_json::Map<String, serde_json::Value>,
         }
-        if let Some(files) = self.files.get() {
-            return Ok(files);
-        }
-        let scan = Arc::clone(&self.snapshot).scan_builder().with_stats(StatsOptions::json_only());
+        let scan = Arc::clone(&self.snapshot).scan_builder().with_stats(statistics);
         let mut files = Vec::new();
-        for listed in scan.build().and_then(|scan| scan.scan_metadata(self.engine.as_ref())).map_err(log_error)? {
+        for listed in scan.build().and_then(|scan| scan.scan_metadata(engine)).map_err(log_error)? {
             let live = listed.and_then(|listed| listed.scan_files.apply_selection_vector()).map_err(log_error)?;
-            for ScanRow { file, mut file_constant_values } in deserialize(&record_batch(live)?)? {
+            let mut live = record_batch(live)?;
+            if let Ok(structs) = live.schema_ref().index_of("stats_parsed") {
+                live.remove_column(structs);
+            }
+            for ScanRow { file, mut file_constant_values } in deserialize(&live)? {
                 file_constant_values.retain(|_, value| !value.is_null());
                 let constants: Constants = serde_json::from_value(file_constant_values.into()).map_err(log_error)?;
                 files.push(DataFile { constants, ..file });
             }
         }
-        files.sort_by(|left, right| (left.modification_time, &left.path).cmp(&(right.modification_time, &right.path)));
-        Ok(self.files.get_or_init(|| files))
+        Ok(files)
     }
 
     /// The `remove` actions since the last checkpoint and in it, each as an object that holds it under that name.

@@ -153,7 +153,8 @@ impl Storage for Folder {
             Ok(()) => {}
             // A network file system can report a failure for a link that it made.
             Err(_) if fs::read(&path).is_ok_and(|found| found == contents) => {}
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Ok(false),
+            // That writer may be a vacuum, which has removed the draft.
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists || path.exists() => return Ok(false),
             Err(error) if is_full(&error) => return Err(io_error("commit", &path, &error)),
             Err(error) => {
                 return Err(io_error("commit", &path, &error).with_remedy("the file system must allow hard links"));
@@ -161,15 +162,21 @@ impl Storage for Folder {
         }
         drop(draft);
         self.made.lock().retain(|folder| folder.to_string_lossy().contains(STAGE_PREFIX));
-        self.sync_log().map(|()| true).map_err(|error| {
+        self.sync_log().map_err(|error| {
             let cause = format!("the commit is visible, but may not survive a power cut ({error})");
             Error::new(ErrorKind::CommitUnknown, cause)
-        })
+        })?;
+        // Spark sees that the name is free, and then renames its own commit over whatever has come meanwhile.
+        Ok(!fs::read(&path).is_ok_and(|found| found != contents))
     }
 
     fn replace(&self, name: &str, contents: Bytes) -> Result<()> {
         let (draft, path) = (self.draft(&contents)?, self.path.join(name));
-        fs::rename(&draft.0, &path).map_err(|error| io_error("write", &path, &error))?;
+        // Hadoop would fail the new contents by its checksum of the old.
+        let checksum = path.with_file_name(format!(".{}.crc", name.rsplit('/').next().unwrap_or(name)));
+        let _ = fs::remove_file(checksum);
+        let renamed = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::rename(&draft.0, &path));
+        renamed.map_err(|error| io_error("write", &path, &error))?;
         self.sync_log()
     }
 

@@ -9,12 +9,12 @@ use merge_core::async_trait;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{
-    CopyOptions, Error, GetOptions, GetResult, ListResult, MultipartUpload, ObjectMeta, ObjectStore,
-    PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
+    Attributes, CopyOptions, Error, GetOptions, GetResult, GetResultPayload, ListResult, MultipartUpload, ObjectMeta,
+    ObjectStore, PutMultipartOptions, PutOptions, PutPayload, PutResult, Result,
 };
 
-/// object_store's local store, with a quicker listing of a log's end. Its own would parse the path of every commit
-/// that the table has ever had.
+/// object_store's local store, with quicker reading of a log's end. Its own would parse the path of every commit
+/// that the table has ever had, and start a thread to open each of the last.
 #[derive(Debug, Default, derive_more::Display)]
 #[display("{_0}")]
 pub(super) struct LogStore(LocalFileSystem);
@@ -36,6 +36,22 @@ fn files_after(folder: PathBuf, prefix: &Path, last: &str) -> Result<Vec<ObjectM
         }
     }
     Ok(files)
+}
+
+impl LogStore {
+    /// Opens a file on the kernel's own thread, where it is read too. `None` leaves the error to object_store.
+    fn open(&self, location: &Path) -> Option<GetResult> {
+        let path = self.0.path_to_filesystem(location).ok()?;
+        let file = fs::File::open(&path).ok()?;
+        let facts = file.metadata().ok().filter(fs::Metadata::is_file)?;
+        let (size, last_modified) = (facts.len(), facts.modified().ok()?.into());
+        Some(GetResult {
+            payload: GetResultPayload::File(file, path),
+            meta: ObjectMeta { location: location.clone(), last_modified, size, e_tag: None, version: None },
+            range: 0..size,
+            attributes: Attributes::new(),
+        })
+    }
 }
 
 #[async_trait]
@@ -65,7 +81,11 @@ impl ObjectStore for LogStore {
     }
 
     async fn get_opts(&self, location: &Path, options: GetOptions) -> Result<GetResult> {
-        self.0.get_opts(location, options).await
+        let is_whole_commit = location.extension() == Some("json") && options.range.is_none() && !options.head;
+        match is_whole_commit.then(|| self.open(location)).flatten() {
+            Some(opened) => Ok(opened),
+            None => self.0.get_opts(location, options).await,
+        }
     }
 
     fn delete_stream(&self, locations: BoxStream<'static, Result<Path>>) -> BoxStream<'static, Result<Path>> {

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use merge_core::{Error, ErrorKind, Result};
 use rayon::prelude::*;
@@ -12,7 +13,7 @@ use tracing::debug_span;
 use crate::data::{FILE_BYTES, FileDeletes, OpenFile, Output, concurrently, is_ours, rewrite};
 use crate::error::conflict;
 use crate::format::{AUTO_COMPACT, DataFile, PartitionValues, protocol};
-use crate::log::{Commit, Definition, Log, Races, Version};
+use crate::log::{Commit, Definition, Log, Races, Version, vacuums};
 use crate::storage::UncommittedFiles;
 
 const SMALL_BYTES: u64 = FILE_BYTES as u64 / 2;
@@ -114,7 +115,7 @@ fn replace(log: &Log, mut base: Arc<Version>, groups: Vec<Group>) -> Result<Comp
     let (definition, uncommitted) =
         (Definition::unchanged(&base), Arc::new(UncommittedFiles::new(Arc::clone(&log.storage))));
     let output = Arc::new(Output::new(Arc::clone(&uncommitted), &base.layout.table, &definition, Some(&base))?);
-    let mut joined = Vec::new();
+    let (began, mut joined) = (SystemTime::now(), Vec::new());
     // A group in progress holds its rows in memory.
     for together in groups.chunks(rayon::current_num_threads()) {
         joined.extend(
@@ -134,7 +135,9 @@ fn replace(log: &Log, mut base: Arc<Version>, groups: Vec<Group>) -> Result<Comp
             return Ok(Compaction { contested_files, ..outcome(commit.removed.iter(), commit.added.len()) });
         }
         races.lost()?;
-        base = log.latest()?.ok_or_else(|| Error::new(ErrorKind::NotFound, "the table is gone"))?;
+        let latest = log.latest()?.ok_or_else(|| Error::new(ErrorKind::NotFound, "the table is gone"))?;
+        vacuums::check_none_between(&base, &latest, began)?;
+        base = latest;
         // A new high-water mark or a new column would do no harm, but is not worth telling from a new type.
         if base.metadata != definition.metadata || base.protocol != definition.protocol {
             return Err(conflict("altered the table"));

@@ -46,6 +46,7 @@ pub(crate) struct TableTransaction {
     batches: Vec<BatchId>,
     record: Option<(RecordUpdate, Entries)>,
     commit: Option<Commit>,
+    follow_up: Option<Box<dyn FnOnce() -> Result<()> + Send + Sync>>,
 }
 
 impl TableTransaction {
@@ -88,7 +89,14 @@ impl TableTransaction {
             batches: Vec::new(),
             record: None,
             commit: None,
+            follow_up: None,
         })
+    }
+
+    /// Has some work done after the commit.
+    #[cfg(feature = "spark")]
+    pub(crate) fn followed_by(self, work: impl FnOnce() -> Result<()> + Send + Sync + 'static) -> Self {
+        Self { follow_up: Some(Box::new(work)), ..self }
     }
 
     /// Merges the parts so far and lets go of them. Each is judged against the base, so rounds do not affect each other.
@@ -281,6 +289,7 @@ impl Transaction for TableTransaction {
 
     /// After its commit, a merge joins the small files that merges have left where it has added another.
     fn after_commit(&mut self) -> Result<()> {
+        self.follow_up.take().map_or(Ok(()), |work| work())?;
         let (Some(base), Some(commit)) = (&self.view.base, &self.commit) else { return Ok(()) };
         if self.plan.key().is_empty() || self.plan.clears() {
             return Ok(());

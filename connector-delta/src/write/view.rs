@@ -1,6 +1,7 @@
 //! The version that a write builds on, and what the write has learnt from it: that decides which later commits matter.
 
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use arrow::array::RecordBatch;
 use merge_core::{Batches, Entries, RecordUpdate, Result, Table, TablePlan};
@@ -8,9 +9,8 @@ use merge_core::{Batches, Entries, RecordUpdate, Result, Table, TablePlan};
 use super::read_cache::ReadCache;
 use crate::data::scan;
 use crate::error::conflict;
-use crate::log::Version;
+use crate::log::{Version, vacuums};
 
-#[derive(Default)]
 pub(crate) struct View {
     /// The version that the write builds on, or `None` if there was no table.
     pub(crate) base: Option<Arc<Version>>,
@@ -19,11 +19,19 @@ pub(crate) struct View {
     positions: Vec<(String, Option<i64>)>,
     /// The plan, for what it has read of the record.
     plan: TablePlan,
+    began: SystemTime,
 }
 
 impl View {
     pub(crate) fn new(base: Option<Arc<Version>>, plan: &TablePlan) -> Self {
-        Self { base, plan: plan.clone(), ..Self::default() }
+        Self {
+            base,
+            cache: None,
+            depends_on_all_rows: false,
+            positions: Vec::new(),
+            plan: plan.clone(),
+            began: SystemTime::now(),
+        }
     }
 
     pub(crate) fn position(&mut self, batch_name: &str) -> Result<Option<i64>> {
@@ -76,6 +84,7 @@ impl View {
         if base.metadata != latest.metadata || base.protocol != latest.protocol {
             return Err(conflict("altered the table"));
         }
+        vacuums::check_none_between(base, &latest, self.began)?;
         for (name, number) in &self.positions {
             if latest.batch_number(name)? != *number {
                 return Err(conflict("applied the same batch id"));

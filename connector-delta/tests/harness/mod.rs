@@ -82,7 +82,7 @@ impl Harness for Delta {
 
     fn backend(&self) -> Backend {
         let is_emulator = self.name == "delta_cloud" && std::env::var_os(format!("{CLOUD}_IS_DOUBLE")).is_some();
-        if is_emulator { Backend::Emulator } else { Backend::Real }
+        if is_emulator || self.name == "delta_azure" { Backend::Emulator } else { Backend::Real }
     }
 
     fn random_feeds(&self) -> usize {

@@ -8,7 +8,7 @@ use std::time::Instant;
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Float64Type};
 use merge_core::kit::sql::SinkOptions;
-use merge_core::{Error, ErrorKind, Result};
+use merge_core::{Error, ErrorKind, Name, Result};
 use odbc_api::parameter::{VarCharSlice, WithDataType};
 use odbc_api::{BindParamDesc, ConnectionOptions, Cursor, ResultSetMetadata};
 use tracing::debug;
@@ -21,6 +21,8 @@ use super::failure::{RECONNECT, translate};
 pub(crate) struct Settings {
     pub(crate) address: Address,
     pub(crate) options: SinkOptions,
+    /// The schema of tables that are named without one, in place of the connection's.
+    pub(crate) schema: Option<Name>,
 }
 
 pub(crate) type Row = Vec<Option<String>>;

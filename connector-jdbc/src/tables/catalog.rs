@@ -15,7 +15,7 @@ pub(crate) fn locate(connection: &Connection, name: &str) -> Result<(Location, b
     let vendor = connection.vendor;
     let parts = Name::split(name)?;
     let (schema, table) = match parts.as_slice() {
-        [table] => (None, table),
+        [table] => (connection.settings.schema.as_ref(), table),
         [schema, table] => (Some(schema), table),
         [] => return Err(Error::usage("a database needs the table's name", "give --table NAME")),
         _ => return Err(Error::usage("the name has more than a schema and a table", "put the database in the URL")),

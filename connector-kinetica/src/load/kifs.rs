@@ -5,16 +5,15 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use merge_core::kit::blocking;
-use merge_core::{Error, Result};
+use merge_core::{Error, ErrorKind, Result};
 use tokio::task::spawn_blocking;
 use tracing::debug;
 
-use crate::protocol::{Client, Request, new_id};
-
-const DIRECTORY: &str = "mergesink";
+use crate::protocol::{Client, Credential, Request, Settings, new_id};
 
 /// The files of one load. A path on KiFS matches by prefix, so they have a folder to themselves.
 pub(super) struct Upload {
+    directory: String,
     folder: String,
     files: Vec<(PathBuf, String)>,
 }
@@ -25,8 +24,17 @@ fn unreadable(path: &Path, error: &std::io::Error) -> Error {
 
 impl Upload {
     /// Checks the files, which keep their names: those of a shapefile belong together by them.
-    pub(super) async fn new(paths: Vec<PathBuf>) -> Result<Self> {
-        let mut upload = Self { folder: format!("{DIRECTORY}/{}/", new_id()), files: Vec::new() };
+    pub(super) async fn new(paths: Vec<PathBuf>, settings: &Settings) -> Result<Self> {
+        let directory = match (&settings.upload_directory, &settings.credential) {
+            (Some(directory), _) => directory.clone(),
+            (None, Credential::Basic { user, .. }) => format!("~{user}"),
+            (None, Credential::Bearer(_)) if !paths.is_empty() => {
+                let cause = "a token does not say whose home directory the files go to";
+                return Err(Error::usage(cause, "give -o upload_directory=~USER"));
+            }
+            (None, _) => "~anonymous".to_owned(),
+        };
+        let mut upload = Self { folder: format!("{directory}/mergesink_{}/", new_id()), directory, files: Vec::new() };
         blocking(move || {
             for path in paths {
                 File::open(&path)
@@ -51,14 +59,25 @@ impl Upload {
         (!self.files.is_empty()).then(|| format!("kifs://{}", self.folder))
     }
 
-    pub(super) async fn send(&self, client: &Client) -> Result<()> {
-        if !self.files.is_empty() {
-            client
-                .ask("/create/directory", Request::default().text(DIRECTORY).map(&[("no_error_if_exists", "true")]))
-                .await?;
+    /// The paths to load, whose endings tell the server how to split text. One that another matches too is left out.
+    pub(super) fn paths(&self) -> Vec<String> {
+        let names = || self.files.iter().map(|(_, name)| name);
+        if names().any(|name| name.to_lowercase().ends_with(".shp")) {
+            return self.path().into_iter().collect();
         }
+        let is_matched = |name: &&String| names().any(|other| other != *name && name.starts_with(other.as_str()));
+        names().filter(|name| !is_matched(name)).map(|name| format!("kifs://{name}")).collect()
+    }
+
+    pub(super) async fn send(&self, client: &Client) -> Result<()> {
         for (path, name) in &self.files {
-            send_file(client, path, name).await?;
+            send_file(client, path, name).await.map_err(|error| match error.kind() {
+                ErrorKind::Destination => error.with_remedy(format!(
+                    "the directory {} must exist in KiFS and be writable; -o upload_directory names another",
+                    self.directory
+                )),
+                _ => error,
+            })?;
         }
         Ok(())
     }

@@ -1,5 +1,7 @@
 //! The rules between a load's source and its options, which are checked before any request.
 
+use std::collections::HashSet;
+
 use merge_core::{Error, Result};
 use serde_json::Value;
 
@@ -59,19 +61,39 @@ impl Load {
                 ));
             }
         }
+        if is_text && !options.contains_key("text_delimiter") {
+            self.check_one_delimiter()?;
+        }
         check_pairs(self, &options)?;
         check_columns(&options, is_text)?;
         check_formats(&options)?;
         options.retain(|name, value| match (*name, endpoint) {
             ("type_inference_mode", Endpoint::Files) => value != "accuracy",
+            // Its default follows the first path's ending.
+            ("text_delimiter", _) => true,
             _ => LoadOption::named(name).is_ok_and(|option| option.default != value),
         });
         Ok((endpoint, options))
     }
 
+    /// The server splits all files as the first one's name suggests.
+    fn check_one_delimiter(&self) -> Result<()> {
+        let delimiter_of = |name: String| [".tsv", ".psv"].into_iter().find(|own| name.to_lowercase().ends_with(own));
+        match self.names().map(delimiter_of).collect::<HashSet<_>>().len() {
+            0 | 1 => Ok(()),
+            _ => Err(Error::usage(
+                "the files' endings stand for different delimiters",
+                "load them apart, or give `text_delimiter`",
+            )),
+        }
+    }
+
+    fn names(&self) -> impl Iterator<Item = String> {
+        self.paths.iter().cloned().chain(self.uploads.iter().map(|path| path.display().to_string()))
+    }
+
     fn file_type_by_names(&self) -> Option<&'static str> {
-        let names = self.paths.iter().cloned().chain(self.uploads.iter().map(|path| path.display().to_string()));
-        let mut types = names.map(|name| {
+        let mut types = self.names().map(|name| {
             let name = name.to_lowercase();
             match name.trim_end_matches(".gz").trim_end_matches(".bz2").rsplit_once('.')?.1 {
                 "avro" => Some("avro"),

@@ -31,13 +31,13 @@ impl Kinetica {
         let bad_record_table =
             options.get("bad_record_table_name").map(|name| Location::of(client, name)).transpose()?;
         options.extend(bad_record_table.as_ref().map(|table| ("bad_record_table_name", table.plain())));
-        let upload = Upload::new(load.uploads.clone()).await?;
+        let upload = Upload::new(load.uploads.clone(), &client.settings).await?;
         if let Some(definition) = &load.table_def {
             options.insert("type_id", self.create_type(definition, &options).await?);
         }
         let mode = options.get("ingestion_mode").map_or("full", String::as_str).to_owned();
         let reads_again = mode == "full" && (load.is_external || options.contains_key("subscribe"));
-        let paths: Vec<String> = load.paths.iter().cloned().chain(upload.path()).collect();
+        let paths: Vec<String> = load.paths.iter().cloned().chain(upload.paths()).collect();
         let (path, request) = request(endpoint, &table, &paths, options);
 
         let reply = match upload.send(client).await {

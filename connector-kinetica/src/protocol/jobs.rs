@@ -21,8 +21,9 @@ pub(crate) enum Job<'a> {
 /// The request of `/execute/sql` for one statement with one row of results at most.
 pub(crate) fn statement(sql: &str) -> Request {
     debug!(sql, "running a statement");
-    // A cached count would not show what a cut statement has done.
-    Request::default().text(sql).long(0).long(1).text("json").text("").nothing().map(&[("results_caching", "false")])
+    // A cached count would not show what a cut statement has done, and a stage is not sharded as its target is.
+    let options = [("results_caching", "false"), ("distributed_joins", "true"), ("distributed_operations", "true")];
+    Request::default().text(sql).long(0).long(1).text("json").text("").nothing().map(&options)
 }
 
 impl Client {

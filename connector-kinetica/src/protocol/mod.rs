@@ -8,4 +8,4 @@ pub(crate) mod settings;
 pub(crate) use self::avro::{Reader, Request, put_bytes, put_long, unexpected};
 pub(crate) use self::client::{Client, new_id};
 pub(crate) use self::jobs::Job;
-pub(crate) use self::settings::Settings;
+pub(crate) use self::settings::{Credential, Settings};

@@ -9,7 +9,7 @@ use percent_encoding::percent_decode_str;
 use secrecy::SecretString;
 use url::Url;
 
-pub(crate) const NAMES: [&str; 16] = [
+pub(crate) const NAMES: [&str; 17] = [
     "batch_size",
     "max_retries",
     "parallelism",
@@ -21,6 +21,7 @@ pub(crate) const NAMES: [&str; 16] = [
     "timeout_sec",
     "token",
     "token_file",
+    "upload_directory",
     "user",
     "primary_keys",
     "shard_keys",
@@ -42,6 +43,7 @@ pub(crate) struct Settings {
     pub(crate) server: Url,
     pub(crate) credential: Credential,
     pub(crate) schema: Option<String>,
+    pub(crate) upload_directory: Option<String>,
     pub(crate) batch_size: usize,
     pub(crate) parallelism: usize,
     pub(crate) part_bytes: usize,
@@ -75,6 +77,7 @@ impl Settings {
             server,
             credential: credential(&given)?,
             schema: given.get("schema").cloned(),
+            upload_directory: given.get("upload_directory").map(|name| name.trim_matches('/').to_owned()),
             batch_size: number("batch_size", 50_000, 1, 100_000_000)? as usize,
             parallelism: number("parallelism", 4, 1, 64)? as usize,
             part_bytes: (number("part_size_mb", 60, 1, 1000)? as usize) << 20,

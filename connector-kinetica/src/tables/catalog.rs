@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use merge_core::{Error, Name, Result};
+use serde_json::Value;
 
 use super::types::{self, StoredColumn};
 use crate::protocol::{Client, Reader, Request};
@@ -102,6 +103,30 @@ impl Location {
             (fields.texts()?, fields.texts()?, fields.items(|fields| fields.map(Reader::texts))?);
         let columns = types::parse(&schemas.pop().unwrap_or_default(), properties.pop().unwrap_or_default())?;
         Ok(Some(StoredTable { location: self.clone(), columns: columns.into(), descriptions }))
+    }
+
+    /// The name of a view or a procedure that is built on the table, and that has this `kind` if one is given.
+    pub(crate) async fn dependent(&self, client: &Client, kind: Option<char>) -> Result<Option<String>> {
+        let of_schema = self.schema.iter().map(|schema| format!(" AND p.schema_name = '{schema}'"));
+        let conditions: String = of_schema.chain(kind.map(|kind| format!(" AND d.dep_obj_kind = '{kind}'"))).collect();
+        let sql = format!(
+            "SELECT c.schema_name, c.object_name FROM ki_catalog.ki_depend d JOIN ki_catalog.ki_objects p ON p.oid = d.src_obj_oid \
+            LEFT JOIN ki_catalog.ki_objects c ON c.oid = d.dep_obj_oid WHERE p.object_name = '{}'{conditions}",
+            self.name
+        );
+        let name = |row: Vec<Value>| row.iter().map(|part| part.as_str().unwrap_or("?")).collect::<Vec<_>>().join(".");
+        Ok(client.select(&sql).await?.map(name))
+    }
+
+    /// The id of a stream, which the server calls a monitor, of the table's changes.
+    pub(crate) async fn monitor(&self, client: &Client) -> Result<Option<String>> {
+        let reply = client.ask("/show/tablemonitors", Request::default().nothing().nothing()).await?;
+        let mut fields = Reader(&reply);
+        let (ids, tables) = (fields.texts()?, fields.texts()?);
+        let is_own = |table: &String| {
+            *table == self.plain() || self.schema.is_none() && table.ends_with(&format!(".{}", self.name))
+        };
+        Ok(ids.into_iter().zip(tables).find(|(_, table)| is_own(table)).map(|(id, _)| id))
     }
 
     /// Creates the table. It is repeated, so a table that exists already is no error, and may be another writer's.

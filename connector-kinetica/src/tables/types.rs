@@ -242,10 +242,8 @@ impl StoredColumn {
                     .iter()
                     .find(|known| arguments.first() == Some(&known.0))
                     .map_or(DataType::Utf8, |known| known.1.clone());
-                sized(of(DataType::new_list(item, true)), number(1))
-                    .with_rule("has more items than the array holds", |column, lists| {
-                        first_list(lists, |length| column.max_length().is_some_and(|most| length > most))
-                    })
+                // The server does not hold an array to its declared length.
+                of(DataType::new_list(item, true))
             }
             (_, "json") => of(DataType::Utf8).respelt().with_rule("is not JSON", |_, texts| {
                 first_text(texts, |text| serde_json::from_str::<serde::de::IgnoredAny>(text).is_err())

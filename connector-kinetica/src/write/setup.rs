@@ -5,8 +5,8 @@ use merge_core::{Column, Error, ErrorKind, Name, Result, TablePlan};
 use super::ledger::Ledger;
 use super::record;
 use super::replay::{self, Unfinished};
-use crate::protocol::Settings;
-use crate::tables::{StoredColumn, StoredTable, quote, types};
+use crate::protocol::{Client, Settings};
+use crate::tables::{Location, StoredColumn, StoredTable, quote, types};
 
 /// Gets a table ready for its plan. Returns the table, and the number of the journal's last entry. Whoever adds the
 /// next has seen the table as it is.
@@ -33,6 +33,7 @@ pub(crate) async fn prepare(ledger: &Ledger, plan: &TablePlan) -> Result<(Stored
             if plan.new_columns().is_empty() && plan.widened_columns().is_empty() {
                 return Ok((stored, last_entry));
             }
+            check_no_dependents(client, location, plan).await?;
             for column in plan.widened_columns() {
                 client.execute(&widen(&stored, column).map_err(|error| error.in_column(column.name()))?).await?;
             }
@@ -59,6 +60,24 @@ pub(crate) async fn prepare(ledger: &Ledger, plan: &TablePlan) -> Result<(Stored
         .filter(is_as_planned)
         .ok_or_else(|| Error::new(ErrorKind::Conflict, "another writer created or altered the table"))?;
     check_writable(&stored, plan.key()).map(|()| (stored, last_entry))
+}
+
+/// Refuses an alteration by which the server would silently drop what is built on the table. A wider column takes
+/// views, procedures and streams with it, and a new one may take materialized views.
+async fn check_no_dependents(client: &Client, table: &Location, plan: &TablePlan) -> Result<()> {
+    let widened = plan.widened_columns();
+    let dependent = match widened.as_slice() {
+        [] => table.dependent(client, Some('M')).await?,
+        _ => table.dependent(client, None).await?.or(table.monitor(client).await?.map(|id| format!("the stream {id}"))),
+    };
+    let Some((dependent, column)) = dependent.zip(widened.into_iter().chain(plan.new_columns()).next()) else {
+        return Ok(());
+    };
+    Err(Error::unsupported(
+        format!("the table has to be altered for it, and Kinetica may then drop {dependent}"),
+        "alter the table yourself, and create that again afterwards",
+    )
+    .in_column(column.name()))
 }
 
 /// The statement that widens a column. ALTER COLUMN replaces the whole definition, and cannot change a key.

@@ -161,10 +161,8 @@ class Endpoints:
         }
         return {"count_affected": affected, "json_encoded_response": json.dumps(columns, default=repr)}
 
-    def create_directory(self, directory_name: str, options: Fields) -> None:
-        if directory_name in self.files.directories and options.get("no_error_if_exists") != "true":
-            raise Refusal(f"Directory '{directory_name}' already exists")
-        self.files.directories.add(directory_name)
+    def show_tablemonitors(self, **_: Any) -> Fields:
+        return {"monitor_ids": list(self.tables.monitors), "table_names": list(self.tables.monitors.values())}
 
     def upload_files(self, file_names: list[str], file_data: list[bytes], options: Fields) -> None:
         self.files.upload(*file_names, file_data, options)

@@ -11,7 +11,8 @@ BAD_RECORD_COLUMNS = [("line_number", "long"), ("line_rejected", "string"), ("er
 
 class Files:
     def __init__(self) -> None:
-        self.directories: set[str] = set()
+        # The home of the one user.
+        self.directories = {"~test"}
         self.files: dict[str, bytes] = {}
         self.parts: dict[str, list[bytes]] = {}
 
@@ -49,7 +50,8 @@ def inferred(name: str, values: list[str], options: dict[str, str]) -> Column:
 
 def load(tables: Tables, files: Files, request: dict[str, Any], columns: list[Column] | None) -> dict[str, Any]:
     options, names = request["options"], files.matching(request["filepaths"])
-    delimiter = options.get("text_delimiter", ",")
+    by_ending = {".tsv": "\t", ".psv": "|"}.get(request["filepaths"][0][-4:], ",")
+    delimiter = options.get("text_delimiter", by_ending)
     lines = [(number, line) for name in names for number, line in enumerate(files.files[name].decode().splitlines(), 1)]
     rows = list(zip(lines, csv.reader([line for _, line in lines], delimiter=delimiter), strict=True))
     header, rows = rows[0][1], [row for row in rows if row[0][0] > 1]

@@ -126,6 +126,13 @@ class Tables:
     def __init__(self) -> None:
         self.tables: dict[str, Table] = {}
         self.engine = sqlite3.connect(":memory:", check_same_thread=False, isolation_level=None)
+        # Each stream's table. Views and procedures are only rows of the catalog here.
+        self.monitors: dict[str, str] = {}
+        self.engine.executescript(
+            """ATTACH ':memory:' AS ki_catalog;
+            CREATE TABLE ki_catalog.ki_objects (oid, schema_name, object_name);
+            CREATE TABLE ki_catalog.ki_depend (src_obj_oid, dep_obj_oid, dep_obj_kind);"""
+        )
         self.engine.create_collation("number", lambda left, right: int(Decimal(left).compare(Decimal(right))))
 
     @staticmethod
@@ -151,6 +158,11 @@ class Tables:
         )
         self.engine.execute(f"CREATE TABLE {identifier(table.name)} ({', '.join(items)})")
         return self.tables.setdefault(table.name, table)
+
+    def add_dependent(self, table: str, name: str, kind: str) -> None:
+        for full in map(self.full, (table, name)):
+            self.engine.execute("INSERT INTO ki_catalog.ki_objects VALUES (?, ?, ?)", [full, *full.split(".")])
+        self.engine.execute("INSERT INTO ki_catalog.ki_depend VALUES (?, ?, ?)", [*map(self.full, (table, name)), kind])
 
     def drop(self, name: str) -> None:
         self.engine.execute(f"DROP TABLE {identifier(self.tables.pop(self.full(name)).name)}")
@@ -199,6 +211,9 @@ class Tables:
             if altered[4]:
                 column.properties.remove("nullable")
             table.columns[position] = column
+            # Without a word, it drops what is built on the table.
+            self.engine.execute("DELETE FROM ki_catalog.ki_depend WHERE src_obj_oid = ?", [table.name])
+            self.monitors = {id: own for id, own in self.monitors.items() if own != table.name}
             return 0, []
         if re.search(r"\b(BEGIN|COMMIT|ROLLBACK|MERGE|EXISTS|OR|ON CONFLICT)\b", re.sub(name, "", statement)):
             raise Refusal("Not supported")

@@ -18,6 +18,7 @@ _envelope = [
 ]
 SCHEMAS["gpudb_response"]["RSP_SCHEMA"] = gpudb.protocol.Schema("record", _envelope)
 METHODS = {
+    "/show/tablemonitors": "show_table_monitors",
     "/insert/records/fromfiles": "insert_records_from_files",
     "/insert/records/fromquery": "insert_records_from_query",
 }

@@ -27,6 +27,12 @@ pub(crate) struct Settings {
     /// The id and version that the server takes the client for.
     pub(crate) client: (String, String),
     pub(crate) file_bytes: usize,
+    /// It may hold a password.
+    pub(crate) proxy: Option<Url>,
+    /// Whether the user has said that no policy hides anything from the role.
+    pub(crate) is_policy_exempt: bool,
+    /// Whether the user has said that no two writes overlap.
+    pub(crate) is_sole_writer: bool,
     pub(crate) options: SinkOptions,
 }
 
@@ -64,7 +70,14 @@ impl Settings {
         let megabytes: usize = megabytes.ok_or_else(|| {
             Error::usage("`file_size_mb` is no number from 1 to 4000", "Snowflake advises 100 to 250")
         })?;
+        let flag = |name: &str| {
+            let parsed = text(name).map_or(Ok(false), |value| value.to_lowercase().parse());
+            parsed.map_err(|_| Error::usage(format!("`{name}` is neither true nor false"), "give one of those"))
+        };
         Ok(Self {
+            proxy: proxy(&layers)?,
+            is_policy_exempt: flag("policy_exempt")?,
+            is_sole_writer: flag("sole_writer")?,
             server,
             account,
             user: text("user"),
@@ -146,8 +159,13 @@ fn server(layers: &[Layer]) -> Result<(Url, String)> {
     let layer = layers.iter().find(|layer| layer.get("account").or(layer.get("host")).is_some()).ok_or_else(missing)?;
     let account = layer.get("account").or(layer.get("host")).unwrap_or_default();
     let host = layer.get("host").map(str::to_owned).unwrap_or_else(|| {
-        let is_in_china = account.split('.').nth(1).is_some_and(|region| region.to_lowercase().starts_with("cn-"));
         let name = account.split(".snowflakecomputing.").next().unwrap_or_default();
+        // The first region's hosts have none in their names.
+        let name = match layers[0].get("region").or(layer.get("region")).filter(|region| *region != "us-west-2") {
+            Some(region) => format!("{}.{region}", name.split('.').next().unwrap_or_default()),
+            None => name.to_owned(),
+        };
+        let is_in_china = name.split('.').nth(1).is_some_and(|region| region.to_lowercase().starts_with("cn-"));
         // A certificate does not cover a name with an underscore, so Snowflake also serves it with a hyphen.
         format!("{}.snowflakecomputing.{}", name.replace('_', "-"), if is_in_china { "cn" } else { "com" })
     });
@@ -181,6 +199,23 @@ fn server(layers: &[Layer]) -> Result<(Url, String)> {
     Ok((server, name.to_uppercase()))
 }
 
+/// The proxy of the first layer that names one. Without any, the usual variables count.
+fn proxy(layers: &[Layer]) -> Result<Option<Url>> {
+    let Some((layer, host)) = layers.iter().find_map(|layer| Some((layer, layer.get("proxy_host")?))) else {
+        return Ok(None);
+    };
+    let port = layer.get("proxy_port").map(|port| format!(":{port}")).unwrap_or_default();
+    let scheme = if host.contains("://") { "" } else { "http://" };
+    let with_login = |mut url: Url| {
+        url.set_username(layer.get("proxy_user").unwrap_or_default()).ok()?;
+        url.set_password(layer.get("proxy_password")).ok().map(|()| url)
+    };
+    let proxy = Url::parse(&format!("{scheme}{host}{port}")).ok().and_then(with_login);
+    proxy
+        .map(Some)
+        .ok_or_else(|| Error::usage("`proxy_host` or `proxy_port` is malformed", "give a host's name and a number"))
+}
+
 /// What the connector depends on, and the `others` of the URL, which Snowflake's JDBC driver also sets so.
 fn session_parameters(options: &SinkOptions, others: Vec<(String, String)>) -> Result<Map<String, Value>> {
     let own = json!({
@@ -194,6 +229,8 @@ fn session_parameters(options: &SinkOptions, others: Vec<(String, String)>) -> R
         // A table that logs errors would set bad rows aside, and the write would succeed without them.
         "OPT_OUT_ERROR_LOGGING": true,
         "QUOTED_IDENTIFIERS_IGNORE_CASE": false,
+        // An account or a user may cap every result, and stored rows would then look absent.
+        "ROWS_PER_RESULTSET": 0,
         // Otherwise a NULL in an array is spelt `undefined`.
         "STRICT_JSON_OUTPUT": true,
         "TIME_INPUT_FORMAT": "AUTO",
@@ -251,6 +288,8 @@ mod tests {
                 "XY1",
             ),
             ("snowflake://xy1.cn-northwest-1.aws", "https://xy1.cn-northwest-1.aws.snowflakecomputing.cn/", "XY1"),
+            ("snowflake://xy1?region=eu-west-1", "https://xy1.eu-west-1.snowflakecomputing.com/", "XY1"),
+            ("snowflake://xy1?region=us-west-2", "https://xy1.snowflakecomputing.com/", "XY1"),
             ("snowflake://xy1-link.global", "https://xy1-link.global.snowflakecomputing.com/", "XY1"),
             ("jdbc:snowflake://xy1.snowflakecomputing.com:443/?db=a", "https://xy1.snowflakecomputing.com/", "XY1"),
             ("jdbc:snowflake://localhost:8080/?account=a&ssl=off", "http://localhost:8080/", "A"),

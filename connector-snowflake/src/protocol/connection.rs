@@ -69,7 +69,7 @@ impl Connection {
             let cause = redact_reply(&failure::quote(&reply), [secret.expose_secret()]);
             return Err(Error::connection(
                 format!("Snowflake refused the login: {cause}"),
-                "check the account, the user, the role and the credential",
+                "check the account, the user, the role and the credential; an authentication policy that admits only some drivers needs -o client_app_id",
             ));
         };
         // The server leaves out a name that it cannot find, and then a statement says so better than we could.

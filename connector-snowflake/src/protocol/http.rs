@@ -5,8 +5,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use merge_core::kit::backoff;
 use merge_core::{Error, ErrorKind, Result};
-use reqwest::header::{CONTENT_ENCODING, RETRY_AFTER};
-use reqwest::{Client, RequestBuilder, StatusCode, redirect};
+use reqwest::header::RETRY_AFTER;
+use reqwest::{Client, Proxy, RequestBuilder, StatusCode, redirect};
 use serde::Deserialize;
 use serde_json::Value;
 use tracing::debug;
@@ -31,7 +31,6 @@ impl Reply {
 
 pub(crate) struct Response {
     pub(crate) status: StatusCode,
-    pub(crate) is_gzipped: bool,
     pub(crate) body: Bytes,
 }
 
@@ -60,9 +59,11 @@ pub(crate) fn client(settings: &Settings) -> Result<Client> {
     if let seconds @ 1.. = settings.options.connection_timeout_sec {
         builder = builder.connect_timeout(Duration::from_secs(seconds.into()));
     }
-    builder
-        .build()
-        .map_err(|error| Error::new(ErrorKind::Connection, format!("cannot set up HTTP: {}", explain(error))))
+    let cannot_set_up = |error| Error::new(ErrorKind::Connection, format!("cannot set up HTTP: {}", explain(error)));
+    if let Some(proxy) = &settings.proxy {
+        builder = builder.proxy(Proxy::all(proxy.clone()).map_err(cannot_set_up)?);
+    }
+    builder.build().map_err(cannot_set_up)
 }
 
 /// Sends what `request` builds for each attempt, counted from 0, until it gets an answer that is not a passing fault.
@@ -83,9 +84,8 @@ pub(crate) async fn send(attempts: u32, request: impl Fn(u32) -> RequestBuilder)
             }
             Ok(response) => {
                 let status = response.status();
-                let is_gzipped = response.headers().get(CONTENT_ENCODING).is_some_and(|encoding| encoding == "gzip");
                 match response.bytes().await {
-                    Ok(body) => return Ok(Response { status, is_gzipped, body }),
+                    Ok(body) => return Ok(Response { status, body }),
                     Err(error) => (explain(error), None),
                 }
             }

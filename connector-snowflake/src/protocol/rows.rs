@@ -171,7 +171,8 @@ async fn fetch(
     }
     blocking(move || {
         let (mut body, mut bytes) = (&*response.body, Vec::new());
-        let read = if response.is_gzipped {
+        // Google's storage may leave the header out.
+        let read = if body.starts_with(&[0x1f, 0x8b]) {
             MultiGzDecoder::new(body).read_to_end(&mut bytes)
         } else {
             body.read_to_end(&mut bytes)

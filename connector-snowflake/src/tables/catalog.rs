@@ -42,6 +42,10 @@ impl Location {
         [&self.database, &self.schema, &self.name].map(|part| SnowflakeSql.quote(part)).join(".")
     }
 
+    pub(crate) fn quoted_schema(&self) -> String {
+        [&self.database, &self.schema].map(|part| SnowflakeSql.quote(part)).join(".")
+    }
+
     /// Another object of the same schema.
     pub(crate) fn beside(&self, name: &str) -> Self {
         Self { name: name.to_owned(), ..self.clone() }
@@ -91,7 +95,16 @@ impl Location {
         Ok(Some(Table::new(columns.collect())))
     }
 
-    /// The same question by a query, which unlike a failed DESCRIBE leaves a transaction open.
+    /// Whether it is an Iceberg table, which has DDL of its own.
+    pub(crate) async fn is_iceberg(&self, connection: &Connection) -> Result<bool> {
+        let database = SnowflakeSql.quote(&self.database);
+        let sql = format!(
+            "SELECT IS_ICEBERG FROM {database}.INFORMATION_SCHEMA.TABLES WHERE TABLE_SCHEMA = ? AND TABLE_NAME = ?"
+        );
+        Ok(connection.execute(&sql, &[&self.schema, &self.name]).await?.records().await?.first(0) == Some("YES"))
+    }
+
+    /// Whether the table exists, by a query, which unlike a failed DESCRIBE leaves a transaction open.
     pub(crate) async fn exists(&self, connection: &Connection) -> Result<bool> {
         let database = SnowflakeSql.quote(&self.database);
         let sql = format!(

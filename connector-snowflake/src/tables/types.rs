@@ -15,6 +15,8 @@ use crate::protocol::Page;
 /// The key of a field's metadata that holds its type as Snowflake spells it.
 const DECLARED: &str = "snowflake.type";
 
+/// The same for its collation, which a widened column keeps while it gets another type.
+const COLLATION: &str = "snowflake.collation";
 const POLICY: &str = "snowflake.masking_policy";
 
 pub(crate) struct SnowflakeSql;
@@ -26,8 +28,8 @@ impl Dialect for SnowflakeSql {
             known => known.to_owned(),
         };
         // An account may give new text columns a collation, under which two keys would become one.
-        let is_exact_text = family(&declared) == Family::Text && !has_collation(column);
-        Ok(if is_exact_text && !declared.contains("COLLATE") { format!("{declared} COLLATE ''") } else { declared })
+        let is_text = family(&declared) == Family::Text;
+        Ok(if is_text { format!("{declared} COLLATE {}", collation(column).unwrap_or("''")) } else { declared })
     }
 
     fn join_syntax(&self) -> JoinSyntax {
@@ -58,12 +60,28 @@ fn family(declared: &str) -> Family {
     }
 }
 
-pub(crate) fn declared(column: &Column) -> &str {
+/// Its type, without a collation.
+fn declared(column: &Column) -> &str {
     column.field().metadata().get(DECLARED).map_or("", String::as_str)
 }
 
+/// In its quotes.
+fn collation(column: &Column) -> Option<&str> {
+    column.field().metadata().get(COLLATION).map(String::as_str)
+}
+
 fn has_collation(column: &Column) -> bool {
-    declared(column).split_once("COLLATE").is_some_and(|(_, collation)| collation.trim() != "''")
+    collation(column).is_some_and(|collation| collation != "''")
+}
+
+/// The type that ALTER gives a widened column. It has to repeat the collation.
+pub(crate) fn altered(column: &Column) -> String {
+    collation(column).map_or_else(|| declared(column).to_owned(), |own| format!("{} COLLATE {own}", declared(column)))
+}
+
+/// The masking policy that is set on the column itself.
+pub(crate) fn masking_policy(column: &Column) -> Option<&str> {
+    column.field().metadata().get(POLICY).map(String::as_str)
 }
 
 /// Whether Snowflake may take two values for equal that differ as bytes.
@@ -97,15 +115,14 @@ fn new_type(column: &Column) -> Result<String> {
     })
 }
 
-/// A column that is being widened keeps its collation, which ALTER must repeat, and its masking policy.
 pub(crate) fn new_column(wanted: &Column) -> Result<Column> {
-    let collation = declared(wanted).find(" COLLATE").map_or("", |start| &declared(wanted)[start..]);
-    let policy = wanted.field().metadata().get(POLICY).map(String::as_str);
-    Ok(column(wanted.name(), &(new_type(wanted)? + collation), wanted.field().is_nullable(), policy))
+    Ok(column(wanted.name(), &new_type(wanted)?, wanted.field().is_nullable(), None))
 }
 
 /// The column of a type as DESCRIBE TABLE spells it. A type that is not known here is taken as its text.
 pub(crate) fn column(name: &str, declared: &str, is_nullable: bool, masking_policy: Option<&str>) -> Column {
+    let (declared, collation) =
+        declared.split_once(" COLLATE ").map_or((declared, None), |(own, rest)| (own, Some(rest)));
     let arguments = declared.split(['(', ')']).nth(1).unwrap_or_default();
     let argument =
         |position: usize| arguments.split(',').nth(position).and_then(|number| number.trim().parse::<usize>().ok());
@@ -114,6 +131,7 @@ pub(crate) fn column(name: &str, declared: &str, is_nullable: bool, masking_poli
     };
     let of = |data_type: DataType| {
         let mut metadata = HashMap::from([(DECLARED.to_owned(), declared.to_owned())]);
+        metadata.extend(collation.map(|own| (COLLATION.to_owned(), own.to_owned())));
         metadata.extend(masking_policy.map(|name| (POLICY.to_owned(), name.to_owned())));
         Column::new(Field::new(name, data_type, is_nullable).with_metadata(metadata))
     };
@@ -135,16 +153,6 @@ pub(crate) fn column(name: &str, declared: &str, is_nullable: bool, masking_poli
         "GEOGRAPHY" | "GEOMETRY" => of(DataType::Binary),
         _ => of(DataType::Utf8).respelt(),
     }
-}
-
-/// Refuses a column with a masking policy. A new version would inherit the mask in place of the value.
-pub(crate) fn check_unmasked(column: &Column) -> Result<()> {
-    let Some(policy) = column.field().metadata().get(POLICY) else { return Ok(()) };
-    Err(Error::unsupported(
-        format!("this write needs its stored values, which the policy {policy} may mask"),
-        "put the policy on a view of the table instead",
-    )
-    .in_column(column.name()))
 }
 
 /// The column's type in a staged file. Snowflake documents no exact reading of wide Parquet decimals

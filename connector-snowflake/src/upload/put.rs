@@ -22,6 +22,7 @@ use serde_json::{Map, Value};
 use tokio::io::AsyncWriteExt;
 use tokio::task::spawn_blocking;
 use tracing::debug;
+use url::Url;
 
 use super::encryption::FileKey;
 use crate::protocol::{ATTEMPTS, Account, Connection, failure, http, unexpected};
@@ -165,7 +166,9 @@ impl StageInfo {
         match (self.location_type.as_str(), self.end_point()) {
             ("AZURE", Some(server)) if server.contains("://") => server.to_owned(),
             (_, Some(server)) if server.contains("://") => format!("{server}/{bucket}"),
-            ("AZURE", suffix) => format!("https://{account}.{}", suffix.unwrap_or("blob.core.windows.net")),
+            ("AZURE", suffix) => {
+                format!("https://{account}.blob.{}", suffix.unwrap_or("core.windows.net").trim_start_matches("blob."))
+            }
             ("S3", _) if region.starts_with("cn-") => format!("https://{bucket}.s3.{region}.amazonaws.com.cn"),
             ("S3", Some(suffix)) => format!("https://{bucket}.{suffix}"),
             // The regional host serves the bucket whether or not the server insists on it.
@@ -182,9 +185,10 @@ impl StageInfo {
 
     /// The store of the bucket. With explicit credentials, so that the store looks for none on this machine or its
     /// cloud. It blocks.
-    fn store(&self, bucket: &str, allows_http: bool) -> Result<Arc<dyn ObjectStore>, String> {
+    fn store(&self, bucket: &str, allows_http: bool, proxy: Option<Url>) -> Result<Arc<dyn ObjectStore>, String> {
         let credential = |name: &str| self.credential(name).ok_or_else(|| format!("PUT gave no {name}"));
         let options = ClientOptions::new().with_allow_http(allows_http).with_timeout(Duration::from_secs(600));
+        let options = proxy.iter().fold(options, |options, proxy| options.with_proxy_url(proxy.as_str()));
         let retries = RetryConfig { max_retries: 3, ..RetryConfig::default() };
         if self.location_type == "AZURE" {
             let store = MicrosoftAzureBuilder::new()
@@ -218,8 +222,10 @@ impl StageInfo {
     ) -> Result<(), String> {
         let (bucket, key) = self.bucket_and_key(name);
         let (stage, bucket, allows_http) = (self.clone(), bucket.to_owned(), account.settings.allows_http());
-        let store =
-            spawn_blocking(move || stage.store(&bucket, allows_http)).await.map_err(|error| error.to_string())??;
+        let proxy = account.settings.proxy.clone();
+        let store = spawn_blocking(move || stage.store(&bucket, allows_http, proxy))
+            .await
+            .map_err(|error| error.to_string())??;
         let attributes: Attributes =
             metadata.into_iter().map(|(name, value)| (Attribute::Metadata(name.into()), value)).collect();
         let path = object_store::path::Path::parse(key).map_err(|error| error.to_string())?;
@@ -296,6 +302,10 @@ mod tests {
             (
                 json!({"locationType": "AZURE", "storageAccount": "a", "endPoint": "blob.core.usgovcloudapi.net"}),
                 "https://a.blob.core.usgovcloudapi.net",
+            ),
+            (
+                json!({"locationType": "AZURE", "storageAccount": "a", "endPoint": "core.windows.net"}),
+                "https://a.blob.core.windows.net",
             ),
             (json!({"locationType": "GCS", "endPoint": ""}), "https://storage.googleapis.com/b"),
             (json!({"locationType": "GCS", "useVirtualUrl": true}), "https://b.storage.googleapis.com"),

@@ -16,9 +16,9 @@ use merge_core::{BatchId, BatchStream, Column, Counts, Part, RecordUpdate, Resul
 
 use super::stage::Stage;
 use super::transaction::Transaction;
-use super::{apply, setup};
+use super::{apply, identities, setup};
 use crate::protocol::{Connection, conflict};
-use crate::tables::{Location, OpenRecord, SnowflakeSql, ledger, select_rows, types};
+use crate::tables::{Location, Masks, OpenRecord, SnowflakeSql, ledger, select_rows, types};
 
 pub(crate) struct TableSession {
     transaction: Transaction,
@@ -29,6 +29,7 @@ struct StagedTable {
     stage: Stage,
     batches: BatchRows<Location>,
     record: Option<OpenRecord>,
+    masks: Masks,
     is_applied: bool,
 }
 
@@ -39,7 +40,7 @@ impl TableSession {
             let mut stages = setup::prepare(&mut transaction, plans).await?;
             if plans.iter().any(TablePlan::reads) {
                 transaction.begin().await?;
-                for record in stages.iter_mut().filter_map(|(_, record)| record.as_mut()) {
+                for record in stages.iter_mut().filter_map(|(_, record, _)| record.as_mut()) {
                     record.check(&transaction.connection).await?;
                 }
             }
@@ -47,7 +48,8 @@ impl TableSession {
         };
         match prepare.await {
             Ok(stages) => {
-                let tables = stages.into_iter().map(|(stage, record)| StagedTable {
+                let tables = stages.into_iter().map(|(stage, record, masks)| StagedTable {
+                    masks,
                     record,
                     stage,
                     batches: BatchRows::default(),
@@ -84,12 +86,16 @@ impl TableSession {
         for table in order {
             let stage = &self.tables[table].stage;
             let clear = stage.plan.clears().then(|| stage.statements().clear());
+            let repeats = identities::repeats(&connection, stage).await?;
             let changes = apply::statements(stage, options).into_iter().map(|sql| (sql, options.auto_commit));
             for (sql, commits) in clear.map(|sql| (sql, false)).into_iter().chain(changes) {
                 let done = async { connection.execute(&sql, &[]).await?.counts().await };
                 let done = done.await.map_err(|error| error.in_table(stage.plan.name()))?;
                 counts[table] += done;
                 total += done;
+                if done.inserted > 0 {
+                    identities::check(&connection, stage, &repeats).await?;
+                }
                 if commits {
                     self.transaction.commit().await?;
                     *committed = total;
@@ -136,6 +142,7 @@ impl Session for TableSession {
     }
 
     async fn read(&mut self, table: usize, keys: &RecordBatch, columns: &[String]) -> Result<BatchStream> {
+        self.tables[table].masks.check(columns)?;
         let stage = &mut self.tables[table].stage;
         let (mut lookups, mut streams) = (Vec::new(), Vec::new());
         for (shape, positions) in Shape::of_keys(keys)? {
@@ -146,7 +153,6 @@ impl Session for TableSession {
         stage.load().await?;
         for lookup in lookups {
             let (select, selected) = lookup.select(&stage.statements(), columns, types::as_text);
-            selected.iter().try_for_each(types::check_unmasked)?;
             let (found, columns) =
                 (select_rows(&self.transaction.connection, &select, selected).await?, columns.to_vec());
             streams.push(map_blocking(found, move |found| with_asked_keys(&found, &lookup.keys, &columns)));
@@ -155,10 +161,10 @@ impl Session for TableSession {
     }
 
     async fn read_all(&mut self, table: usize, columns: &[String]) -> Result<BatchStream> {
+        self.tables[table].masks.check(columns)?;
         let stage = &self.tables[table].stage;
         let selected: Vec<Column> =
             columns.iter().filter_map(|name| stage.plan.table().column(name).cloned()).collect();
-        selected.iter().try_for_each(types::check_unmasked)?;
         stage.location.scan(&self.transaction.connection, selected).await
     }
 
@@ -168,6 +174,7 @@ impl Session for TableSession {
     }
 
     async fn maximum(&mut self, table: usize, column: &str) -> Result<Option<i64>> {
+        self.tables[table].masks.check(&[column])?;
         let sql = format!(
             "SELECT MAX({})::VARCHAR FROM {}",
             SnowflakeSql.quote(column),

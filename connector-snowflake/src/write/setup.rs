@@ -3,18 +3,17 @@
 use merge_core::kit::sql::{Ledger, Statements, check_distinct};
 use merge_core::sql::Dialect;
 use merge_core::{Error, ErrorKind, Result, TablePlan};
-use tracing::warn;
 
 use super::stage::Stage;
 use super::transaction::Transaction;
 use crate::protocol::{COLUMN_EXISTS, Connection, DENIED, EXISTS, HIDDEN, conflict};
-use crate::tables::{Beside, Location, OpenRecord, SnowflakeSql, for_ledger, has_ledger, types};
+use crate::tables::{Beside, Location, Masks, OpenRecord, SnowflakeSql, for_ledger, has_ledger, types};
 
 /// Leaves every table, ledger and stage in place.
 pub(crate) async fn prepare(
     transaction: &mut Transaction,
     plans: &[TablePlan],
-) -> Result<Vec<(Stage, Option<OpenRecord>)>> {
+) -> Result<Vec<(Stage, Option<OpenRecord>, Masks)>> {
     let connection = std::sync::Arc::clone(&transaction.connection);
     let locations: Vec<Location> =
         plans.iter().map(|plan| Location::of(&connection, plan.name())).collect::<Result<_>>()?;
@@ -26,11 +25,13 @@ pub(crate) async fn prepare(
     let mut stages = Vec::new();
     for (number, (plan, location)) in plans.iter().zip(locations).enumerate() {
         let define = async {
+            plan.check_against(location.describe(&connection).await?.as_ref())?;
+            let masks = Masks::of(&connection, &location, plan).await?;
             let record = match define_table(transaction, plan, &location).await? {
                 true => Some(OpenRecord::new(&connection, &location, plan).await?),
                 false => None,
             };
-            Ok::<_, Error>((Stage::create(&connection, plan, location, &file_stage, number).await?, record))
+            Ok::<_, Error>((Stage::create(&connection, plan, location, &file_stage, number).await?, record, masks))
         };
         stages.push(define.await.map_err(|error| error.in_table(plan.name()))?);
     }
@@ -40,7 +41,6 @@ pub(crate) async fn prepare(
 /// Returns whether the write keeps a record.
 async fn define_table(transaction: &mut Transaction, plan: &TablePlan, location: &Location) -> Result<bool> {
     let connection = std::sync::Arc::clone(&transaction.connection);
-    plan.check_against(location.describe(&connection).await?.as_ref())?;
     connection.account.settings.options.check_table(plan.table())?;
     let schema = Beside(&connection, location);
     let keeps_record = schema.prepare(plan).await?;
@@ -54,16 +54,28 @@ async fn define_table(transaction: &mut Transaction, plan: &TablePlan, location:
         // Snowflake does not enforce a primary key, and its optimiser may trust one.
         return create_table(&connection, location, &statements.create_table(&[])?, aside).await.map(|()| keeps_record);
     }
+    alter_table(&connection, location, plan).await.map(|()| keeps_record)
+}
+
+async fn alter_table(connection: &Connection, table: &Location, plan: &TablePlan) -> Result<()> {
+    if plan.new_columns().is_empty() && plan.widened_columns().is_empty() {
+        return Ok(());
+    }
+    let is_iceberg = table.is_iceberg(connection).await?;
+    let alter = format!("ALTER {}TABLE {}", if is_iceberg { "ICEBERG " } else { "" }, table.quoted());
     for column in plan.new_columns() {
-        let added = connection.execute_unless(&statements.add_column(column)?, &[COLUMN_EXISTS]).await?;
+        // Iceberg has no collations.
+        let type_name = if is_iceberg { types::altered(column) } else { SnowflakeSql.type_name(column)? };
+        let add = format!("{alter} ADD COLUMN {} {type_name}", SnowflakeSql.quote(column.name()));
+        let added = connection.execute_unless(&add, &[COLUMN_EXISTS]).await?;
         added.ok_or_else(|| conflict("another writer added the column"))?;
     }
     for column in plan.widened_columns() {
-        let (name, type_name) = (SnowflakeSql.quote(column.name()), types::declared(column));
-        let alter = format!("ALTER TABLE {quoted} ALTER COLUMN {name} SET DATA TYPE {type_name}");
-        connection.execute(&alter, &[]).await.map_err(|error| error.in_column(column.name()))?;
+        let (name, type_name) = (SnowflakeSql.quote(column.name()), types::altered(column));
+        let widen = format!("{alter} ALTER COLUMN {name} SET DATA TYPE {type_name}");
+        connection.execute(&widen, &[]).await.map_err(|error| error.in_column(column.name()))?;
     }
-    Ok(keeps_record)
+    Ok(())
 }
 
 /// Has the transaction lock the ledger, unless the write is a plain append without a record. Returns whether there was one already.
@@ -89,15 +101,18 @@ pub(crate) async fn prepare_ledger(
         connection.execute(&for_ledger(table, |ledger| ledger.record_format()), &[]).await?;
     }
     let is_usable = existed || is_created || has_ledger(connection, table).await?;
-    match (is_usable, is_required) {
-        (true, _) => transaction.lock_for(table),
-        (false, false) => warn!("the role cannot use {}, so this write does not wait its turn", ledger.quoted()),
-        (false, true) => {
-            return Err(Error::destination(
-                format!("the role can neither see nor create {}", ledger.quoted()),
-                "grant it CREATE TABLE on the schema, or SELECT, INSERT, UPDATE and DELETE on that table",
-            ));
-        }
+    if is_usable {
+        transaction.lock_for(table);
+    } else if is_required || !connection.account.settings.is_sole_writer && (plan.clears() || !plan.key().is_empty()) {
+        let grant = "grant it CREATE TABLE on the schema, or SELECT, INSERT, UPDATE and DELETE on that table";
+        return Err(Error::destination(
+            format!("the role can neither see nor create {}, by which writes take turns", ledger.quoted()),
+            if is_required {
+                grant.to_owned()
+            } else {
+                format!("{grant}; if no two writes can overlap, give -o sole_writer=true")
+            },
+        ));
     }
     Ok(existed)
 }

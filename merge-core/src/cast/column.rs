@@ -1,6 +1,8 @@
 //! The cast to a column: to its type, in its zone, and within its limits.
 
-use arrow::array::{ArrayRef, AsArray, make_array};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, StringArray, make_array};
 use arrow::datatypes::{
     DataType, Decimal32Type, Decimal64Type, Decimal128Type, Decimal256Type, DecimalType, Int64Type,
 };
@@ -24,6 +26,7 @@ pub(crate) fn to_column(values: &ArrayRef, column: &Column) -> Result<ArrayRef, 
         to if column.takes_extremes() => parse_with_extremes(values, to, in_zone)?,
         _ => in_zone(&in_plain_spelling(values, column, ".")?)?,
     };
+    let values = pad(values, column);
     if let Some(limit) = column.max_length() {
         if let Some(texts) = values.as_string_opt::<i32>() {
             let is_long = |text: &str| text.len() > limit && text.chars().count() > limit;
@@ -46,6 +49,12 @@ pub(crate) fn to_column(values: &ArrayRef, column: &Column) -> Result<ArrayRef, 
     }
     let broken = column.rule.and_then(|rule| Some(Misfit::at((rule.first_misfit)(column, &values)?, rule.why)));
     broken.map_or(Ok(values), Err)
+}
+
+/// The values with as many spaces at their end as a [padded](Column::padded) column gives them.
+pub fn pad(values: ArrayRef, column: &Column) -> ArrayRef {
+    let (Some(length), Some(texts)) = (column.padded_length(), values.as_string_opt::<i32>()) else { return values };
+    Arc::new(texts.iter().map(|text| Some(format!("{:length$}", text?.trim_end_matches(' ')))).collect::<StringArray>())
 }
 
 /// Refuses decimals with more digits than their own type has. Readers do not check that, and writers would wrap them.

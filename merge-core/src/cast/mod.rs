@@ -23,6 +23,7 @@ mod wider;
 
 pub(crate) use self::bytes::{BytesSpelling, MAY_BE_ENCODED};
 pub(crate) use self::canonical::{as_sequence, comparable, comparator};
+pub use self::column::pad;
 pub(crate) use self::column::to_column;
 pub(crate) use self::exact::to_type;
 pub use self::exact::{cast_exactly, cast_stored};

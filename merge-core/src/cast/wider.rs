@@ -29,7 +29,8 @@ pub(crate) fn wider_column(column: &Column, values: &ArrayRef) -> Option<Column>
         T::Float32 => vec![of_type(T::Float64)],
         T::Date32 => vec![of_type(T::Timestamp(TimeUnit::Microsecond, None))],
         T::Timestamp(..) | T::Time64(_) if column.fraction_digits().is_some() => vec![of_type(own.clone())],
-        T::Utf8 => {
+        // Another length would change every padded value.
+        T::Utf8 if column.padded_length().is_none() => {
             let (limit, texts) = (column.max_length()?, to_type(values, own).ok()?);
             // In bytes and rounded up: that suits any way of counting, and a growing feed seldom alters the table.
             let longest =

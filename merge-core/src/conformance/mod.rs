@@ -16,6 +16,7 @@ mod harness;
 mod helper;
 mod judge;
 mod model;
+mod on_account;
 mod random;
 mod record;
 mod suite;
@@ -31,6 +32,8 @@ use serde_json::json;
 
 pub use self::harness::{Backend, Harness, HarnessResult};
 pub use self::helper::Helper;
+#[doc(hidden)]
+pub use self::on_account::{AccountCheck, CaseResult};
 use self::suite::Outcome;
 
 /// Runs every case against each harness, taking libtest's arguments from the command line.

@@ -12,6 +12,7 @@ pub struct Column {
     pub(crate) field: Field,
     max_length: Option<usize>,
     fraction_digits: Option<u8>,
+    padded: bool,
     numbered: bool,
     computed: bool,
     has_default: bool,
@@ -58,6 +59,7 @@ impl Column {
             field,
             max_length: None,
             fraction_digits: None,
+            padded: false,
             numbered: false,
             computed: false,
             has_default: false,
@@ -77,6 +79,17 @@ impl Column {
     pub fn with_max_length(mut self, length: usize) -> Self {
         self.max_length = Some(length);
         self
+    }
+
+    /// Has text filled up with spaces to its [length](Self::with_max_length), as in Spark's `char`.
+    pub fn padded(mut self) -> Self {
+        self.padded = true;
+        self
+    }
+
+    /// The length of a [padded](Self::padded) column.
+    pub fn padded_length(&self) -> Option<usize> {
+        self.max_length.filter(|_| self.padded)
     }
 
     /// Limits times and timestamps to so many digits after the second.

@@ -8,9 +8,10 @@ pub mod sql;
 
 pub use self::secret_file::read_secret;
 pub use crate::cast::{
-    cast_exactly, cast_stored, clock_text, common_type, has_old_dates, marks_old_calendar, plain_type,
+    cast_exactly, cast_stored, clock_text, common_type, has_old_dates, marks_old_calendar, pad, plain_type,
     spell_with_extremes,
 };
+pub use crate::contract::Scratch;
 pub use crate::contract::{DEEPEST_NESTING, MOST_COLUMNS, has_stray_password, is_within_depth, redact, redact_reply};
 pub use crate::destinations::{backoff, blocking, map_blocking, stream_of};
 pub use crate::input::{Hint, is_free_text, is_untyped, own_bytes};

@@ -2,29 +2,17 @@
 
 use std::path::Path;
 
-use clap::Args;
 use merge_core::{Error, Feature, Result, ValueType, Write};
 use serde_json::{Value, json};
 
-use super::flags::DestinationOptions;
+use super::arguments::Arguments;
 use crate::connectors::{Answer, Connectors, is_delta};
 use crate::job::sqlite_file;
 
 /// Asking after any table needs a login.
 const ANY_TABLE: &str = "mergesink_check";
 
-#[derive(Args)]
-pub(super) struct Arguments {
-    /// The destination: a Delta table's folder or cloud URL, or a connector's URL
-    url: String,
-    /// Also look for this table, and print its columns
-    #[arg(long, value_name = "NAME")]
-    table: Option<String>,
-    #[command(flatten)]
-    destination: DestinationOptions,
-}
-
-pub(super) async fn run(arguments: Arguments, connectors: &Connectors) -> Result<Answer> {
+pub(crate) async fn reach(arguments: Arguments, connectors: &Connectors) -> Result<Answer> {
     let sink = connectors.open(&arguments.url, arguments.destination.parse()?).await?;
     let table = arguments.table.as_deref().or(is_delta(&arguments.url).then_some(""));
     let schema = sink.columns(&Write::append(table.unwrap_or(ANY_TABLE))).await.map_err(|error| {

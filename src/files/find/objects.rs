@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::Write;
 use std::sync::Arc;
 
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, stream};
 use glob::Pattern;
 use merge_cloud::object_store::path::Path;
 use merge_cloud::object_store::{self, ObjectMeta, ObjectStore, ObjectStoreExt};
@@ -18,6 +18,10 @@ use super::surroundings::{
 };
 use super::whole::Stamp;
 use crate::files::options::ReadOptions;
+
+/// Each range has a time limit and retries of its own, so no object is too large for them.
+const RANGE_BYTES: u64 = 8 << 20;
+const RANGES_AT_ONCE: usize = 4;
 
 pub(crate) async fn list_objects(
     bucket: &str,
@@ -39,16 +43,19 @@ pub(crate) async fn list_objects(
         stamp: Stamp::of_object(object),
         place: Place::Object(Arc::clone(&store), object.clone(), Handle::current()),
     };
-    let listed: Vec<ObjectMeta> = store.list(Some(&prefix)).try_collect().await.map_err(failed)?;
-    if listed.is_empty() && literal == path && !literal.is_empty() {
-        let object = match store.head(&prefix).await {
-            Err(object_store::Error::NotFound { .. }) => return Ok(Vec::new()),
-            object => object.map_err(failed)?,
+    let listed: Result<Vec<ObjectMeta>, _> = store.list(Some(&prefix)).try_collect().await;
+    // A grant may allow reading one object, and no listing.
+    if !listed.as_ref().is_ok_and(|listed| !listed.is_empty()) && literal == path && !literal.is_empty() {
+        let object = match (store.head(&prefix).await, listed) {
+            (Ok(object), _) => object,
+            (Err(object_store::Error::NotFound { .. }), Ok(_)) => return Ok(Vec::new()),
+            (Err(_), Err(error)) | (Err(error), Ok(_)) => return Err(failed(error)),
         };
         let files = vec![found(prefix.filename().unwrap_or_default(), &object)];
         return check_above(store.as_ref(), bucket, &prefix, &files, false).await.map(|()| files);
     }
 
+    let listed = listed.map_err(failed)?;
     let relative_of =
         |object: &ObjectMeta| object.location.as_ref()[literal.len()..].trim_start_matches('/').to_owned();
     let relatives: Vec<String> = listed.iter().map(relative_of).collect();
@@ -148,8 +155,12 @@ async fn check_above(
 pub(crate) fn download(found: &Found, mut file: &File) -> Result<()> {
     let Place::Object(store, object, runtime) = &found.place else { return Ok(()) };
     let failed = |error| as_input(&merge_cloud::failed("read", &found.name, &error));
-    let options = object_store::GetOptions { if_match: object.e_tag.clone(), ..Default::default() };
-    let mut pieces = runtime.block_on(store.get_opts(&object.location, options)).map_err(failed)?.into_stream();
+    let fetch = |start: u64| async move {
+        let range = Some((start..object.size.min(start + RANGE_BYTES)).into());
+        let options = object_store::GetOptions { if_match: object.e_tag.clone(), range, ..Default::default() };
+        store.get_opts(&object.location, options).await?.bytes().await
+    };
+    let mut pieces = stream::iter((0..object.size).step_by(RANGE_BYTES as usize)).map(fetch).buffered(RANGES_AT_ONCE);
     while let Some(piece) = runtime.block_on(pieces.try_next()).map_err(failed)? {
         file.write_all(&piece).map_err(|error| unreadable(&found.name, &error))?;
     }

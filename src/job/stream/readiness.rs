@@ -10,7 +10,7 @@ use crate::files::{Found, ReadOptions, Stamp, Writers};
 
 /// How long a file must stand still.
 const QUIET: Duration = Duration::from_secs(1);
-/// The same for CSV without a last line break. Its writer may have paused, on a machine where it cannot be seen.
+/// The same for CSV without a last line break, and for an object that can grow. Its writer may have paused, on a machine where it cannot be seen.
 const QUIET_INSIDE_ROW: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -35,18 +35,21 @@ impl Waiting {
     pub(crate) fn observe(&mut self, files: &[Found], options: &ReadOptions) -> Vec<Readiness> {
         let (before, writers) = (std::mem::take(&mut self.0), LazyCell::new(Writers::now));
         let observe = |found: &Found| {
-            // An object appears only when it is whole.
-            let Some(path) = found.saved_file() else { return Readiness::Ready };
+            let (path, may_grow) = (found.saved_file(), merge_cloud::has_growing_objects(&found.name));
+            // Any other object appears only when it is whole.
+            if path.is_none() && !may_grow {
+                return Readiness::Ready;
+            }
             let known = before.get(&found.relative);
             let quiet_from = match known {
                 Some((stamp, quiet_from)) if *stamp == found.stamp => *quiet_from,
-                _ => Instant::now() + if found.ends_inside_row(options) { QUIET_INSIDE_ROW } else { QUIET },
+                _ => Instant::now() + if may_grow || found.ends_inside_row(options) { QUIET_INSIDE_ROW } else { QUIET },
             };
             self.0.insert(found.relative.clone(), (found.stamp, quiet_from));
             match known {
                 None => Readiness::Changing,
                 Some(_) if Instant::now() < quiet_from => Readiness::Changing,
-                Some(_) if writers.have(path) => Readiness::Open,
+                Some(_) if path.is_some_and(|path| writers.have(path)) => Readiness::Open,
                 Some(_) => Readiness::Ready,
             }
         };

@@ -10,7 +10,7 @@ use parquet::schema::types::ColumnDescPtr;
 
 use super::values::{Bounds, Kind};
 
-/// A page's contents after Snappy.
+/// A page's contents after their compression.
 pub(super) struct Compressed {
     pub(super) bytes: Bytes,
     pub(super) full_size: usize,
@@ -32,6 +32,7 @@ pub(super) struct DataPage {
 pub(super) fn assemble(
     column: ColumnDescPtr,
     kind: Kind,
+    compression: Compression,
     dictionary: Option<(Compressed, usize)>,
     pages: Vec<DataPage>,
 ) -> Option<(Bytes, ColumnCloseResult)> {
@@ -50,7 +51,7 @@ pub(super) fn assemble(
     let (rows, nulls) =
         pages.iter().fold((0, 0), |sums, page| (sums.0 + page.contents.rows, sums.1 + page.contents.nulls));
     let metadata = ColumnChunkMetaData::builder(column.clone())
-        .set_compression(Compression::SNAPPY)
+        .set_compression(compression)
         .set_num_values(rows as i64)
         .set_statistics(kind.statistics(kind.bounds(extremes.map(Vec::as_slice)), nulls as u64)?)
         .set_dictionary_page_offset(dictionary.as_ref().map(|_| 0))

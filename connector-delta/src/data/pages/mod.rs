@@ -25,7 +25,7 @@ use parquet::schema::types::ColumnDescPtr;
 
 use self::chunk::{Compressed, Contents, DataPage};
 use self::dictionary::Dictionary;
-use self::stored::{Snappy, StoredPage};
+use self::stored::{Codec, StoredPage};
 use self::values::{Kind, Plain};
 
 type Ranges = Vec<Range<usize>>;
@@ -47,20 +47,21 @@ pub(crate) fn filter(
     chunk: &ColumnChunkMetaData,
     kept: &[Range<usize>],
     column: ColumnDescPtr,
+    compression: Compression,
 ) -> Option<(Bytes, ColumnCloseResult)> {
     let (kind, own, is_optional) = (Kind::of(&column)?, chunk.column_descr(), column.max_def_level() > 0);
     if Kind::of(own) != Some(kind) || own.max_def_level() != column.max_def_level() || own.max_rep_level() > 0 {
         return None;
     }
-    // Pages that are compressed as ours are come as they are stored, so that the untouched ones can stay so.
-    let mut snappy = Snappy::new(chunk.compression() == Compression::SNAPPY);
-    let codec = if snappy.is_used { Compression::UNCOMPRESSED } else { chunk.compression() };
-    let (row_count, chunk) = (chunk.num_values() as usize, chunk.clone().into_builder().set_compression(codec).build());
+    let mut codec = Codec::new(chunk.compression(), compression)?;
+    let unpacking = if codec.keeps_packed { Compression::UNCOMPRESSED } else { chunk.compression() };
+    let (row_count, chunk) =
+        (chunk.num_values() as usize, chunk.clone().into_builder().set_compression(unpacking).build());
     let reader = SerializedPageReader::new(Arc::new(source), &chunk.ok()?, row_count, None).ok()?;
     let mut stored = reader.map(Result::ok).peekable();
     let (entries, entry_count, stored_entries) =
         match stored.next_if(|page| page.as_ref().is_some_and(|own| !own.is_data_page())) {
-            Some(page) => stored::dictionary(page?, &snappy)?,
+            Some(page) => stored::dictionary(page?, &codec)?,
             None => (Bytes::new(), 0, None),
         };
     let mut dictionary = Dictionary::new(kind, &entries, entry_count)?;
@@ -74,7 +75,7 @@ pub(crate) fn filter(
         if rows.is_empty() {
             continue;
         }
-        let mut page = StoredPage::new(page, is_optional, &snappy)?;
+        let mut page = StoredPage::new(page, is_optional, &codec)?;
         let untouched = page.compressed.take().filter(|_| count(&rows) == all.len());
         body.clear();
         let (value_count, values) = match is_optional {
@@ -90,7 +91,7 @@ pub(crate) fn filter(
             let plain = Plain::new(kind, &page.values, value_count)?;
             let compressed = untouched.or_else(|| {
                 values.iter().for_each(|range| body.extend_from_slice(plain.span(range)));
-                snappy.compress(&body)
+                codec.compress(&body)
             });
             (kind.bounds(values.iter().cloned().flatten().map(|nth| plain.get(nth))), Filtered::Plain(compressed?))
         };
@@ -101,13 +102,13 @@ pub(crate) fn filter(
     let pages = filtered.into_iter().map(|(contents, page)| {
         let (encoding, body) = match page {
             Filtered::Plain(body) => (Encoding::PLAIN, body),
-            Filtered::Indexed { levels, .. } if kept_entries.count == 0 => (Encoding::PLAIN, snappy.compress(&levels)?),
+            Filtered::Indexed { levels, .. } if kept_entries.count == 0 => (Encoding::PLAIN, codec.compress(&levels)?),
             Filtered::Indexed { untouched: Some(body), .. } if kept_entries.is_whole() => {
                 (Encoding::RLE_DICTIONARY, body)
             }
             Filtered::Indexed { mut levels, indices, .. } => {
                 kept_entries.encode(indices, &mut levels);
-                (Encoding::RLE_DICTIONARY, snappy.compress(&levels)?)
+                (Encoding::RLE_DICTIONARY, codec.compress(&levels)?)
             }
         };
         Some(DataPage { contents, encoding, body })
@@ -115,10 +116,11 @@ pub(crate) fn filter(
     let pages = pages.collect::<Option<_>>()?;
     let entries = match stored_entries.filter(|_| kept_entries.is_whole()) {
         Some(untouched) => untouched,
-        None => snappy.compress(&kept_entries.bytes)?,
+        None => codec.compress(&kept_entries.bytes)?,
     };
     let dictionary = (kept_entries.count > 0).then_some((entries, kept_entries.count));
-    chunk::assemble(column, kind, dictionary, pages).filter(|(_, close)| close.rows_written as usize == count(kept))
+    chunk::assemble(column, kind, compression, dictionary, pages)
+        .filter(|(_, close)| close.rows_written as usize == count(kept))
 }
 
 /// Writes the levels of the kept `rows` of a page. Returns how many values the page has, and which of them are kept.

@@ -1,32 +1,47 @@
 //! Opens stored pages of either version, and compresses new ones.
 
 use bytes::Bytes;
-use parquet::basic::Encoding;
+use parquet::basic::{Compression, Encoding};
 use parquet::column::page::Page;
 
 use super::chunk::Compressed;
 
-pub(super) struct Snappy {
-    /// Whether stored pages are still compressed with it. Others come unpacked.
-    pub(super) is_used: bool,
-    encoder: snap::raw::Encoder,
+/// The compression of new pages.
+pub(super) struct Codec {
+    /// Whether stored pages come packed with Snappy, so that an untouched one can stay as it is. Others come unpacked.
+    pub(super) keeps_packed: bool,
+    encoder: Encoder,
     scratch: Vec<u8>,
 }
 
-impl Snappy {
-    pub(super) fn new(is_used: bool) -> Self {
-        Self { is_used, encoder: snap::raw::Encoder::new(), scratch: Vec::new() }
+enum Encoder {
+    Snappy(Box<snap::raw::Encoder>),
+    Zstd(zstd::bulk::Compressor<'static>),
+}
+
+impl Codec {
+    pub(super) fn new(stored: Compression, new: Compression) -> Option<Self> {
+        let encoder = match new {
+            Compression::SNAPPY => Encoder::Snappy(Box::new(snap::raw::Encoder::new())),
+            Compression::ZSTD(level) => Encoder::Zstd(zstd::bulk::Compressor::new(level.compression_level()).ok()?),
+            _ => return None,
+        };
+        Some(Self { keeps_packed: [stored, new] == [Compression::SNAPPY; 2], encoder, scratch: Vec::new() })
     }
 
     pub(super) fn compress(&mut self, bytes: &[u8]) -> Option<Compressed> {
-        self.scratch.resize(self.scratch.len().max(snap::raw::max_compress_len(bytes.len())), 0);
-        let length = self.encoder.compress(bytes, &mut self.scratch).ok()?;
+        let room = snap::raw::max_compress_len(bytes.len()).max(zstd::zstd_safe::compress_bound(bytes.len()));
+        self.scratch.resize(self.scratch.len().max(room), 0);
+        let length = match &mut self.encoder {
+            Encoder::Snappy(encoder) => encoder.compress(bytes, &mut self.scratch).ok()?,
+            Encoder::Zstd(encoder) => encoder.compress_to_buffer(bytes, self.scratch.as_mut_slice()).ok()?,
+        };
         Some(Compressed { bytes: Bytes::copy_from_slice(&self.scratch[..length]), full_size: bytes.len() })
     }
 
     /// The contents, and their stored form if that could be ours.
     fn open(&self, stored: Bytes) -> Option<(Bytes, Option<Compressed>)> {
-        if !self.is_used || stored.is_empty() {
+        if !self.keeps_packed || stored.is_empty() {
             return Some((stored, None));
         }
         let contents = snap::raw::Decoder::new().decompress_vec(&stored).ok()?;
@@ -44,7 +59,7 @@ pub(super) struct StoredPage {
 }
 
 impl StoredPage {
-    pub(super) fn new(page: Page, is_optional: bool, snappy: &Snappy) -> Option<Self> {
+    pub(super) fn new(page: Page, is_optional: bool, codec: &Codec) -> Option<Self> {
         let is_indexed = match page.encoding() {
             Encoding::PLAIN => false,
             Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY => true,
@@ -56,7 +71,7 @@ impl StoredPage {
         };
         let ((levels, values), compressed) = match page {
             Page::DataPage { buf, def_level_encoding, .. } if def_level_encoding == Encoding::RLE || !is_optional => {
-                let (body, compressed) = snappy.open(buf)?;
+                let (body, compressed) = codec.open(buf)?;
                 match is_optional {
                     true => (split(&body, 4, u32::from_le_bytes(*body.first_chunk()?))?, compressed),
                     false => ((Bytes::new(), body), compressed),
@@ -64,7 +79,7 @@ impl StoredPage {
             }
             Page::DataPageV2 { buf, def_levels_byte_len, rep_levels_byte_len, is_compressed, .. } => {
                 let (levels, values) = split(&buf, rep_levels_byte_len as usize, def_levels_byte_len)?;
-                ((levels, if is_compressed { snappy.open(values)?.0 } else { values }), None)
+                ((levels, if is_compressed { codec.open(values)?.0 } else { values }), None)
             }
             _ => return None,
         };
@@ -73,8 +88,8 @@ impl StoredPage {
 }
 
 /// A dictionary page's entries, their number, and their stored form if that could be ours.
-pub(super) fn dictionary(page: Page, snappy: &Snappy) -> Option<(Bytes, usize, Option<Compressed>)> {
+pub(super) fn dictionary(page: Page, codec: &Codec) -> Option<(Bytes, usize, Option<Compressed>)> {
     let is_plain = matches!(page.encoding(), Encoding::PLAIN | Encoding::PLAIN_DICTIONARY);
-    let (entries, compressed) = snappy.open(page.buffer().clone()).filter(|_| is_plain)?;
+    let (entries, compressed) = codec.open(page.buffer().clone()).filter(|_| is_plain)?;
     Some((entries, page.num_values() as usize, compressed))
 }

@@ -68,7 +68,7 @@ fn read(file: &Bytes) -> (ArrayRef, Arc<ParquetMetaData>) {
 /// The file with only the `kept` rows.
 fn filtered(file: &Bytes, footer: &ParquetMetaData, kept: &[Range<usize>]) -> Option<Bytes> {
     let chunk = footer.row_group(0).column(0);
-    let (bytes, close) = filter(file.clone(), chunk, kept, chunk.column_descr_ptr())?;
+    let (bytes, close) = filter(file.clone(), chunk, kept, chunk.column_descr_ptr(), Compression::SNAPPY)?;
     let schema = footer.file_metadata().schema_descr().root_schema_ptr();
     let mut writer = SerializedFileWriter::new(Vec::new(), schema, Arc::default()).unwrap();
     let mut row_group = writer.next_row_group().unwrap();

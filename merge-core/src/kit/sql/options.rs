@@ -8,6 +8,7 @@ use crate::contract::{Atomicity, Counts, Error, ErrorKind, Name, Result, Table};
 use crate::kit::secret_file::read_secret;
 
 /// The options that every SQL connector takes, with one meaning. It holds the password, so it has no `Debug`.
+#[derive(Clone)]
 #[non_exhaustive]
 pub struct SinkOptions {
     /// The user, who wins over the URL's.

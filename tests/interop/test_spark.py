@@ -157,6 +157,24 @@ def test_a_batch_id_goes_to_an_engine_that_commits_it_and_is_checked_there(gatew
     assert "without their batch id" in done.stderr
 
 
+def test_a_late_event_between_the_merge_and_its_record_does_not_bring_a_row_back(gateway, tmp_path):
+    table, ordered = tmp_path / "t", [*CDC, "--sequence", "seq"]
+
+    def events(*own):
+        return [{"op": op, "id": id, "seq": seq} for op, id, seq in own]
+
+    def rival():
+        gateway.after_merge = lambda: None
+        write(table, events(("i", 1, 3), ("d", 2, 5)), *ordered)
+
+    write(table, events(("i", 1, 1), ("i", 2, 1), ("i", 3, 1)), *ordered)
+    gateway.claims_batch_ids, gateway.after_merge = True, rival
+    write(table, events(("d", 1, 5)), *ordered, "--batch-id", "b", *gateway.flags)
+    assert "already_applied" in write(table, events(("d", 1, 5)), *ordered, "--batch-id", "b").stdout
+    write(table, events(("i", 1, 4), ("i", 2, 4)), *ordered)
+    assert read(table) == [{"id": 3, "seq": 1}]
+
+
 def test_a_dropped_connection_is_reattached_and_the_merge_runs_once(engine, table):
     cable = Cable(engine)
     done = write(table, [{"op": "i", "id": 3, "v": "c"}], *CDC, *cable.flags)

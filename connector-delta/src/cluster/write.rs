@@ -126,17 +126,32 @@ impl ClusterWrite {
         Statements::new(&Spark, table, &target, &source).merge_also_on(&shapes, &is_marked)
     }
 
+    fn remembers_events(&self) -> bool {
+        self.record.as_ref().is_some_and(|(update, _)| update.remembers_events())
+    }
+
+    /// The batch id that the MERGE commits. That of a write which remembers events waits for the record, so that the
+    /// write is repeated until both are in.
+    fn batch_of_merge(&self) -> Option<&BatchId> {
+        self.batch.as_ref().filter(|_| !self.remembers_events())
+    }
+
     /// Adds the record of a MERGE that has `landed`, in a commit of its own. An engine commits no file of ours.
-    fn record_after(&mut self, landed: &Landed) -> Result<()> {
-        let Some((update, recalled)) = self.record.take() else { return Ok(()) };
+    fn record_after(&self, landed: &Landed) -> Result<()> {
+        let Some((update, recalled)) = self.record.clone() else { return Ok(()) };
         let commit = Commit {
             operation: ("SET TBLPROPERTIES", json!({})),
+            batches: self.batch.iter().filter(|_| self.remembers_events()).cloned().collect(),
             record: Some((update.of_commit(landed.counts, landed.version), recalled)),
             ..Commit::default()
         };
+        let recalled_from = self.view.base.as_ref().map_or(Ok(None), |base| base.pointer())?;
         let (uncommitted, mut races) = (UncommittedFiles::new(Arc::clone(&self.log.storage)), Races::new());
         loop {
             let latest = self.log.latest()?.ok_or_else(|| conflict("dropped the table"))?;
+            if self.remembers_events() && latest.pointer()? != recalled_from {
+                return Err(conflict("wrote between the MERGE and its record"));
+            }
             if commit.write(Some(&latest), &Definition::unchanged(&latest), &uncommitted)? {
                 return Ok(());
             }
@@ -148,7 +163,7 @@ impl ClusterWrite {
     fn merge(&mut self) -> Result<Option<Landed>> {
         let (since, mark) =
             (self.commit_without_rows(Vec::new(), None)?, format!("{MERGE_MARK}{}", Uuid::new_v4().simple()));
-        if let Some(batch) = &self.batch {
+        if let Some(batch) = self.batch_of_merge() {
             self.runner.session.set(&[(BATCH_NAME, &batch.name), (BATCH_NUMBER, &batch.number.to_string())])?;
         }
         let answer = self.runner.run(self.statement(&mark), Some(&self.stage));
@@ -157,7 +172,7 @@ impl ClusterWrite {
         };
         let landed = find_landed(&self.log, since, &mark).map_err(|error| unknown(error.to_string()))?;
         match (landed, answer) {
-            (Some(landed), _) if self.batch.iter().all(|batch| landed.batch_names.contains(&batch.name)) => {
+            (Some(landed), _) if self.batch_of_merge().is_none_or(|batch| landed.batch_names.contains(&batch.name)) => {
                 self.log.storage.sync_log().map(|()| Some(landed))
             }
             (Some(_), _) => Err(unknown("the engine committed the rows without their batch id".to_owned())),
@@ -224,8 +239,14 @@ impl Transaction for ClusterWrite {
 
     fn commit(&mut self) -> Result<Counts> {
         if let Some(landed) = if self.stage.is_empty() { None } else { self.merge()? } {
-            if let Err(error) = self.record_after(&landed) {
-                tracing::warn!(%error, "the rows are committed, but the table's record lacks this write");
+            match self.record_after(&landed) {
+                Err(error) if self.remembers_events() && error.kind() == ErrorKind::Conflict => return Err(error),
+                Err(error) if self.remembers_events() => {
+                    let cause = format!("the rows are committed, but not what the table remembers of them: {error}");
+                    return Err(Error::new(ErrorKind::CommitUnknown, cause).with_remedy("run the same write again"));
+                }
+                Err(error) => tracing::warn!(%error, "the rows are committed, but the table's record lacks this write"),
+                Ok(()) => {}
             }
             if let Err(error) =
                 self.log.latest().and_then(|latest| latest.iter().try_for_each(|own| manifests::renew(own, None)))

@@ -39,6 +39,7 @@ pub struct RecordUpdate {
     pub(crate) entries: Arc<dyn Fn(Counts, Option<u64>) -> Result<Entries> + Send + Sync>,
     pub(crate) expired: Vec<Range<String>>,
     pub(crate) is_compaction: bool,
+    pub(crate) remembers_events: bool,
 }
 
 impl RecordUpdate {
@@ -67,6 +68,11 @@ impl RecordUpdate {
     /// Whether the user has asked for the room of expired entries, so that they should go now.
     pub fn is_compaction(&self) -> bool {
         self.is_compaction
+    }
+
+    /// Whether later writes need it to put late events in order. Such a write has a sequence, so repeating it does no harm.
+    pub fn remembers_events(&self) -> bool {
+        self.remembers_events
     }
 
     /// Changes a record that is in memory, for a table without versions.

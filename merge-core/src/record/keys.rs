@@ -57,6 +57,10 @@ pub(super) fn page_key(shelf: u8, segment: u64, page: u64) -> String {
     format!("{}{segment:010}{page:08}", char::from(shelf))
 }
 
+pub(crate) fn is_page_key(key: &str) -> bool {
+    key.starts_with(['e', 't'])
+}
+
 /// The key of an entry about a watched file.
 pub fn file_key(parts: &[&str]) -> String {
     hashed('f', parts)

@@ -21,7 +21,7 @@ pub(crate) use self::digest::{Digest, Prefix};
 pub use self::history::{PastWrite, Repair};
 pub(crate) use self::history::{WriteEntry, read_history, read_writes};
 pub(crate) use self::keys::{
-    LAST_WRITE_KEY, PROFILE_KEY, batch_key, expired, reject_key, series_key, stream_key, write_key,
+    LAST_WRITE_KEY, PROFILE_KEY, batch_key, expired, is_page_key, reject_key, series_key, stream_key, write_key,
 };
 pub use self::keys::{decode, encode, file_key};
 pub use self::kind::TableKind;

@@ -29,7 +29,7 @@ pub(super) async fn change_record(
 ) -> Result<()> {
     let mut session = destination.begin(&[plan]).await?;
     let entries = Arc::new(move |_, _| Ok(entries.clone()));
-    session.write_record(0, RecordUpdate { entries, expired, is_compaction }).await?;
+    session.write_record(0, RecordUpdate { entries, expired, is_compaction, remembers_events: false }).await?;
     session.apply(0, None).await?;
     session.commit().await.map(drop)
 }

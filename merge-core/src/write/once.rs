@@ -151,6 +151,7 @@ impl Once {
     pub(crate) fn update(&self, recalled: &Recalled, stored: Option<i64>, done: Done) -> Result<RecordUpdate> {
         let Done { profile, mut entry, resolved, highest_standing, change: RecordChange { mut entries, mut expired } } =
             done;
+        let remembers_events = entries.keys().any(|key| record::is_page_key(key)) && !self.undoes;
         entries.extend(self.entries.clone());
         expired.extend(record::expired(Utc::now()));
         if recalled.entry::<Profile>(PROFILE_KEY)?.as_ref() != Some(&profile) {
@@ -187,7 +188,7 @@ impl Once {
             entries.insert(key.clone(), encode(&WriteEntry { write, step: entry.step.clone() })?);
             Ok(entries)
         };
-        Ok(RecordUpdate { entries: Arc::new(with_history), expired, is_compaction: false })
+        Ok(RecordUpdate { entries: Arc::new(with_history), expired, is_compaction: false, remembers_events })
     }
 }
 

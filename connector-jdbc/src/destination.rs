@@ -26,6 +26,8 @@ pub struct Database {
     vendor: OnceLock<&'static dyn Vendor>,
     /// The zone of new columns for instants, once a table has been described.
     zone: OnceLock<Option<String>>,
+    /// Whether a time without a zone is in UTC, whatever the database's own zone is.
+    pub(crate) is_in_utc: bool,
 }
 
 impl Database {
@@ -51,6 +53,7 @@ impl Database {
             pool: Arc::new(Pool::new(settings)),
             vendor: vendor.map(OnceLock::from).unwrap_or_default(),
             zone: OnceLock::new(),
+            is_in_utc: false,
         })
     }
 
@@ -110,9 +113,14 @@ impl Destination for Database {
             let zone = known_zone.map_or_else(|| connection.vendor.zone_of_new_columns(connection), Ok)?;
             Ok((connection.vendor, zone, catalog::describe(connection, &name)?.1))
         };
-        let (vendor, zone, columns) = self.pool.run(describe).await?;
+        let (vendor, zone, mut columns) = self.pool.run(describe).await?;
         self.vendor.get_or_init(|| vendor);
-        self.zone.get_or_init(|| zone);
+        self.zone.get_or_init(|| zone.filter(|_| !self.is_in_utc));
+        for stored in columns.iter_mut().flatten().filter(|_| self.is_in_utc) {
+            if matches!(stored.column.item_type(), DataType::Timestamp(_, Some(_))) {
+                stored.column = stored.column.clone().with_time_zone("UTC");
+            }
+        }
         Ok(columns.as_deref().map(catalog::table_of))
     }
 

@@ -50,7 +50,9 @@ impl Scratch for Database {
     }
 
     async fn open(&self, place: &str) -> Result<Arc<dyn Destination>> {
-        let database = self.at(place)?;
+        let mut database = self.at(place)?;
+        // The cases expect that.
+        database.is_in_utc = true;
         // Behind `odbc:`, a first question shows what the database is.
         database.describe("mergesink_check").await?;
         Ok(Arc::new(database))

@@ -107,6 +107,11 @@ async fn a_stream_that_restarts_anywhere_applies_each_row_once() {
                 events[position - 1].0 = "-U";
             }
         }
+        // Rows that swap their keys must bring all their cells.
+        let whole = Sink::new(Memory::new()).write(write, batch(&events)).await;
+        if whole.is_err_and(|error| error.to_string().contains("swap their keys")) {
+            events.iter_mut().filter(|event| event.2 == "same").for_each(|event| event.2 = "c".to_owned());
+        }
         let (memory, mut received) = (Memory::new(), 0);
         for end in [random.random_range(0..25), random.random_range(0..25), 25] {
             let mut writer = Sink::new(memory.clone()).stream(vec![write.clone().batch_id("feed")]).unwrap();
@@ -116,12 +121,12 @@ async fn a_stream_that_restarts_anywhere_applies_each_row_once() {
                     writer.fed_through(240);
                 }
                 if position == 24 || random.random_bool(0.3) {
-                    received += writer.flush().await.unwrap().tables[0].received;
+                    received += writer.flush_midway().await.unwrap().tables[0].received;
                 }
             }
         }
         assert_eq!(received, 25, "seed {seed}");
-        assert_eq!(rows(&memory), in_batches(write, &events, || usize::MAX).await, "seed {seed}");
+        assert_eq!(rows(&memory), in_batches(write, &events, || usize::MAX).await, "seed {seed}: {events:?}");
     }
 }
 

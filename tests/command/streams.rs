@@ -51,6 +51,19 @@ fn a_restart_goes_on_from_the_stored_position() {
 }
 
 #[test]
+fn keys_that_shift_are_not_cut_apart_and_land_once_the_pipe_is_quiet() {
+    let folder = Folder::new();
+    folder.save("a.csv", "id,v\n1,a\n2,b\n3,c\n").run("write a.csv --to t --mode append");
+    let flags = "--mode cdc --key id --op-column op --batch-size 2 --flush-interval 500ms";
+    let mut child = folder.start(&format!("write - --format csv --stream --to t {flags}"));
+    child.stdin.as_mut().unwrap().write_all(b"op,id,v\n-U,1,a\n+U,2,a\n-U,2,b\n+U,3,b\n-U,3,c\n+U,4,c\n").unwrap();
+    folder.wait_for_commit(1);
+    assert_eq!(folder.rows("t"), ["id,v", "2,a", "3,b", "4,c"]);
+    drop(child.stdin.take());
+    assert!(child.wait().unwrap().success());
+}
+
+#[test]
 fn a_quiet_pipe_is_committed_after_the_interval_even_inside_a_line() {
     let folder = Folder::new();
     let mut child = folder.start(&format!("{FROM_PIPE} --flush-interval 50ms"));

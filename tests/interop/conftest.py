@@ -54,7 +54,9 @@ class Database:
         shell = [word for word in self.shell if word not in ("-bail", "-vON_ERROR_STOP=1")]
         shell[1:1] = self.pick(postgres=["-f-"], mariadb=[], sqlite=["-cmd", "PRAGMA foreign_keys = ON"])
         shell += ["--force"] * (self.kind == "mariadb")
-        script = "".join(f"{line};\n" for line in lines)
+        # The test servers are lax, and would store 0 for a NULL.
+        script = "SET sql_mode = 'STRICT_ALL_TABLES'; " * (self.kind == "mariadb")
+        script += "".join(f"{line};\n" for line in lines)
         errors = subprocess.run(shell, input=script, capture_output=True, text=True, env=self.environment).stderr
         assert "syntax" not in errors, errors
         return {int(number) - 1 for number in re.findall(r"(?:<stdin>:|at line |near line )(\d+)", errors)}

@@ -33,7 +33,7 @@ def test_in_a_folder(tmp_path, cases):
 
 
 def test_in_a_bucket(s3):
-    check(s3.url, "once::a", *s3.flags)
+    check(s3.url, "once::", *s3.flags)
     assert s3.objects() == []
 
 

@@ -104,7 +104,7 @@ def test_a_large_input_comes_in_ranges_and_goes_on_where_one_breaks_off(s3):
     s3.bucket.put("in.parquet", as_file(s3.folder / "in.parquet", noise(20_000)).read_bytes())
     faults = iter(["break off"] * 3)
     s3.meddle = lambda method, path: method == "GET" and path.endswith("in.parquet") and next(faults, None)
-    assert load(s3, "in.parquet").sort_by("id")["v"].to_pylist() == noise(20_000)["v"].to_pylist()
+    assert sorted(load(s3, "in.parquet").to_pylist(), key=lambda row: row["id"]) == noise(20_000).to_pylist()
     sizes = [size for method, path, size in s3.requests if method == "GET" and path.endswith("in.parquet")]
     assert len(sizes) == 6 and max(sizes) == 8 << 20
 

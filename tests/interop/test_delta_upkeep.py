@@ -78,7 +78,7 @@ def test_vacuum_takes_only_old_files_that_no_version_needs(tmp_path):
     assert (table / "notes.txt").exists() and (table / "_own/x.parquet").exists()
     assert [row["v"] for row in read(table)] == ["a", "b", "a", "a"]
     assert "vacuum" in run("read", "--from", table, "--version", "0", succeeds=False).stderr
-    assert "its latest is 5" in run("read", "--from", table, "--version", "7", succeeds=False).stderr
+    assert "its latest is 4" in run("read", "--from", table, "--version", "7", succeeds=False).stderr
 
 
 def test_vacuum_keeps_a_file_that_is_listed_under_another_path(tmp_path):

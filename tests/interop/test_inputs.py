@@ -93,7 +93,7 @@ def test_s3_objects_prefixes_and_patterns(tmp_path, bucket):
     assert loaded(f"{url}/in", tmp_path / "prefix", *options(bucket)) == both
     assert loaded(f"{url}/in/*/*.gz", tmp_path / "pattern", *options(bucket)) == both[1:]
     variables = {name.upper(): value for name, value in bucket.keys.items()} | {"AWS_ENDPOINT_URL": bucket.server}
-    assert loaded(f"{url}/in/day=1/a b.csv", tmp_path / "object", environment=variables) == [{"id": 1, "v": "a"}]
+    assert loaded(f"{url}/in/day=1/a b.csv", tmp_path / "object", environment=variables) == both[:1]
 
 
 def test_s3_inputs_that_are_not_whole_or_are_a_table_are_refused(tmp_path, bucket):

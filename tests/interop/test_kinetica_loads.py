@@ -25,9 +25,7 @@ def test_our_options_are_the_vendors(kinetica, letter):
     ours = [option for option in kinetica.run("kinetica", "options") if letter in option["scope"]]
     theirs, of_tables = (vendor.options(ENDPOINTS[letter], field) for field in ("options", "create_table_options"))
     names = {option["name"] for option in ours if "c" not in option["scope"]}
-    # The rest of a query's options are not among those of external tables.
-    others = {"jdbc_session_init_statement", "num_splits_per_rank", "remote_query_order_by"} if letter == "q" else set()
-    assert names | others == set(theirs) and len(names) == {"e": 71, "f": 61, "q": 22}[letter]
+    assert names == set(theirs) and len(names) == {"e": 71, "f": 61, "q": 25}[letter]
     for option in ours:
         known, kind = (of_tables if "c" in option["scope"] else theirs)[option["name"]], option["kind"]
         values = ["true", "false"] if kind == "flag" else kind["choice"] if "choice" in kind else []

@@ -94,7 +94,7 @@ def test_a_uuid_key_matches_in_any_case(kinetica):
     upper = "A" * 8 + "-AAAA" * 4 + "A" * 8
     kinetica.client.seed("t", [["id", "string", "uuid"], ["v", "string"]], [[upper, "a"]])
     assert kinetica.write(f"id,v\n{upper},b\n", *UPSERT)["updated"] == 1
-    assert "repeats the key" in kinetica.write(f"id,v\n{upper},c\n{upper.lower()},d\n", *UPSERT)
+    assert "is in the batch twice" in kinetica.write(f"id,v\n{upper},c\n{upper.lower()},d\n", *UPSERT)
     assert kinetica.rows() == [(upper.lower(), "b")]
 
 

@@ -222,23 +222,26 @@ def test_the_mark_of_a_merge_survives_an_optimiser(gateway, table):
 def test_delta_db_registers_a_new_or_an_existing_table(gateway, tmp_path):
     (tmp_path / "a.csv").write_text("id,v\n1,a\n")
     entry = 'input = "a.csv"\nmerge_type = "type-1"\nmerge_predicate = ["id"]\ndelta_file_path = "t"\n'
-    (tmp_path / "job.toml").write_text(f'[[tables]]\n{entry}delta_db = "sales"\ndest_table = "orders"\n')
+    options = f'[options]\nengine = "sc://127.0.0.1:{gateway.port}"\n'
+    (tmp_path / "job.toml").write_text(f'{options}[[tables]]\n{entry}delta_db = "sales"\ndest_table = "orders"\n')
     for _ in range(2):
         gateway.statements.clear()
-        assert "failed" not in run("run", tmp_path / "job.toml", *gateway.flags).stderr
+        assert "failed" not in run("run", tmp_path / "job.toml").stderr
         assert f"CREATE TABLE IF NOT EXISTS `sales`.`orders` USING DELTA LOCATION '{tmp_path}/t'" in gateway.statements
 
     def taken(sql):
         return "SELECT 'Location', 'file:/elsewhere'" if sql.startswith("DESCRIBE") else sql
 
     gateway.edit = taken
-    assert "already, at elsewhere" in run("run", tmp_path / "job.toml", *gateway.flags, succeeds=False).stderr
+    assert "already, at elsewhere" in run("run", tmp_path / "job.toml", succeeds=False).stderr
 
 
 def test_ctrl_c_interrupts_the_job_and_removes_the_stage(gateway, table):
     is_running, before = threading.Event(), files(table)
 
-    def hold(_):
+    def hold(sql):
+        if not sql.startswith("MERGE"):
+            return sql
         is_running.set()
         gateway.interrupted.wait(60)
         return "SELECT 1"

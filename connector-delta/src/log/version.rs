@@ -20,9 +20,9 @@ use roaring::RoaringTreemap;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::damage;
 use super::old_checkpoint::InMicroseconds;
 use super::restore::{Undone, undone};
+use super::{damage, expiry};
 use crate::error::log_error;
 use crate::format::{Constants, DataFile, Layout, Metadata, Protocol, Zone, protocol};
 use crate::record::{Head, POINTER_NAME, Pointer};
@@ -44,7 +44,10 @@ impl Log {
     /// `None` if there is no table.
     pub(crate) fn latest(&self) -> Result<Option<Arc<Version>>> {
         let stamp = |version: u64| self.storage.stamp(&commit_name(version));
-        let last_seen = self.last_seen.lock().clone();
+        let mut last_seen = self.last_seen.lock().clone();
+        if last_seen.as_ref().map_or(Ok(false), |(seen, _)| expiry::has_lost_files(seen))? {
+            last_seen = None;
+        }
         let latest = match last_seen {
             Some((seen, own)) if stamp(seen.number())?.as_ref() == Some(&own) => match stamp(seen.number() + 1)? {
                 None => return Ok(Some(seen)),

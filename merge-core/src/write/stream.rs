@@ -1,5 +1,6 @@
 //! Writes input without end, a batch at a time, and stores with each batch how far the input has got.
 
+use arrow::array::ArrayRef;
 use tracing::{Instrument, info_span};
 
 use super::driver::{Driver, check_writes};
@@ -48,6 +49,8 @@ struct Buffer {
     chunks: Vec<(Chunk, Vec<u64>)>,
     /// The offset up to which the input is known to be fed in full.
     fed_through: Option<u64>,
+    /// The first and last offset of the changes of key that the last flush held back.
+    key_changes: Option<[u64; 2]>,
     /// The stored position, once it has been read.
     stored: Option<Option<u64>>,
     /// Whether the input has ended.
@@ -75,6 +78,7 @@ impl StreamWriter {
                 write,
                 chunks: Vec::new(),
                 fed_through: None,
+                key_changes: None,
                 stored: None,
                 has_ended: false,
                 replay: None,
@@ -169,10 +173,31 @@ impl StreamWriter {
     /// # Errors
     /// Those of any write. The rows stay buffered, and with a batch id it is safe to flush again.
     pub async fn flush(&mut self) -> Result<Report> {
+        self.commit(false).await
+    }
+
+    /// As [`flush`](Self::flush), while more rows are still coming. Changes of key at the end wait too, since one
+    /// statement may have shifted keys onto each other. A cut among those would lose a row.
+    ///
+    /// # Errors
+    /// Those of `flush`.
+    pub async fn flush_midway(&mut self) -> Result<Report> {
+        self.commit(true).await
+    }
+
+    /// Whether any rows wait for a flush.
+    pub fn has_rows(&self) -> bool {
+        self.tables.iter().any(|table| !table.chunks.is_empty())
+    }
+
+    async fn commit(&mut self, is_midway: bool) -> Result<Report> {
         loop {
             let (mut writes, mut flushed) = (Vec::new(), Vec::new());
             for table in &mut self.tables {
-                let due = table.next_batch(&self.driver).await.map_err(|error| error.in_table(&table.report.table))?;
+                let due = table
+                    .next_batch(&self.driver, is_midway)
+                    .await
+                    .map_err(|error| error.in_table(&table.report.table))?;
                 if let Some((write, chunks)) = due {
                     let (number, rows) = (write.batch_number, chunks.iter().map(|chunk| chunk.rows.num_rows()).sum());
                     let (request, prefix) = table.request(write, chunks).await?;
@@ -217,7 +242,7 @@ impl Buffer {
     }
 
     /// Drops the rows that the table has, and returns the write of those that are due, if there is any to do.
-    async fn next_batch(&mut self, driver: &Driver) -> Result<Option<(Write, Vec<Chunk>)>> {
+    async fn next_batch(&mut self, driver: &Driver, is_midway: bool) -> Result<Option<(Write, Vec<Chunk>)>> {
         if self.chunks.is_empty() && self.fed_through.is_none() && !(self.has_ended && self.replay.is_some()) {
             return Ok(None);
         }
@@ -236,11 +261,13 @@ impl Buffer {
         }
         self.report.replayed += replayed as u64;
 
-        let held = self.last_offset().filter(|last| Some(*last) > self.fed_through);
-        let held = if self.ends_inside_update()? { held } else { None };
+        let held = if self.ends_inside_update()? { self.last_offset() } else { None };
+        self.key_changes = if is_midway { self.last_key_changes()? } else { None };
+        let held = self.key_changes.map(|[first, _]| first).or(held);
+        let is_due = |offset: &u64| held.is_none_or(|held| *offset < held) || Some(*offset) <= self.fed_through;
         let (mut due, mut last) = (Vec::new(), None);
         for (chunk, offsets) in &self.chunks {
-            let count = offsets.partition_point(|offset| Some(*offset) != held);
+            let count = offsets.partition_point(is_due);
             if count > 0 {
                 due.push(chunk.split_at(count).0);
             }
@@ -278,10 +305,42 @@ impl Buffer {
         Ok(self.event_of(&chunk.split_at(chunk.rows.num_rows() - 1).1)? == Some(Event::Before))
     }
 
+    /// The first and last offset of the changes of key that the buffer ends with, apart from half an update.
+    fn last_key_changes(&self) -> Result<Option<[u64; 2]>> {
+        let key_of = |chunk: &Chunk, row: usize| -> Vec<ArrayRef> {
+            let columns = positions(chunk.rows.schema_ref(), &self.write.key).into_iter();
+            columns.map(|column| chunk.rows.column(column).slice(row, 1)).collect()
+        };
+        let (mut found, mut after): (Option<[u64; 2]>, _) = (None, None);
+        for (chunk, offsets) in self.chunks.iter().rev() {
+            let Some(events) = self.events_of(chunk)? else { return Ok(found) };
+            for (row, (event, &offset)) in events.into_iter().zip(offsets).enumerate().rev() {
+                match (event, after.take()) {
+                    (Event::After, None) => after = Some((key_of(chunk, row), offset)),
+                    (Event::Before, None) if found.is_none() => {}
+                    (Event::Before, Some((key, end))) if key != key_of(chunk, row) => {
+                        let last = found.map_or(end, |[_, last]| last);
+                        match self.key_changes.filter(|&[first, known]| first <= offset && end <= known) {
+                            Some([first, _]) => return Ok(Some([first, last])),
+                            None => found = Some([offset, last]),
+                        }
+                    }
+                    _ => return Ok(found),
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    /// What the chunk's rows ask for, if they have markers.
+    fn events_of(&self, chunk: &Chunk) -> Result<Option<Vec<Event>>> {
+        let position = positions(chunk.rows.schema_ref(), &self.write.op_column).pop();
+        position.map(|position| Markers::new(&self.write)?.read(chunk, position)).transpose()
+    }
+
     /// What the chunk's first row asks for, if it has a marker.
     fn event_of(&self, chunk: &Chunk) -> Result<Option<Event>> {
-        let Some(position) = positions(chunk.rows.schema_ref(), &self.write.op_column).pop() else { return Ok(None) };
-        Ok(Markers::new(&self.write)?.read(chunk, position)?.first().copied())
+        Ok(self.events_of(chunk)?.and_then(|events| events.first().copied()))
     }
 
     /// Takes so many rows out of the buffer.

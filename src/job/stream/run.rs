@@ -165,18 +165,20 @@ impl Stream<'_> {
         let mut batch =
             Batch { writer: self.sink.stream(writes)?.replaying(), after: 0, through: 0, bytes: 0, due: None };
         entries.iter().enumerate().for_each(|(table, [begun, _])| batch.writer.remember(table, begun.clone()));
+        let settings = self.settings;
         let outcome = loop {
             let next = tokio::select! {
                 biased;
                 () = sleep_until(batch.due.unwrap_or_else(Instant::now)), if batch.due.is_some() => {
-                    batch.flush(&mut self.totals).await?;
+                    // After a whole interval without a row, no statement is still coming in.
+                    batch.flush(batch.through > batch.after, settings, &mut self.totals).await?;
                     continue;
                 }
                 next = receiver.recv() => next,
                 () = async { stopped(self.stop).await; sleep(LAST_ROWS).await } => None,
             };
             match next {
-                Some(Ok(Some(portion))) => batch.add(portion, self.settings, &mut self.totals).await?,
+                Some(Ok(Some(portion))) => batch.add(portion, settings, &mut self.totals).await?,
                 Some(Ok(None)) => break Ok(true),
                 Some(Err(error)) => break Err(error),
                 None => break Ok(false),
@@ -185,7 +187,9 @@ impl Stream<'_> {
         if matches!(outcome, Ok(true)) && batch.writer.ends_inside_update()? {
             match next {
                 Next::Nothing => {}
-                Next::ToCome => return batch.flush(&mut self.totals).await.map(|()| Outcome::InsideUpdate),
+                Next::ToCome => {
+                    return batch.flush(true, settings, &mut self.totals).await.map(|()| Outcome::InsideUpdate);
+                }
                 Next::File(file) => {
                     self.first_rows(file).await?.iter().try_for_each(|rows| batch.writer.complete_update(rows))?
                 }
@@ -196,7 +200,9 @@ impl Stream<'_> {
             end.into_iter().for_each(|end| batch.writer.fed_through(end));
             entries.into_iter().enumerate().for_each(|(table, [_, taken])| batch.writer.remember(table, taken));
         }
-        batch.flush(&mut self.totals).await.and(outcome.map(|_| Outcome::Done))
+        // The rest of a file is read again, but not that of every pipe.
+        let is_midway = end.is_some() && !matches!(outcome, Ok(true));
+        batch.flush(is_midway, settings, &mut self.totals).await.and(outcome.map(|_| Outcome::Done))
     }
 
     /// The first rows of a file, if it has any.
@@ -251,18 +257,19 @@ impl Batch {
             }
             self.due = self.due.or_else(|| Instant::now().checked_add(settings.flush_interval));
             if self.through == full || self.bytes >= MOST_BATCH_BYTES {
-                self.flush(totals).await?;
+                self.flush(true, settings, totals).await?;
             }
         }
         Ok(())
     }
 
-    async fn flush(&mut self, totals: &mut Report) -> Result<()> {
-        let report = self.writer.flush().await?;
+    async fn flush(&mut self, is_midway: bool, settings: StreamSettings, totals: &mut Report) -> Result<()> {
+        let report = if is_midway { self.writer.flush_midway().await? } else { self.writer.flush().await? };
         totals.tables.iter_mut().zip(report.tables).for_each(|(total, report)| *total += report);
         // The reject file has them all, and the summary shows the first.
         totals.tables.iter_mut().for_each(|total| total.rejects.truncate(1));
-        (self.after, self.bytes, self.due) = (self.through, 0, None);
+        let due = Instant::now().checked_add(settings.flush_interval).filter(|_| is_midway && self.writer.has_rows());
+        (self.after, self.bytes, self.due) = (self.through, 0, due);
         Ok(())
     }
 }

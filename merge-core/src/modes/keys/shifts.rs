@@ -87,6 +87,8 @@ impl Changes<'_> {
             is_left_next[nth] = std::mem::replace(&mut leaves[step.key as usize], self.at(nth).is_some());
         }
         let (mut statements, mut start, mut doubled, mut nth) = (Vec::new(), None, 0, 0);
+        // The keys that the open statement has changed.
+        let mut changed = HashSet::new();
         while let Some(step) = self.steps.get(nth) {
             match (self.at(nth), step.event) {
                 (Some([old, new]), _) => {
@@ -94,16 +96,28 @@ impl Changes<'_> {
                     doubled = doubled + u32::from(displaces) - u32::from(rows[old] == 2);
                     (rows[old], rows[new]) = (rows[old].saturating_sub(1), 1 + u32::from(displaces));
                     start = start.or(displaces.then_some(nth));
+                    changed.extend([old, new]);
                     nth += 1;
                 }
                 (None, Event::Truncate) => {
                     rows.fill(0);
                     (start, doubled) = (None, 0);
                 }
-                (None, event) => rows[step.key as usize] = u32::from(event != Event::Delete),
+                (None, event) => {
+                    let key = step.key as usize;
+                    // Beside its changes of key, an UPDATE only updates other rows. Anything else shows that it was none.
+                    if event == Event::Delete || rows[key] == 0 || changed.contains(&key) {
+                        changed.iter().for_each(|&own| rows[own] = rows[own].min(1));
+                        (start, doubled) = (None, 0);
+                    }
+                    rows[key] = u32::from(event != Event::Delete);
+                }
             }
             nth += 1;
             statements.extend(start.take_if(|_| doubled == 0).map(|start| start..nth));
+            if start.is_none() && !changed.is_empty() {
+                changed = HashSet::new();
+            }
         }
         statements
     }

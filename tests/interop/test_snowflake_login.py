@@ -119,7 +119,8 @@ def test_a_connection_s_proxy_is_used(snow):
     port = snow.server.server_port
     proxy = f'proxy_host = "127.0.0.1"\nproxy_port = {port}\nproxy_user = "me"\nproxy_password = "secret"\n'
     file = snow.folder / "connections.toml"
-    file.write_text(f'[default]\naccount = "a"\nhost = "127.0.0.1"\nport = 1\nuser = "u"\npassword = "hunter2"\n{proxy}')
+    login = 'account = "a"\nhost = "127.0.0.1"\nport = 1\nuser = "u"\npassword = "hunter2"\n'
+    file.write_text(f"[default]\n{login}{proxy}")
     file.chmod(0o600)
     snow.on("/session/v1/login-request", {"success": False, "code": "390100", "message": "seen by the proxy"})
     assert "seen by the proxy" in snow.refusal(*APPEND, url="snowflake://?protocol=http")

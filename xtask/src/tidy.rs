@@ -36,6 +36,9 @@ const LICENCES: [&str; 13] = [
     "Zlib",
 ];
 
+/// `deltalake` brings this crate, whose licence covers only changes to its own files.
+const UNDER_MPL: (&str, &str) = ("option-ext", "MPL-2.0");
+
 /// Each crate's source folder, with its layers: a layer imports only those before it.
 const LAYERS: [(&str, &[&str]); 8] = [
     (
@@ -59,11 +62,23 @@ const LAYERS: [(&str, &[&str]); 8] = [
     ),
     (
         "connector-delta/src",
-        &["error", "storage", "format", "record", "log", "data", "upkeep", "write", "cluster", "destination"],
+        &[
+            "error",
+            "storage",
+            "format",
+            "record",
+            "log",
+            "data",
+            "upkeep",
+            "write",
+            "cluster",
+            "destination",
+            "scratch",
+        ],
     ),
-    ("connector-jdbc/src", &["odbc", "dialects", "tables", "write", "destination"]),
-    ("connector-snowflake/src", &["login", "protocol", "upload", "tables", "write", "destination"]),
-    ("connector-kinetica/src", &["protocol", "tables", "write", "destination", "load"]),
+    ("connector-jdbc/src", &["odbc", "dialects", "tables", "write", "destination", "scratch"]),
+    ("connector-snowflake/src", &["login", "protocol", "upload", "tables", "write", "destination", "scratch"]),
+    ("connector-kinetica/src", &["protocol", "tables", "write", "destination", "load", "scratch"]),
     ("src", &["connectors", "files", "job", "cli", "builtin", "main"]),
     ("merge-cloud/src", &[]),
     ("xtask/src", &[]),
@@ -180,7 +195,7 @@ fn dependencies() -> Result<Vec<String>> {
     let is_ours = |name: &str| name.starts_with("connector-") || name.starts_with("merge");
     forbid("--package merge-core --all-features", &|name| is_ours(name) && name != "merge-core")?;
     forbid("--package xtask", &is_ours)?;
-    forbid("--package mergesink", &|name| ["aws-lc-sys", "odbc-sys", "openssl-sys", "tonic"].contains(&name))?;
+    forbid("--package mergesink", &|name| ["odbc-sys", "openssl-sys", "tonic"].contains(&name))?;
     forbid("--package mergesink --all-features", &|name| name.starts_with("datafusion"))?;
 
     let all = linked("--package mergesink --all-features")?;
@@ -188,7 +203,8 @@ fn dependencies() -> Result<Vec<String>> {
     if arrows != 1 {
         faults.push(format!("there are {arrows} versions of Arrow"));
     }
-    let unlicensed = all.iter().filter(|(.., licence)| !is_allowed(licence));
+    let unlicensed =
+        all.iter().filter(|(name, _, licence)| !is_allowed(licence) && (name.as_str(), licence.as_str()) != UNDER_MPL);
     faults.extend(unlicensed.map(|(name, _, licence)| format!("{name} has the licence `{licence}`")));
     Ok(faults)
 }

@@ -19,7 +19,7 @@ use crate::storage::LOG_FOLDER;
 
 /// Readers are pointed to it if it `is_newest`.
 pub(super) fn write(version: &Version, is_newest: bool) -> Result<()> {
-    retention::check_checkpoints(version)?;
+    retention::check_checkpoints(&version.snapshot, &version.metadata)?;
     let engine = &InMicroseconds(version.engine.clone());
     let actions = version.snapshot.clone().create_checkpoint_writer(engine).and_then(|all| all.checkpoint_data(engine));
     let mut batches = actions

@@ -95,19 +95,8 @@ pub(super) fn after_checkpoint(committed: &Version) -> Result<()> {
 
 /// Whether the version after `base` may have been committed and have expired since, so that its name is free again.
 pub(super) fn has_passed(base: &Version) -> Result<bool> {
-    let age = base.read_at.elapsed().unwrap_or_default() + retention::CLOCK_MARGIN;
-    let may_have = retention::of_log(&base.metadata).is_ok_and(|kept| kept < age);
+    let may_have = retention::may_have_expired(&base.metadata, base.read_at.elapsed().unwrap_or_default());
     Ok(may_have && base.storage.stamp(&commit_name(base.number()))?.is_none())
-}
-
-/// Whether the checkpoint or the commits that a version was read from have expired since.
-pub(super) fn has_lost_files(version: &Version) -> Result<bool> {
-    let segment = version.snapshot.log_segment();
-    let first = segment.listed.ascending_commit_files.first().or(segment.listed.checkpoint_parts.first());
-    let written = first.and_then(|file| DateTime::from_timestamp_millis(file.location.last_modified));
-    let age = written.and_then(|time| (Utc::now() - time).to_std().ok()).unwrap_or_default() + retention::CLOCK_MARGIN;
-    let may_have = retention::of_log(&version.metadata).is_ok_and(|kept| kept < age);
-    Ok(may_have && version.storage.stamp(&commit_name(segment.checkpoint_version.unwrap_or(0)))?.is_none())
 }
 
 fn file_name(path: &str) -> &str {

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use delta_kernel::Snapshot;
 use merge_core::{Error, Result};
 
-use super::version::Version;
 use crate::format::Metadata;
 
 const OF_FILES: &str = "delta.deletedFileRetentionDuration";
@@ -23,19 +23,24 @@ pub(super) fn of_log(metadata: &Metadata) -> Result<Duration> {
     read(metadata, OF_LOG, Duration::from_hours(30 * 24))
 }
 
+/// Whether a file of the log may have expired at this age.
+pub(super) fn may_have_expired(metadata: &Metadata, age: Duration) -> bool {
+    of_log(metadata).is_ok_and(|kept| kept < age + CLOCK_MARGIN)
+}
+
 /// That of files as the kernel reads it, which knows only one spelling, and of that only the first unit.
-pub(crate) fn of_checkpoints(version: &Version) -> Duration {
-    version.snapshot.table_properties().deleted_file_retention_duration.unwrap_or(WEEK)
+pub(crate) fn of_checkpoints(snapshot: &Snapshot) -> Duration {
+    snapshot.table_properties().deleted_file_retention_duration.unwrap_or(WEEK)
 }
 
 /// A checkpoint that forgot removed files too soon would let any engine's vacuum delete them too soon. One that forgot
 /// batch ids would let their batches in again.
-pub(super) fn check_checkpoints(version: &Version) -> Result<()> {
-    let of_ids = version.snapshot.table_properties().set_transaction_retention_duration;
-    if of_checkpoints(version) < of_table(&version.metadata)? {
-        Err(unreadable(&version.metadata, OF_FILES))
-    } else if of_ids.is_some_and(|kept| read(&version.metadata, OF_BATCH_IDS, kept).is_ok_and(|meant| kept < meant)) {
-        Err(unreadable(&version.metadata, OF_BATCH_IDS))
+pub(super) fn check_checkpoints(snapshot: &Snapshot, metadata: &Metadata) -> Result<()> {
+    let of_ids = snapshot.table_properties().set_transaction_retention_duration;
+    if of_checkpoints(snapshot) < of_table(metadata)? {
+        Err(unreadable(metadata, OF_FILES))
+    } else if of_ids.is_some_and(|kept| read(metadata, OF_BATCH_IDS, kept).is_ok_and(|meant| kept < meant)) {
+        Err(unreadable(metadata, OF_BATCH_IDS))
     } else {
         Ok(())
     }

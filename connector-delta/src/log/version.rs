@@ -8,6 +8,7 @@ use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::datatypes::Int64Type;
 use arrow::json::WriterBuilder;
 use arrow::json::writer::JsonArray;
+use chrono::{DateTime, Utc};
 use delta_kernel::engine::arrow_data::ArrowEngineData;
 use delta_kernel::scan::StatsOptions;
 use delta_kernel::snapshot::SnapshotBuilder;
@@ -22,7 +23,7 @@ use serde::{Deserialize, Serialize};
 
 use super::old_checkpoint::InMicroseconds;
 use super::restore::{Undone, undone};
-use super::{damage, expiry};
+use super::{damage, retention};
 use crate::error::log_error;
 use crate::format::{Constants, DataFile, Layout, Metadata, Protocol, Zone, protocol};
 use crate::record::{Head, POINTER_NAME, Pointer};
@@ -45,7 +46,7 @@ impl Log {
     pub(crate) fn latest(&self) -> Result<Option<Arc<Version>>> {
         let stamp = |version: u64| self.storage.stamp(&commit_name(version));
         let mut last_seen = self.last_seen.lock().clone();
-        if last_seen.as_ref().map_or(Ok(false), |(seen, _)| expiry::has_lost_files(seen))? {
+        if last_seen.as_ref().map_or(Ok(false), |(seen, _)| seen.has_lost_files())? {
             last_seen = None;
         }
         let latest = match last_seen {
@@ -142,6 +143,16 @@ impl Version {
             numbers: OnceLock::new(),
             head: OnceLock::new(),
         })
+    }
+
+    /// Whether the checkpoint or the commits that it was read from have expired since.
+    fn has_lost_files(&self) -> Result<bool> {
+        let segment = self.snapshot.log_segment();
+        let first = segment.listed.ascending_commit_files.first().or(segment.listed.checkpoint_parts.first());
+        let written = first.and_then(|file| DateTime::from_timestamp_millis(file.location.last_modified));
+        let age = written.and_then(|time| (Utc::now() - time).to_std().ok()).unwrap_or_default();
+        Ok(retention::may_have_expired(&self.metadata, age)
+            && self.storage.stamp(&commit_name(segment.checkpoint_version.unwrap_or(0)))?.is_none())
     }
 
     /// A later version, or else the latest.

@@ -114,7 +114,7 @@ fn unneeded_files<'a>(
     let cutoff = now.saturating_sub(retention.as_millis().try_into().unwrap_or(i64::MAX));
     let is_old = |file: &Listed| file.modified.timestamp_millis() < cutoff;
     let mut actions: Vec<Action> = version.removes()?;
-    if retention > retention::of_checkpoints(version) {
+    if retention > retention::of_checkpoints(&version.snapshot) {
         // Checkpoints have forgotten what was removed before that.
         actions.extend(actions_of(log, listed.iter().filter(|file| !is_old(file)))?);
     }

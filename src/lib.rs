@@ -36,10 +36,14 @@ pub use connector_delta as delta;
 #[cfg(feature = "kinetica")]
 pub use connector_kinetica as kinetica;
 pub use merge_core::{
-    Atomicity, BatchStream, ByteSpelling, Capabilities, Chunk, Column, DecimalMark, Duplicates, Error, ErrorKind,
-    Feature, Input, Memory, Mode, NullKeys, OnError, PastWrite, Prefer, Reject, Report, Result, SchemaPolicy, Seconds,
-    Sink, Status, StreamPosition, StreamWriter, TableDef, TableKind, TableReport, TableStatus, ValueType, Write, arrow,
+    Alteration, Altered, Atomicity, BatchStream, ByteSpelling, Capabilities, CellDifference, Chunk, Column,
+    ColumnDifferences, DecimalMark, Duplicates, Erased, Error, ErrorKind, Feature, Input, KeyDifferences, Lookup,
+    Memory, Mode, Names, NullKeys, OnError, PastWrite, Prefer, Reject, Report, Result, SchemaPolicy, Seconds, Sink,
+    Status, StreamPosition, StreamWriter, TableDef, TableKind, TableReport, TableStatus, Task, ValueType, Verification,
+    Write, arrow,
 };
+#[cfg(feature = "expr")]
+pub use merge_expr::Sql;
 
 pub use crate::connectors::{Answer, Connectors, Options};
 

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use merge_core::kit::blocking;
 use merge_core::{
-    Atomicity, Batches, Capabilities, Column, Entries, Error, ErrorKind, Feature, PastRows, RecordQuery, Result, Table,
-    TablePlan, TableStore, Transaction, ValueType,
+    Alterations, Atomicity, Batches, Capabilities, Column, Entries, Error, ErrorKind, Feature, PastRows, RecordQuery,
+    Result, Table, TablePlan, TableStore, Transaction, ValueType,
 };
 
 #[cfg(feature = "spark")]
@@ -14,7 +14,7 @@ use crate::cluster::{Cluster, ClusterWrite, register};
 use crate::data::scan;
 use crate::format::{Properties, schema};
 use crate::log::{Log, Place, Places};
-use crate::upkeep::{Compaction, Vacuum, Vacuumed, compact, due, vacuum};
+use crate::upkeep::{Compaction, Vacuum, Vacuumed, compact, due, purge, vacuum};
 use crate::write::{TableTransaction, read_past};
 
 /// Delta tables below one folder. The table `db.name` is the folder `db/name`, and the table with
@@ -159,7 +159,7 @@ impl TableStore for DeltaLake {
                 .with_features(features.filter(|feature| cluster.has(*feature)))
                 .with_types(types.filter(|value_type| cluster.stores(*value_type)));
         }
-        capabilities.with_features(features).with_types(types).with_versions()
+        capabilities.with_features(features).with_types(types).with_versions().with_alterations(Alterations::WithCommit)
     }
 
     fn describe(&self, table: &str) -> Result<Option<Table>> {
@@ -190,6 +190,11 @@ impl TableStore for DeltaLake {
     fn upkeep_due(&self, table: &str) -> Result<Vec<String>> {
         // A table that cannot be kept up still has a status.
         Ok(due::upkeep_due(self.places.log(table)?.as_ref()).unwrap_or_else(|error| vec![error.to_string()]))
+    }
+
+    fn purge(&self, table: &str, dry_run: bool) -> Result<Vec<String>> {
+        self.check_writable()?;
+        purge::purge(self.places.log(table)?.as_ref(), dry_run)?.ok_or_else(no_such_table)
     }
 
     fn check_together(&self, plans: &[TablePlan]) -> Result<()> {

@@ -6,8 +6,8 @@ use arrow::datatypes::DataType;
 use async_trait::async_trait;
 use merge_core::kit::sql::{Query, SinkOptions};
 use merge_core::{
-    BatchStream, Capabilities, Column, Destination, Entries, Error, Feature, RecordQuery, Result, Session, Table,
-    TablePlan,
+    Alterations, BatchStream, Capabilities, Column, Destination, Entries, Error, Feature, RecordQuery, Result, Session,
+    Table, TablePlan,
 };
 
 use crate::dialects::{COMMON_TYPES, Location, Portable, Vendor, named, of_product};
@@ -95,6 +95,12 @@ impl Destination for Database {
             .with_features([Feature::BatchIds].into_iter().chain(of_tables.copied()))
             .with_types(COMMON_TYPES.iter().chain(self.vendor().facts().more_types).copied())
             .with_record();
+        let facts = self.vendor().facts();
+        let capabilities = match facts.has_transactional_ddl && !self.options().auto_commit {
+            _ if !facts.alters_columns || !self.has_tables() => capabilities,
+            true => capabilities.with_alterations(Alterations::WithCommit),
+            false => capabilities.with_alterations(Alterations::BeforeCommit),
+        };
         // What has been committed batch by batch cannot be done again in another order.
         let takes_steps = self.has_tables() && self.vendor().facts().has_savepoints && !self.options().auto_commit;
         if takes_steps { capabilities.with_steps() } else { capabilities }
@@ -167,6 +173,17 @@ impl Destination for Database {
                 .map_or(Ok(Entries::new()), |location| record::read(connection, &location, &query))
         };
         self.pool.run(read).await
+    }
+
+    async fn purge(&self, _: &str, dry_run: bool) -> Result<Vec<String>> {
+        let statements = self.vendor().facts().purge;
+        if statements.is_empty() {
+            let kept = "the database's own files until it reuses their room, its log, its replicas, and what its triggers copy";
+            return Ok(vec![kept.to_owned()]);
+        }
+        let purge =
+            move |connection: &Connection| statements.iter().try_for_each(|sql| connection.execute(sql, &[]).map(drop));
+        if dry_run { Ok(Vec::new()) } else { self.pool.run(purge).await.map(|()| Vec::new()) }
     }
 
     fn new_column(&self, wanted: Column) -> Result<Column> {

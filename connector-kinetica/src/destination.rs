@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use merge_core::{
-    Atomicity, BatchStream, Capabilities, Column, Destination, Entries, Error, ErrorKind, Feature, RecordQuery, Result,
-    Session, Table, TablePlan, ValueType,
+    Alterations, Atomicity, BatchStream, Capabilities, Column, Destination, Entries, Error, ErrorKind, Feature,
+    RecordQuery, Result, Session, Table, TablePlan, ValueType,
 };
 
 use crate::protocol::{Client, Settings, settings};
@@ -74,6 +74,7 @@ impl Destination for Kinetica {
             ])
             .with_types(ValueType::ALL.iter().copied().filter(|value_type| *value_type != ValueType::NonFiniteFloat))
             .with_limits(types::limits())
+            .with_alterations(Alterations::BeforeCommit)
             .with_record()
     }
 

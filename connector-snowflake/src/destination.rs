@@ -7,8 +7,8 @@ use async_trait::async_trait;
 use futures::StreamExt;
 use merge_core::kit::sql::Query;
 use merge_core::{
-    BatchStream, Capabilities, Column, Destination, Entries, Error, ErrorKind, Feature, RecordQuery, Result, Session,
-    Table, TablePlan, ValueType,
+    Alterations, BatchStream, Capabilities, Column, Destination, Entries, Error, ErrorKind, Feature, RecordQuery,
+    Result, Session, Table, TablePlan, ValueType,
 };
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
@@ -79,6 +79,7 @@ impl Destination for Snowflake {
                     Feature::Snapshots,
                     Feature::WidenColumns,
                 ])
+                .with_alterations(Alterations::BeforeCommit)
                 .with_folded_names(),
             false => capabilities.with_features([Feature::BatchIds]),
         }
@@ -135,6 +136,12 @@ impl Destination for Snowflake {
         let entries = Beside(&connection, &self.place_of(&connection, table)?).read(query).await?;
         *self.idle.lock() = Some(connection);
         Ok(entries)
+    }
+
+    async fn purge(&self, _: &str, _: bool) -> Result<Vec<String>> {
+        Ok(vec![
+            "Snowflake's Time Travel and Fail-safe until they expire, and the table's streams and clones".to_owned(),
+        ])
     }
 
     fn new_column(&self, wanted: Column) -> Result<Column> {

@@ -17,22 +17,29 @@ pub mod kit;
 mod modes;
 mod past;
 mod record;
+mod shape;
 mod spec;
 #[cfg(feature = "sql")]
 pub mod sql;
+mod tasks;
 mod write;
 
 pub use arrow;
 pub use async_trait::async_trait;
 
 pub use crate::contract::{
-    Action, Atomicity, BatchId, BatchStream, Batches, Capabilities, Column, Counts, Destination, Entries, Error,
-    ErrorKind, Feature, KeyIndex, Limits, Lookups, Name, Part, PastRows, RecordQuery, RecordUpdate, Result, Session,
-    Steps, Table, TableDef, TablePlan, TableStore, Transaction, ValueType, Violation,
+    Action, Alterations, Atomicity, BatchId, BatchStream, Batches, Capabilities, Column, Counts, Destination, Entries,
+    Error, ErrorKind, Feature, KeyIndex, Limits, Lookups, Name, Part, PastRows, RecordQuery, RecordUpdate, Result,
+    Session, Steps, Table, TableDef, TablePlan, TableStore, Transaction, ValueType, Violation,
 };
 pub use crate::destinations::{Memory, apply_parts};
 pub use crate::events::Reject;
 pub use crate::input::{Chunk, Input};
-pub use crate::record::{PastWrite, Repair, StreamPosition, TableKind, TableStatus};
-pub use crate::spec::{ByteSpelling, DecimalMark, Duplicates, Mode, NullKeys, OnError, Prefer, SchemaPolicy, Write};
-pub use crate::write::{Forgotten, Report, Seconds, Sink, Status, StreamWriter, TableReport};
+pub use crate::record::{PastWrite, Repair, StreamPosition, TableKind, TableStatus, Task};
+pub use crate::spec::{
+    ByteSpelling, DecimalMark, Duplicates, Lookup, Mode, Names, NullKeys, OnError, Prefer, SchemaPolicy, Write,
+};
+pub use crate::tasks::{
+    Alteration, Altered, CellDifference, ColumnDifferences, Erased, Forgotten, KeyDifferences, Sink, Verification,
+};
+pub use crate::write::{Report, Seconds, Status, StreamWriter, TableReport};

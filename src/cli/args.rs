@@ -3,7 +3,8 @@
 use clap::{Arg, ArgAction, CommandFactory, Parser, Subcommand};
 
 use super::resources::Resources;
-use super::{check, history, infer, read, rejects, run, status, undo, write};
+use super::tasks::{alter, erase, undo, verify};
+use super::{check, history, infer, read, rejects, run, status, write};
 use crate::connectors::Connectors;
 
 const EXAMPLES: &str = "\
@@ -31,6 +32,12 @@ pub(super) enum Command {
     Run(run::Arguments),
     /// Take one batch back, and keep the later ones
     Undo(undo::Arguments),
+    /// Compare files with a table, and print the keys that are missing, extra or different
+    Verify(verify::Arguments),
+    /// Rename, drop or retype a table's columns
+    Alter(alter::Arguments),
+    /// Remove the keys in a file from a table for good, with all of their versions
+    Erase(erase::Arguments),
     /// Print the table that a write of these files would create, as a file for --table-def
     Infer(infer::Arguments),
     /// Print the lines of a reject file as they came, to mend and load them
@@ -43,6 +50,8 @@ pub(super) enum Command {
     Status(status::Arguments),
     /// Test the connection to a destination, and print what it supports; with --write, prove it there
     Check(check::Arguments),
+    /// Print the JSON Schema of job files, for editors
+    JobSchema,
     /// Print a shell's completion script
     #[command(
         after_help = "Example:\n  mergesink completions bash > ~/.local/share/bash-completion/completions/mergesink"
@@ -56,7 +65,8 @@ pub(super) fn definition(connectors: &Connectors) -> clap::Command {
     let with_json = |subcommand: clap::Command| subcommand.arg(json.clone().help_heading("Output"));
     let own = Command::augment_subcommands(Cli::command()).subcommand_required(true);
     let own = own.mut_subcommands(|own| {
-        if ["write", "run", "undo", "history", "status", "check"].contains(&own.get_name()) {
+        if ["write", "run", "undo", "verify", "alter", "erase", "history", "status", "check"].contains(&own.get_name())
+        {
             with_json(own)
         } else {
             own

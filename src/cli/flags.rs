@@ -1,16 +1,16 @@
 //! Makes flags of declared options, and reads them back as the entry of a job file.
 
 use std::marker::PhantomData;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 use merge_core::kit::{Declaration, Entry, Kind};
-use merge_core::{Error, Result, Sink};
+use merge_core::{Error, Mode, Result, Sink};
 use serde_json::json;
 
 use crate::connectors::{Connectors, Options};
-use crate::job::{in_its_type, split_columns};
+use crate::job::{Job, in_its_type, split_columns};
 
 /// The declared options that a subcommand takes.
 pub(super) trait Selection {
@@ -29,7 +29,8 @@ impl<S: Selection> Flags<S> {
             let value = match option.kind {
                 Kind::Flag => json!(true),
                 Kind::Columns => texts().flat_map(|list| split_columns(list)).collect(),
-                Kind::Pairs => json!(pairs(texts(), &option.flag())?),
+                Kind::Texts => texts().map(String::as_str).collect(),
+                Kind::Pairs | Kind::Lookups => json!(pairs(texts(), &option.flag())?),
                 _ => json!(texts().next()),
             };
             entry.insert(option.name.to_owned(), value);
@@ -60,7 +61,7 @@ impl<S> FromArgMatches for Flags<S> {
 
 fn flag(option: &'static Declaration) -> Arg {
     let mut help = option.help.trim_end_matches('.').to_owned();
-    if option.kind == Kind::Pairs && !option.is_comma_separated {
+    if matches!(option.kind, Kind::Pairs | Kind::Texts | Kind::Lookups) && !option.is_comma_separated {
         help += "; repeatable";
     }
     help.extend(option.default.map(|default| format!(" [default: {default}]")));
@@ -70,7 +71,7 @@ fn flag(option: &'static Declaration) -> Arg {
     match option.kind {
         Kind::Flag => flag.action(ArgAction::SetTrue),
         Kind::Text | Kind::TableDef => with_value(flag),
-        Kind::Columns => with_value(flag).action(ArgAction::Append),
+        Kind::Columns | Kind::Texts | Kind::Lookups => with_value(flag).action(ArgAction::Append),
         Kind::Pairs => {
             with_value(flag).action(ArgAction::Append).value_delimiter(option.is_comma_separated.then_some(','))
         }
@@ -122,6 +123,13 @@ pub(super) struct OneTable {
 }
 
 impl OneTable {
+    /// The job that reads the `input` for the table, with the options of an entry. It has no mode of its own.
+    pub(super) fn into_job(self, input: Vec<PathBuf>, mut entry: Entry, connectors: &Connectors) -> Result<Job> {
+        entry.extend(self.table.map(|table| ("table".to_owned(), json!(table))));
+        entry.insert("mode".to_owned(), json!(Mode::Cdc));
+        Job::of_one_table(&self.to, self.destination.parse()?, input, entry, connectors)
+    }
+
     /// The destination, and the table's name.
     pub(super) async fn open(&self, connectors: &Connectors) -> Result<(Sink, &str)> {
         Ok((connectors.open(&self.to, self.destination.parse()?).await?, self.table.as_deref().unwrap_or_default()))

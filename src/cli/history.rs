@@ -36,7 +36,7 @@ pub(super) fn describe(write: &PastWrite) -> String {
     facts.push(match write.repair {
         Some(Repair::Undo) => "undo".to_owned(),
         Some(_) => format!("redo in {}", write.mode),
-        None => write.mode.to_string(),
+        None => write.task.map_or_else(|| write.mode.to_string(), |task| task.to_string()),
     });
     let number = write.batch_number.map(|number| format!(" number {number}")).unwrap_or_default();
     facts.extend(write.batch_id.as_ref().map(|id| format!("batch {id}{number}")));

@@ -26,7 +26,10 @@ pub(super) struct Arguments {
 impl Selection for Arguments {
     fn options() -> impl Iterator<Item = &'static Declaration> {
         let others = JobOptions::OPTIONS.iter().chain(Write::OPTIONS);
-        ReadOptions::OPTIONS.iter().chain(others.filter(|option| ["Reading", "Spelling"].contains(&option.group)))
+        let is_kept = |option: &&Declaration| {
+            ["Reading", "Spelling"].contains(&option.group) || ["names", "derive", "filter"].contains(&option.name)
+        };
+        ReadOptions::OPTIONS.iter().chain(others.filter(is_kept))
     }
 }
 

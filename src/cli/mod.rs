@@ -14,8 +14,8 @@ mod resources;
 mod run;
 mod signals;
 mod status;
+mod tasks;
 mod trace;
-mod undo;
 mod write;
 
 pub(crate) use self::flags::DestinationOptions;

@@ -17,16 +17,16 @@ use super::output::{self, print};
 use super::progress::Bar;
 use super::resources::return_freed_memory_soon;
 use super::signals::{INTERRUPTED, Signals};
+use super::tasks::{alter, erase, undo, verify};
 use super::trace::{Warnings, quieten_caught_panics, trace};
-use super::{check, history, infer, read, rejects, status, undo};
+use super::{check, history, infer, read, rejects, status};
 use crate::connectors::{Answer, Connectors};
-use crate::job::Job;
+use crate::job::{Job, json_schema};
 
 /// Runs the command on the process's arguments. It starts its own runtime, so call it from a plain `main`.
 ///
-/// The exit code is 0 for success, 1 for a failed write or read, 2 for wrong usage, 3 for a table that is too old,
-/// 130 after Ctrl-C and
-/// 143 after SIGTERM.
+/// The exit code is 0 for success, 1 for a failed write or read, 2 for wrong usage, 3 for a table that is too old or
+/// differs from its input, 130 after Ctrl-C and 143 after SIGTERM.
 ///
 /// ```no_run
 /// fn main() -> std::process::ExitCode {
@@ -128,6 +128,11 @@ impl Invocation {
             .map_err(|error| Error::new(ErrorKind::Usage, error.to_string()))?
         {
             Command::Write(arguments) => self.run_job(arguments.into_job(connectors)?).await,
+            Command::Run(arguments) if arguments.verify => return self.verify(arguments.into_job(connectors)?).await,
+            Command::Verify(arguments) => return self.verify(arguments.into_job(connectors)?).await,
+            Command::Alter(arguments) => self.print(alter::run(arguments, connectors).await?).await,
+            Command::Erase(arguments) => self.print(erase::run(arguments, connectors, !self.wants_json).await?).await,
+            Command::JobSchema => print(format!("{:#}\n", json_schema(connectors))).await,
             Command::Run(arguments) => self.run_job(arguments.into_job(connectors)?).await,
             Command::Undo(arguments) => self.print(undo::run(arguments, connectors, &self.warnings).await?).await,
             Command::Infer(arguments) => infer::run(arguments, self.cli.verbose == 0).await,
@@ -154,11 +159,21 @@ impl Invocation {
         Ok(if was_stopped.into_inner() { INTERRUPTED } else { u8::from(!is_well) }.into())
     }
 
-    async fn run_job(&self, mut job: Job) -> Result<()> {
-        job.memory_limit = self.cli.resources.memory_limit;
-        if job.options.is_stream() || job.memory_limit.is_some() {
+    fn within_memory(&self, job: Job) -> Job {
+        let memory_limit = self.cli.resources.memory_limit;
+        if job.options.is_stream() || memory_limit.is_some() {
             return_freed_memory_soon();
         }
+        Job { memory_limit, ..job }
+    }
+
+    async fn verify(&self, job: Job) -> Result<ExitCode> {
+        let (answer, is_equal) = verify::run(self.within_memory(job), &self.connectors).await?;
+        self.print(answer).await.map(|()| ExitCode::from(if is_equal { 0 } else { 3 }))
+    }
+
+    async fn run_job(&self, job: Job) -> Result<()> {
+        let job = self.within_memory(job);
         if job.options.is_stream() {
             self.ends_by_itself.notify_one();
         }

@@ -6,9 +6,9 @@ use clap::Args;
 use merge_core::kit::{Declaration, Declared, Reach};
 use merge_core::{Result, Write};
 
-use super::flags::{Flags, Selection};
+use super::flags::{DestinationOptions, Flags, Selection};
 use crate::connectors::Connectors;
-use crate::job::{Job, JobOptions};
+use crate::job::{Job, JobOptions, Overrides};
 
 const EXAMPLE: &str = "\
 Example job file:
@@ -26,6 +26,17 @@ Example job file:
 pub(super) struct Arguments {
     /// The job file, in TOML
     job: PathBuf,
+    /// Write to this destination instead of the file's
+    #[arg(long, value_name = "URL")]
+    to: Option<String>,
+    #[command(flatten)]
+    destination: DestinationOptions,
+    /// Write only these of the file's tables
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    tables: Vec<String>,
+    /// Write nothing, and compare each table with its input; exit with 3 on a difference
+    #[arg(long)]
+    pub(super) verify: bool,
     #[command(flatten)]
     flags: Flags<Self>,
 }
@@ -38,6 +49,7 @@ impl Selection for Arguments {
 
 impl Arguments {
     pub(super) fn into_job(self, connectors: &Connectors) -> Result<Job> {
-        Job::from_file_with(&self.job, self.flags.entry()?, connectors)
+        let (flags, options) = (self.flags.entry()?, self.destination.parse()?);
+        Job::from_file_with(&self.job, Overrides { flags, to: self.to, options, tables: self.tables }, connectors)
     }
 }

@@ -5,4 +5,5 @@ mod registry;
 
 pub(crate) use self::location::{check_is_path, is_delta, scheme};
 pub(crate) use self::registry::AtUrl;
+pub(crate) use self::registry::with_expressions;
 pub use self::registry::{Answer, Connectors, Options};

@@ -158,7 +158,12 @@ impl Connectors {
     /// # Errors
     /// No connector takes the URL, or the connector cannot open it.
     pub async fn open(&self, url: &str, options: Options) -> Result<Sink> {
-        (self.find(url)?.open)(url.to_owned(), options).await
+        (self.find(url)?.open)(url.to_owned(), options).await.map(with_expressions)
+    }
+
+    /// The keys that any of them takes in a table's entry.
+    pub(crate) fn table_options(&self) -> impl Iterator<Item = &'static str> {
+        self.by_scheme.values().flat_map(|connector| connector.table_options).copied()
     }
 
     pub(crate) fn find(&self, url: &str) -> Result<&Connector> {
@@ -177,4 +182,11 @@ impl Connectors {
             Error::usage(format!("there is no connector for `{first}:` URLs"), remedy)
         })
     }
+}
+
+/// The sink with SQL for its expressions, if that is compiled in.
+pub(crate) fn with_expressions(sink: Sink) -> Sink {
+    #[cfg(feature = "expr")]
+    let sink = sink.with_language(merge_expr::Sql);
+    sink
 }

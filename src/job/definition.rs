@@ -4,8 +4,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use merge_core::{Result, Write};
+use merge_core::{Error, Result, Write};
 
+use super::lines::Lines;
 use super::options::JobOptions;
 use crate::connectors::{Answer, AtUrl, Options};
 use crate::files::{Meter, Progress, ReadOptions, with_own_markers};
@@ -28,6 +29,8 @@ pub struct Job {
     /// The connector's own work, which is done before the tables are written.
     pub(crate) loads: Vec<AtUrl<Answer>>,
     pub(crate) meter: Meter,
+    /// If it is of a job file.
+    pub(crate) lines: Option<Lines>,
 }
 
 /// One table of a job, and its input.
@@ -42,6 +45,8 @@ pub struct TableJob {
     pub read: ReadOptions,
     /// Counted as the input is read.
     pub(crate) blank_rows: Arc<AtomicU64>,
+    /// Its position in its job file.
+    pub(crate) entry: Option<usize>,
 }
 
 impl Job {
@@ -55,6 +60,7 @@ impl Job {
             memory_limit: None,
             loads: Vec::new(),
             meter: Meter::default(),
+            lines: None,
         }
     }
 
@@ -62,6 +68,15 @@ impl Job {
     #[must_use]
     pub fn with_progress(self, progress: Arc<dyn Progress>) -> Self {
         Self { meter: Meter(Some(progress)), ..self }
+    }
+
+    /// The error in the words of the job's file, if it has one.
+    pub(crate) fn explain(&self, error: Error) -> Error {
+        let Some(lines) = &self.lines else { return error };
+        let is_meant =
+            |table: &&TableJob| error.table().is_some_and(|name| name == table.write.table || self.tables.len() == 1);
+        let entry = self.tables.iter().find(is_meant).and_then(|table| table.entry);
+        lines.explain(error, entry)
     }
 
     pub(crate) fn writes(&self) -> impl Iterator<Item = &Write> {
@@ -82,6 +97,12 @@ impl TableJob {
         if let Some(format) = read.format.filter(|format| format.is_feed()) {
             write = with_own_markers(write, format)?;
         }
-        Ok(Self { write, input: input.into_iter().map(Into::into).collect(), read, blank_rows: Arc::default() })
+        Ok(Self {
+            write,
+            input: input.into_iter().map(Into::into).collect(),
+            read,
+            blank_rows: Arc::default(),
+            entry: None,
+        })
     }
 }

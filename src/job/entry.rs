@@ -5,40 +5,53 @@ use std::path::Path;
 use merge_core::kit::Entry;
 use merge_core::{Error, Result};
 use serde_json::{Value, json};
+use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
+use super::lines::{Lines, line_at};
 use crate::files::read_text;
 
-pub(crate) fn parse(path: &Path) -> Result<Entry> {
+/// A job file's entries, and the lines that they are on.
+pub(crate) fn parse(path: &Path) -> Result<(Entry, Lines)> {
     let text = read_text(path)?;
     // The parser's own message quotes the line, which may hold a password.
     let table = DeTable::parse(&text).map_err(|error| {
-        let line = text.as_bytes()[..error.span().map_or(0, |span| span.start.min(text.len()))]
-            .split(|byte| *byte == b'\n')
-            .count();
+        let line = line_at(&text, error.span().map_or(0, |span| span.start));
         let cause = format!("{} line {line} is not TOML: {}", path.display(), error.message());
         Error::usage(cause, "save it as UTF-8 with straight quotes, and put a path with backslashes in 'single quotes'")
     })?;
-    to_entry(table.get_ref())
+    let locate = |offset: usize| format!("{} line {}", path.display(), line_at(&text, offset));
+    Ok((to_entry(table.get_ref(), &locate)?, Lines::new(path, &text, table.get_ref())))
 }
 
-fn to_entry(table: &DeTable) -> Result<Entry> {
-    table.iter().map(|(key, value)| Ok((key.get_ref().to_string(), to_json(value.get_ref())?))).collect()
+/// One TOML value, as a flag gives it.
+pub(crate) fn parse_value(text: &str, flag: &str) -> Result<Value> {
+    let value = DeValue::parse(text.trim()).map_err(|error| {
+        Error::usage(format!("the value of {flag} is not TOML: {}", error.message()), "write it as in a job file")
+    })?;
+    to_json(&value, &|_| flag.to_owned())
+}
+
+/// Its keys stay in the file's order. `locate` names the place of a byte.
+fn to_entry(table: &DeTable, locate: &dyn Fn(usize) -> String) -> Result<Entry> {
+    let mut members = Vec::from_iter(table);
+    members.sort_by_key(|(key, _)| key.span().start);
+    members.into_iter().map(|(key, value)| Ok((key.get_ref().to_string(), to_json(value, locate)?))).collect()
 }
 
 /// The value with its variables expanded. That is done after parsing, so that their values stay text whatever they hold. A fraction
 /// stays as it was written, since a float would round it.
-fn to_json(value: &DeValue) -> Result<Value> {
-    Ok(match value {
-        DeValue::String(text) => expand(text)?.into(),
+fn to_json(value: &Spanned<DeValue>, locate: &dyn Fn(usize) -> String) -> Result<Value> {
+    Ok(match value.get_ref() {
+        DeValue::String(text) => expand(text).map_err(|error| error.within(&locate(value.span().start)))?.into(),
         DeValue::Integer(number) => {
             i64::from_str_radix(number.as_str(), number.radix()).map_or_else(|_| number.to_string().into(), Value::from)
         }
         DeValue::Boolean(flag) => (*flag).into(),
         DeValue::Float(number) => number.as_str().into(),
         DeValue::Datetime(time) => time.to_string().into(),
-        DeValue::Array(items) => items.iter().map(|item| to_json(item.get_ref())).collect::<Result<_>>()?,
-        DeValue::Table(table) => to_entry(table)?.into(),
+        DeValue::Array(items) => items.iter().map(|item| to_json(item, locate)).collect::<Result<_>>()?,
+        DeValue::Table(table) => to_entry(table, locate)?.into(),
     })
 }
 

@@ -7,7 +7,7 @@ use merge_core::{Error, Mode, Result, TableDef, Write};
 use serde_json::{Value, json};
 
 use super::definition::{Job, TableJob};
-use super::entry::{as_list, as_text, check_keys, split_columns, take_text};
+use super::entry::{as_list, as_text, check_keys, parse_value, split_columns, take_text};
 use super::options::JobOptions;
 use super::spellings::{jdbc_sink, other_tools_keys};
 use crate::connectors::{Connectors, Options};
@@ -107,7 +107,20 @@ pub(crate) fn in_its_type(option: &Declaration, value: Value, folder: &Path) -> 
         }
         (Kind::Text, Value::Number(number)) => number.to_string().into(),
         (Kind::Columns, Value::String(list)) if option.is_comma_separated => json!(split_columns(&list)),
-        (Kind::Columns, value) => {
+        (Kind::Texts, Value::Object(members)) if option.value_name.contains('=') => {
+            let pair = |(name, value): (&String, &Value)| {
+                Some(format!("\"{}\"={}", name.replace('"', "\"\""), as_text(value)?))
+            };
+            members.iter().map(|member| json!(pair(member))).collect()
+        }
+        (Kind::Lookups, Value::Object(members)) => {
+            let lookup = |(name, value): (String, Value)| match value {
+                Value::String(text) => Ok((name, parse_value(&text, &option.flag())?)),
+                value => Ok::<_, Error>((name, value)),
+            };
+            members.into_iter().map(lookup).collect::<Result<Entry>>()?.into()
+        }
+        (Kind::Columns | Kind::Texts, value) => {
             as_list(value).as_array().into_iter().flatten().map(|item| json!(as_text(item))).collect()
         }
         (Kind::Pairs, Value::Object(members)) => {

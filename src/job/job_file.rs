@@ -1,9 +1,9 @@
-//! Reads a job file: TOML with `to`, `[options]` and one `[[tables]]` entry per table.
+//! Reads a job file: TOML with `to`, `[options]`, `[defaults]` and one `[[tables]]` entry per table.
 
 use std::path::{Path, PathBuf};
 
 use merge_core::kit::{Declared, Entry, Reach};
-use merge_core::{Error, Result, Write};
+use merge_core::{Error, Mode, Result, Write};
 use serde_json::Value;
 
 use super::definition::{Job, TableJob};
@@ -11,7 +11,7 @@ use super::entry::{as_list, as_text, check_keys, parse, take_text};
 use super::from_entry::{imply_mode_of_format, table_options};
 use super::options::JobOptions;
 use super::places::{resolve_destination, resolve_location};
-use super::spellings::{jdbc_sink, load_options, translate_entry};
+use super::spellings::{jdbc_sink, load_options, other_tools_keys, translate_entry};
 use crate::connectors::{Connectors, Options, is_delta};
 use crate::files::{ReadOptions, is_in_cloud};
 
@@ -19,19 +19,32 @@ use crate::files::{ReadOptions, is_in_cloud};
 const FILE_OPTIONS: [&str; 5] =
     ["password_file", "private_key_file", "private_key_path", "token_file", "token_file_path"];
 
+/// What one run of a job file has in place of the file's own.
+#[derive(Default)]
+pub(crate) struct Overrides {
+    pub(crate) flags: Entry,
+    /// The destination, which counts from the current folder, and options of that.
+    pub(crate) to: Option<String>,
+    pub(crate) options: Options,
+    /// The only tables to write. None means all.
+    pub(crate) tables: Vec<String>,
+}
+
 impl Job {
     /// The job of a TOML file. It blocks.
     ///
     /// # Errors
     /// The file cannot be read, or a key or a value is wrong.
     pub fn from_file(path: impl AsRef<Path>, connectors: &Connectors) -> Result<Self> {
-        Self::from_file_with(path.as_ref(), Entry::new(), connectors)
+        Self::from_file_with(path.as_ref(), Overrides::default(), connectors)
     }
 
-    /// The same, with the flags of one run, which win over the file.
-    pub(crate) fn from_file_with(path: &Path, flags: Entry, connectors: &Connectors) -> Result<Self> {
-        let folder = path.parent().unwrap_or(Path::new(""));
-        let mut file = JobFile::read(path)?;
+    /// The same for one run, whose flags win over the file.
+    pub(crate) fn from_file_with(path: &Path, overrides: Overrides, connectors: &Connectors) -> Result<Self> {
+        let Overrides { flags, to, options, tables: wanted } = overrides;
+        let ((top, lines), folder) = (parse(path)?, path.parent().unwrap_or(Path::new("")));
+        let mut file = JobFile::read(top, path).map_err(|error| lines.explain(error, None))?;
+        file.to = to.clone().or(file.to);
         let (mut of_job, of_writes): (Entry, Entry) = flags.into_iter().partition(|(key, _)| is_job_option(key));
         if !file.loads.is_empty() && (of_writes.contains_key("dry_run") || file.top.contains_key("dry_run")) {
             let remedy = "give each of them `ingestion_mode = \"dry_run\"` instead";
@@ -46,7 +59,14 @@ impl Job {
 
         let mut tables = Vec::new();
         for (position, entry) in std::mem::take(&mut file.tables).into_iter().enumerate() {
-            tables.push(file.table(position, entry, &of_writes, own_options, folder)?);
+            let table = file.table(position, entry, &of_writes, own_options, folder);
+            tables.push(TableJob {
+                entry: Some(position),
+                ..table.map_err(|error| lines.explain(error, Some(position)))?
+            });
+        }
+        if !wanted.is_empty() {
+            (tables, file.loads) = (only(tables, &wanted)?, Vec::new());
         }
         for (_, path) in file
             .options
@@ -55,15 +75,38 @@ impl Job {
         {
             *path = folder.join(&path).display().to_string();
         }
-        let to = resolve_destination(file.to.as_deref().unwrap_or("."), folder)?;
+        file.options.extend(options);
+        let to = to.map_or_else(|| resolve_destination(file.to.as_deref().unwrap_or("."), folder), Ok)?;
         let loads = file.loads.into_iter().map(|entry| match connectors.find(&to)?.read_load {
             Some(read) => read(entry, folder),
             None => Err(Error::usage("the destination runs no [[loads]]", "write its files with [[tables]]")),
         });
-        let mut job =
-            Self { tables, loads: loads.collect::<Result<_>>()?, ..Self::of_entry(&to, file.options, &mut of_job)? };
+        let loads = loads.collect::<Result<_>>()?;
+        let job = Self::of_entry(&to, file.options, &mut of_job).map_err(|error| lines.explain(error, None))?;
+        let mut job = Self { tables, loads, lines: Some(lines), ..job };
         job.options.rejects = job.options.rejects.map(|path| folder.join(path).display().to_string());
         Ok(job)
+    }
+}
+
+/// The tables of these names, in the file's order.
+fn only(mut tables: Vec<TableJob>, wanted: &[String]) -> Result<Vec<TableJob>> {
+    let is_it = |table: &TableJob, name: &String| table.write.table.eq_ignore_ascii_case(name);
+    if let Some(name) = wanted.iter().find(|name| !tables.iter().any(|table| is_it(table, name))) {
+        return Err(Error::unknown_name("table of the job", name, tables.iter().map(|table| table.write.table())));
+    }
+    tables.retain(|table| wanted.iter().any(|name| is_it(table, name)));
+    Ok(tables)
+}
+
+/// Gives an entry those of the `defaults` that it lacks, and that its mode has a use for.
+fn add_defaults(entry: &mut Entry, defaults: &Entry) {
+    let mode = entry.get("mode").or(defaults.get("mode")).and_then(|mode| mode.as_str()?.parse::<Mode>().ok());
+    for (key, value) in defaults {
+        let option = Write::OPTIONS.iter().find(|option| option.name == key);
+        if option.zip(mode).is_none_or(|(option, mode)| option.is_for(mode.name())) {
+            entry.entry(key).or_insert_with(|| value.clone());
+        }
     }
 }
 
@@ -81,20 +124,20 @@ struct JobFile {
     options: Options,
     /// The options of the job, and those that hold for every table.
     top: Entry,
+    defaults: Entry,
     tables: Vec<Entry>,
     loads: Vec<Entry>,
 }
 
 impl JobFile {
-    fn read(path: &Path) -> Result<Self> {
-        let mut top = parse(path)?;
+    fn read(mut top: Entry, path: &Path) -> Result<Self> {
         let mut connection = jdbc_sink::take_connection(&mut top);
         let of_writes = Write::OPTIONS.iter().filter(|option| option.reach >= Reach::Job);
         let declared = of_writes.chain(ReadOptions::OPTIONS).chain(JobOptions::OPTIONS).map(|option| option.name);
         check_keys(
             &top,
             "key at the top of the job file",
-            declared.chain(["to", "options", "tables", "loads", "input"]),
+            declared.chain(["to", "options", "defaults", "tables", "loads", "input"]),
         )?;
         let mut tables: Vec<Entry> =
             top.remove("tables").and_then(|tables| serde_json::from_value(tables).ok()).unwrap_or_default();
@@ -107,6 +150,12 @@ impl JobFile {
                 "start each table's entry with [[tables]]",
             ));
         }
+        let defaults = top.remove("defaults").map_or(Ok(Entry::new()), serde_json::from_value::<Entry>);
+        let defaults = defaults.map_err(|_| Error::usage("`defaults` is not a table", "put them under [defaults]"))?;
+        // Other tools' keys are translated together with the entry's own.
+        let is_early = |key: &String| key == "rejects" || other_tools_keys().any(|other| other == key);
+        let (early, defaults): (Entry, Entry) = defaults.into_iter().partition(|(key, _)| is_early(key));
+        tables.iter_mut().for_each(|entry| add_defaults(entry, &early));
         for own in tables.iter_mut().filter_map(|entry| entry.shift_remove("rejects")) {
             if *top.entry("rejects").or_insert(own.clone()) != own {
                 return Err(Error::usage("the job names two reject files", "give `rejects` once, at its top"));
@@ -118,7 +167,16 @@ impl JobFile {
             return Err(Error::usage("`url` and `to` mean the same, and the job has both", "keep one of them"));
         }
         top.extend(connection.shift_remove_entry("primary_keys"));
-        Ok(Self { has_url: url.is_some(), to: to.or(url), connection, options: Options::new(), top, tables, loads })
+        Ok(Self {
+            has_url: url.is_some(),
+            to: to.or(url),
+            connection,
+            options: Options::new(),
+            top,
+            defaults,
+            tables,
+            loads,
+        })
     }
 
     /// The table of an entry. What it says of the destination joins the options.
@@ -132,6 +190,10 @@ impl JobFile {
     ) -> Result<TableJob> {
         let names_database = entry.contains_key("delta_db");
         let own_folder = translate_entry(&mut entry)?;
+        if entry.contains_key("format") {
+            imply_mode_of_format(&mut entry);
+        }
+        add_defaults(&mut entry, &self.defaults);
         for (key, value) in &self.top {
             entry.entry(key).or_insert_with(|| value.clone());
         }

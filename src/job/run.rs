@@ -14,7 +14,7 @@ use super::feed::Feed;
 use super::rejects::RejectFile;
 use super::stream::{Stop, run_stream};
 use super::summary::{JobReport, TableOutcome};
-use crate::connectors::{Answer, Connectors};
+use crate::connectors::{Answer, Connectors, with_expressions};
 use crate::files::{Format, Meter, Progress};
 
 impl Job {
@@ -31,7 +31,7 @@ impl Job {
     /// # Errors
     /// As for [`run`](Self::run).
     pub async fn run_until(&self, connectors: &Connectors, stop: impl Future<Output = ()>) -> Result<JobReport> {
-        self.validate()?;
+        self.validate().map_err(|error| self.explain(error))?;
         let mut loads = Vec::new();
         for load in &self.loads {
             let Answer { json, text } = load(self.to.clone(), self.destination_options.clone()).await?;
@@ -49,7 +49,7 @@ impl Job {
         tokio::select! {
             biased;
             never = relay => never,
-            tables = self.write(sink, &stopped) => Ok(JobReport { loads, tables: tables.map_err(|error| advise(error, &self.destination_options))? }),
+            tables = self.write(sink, &stopped) => Ok(JobReport { loads, tables: tables.map_err(|error| self.explain(advise(error, &self.destination_options)))? }),
         }
     }
 
@@ -144,7 +144,7 @@ impl TableJob {
         self.write = self.write.dry_run(true);
         let job = Job { meter: Meter(progress), ..Job::new("", vec![self]) };
         job.validate()?;
-        let reports = job.write_once(&Sink::new(Memory::new())).await?;
+        let reports = job.write_once(&with_expressions(Sink::new(Memory::new()))).await?;
         let types = reports.into_iter().flat_map(|(_, report)| report.new_types);
         let fields = types.map(|(name, spelt)| json!({"name": name, "type": spelt, "nullable": true, "metadata": {}}));
         Ok(json!({"type": "struct", "fields": fields.collect::<Value>()}))

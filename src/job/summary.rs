@@ -85,6 +85,9 @@ fn table_lines(TableOutcome { write, report, blank_rows, reject_file, is_stream 
         _ => "passed over: --op-map skips the marker",
     };
     let counted = [
+        (report.filtered, "row", "filtered out"),
+        (report.unmet_updates, "update", "passed over: the condition is not true"),
+        (report.placeholders, "placeholder", "added for keys that a look-up did not find"),
         (report.unknown_marker, "row", for_marker),
         (report.stale, "row", "passed over: older than the stored row"),
         (report.replayed, "row", "passed over: the table has had this part of the stream"),
@@ -98,6 +101,7 @@ fn table_lines(TableOutcome { write, report, blank_rows, reject_file, is_stream 
     lines.extend(counted.map(|(number, noun, what)| format!("  {} {what}", count(number, noun))));
     let columns = [
         (&report.dropped_columns, "columns dropped, since the table lacks them"),
+        (&report.removed_columns, "columns removed"),
         (&report.added_columns, "columns added"),
         (&report.widened_columns, "columns widened"),
         (&report.unstored_sequence, "sequence columns that the table does not store"),
@@ -107,7 +111,7 @@ fn table_lines(TableOutcome { write, report, blank_rows, reject_file, is_stream 
     lines
 }
 
-fn count(number: u64, noun: &str) -> String {
+pub(crate) fn count(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
 }
 

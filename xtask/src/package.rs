@@ -12,8 +12,15 @@ use crate::stand_ins::{KINETICA, Running, SNOWFLAKE};
 use crate::{packages, tidy};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-const LIBRARIES: [&str; 6] =
-    ["merge-core", "merge-cloud", "connector-delta", "connector-jdbc", "connector-kinetica", "connector-snowflake"];
+const LIBRARIES: [&str; 7] = [
+    "merge-core",
+    "merge-cloud",
+    "merge-expr",
+    "connector-delta",
+    "connector-jdbc",
+    "connector-kinetica",
+    "connector-snowflake",
+];
 const PROGRAM: &str = r#"
 #[tokio::main]
 async fn main() -> mergesink::Result<()> {

@@ -40,7 +40,7 @@ const LICENCES: [&str; 13] = [
 const UNDER_MPL: (&str, &str) = ("option-ext", "MPL-2.0");
 
 /// Each crate's source folder, with its layers: a layer imports only those before it.
-const LAYERS: [(&str, &[&str]); 8] = [
+const LAYERS: [(&str, &[&str]); 9] = [
     (
         "merge-core/src",
         &[
@@ -51,10 +51,12 @@ const LAYERS: [(&str, &[&str]); 8] = [
             "spec",
             "bind",
             "events",
+            "shape",
             "past",
             "modes",
             "record",
             "write",
+            "tasks",
             "kit",
             "sql",
             "conformance",
@@ -81,6 +83,7 @@ const LAYERS: [(&str, &[&str]); 8] = [
     ("connector-kinetica/src", &["protocol", "tables", "write", "destination", "load", "scratch"]),
     ("src", &["connectors", "files", "job", "cli", "builtin", "main"]),
     ("merge-cloud/src", &[]),
+    ("merge-expr/src", &[]),
     ("xtask/src", &[]),
 ];
 /// The folders of core that may name a mode.
@@ -196,7 +199,8 @@ fn dependencies() -> Result<Vec<String>> {
     forbid("--package merge-core --all-features", &|name| is_ours(name) && name != "merge-core")?;
     forbid("--package xtask", &is_ours)?;
     forbid("--package mergesink", &|name| ["odbc-sys", "openssl-sys", "tonic"].contains(&name))?;
-    forbid("--package mergesink --all-features", &|name| name.starts_with("datafusion"))?;
+    forbid("--package mergesink --all-features", &|name| name == "datafusion")?;
+    forbid("--package mergesink --no-default-features --features cli,delta", &|name| name.starts_with("datafusion"))?;
 
     let all = linked("--package mergesink --all-features")?;
     let arrows = all.iter().filter(|(name, ..)| name == "arrow-array").count();

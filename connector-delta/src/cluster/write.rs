@@ -49,6 +49,10 @@ impl ClusterWrite {
         let base = log.latest()?.ok_or_else(|| conflict("dropped the table"))?;
         plan.check_against(Some(&base.layout.table))?;
         let definition = Definition::new(Some(&base), &plan, properties)?;
+        if definition.rules.is_some() {
+            let cause = "a cluster cannot merge into a table with constraints or generated columns";
+            return Err(Error::unsupported(cause, "write without the option `engine`"));
+        }
         // Spark does not move the high-water mark past values that it is given.
         if let Some(column) = plan.table().columns().iter().find(|column| column.is_numbered()) {
             return Err(Error::unsupported(

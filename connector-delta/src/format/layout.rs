@@ -5,13 +5,14 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, StringArray};
 use arrow::datatypes::{DataType, Field};
 use merge_core::kit::pad;
-use merge_core::{Result, Table};
+use merge_core::{Result, Table, TablePlan};
 
 use super::actions::{DataFile, Metadata};
-use super::mapping::Mapping;
+use super::mapping::{self, Mapping};
 use super::partition::{self, Zone};
 use super::protocol::Protocol;
-use super::{identity, schema};
+use super::rules::Rules;
+use super::{identity, rules, schema};
 
 pub(crate) struct Layout {
     pub(crate) table: Table,
@@ -22,6 +23,7 @@ pub(crate) struct Layout {
 }
 
 /// The hidden columns that hold the ids and commit versions of rows which have moved.
+#[derive(Clone)]
 pub(crate) struct Tracking {
     pub(crate) ids: Field,
     pub(crate) versions: Field,
@@ -32,6 +34,8 @@ impl Layout {
         let columns = schema::columns(&metadata.schema_string)?.into_iter().map(|column| {
             if protocol.has("identityColumns") && identity::is_identity(column.field()) {
                 column.numbered()
+            } else if rules::generation(protocol, column.field()).is_some() {
+                column.checked()
             } else {
                 column
             }
@@ -48,6 +52,30 @@ impl Layout {
             tracking: tracking.map(|(ids, versions)| Tracking { ids, versions }),
             partition_zone: None,
         })
+    }
+
+    /// The layout for a reader in this zone. Rules that cannot be evaluated are left to stop a write.
+    pub(crate) fn with_rules(mut self, protocol: &Protocol, metadata: &Metadata, partition_zone: Zone) -> Self {
+        if let Ok(Some(rules)) = Rules::of(protocol, metadata, self.table.columns(), &partition_zone) {
+            self.table = self.table.with_rules(Arc::new(rules));
+        }
+        Self { partition_zone, ..self }
+    }
+
+    /// The layout that reads the same files without the columns that the plan drops, and by the names that it gives.
+    pub(crate) fn with_names_of(&self, plan: &TablePlan) -> Self {
+        let before =
+            self.table.columns().iter().filter(|own| !plan.dropped_columns().iter().any(|name| name == own.name()));
+        let columns = before.zip(plan.kept_columns()).map(|(old, new)| match self.mapping {
+            Mapping::None => new.with_metadata(mapping::stored_as(old.name())),
+            Mapping::Name | Mapping::Id => new,
+        });
+        Self {
+            table: Table::new(columns.collect()).partitioned_by(plan.table().partition_by().to_vec()),
+            mapping: if self.mapping == Mapping::None { Mapping::Name } else { self.mapping },
+            tracking: self.tracking.clone(),
+            partition_zone: self.partition_zone.clone(),
+        }
     }
 
     /// The name that statistics and partition values have for a column. One that a write is adding has none.

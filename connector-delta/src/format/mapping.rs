@@ -70,6 +70,11 @@ impl Mapping {
     }
 }
 
+/// The metadata of a field that files have under this name.
+pub(super) fn stored_as(name: &str) -> HashMap<String, String> {
+    HashMap::from([(PHYSICAL_NAME.to_owned(), name.to_owned())])
+}
+
 /// Gives every field that lacks them an id and a physical name. Fields that files hold already `keep_names`.
 pub(crate) fn assign(metadata: &mut Metadata, keep_names: bool) -> Result<()> {
     let recorded = metadata.property(LARGEST_ID).and_then(|id| id.parse().ok());

@@ -9,6 +9,7 @@ pub(crate) mod mapping;
 pub(crate) mod partition;
 mod properties;
 pub(crate) mod protocol;
+mod rules;
 pub(crate) mod schema;
 mod statistics;
 mod stored_values;
@@ -23,5 +24,6 @@ pub(crate) use self::properties::{
     APPEND_ONLY, AUTO_COMPACT, CHANGE_FEED, CHECKPOINT_INTERVAL, DELETION_VECTORS, INDEXED_COLUMNS, Properties,
 };
 pub(crate) use self::protocol::Protocol;
+pub(crate) use self::rules::Rules;
 pub(crate) use self::statistics::{Indexed, Side, Statistics};
 pub(crate) use self::stored_values::{Conversion, in_microseconds};

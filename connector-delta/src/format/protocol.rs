@@ -113,7 +113,7 @@ pub(crate) fn check_known(protocol: &Protocol, metadata: &Metadata) -> Result<()
         "checkpointProtection" => false,
         // A column of such a type is refused when the schema is read.
         "variantShredding" | "variantType" => false,
-        // See `check_rules`.
+        // See `check_defaults` and `Rules`.
         "allowColumnDefaults" | "checkConstraints" | "generatedColumns" | "invariants" => false,
         "collations" => schema::column_with(&metadata.schema_string, "__COLLATIONS").is_some(),
         "coordinatedCommits" => has_property("delta.coordinatedCommits.commitCoordinator"),
@@ -126,23 +126,9 @@ pub(crate) fn check_known(protocol: &Protocol, metadata: &Metadata) -> Result<()
     protocol.features().into_iter().find(is_obstacle).map_or(Ok(()), |feature| Err(unsupported(&feature)))
 }
 
-/// Refuses a table whose new rows are subject to SQL expressions, which this writer cannot evaluate.
-pub(crate) fn check_rules(protocol: &Protocol, metadata: &Metadata) -> Result<()> {
-    let constraint = metadata.configuration.keys().find_map(|key| key.strip_prefix("delta.constraints."));
-    if protocol.has("checkConstraints")
-        && let Some(name) = constraint
-    {
-        return Err(unsupported(&format!("checkConstraints (for `{name}`)")));
-    }
-    let of_columns = [
-        ("allowColumnDefaults", "CURRENT_DEFAULT"),
-        ("generatedColumns", "delta.generationExpression"),
-        ("invariants", "delta.invariants"),
-    ];
-    for (feature, key) in of_columns.into_iter().filter(|(feature, _)| protocol.has(feature)) {
-        if let Some(column) = schema::column_with(&metadata.schema_string, key) {
-            return Err(unsupported(feature).in_column(&column));
-        }
-    }
-    Ok(())
+/// Refuses a table whose columns have defaults, which this writer would leave NULL.
+pub(crate) fn check_defaults(protocol: &Protocol, metadata: &Metadata) -> Result<()> {
+    let column =
+        protocol.has("allowColumnDefaults").then(|| schema::column_with(&metadata.schema_string, "CURRENT_DEFAULT"));
+    column.flatten().map_or(Ok(()), |column| Err(unsupported("allowColumnDefaults").in_column(&column)))
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef};
 use merge_core::kit::is_within_depth;
-use merge_core::{Column, Error, ErrorKind, Result, TableDef};
+use merge_core::{Column, Error, ErrorKind, Result, TableDef, TablePlan};
 use serde_json::{Value, json};
 
 use crate::error::log_error;
@@ -90,10 +90,44 @@ pub(crate) fn with_columns(schema_string: Option<&str>, columns: &[Column]) -> R
 pub(crate) fn with_type_of(schema_string: &str, column: &Column) -> Result<String> {
     let mut schema: Value = serde_json::from_str(schema_string).map_err(log_error)?;
     for field in schema["fields"].as_array_mut().into_iter().flatten().filter(|field| field["name"] == column.name()) {
-        field["type"] = type_json(column.data_type())?;
-        if let Some(length) = column.max_length() {
-            field["metadata"][DECLARED_TEXT_TYPE] = format!("varchar({length})").into();
+        merge_types(&mut field["type"], type_json(column.data_type())?);
+        match column.max_length() {
+            Some(length) => field["metadata"][DECLARED_TEXT_TYPE] = format!("varchar({length})").into(),
+            None if column.data_type().is_nested() => {}
+            None => _ = field["metadata"].as_object_mut().map(|notes| notes.remove(DECLARED_TEXT_TYPE)),
         }
+    }
+    check_names(&schema).map(|()| schema.to_string())
+}
+
+/// Makes a type the `wanted` one. The members that it has keep their notes, such as their stored names.
+fn merge_types(own: &mut Value, mut wanted: Value) {
+    if !own.is_object() || !wanted.is_object() {
+        return *own = wanted;
+    }
+    for inner in ["elementType", "keyType", "valueType"] {
+        if let Some((own, wanted)) = own.get_mut(inner).zip(wanted.get_mut(inner)) {
+            merge_types(own, wanted.take());
+        }
+    }
+    let (Some(Value::Array(members)), Value::Array(wanted)) = (own.get_mut("fields"), wanted["fields"].take()) else {
+        return;
+    };
+    for (position, mut member) in wanted.into_iter().enumerate() {
+        match members.get_mut(position) {
+            Some(own) => merge_types(&mut own["type"], member["type"].take()),
+            None => members.push(member),
+        }
+    }
+}
+
+/// The schema without the columns that the plan drops, and with the names that it gives.
+pub(crate) fn with_names_of(schema_string: &str, plan: &TablePlan) -> Result<String> {
+    let mut schema: Value = serde_json::from_str(schema_string).map_err(log_error)?;
+    let Some(fields) = schema["fields"].as_array_mut() else { return Err(log_error("its schema has no fields")) };
+    fields.retain(|field| !plan.dropped_columns().iter().any(|name| field["name"] == **name));
+    for (old, new) in plan.renamed_columns() {
+        fields.iter_mut().filter(|field| field["name"] == **old).for_each(|field| field["name"] = new.as_str().into());
     }
     Ok(schema.to_string())
 }
@@ -130,6 +164,12 @@ pub(crate) fn has_naive_timestamp(schema_string: &str) -> bool {
 /// The name of a field, at any depth, that has the key in its metadata.
 pub(crate) fn column_with(schema_string: &str, key: &str) -> Option<String> {
     all_fields(schema_string).iter().find(|field| field.metadata().contains_key(key)).map(|field| field.name().clone())
+}
+
+/// The name of each field, at any depth, that has the key in its metadata, with its value.
+pub(crate) fn notes(schema_string: &str, key: &str) -> Vec<(String, String)> {
+    let note = |field: &Field| Some((field.name().clone(), field.metadata().get(key)?.clone()));
+    all_fields(schema_string).iter().filter_map(note).collect()
 }
 
 /// The schema after `edit` has seen the JSON of every field, at any depth.

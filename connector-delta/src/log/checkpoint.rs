@@ -19,6 +19,28 @@ use crate::storage::LOG_FOLDER;
 
 /// Readers are pointed to it if it `is_newest`.
 pub(super) fn write(version: &Version, is_newest: bool) -> Result<()> {
+    let (contents, pointer) = encode(version, &["add", "remove"])?;
+    // A reader may have listed another writer's checkpoint of this version, with its size, so that one stays.
+    if version.storage.publish(&name(version), contents.into(), &[])? && is_newest {
+        version.storage.replace(&format!("{LOG_FOLDER}/_last_checkpoint"), pointer.into())?;
+    }
+    Ok(())
+}
+
+/// The same for a version whose removed files are all gone, in place of any other. Returns its name.
+pub(super) fn write_without_removes(version: &Version) -> Result<String> {
+    let (contents, pointer) = encode(version, &["add"])?;
+    version.storage.replace(&name(version), contents.into())?;
+    version.storage.replace(&format!("{LOG_FOLDER}/_last_checkpoint"), pointer.into())?;
+    version.storage.sync_log().map(|()| name(version))
+}
+
+fn name(version: &Version) -> String {
+    format!("{LOG_FOLDER}/{:020}.checkpoint.parquet", version.number())
+}
+
+/// The checkpoint with these kinds of action on files, and the JSON that points to it.
+fn encode(version: &Version, of_files: &[&str]) -> Result<(Vec<u8>, String)> {
     retention::check_checkpoints(&version.snapshot, &version.metadata)?;
     let engine = &InMicroseconds(version.engine.clone());
     let actions = version.snapshot.clone().create_checkpoint_writer(engine).and_then(|all| all.checkpoint_data(engine));
@@ -35,9 +57,10 @@ pub(super) fn write(version: &Version, is_newest: bool) -> Result<()> {
     let (mut batch_ids, mut definition) = (Vec::new(), Vec::new());
     for batch in [Ok(first)].into_iter().chain(batches) {
         let batch = batch?;
-        size += batch.num_rows();
         adds += batch.column_by_name("add").map_or(0, |adds| adds.len() - adds.null_count());
         let (files, others) = split(&batch, &["add", "remove"])?;
+        let files = split(&files, of_files)?.0;
+        size += files.num_rows() + others.num_rows();
         let (txns, others) = split(&others, &["txn"])?;
         writer.write(&files).map_err(log_error)?;
         batch_ids.push(txns);
@@ -50,13 +73,7 @@ pub(super) fn write(version: &Version, is_newest: bool) -> Result<()> {
 
     let number = version.number();
     let pointer = json!({"version": number, "size": size, "sizeInBytes": contents.len(), "numOfAddFiles": adds});
-    // A reader may have listed another writer's checkpoint of this version, with its size, so that one stays.
-    if version.storage.publish(&format!("{LOG_FOLDER}/{number:020}.checkpoint.parquet"), contents.into(), &[])?
-        && is_newest
-    {
-        version.storage.replace(&format!("{LOG_FOLDER}/_last_checkpoint"), pointer.to_string().into())?;
-    }
-    Ok(())
+    Ok((contents, pointer.to_string()))
 }
 
 /// The actions of these `kinds`, and the others.

@@ -99,12 +99,12 @@ pub(super) fn has_passed(base: &Version) -> Result<bool> {
     Ok(may_have && base.storage.stamp(&commit_name(base.number()))?.is_none())
 }
 
-fn file_name(path: &str) -> &str {
+pub(super) fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 
 /// The version that the name of a log's file starts with. Hadoop's checksum of one has a dot before that.
-fn version_of(name: &str) -> Option<u64> {
+pub(super) fn version_of(name: &str) -> Option<u64> {
     let name = name.strip_prefix(LOG_FOLDER)?.strip_prefix('/')?.trim_start_matches('.');
     name.split_once('.').filter(|(digits, _)| digits.len() == 20)?.0.parse().ok()
 }
@@ -114,7 +114,7 @@ fn table_store(storage: &dyn Storage) -> Result<Arc<dyn ObjectStore>> {
     Ok(Arc::new(PrefixStore::new(root, Path::from_url_path(url.path()).map_err(log_error)?)))
 }
 
-fn list_log(storage: &dyn Storage) -> Result<Vec<Listed>> {
+pub(super) fn list_log(storage: &dyn Storage) -> Result<Vec<Listed>> {
     let files = table_store(storage)?.list(Some(&LOG_FOLDER.into()));
     let files =
         files.map_ok(|file| Listed { name: file.location.into(), size: file.size, modified: file.last_modified });

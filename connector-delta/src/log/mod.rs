@@ -11,6 +11,7 @@ mod places;
 mod restore;
 pub(crate) mod retention;
 mod row_tracking;
+pub(crate) mod scrub;
 pub(crate) mod vacuums;
 mod version;
 

@@ -62,6 +62,11 @@ impl Log {
         Ok(Some(latest))
     }
 
+    /// Lets go of the version that it has read, whose checkpoint may be gone.
+    pub(crate) fn forget(&self) {
+        self.last_seen.lock().take();
+    }
+
     /// The version of that `number`, or else the latest. `None` if there is no table.
     pub(crate) fn at(&self, number: Option<u64>) -> Result<Option<Arc<Version>>> {
         let (Some(number), Some(latest)) = (number, self.latest()?) else { return self.latest() };
@@ -130,7 +135,7 @@ impl Version {
         damage::check_sizes(&snapshot)?;
         let configuration = snapshot.table_configuration();
         let (metadata, protocol) = (convert(configuration.metadata())?, convert(configuration.protocol())?);
-        let layout = Arc::new(Layout { partition_zone, ..Layout::new(&protocol, &metadata)? });
+        let layout = Arc::new(Layout::new(&protocol, &metadata)?.with_rules(&protocol, &metadata, partition_zone));
         Ok(Self {
             metadata,
             protocol,
@@ -158,6 +163,11 @@ impl Version {
     /// A later version, or else the latest.
     pub(crate) fn advanced_to(&self, number: Option<u64>) -> Result<Self> {
         self.rebuilt(Snapshot::builder_from(Arc::clone(&self.snapshot)), number)
+    }
+
+    /// The same version, whose files are read by another layout.
+    pub(crate) fn read_as(&self, layout: Layout) -> Result<Self> {
+        Ok(Self { layout: layout.into(), ..self.advanced_to(Some(self.number()))? })
     }
 
     /// An earlier version.

@@ -62,6 +62,9 @@ pub(crate) trait Storage: Display + Send + Sync {
 
     /// Removes the folders that were made for files which are gone again.
     fn remove_empty_folders(&self) {}
+
+    /// Removes the folders that removed files have left empty. A partition's is named after its values.
+    fn remove_folders_of(&self, _names: &[String]) {}
 }
 
 /// A file that is being written. Its `io::Error`s hold an [`Error`] that says it all.

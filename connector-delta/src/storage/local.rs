@@ -208,6 +208,16 @@ impl Storage for Folder {
         failures.reduce(|first, _| first).map_or(Ok(()), Err)
     }
 
+    fn remove_folders_of(&self, names: &[String]) {
+        for name in names.iter().map(Path::new) {
+            // Hadoop keeps a checksum beside each file.
+            let checksum = format!(".{}.crc", name.file_name().unwrap_or_default().display());
+            drop(fs::remove_file(self.path.join(name).with_file_name(checksum)));
+            let folders = name.ancestors().skip(1).filter(|folder| !folder.as_os_str().is_empty());
+            folders.for_each(|folder| drop(fs::remove_dir(self.path.join(folder))));
+        }
+    }
+
     fn remove_empty_folders(&self) {
         let mut made = self.made.lock();
         made.iter().rev().for_each(|folder| drop(fs::remove_dir(folder)));

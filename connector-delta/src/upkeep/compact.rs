@@ -111,7 +111,7 @@ fn crowds<'a>(files: impl Iterator<Item = &'a DataFile>, partitions: &BTreeSet<&
     crowds.into_iter().map(|(_, files)| files.into_iter().take(2 * TIDY_FILES).cloned().collect()).collect()
 }
 
-fn replace(log: &Log, mut base: Arc<Version>, groups: Vec<Group>) -> Result<Compaction> {
+pub(super) fn replace(log: &Log, mut base: Arc<Version>, groups: Vec<Group>) -> Result<Compaction> {
     let (definition, uncommitted) =
         (Definition::unchanged(&base), Arc::new(UncommittedFiles::new(Arc::clone(&log.storage))));
     let output = Arc::new(Output::new(Arc::clone(&uncommitted), &base.layout.table, &definition, Some(&base))?);

@@ -1,7 +1,8 @@
-//! Work on a table that changes no row: compaction and vacuum.
+//! Work on a table that changes no row: compaction, vacuum and purge.
 
 pub(crate) mod compact;
 pub(crate) mod due;
+pub(crate) mod purge;
 mod record_files;
 pub(crate) mod vacuum;
 

@@ -105,7 +105,7 @@ fn expire(log: &Log, listed: &[Listed]) -> Result<()> {
 }
 
 /// The `listed` files, apart from the log's, that have been of no use for the `retention` time.
-fn unneeded_files<'a>(
+pub(super) fn unneeded_files<'a>(
     log: &Log,
     version: &Version,
     listed: &'a [Listed],
@@ -139,7 +139,7 @@ fn unneeded_files<'a>(
     Ok(unneeded)
 }
 
-fn file_name(path: &str) -> &str {
+pub(super) fn file_name(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)
 }
 

@@ -7,18 +7,20 @@ use arrow::datatypes::Schema;
 use merge_core::Result;
 
 use crate::data::{NewFiles, Output};
-use crate::format::DataFile;
+use crate::format::{DataFile, Rules};
 
 /// A write's outputs. There is one for `changes` only if readers of the feed could not tell them from the data files.
 #[derive(Clone)]
 pub(crate) struct Outputs {
     pub(crate) data: Arc<Output>,
     pub(crate) changes: Option<Arc<Output>>,
+    pub(crate) rules: Option<Arc<Rules>>,
 }
 
 pub(crate) struct NewRows {
     data: NewFiles,
     changes: Option<(NewFiles, Arc<Output>)>,
+    rules: Option<Arc<Rules>>,
 }
 
 #[derive(Default, Clone)]
@@ -30,7 +32,7 @@ pub(crate) struct Written {
 impl NewRows {
     pub(crate) fn new(outputs: &Outputs) -> Self {
         let changes = outputs.changes.as_ref().map(|output| (NewFiles::new(output), Arc::clone(output)));
-        Self { data: NewFiles::new(&outputs.data), changes }
+        Self { data: NewFiles::new(&outputs.data), changes, rules: outputs.rules.clone() }
     }
 
     pub(crate) fn has_feed(&self) -> bool {
@@ -38,13 +40,17 @@ impl NewRows {
     }
 
     pub(crate) fn insert(&mut self, rows: &RecordBatch) -> Result<()> {
-        self.data.add(rows)?;
-        self.record(rows, std::iter::repeat("insert"))
+        self.add(rows, "insert")
     }
 
     pub(crate) fn update(&mut self, rows: &RecordBatch) -> Result<()> {
-        self.data.add(rows)?;
-        self.record(rows, std::iter::repeat("update_postimage"))
+        self.add(rows, "update_postimage")
+    }
+
+    fn add(&mut self, rows: &RecordBatch, kind: &'static str) -> Result<()> {
+        let rows = self.rules.as_ref().map_or_else(|| Ok(rows.clone()), |rules| rules.complete(rows))?;
+        self.data.add(&rows)?;
+        self.record(&rows, std::iter::repeat(kind))
     }
 
     /// Gives the feed the rows, each with the next of the `kinds` of change.

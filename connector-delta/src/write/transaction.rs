@@ -6,7 +6,8 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use merge_core::kit::own_bytes;
 use merge_core::{
-    Action, BatchId, Batches, Counts, Entries, Error, Lookups, Part, RecordUpdate, Result, TablePlan, Transaction,
+    Action, BatchId, Batches, Column, Counts, Entries, Error, Lookups, Part, RecordUpdate, Result, TablePlan,
+    Transaction,
 };
 use rayon::prelude::*;
 use serde_json::{Value, json};
@@ -17,7 +18,8 @@ use super::new_rows::{NewRows, Outputs, Written};
 use super::new_table;
 use super::view::View;
 use crate::data::{FileDeletes, OpenFile, Output, Replacer, are_same_rows};
-use crate::format::{APPEND_ONLY, DELETION_VECTORS, DataFile, Identities, Properties, Statistics};
+use crate::error::conflict;
+use crate::format::{APPEND_ONLY, DELETION_VECTORS, DataFile, Identities, Mapping, Properties, Statistics};
 use crate::log::{Commit, Definition, Log, Races, Version};
 use crate::storage::UncommittedFiles;
 use crate::upkeep::compact;
@@ -29,8 +31,9 @@ pub(crate) struct TableTransaction {
     definition: Definition,
     outputs: Outputs,
     identities: Identities,
-    /// Whether a column gets another type. Its files could stay only under typeWidening, which many readers lack.
-    retypes: bool,
+    /// Whether every file is written again, for a column's other type or name. They could stay only under typeWidening
+    /// or column mapping, which many readers lack.
+    rewrites: bool,
     /// Rows that are added whatever the table holds, and their files.
     appending: NewRows,
     appended: Written,
@@ -57,28 +60,38 @@ impl TableTransaction {
             new_table::check_place(log.storage.as_ref())?;
         }
         let definition = Definition::new(base.as_deref(), &plan, properties)?;
-        let mut columns = base.iter().flat_map(|base| base.layout.table.columns()).zip(plan.table().columns());
-        let retypes = columns.any(|(before, now)| before.data_type() != now.data_type()) && !plan.clears();
-        let may_delete = base.is_some() && !plan.clears() && (retypes || !plan.key().is_empty());
+        let changes_names = !plan.dropped_columns().is_empty() || !plan.renamed_columns().is_empty();
+        let is_mapped = base.as_ref().is_some_and(|base| base.layout.mapping != Mapping::None);
+        // A nested type only gains members.
+        let is_retyped =
+            |(before, now): (Column, &Column)| before.data_type() != now.data_type() && !now.data_type().is_nested();
+        let rewrites = plan.kept_columns().into_iter().zip(plan.table().columns()).any(is_retyped);
+        let rewrites = (rewrites || changes_names && !is_mapped) && !plan.clears();
+        let base = match base {
+            Some(base) if changes_names => Some(base.read_as(base.layout.with_names_of(&plan))?.into()),
+            base => base,
+        };
+        let may_delete = base.is_some() && !plan.clears() && (rewrites || !plan.key().is_empty());
 
         let uncommitted = Arc::new(UncommittedFiles::new(Arc::clone(&log.storage)));
         let changes = (may_delete && definition.has_change_feed())
             .then(|| Output::for_changes(Arc::clone(&uncommitted), plan.table(), &definition));
         let data = Output::new(uncommitted, plan.table(), &definition, base.as_deref())?.within(plan.memory());
-        let outputs = Outputs { data, changes: changes.transpose()?.map(|output| output.within(plan.memory())) };
+        let changes = changes.transpose()?.map(|output| output.within(plan.memory()));
+        let outputs = Outputs { data, changes, rules: definition.rules.clone() };
         let may_hide = definition.metadata.is_enabled(DELETION_VECTORS) && definition.protocol.has("deletionVectors");
         let mut view = View::new(base, &plan);
-        view.depends_on_all_rows = plan.clears() || retypes;
+        view.depends_on_all_rows = plan.clears() || rewrites;
         Ok(Self {
             identities: Identities::of(plan.table())?,
             appending: NewRows::new(&outputs),
-            replacer: Replacer::new(&outputs.data, may_hide && !retypes),
+            replacer: Replacer::new(&outputs.data, may_hide && !rewrites),
             plan,
             view,
             log,
             definition,
             outputs,
-            retypes,
+            rewrites,
             appended: Written::default(),
             earlier_counts: Counts::default(),
             earlier_deletes: BTreeMap::new(),
@@ -143,7 +156,7 @@ impl TableTransaction {
         }
         let mut deletes: Vec<FileDeletes> = by_path.into_values().collect();
         if let Some(base) = &self.view.base
-            && self.retypes
+            && self.rewrites
         {
             deletes.extend(all_others(base, &deletes)?);
         }
@@ -193,7 +206,7 @@ impl TableTransaction {
         let change_files: Vec<DataFile> = self.written().flat_map(|written| written.changes.clone()).collect();
         Commit {
             operation: self.operation(),
-            changes_data: !self.retypes || self.outputs.changes.is_none() || !change_files.is_empty(),
+            changes_data: !self.rewrites || self.outputs.changes.is_none() || !change_files.is_empty(),
             change_files: if removed.is_empty() { Vec::new() } else { change_files },
             is_blind: self.merge.is_none() && self.view.cache.is_none() && !self.view.depends_on_all_rows,
             batches: self.batches.clone(),
@@ -206,6 +219,9 @@ impl TableTransaction {
     }
 
     fn operation(&self) -> (&'static str, Value) {
+        if self.plan.alters() && self.plan.key().is_empty() && self.appended.data.is_empty() && !self.plan.clears() {
+            return ("UPDATE SCHEMA", json!({}));
+        }
         if self.plan.key().is_empty() {
             let mode = if self.plan.clears() { "Overwrite" } else { "Append" };
             return (
@@ -281,6 +297,9 @@ impl Transaction for TableTransaction {
         let mut races = Races::new();
         while !commit.write(self.view.base.as_deref(), &self.definition, &self.outputs.data.uncommitted)? {
             races.lost()?;
+            if !self.plan.dropped_columns().is_empty() || !self.plan.renamed_columns().is_empty() {
+                return Err(conflict("committed first"));
+            }
             self.view.follow(self.log.latest()?)?;
             commit = self.plan_commit()?;
         }

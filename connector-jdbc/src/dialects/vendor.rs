@@ -24,6 +24,10 @@ pub(crate) struct Facts {
     pub(crate) more_types: &'static [ValueType],
     /// What it can do to a column's type, with [`Vendor::widen`].
     pub(crate) more_features: &'static [Feature],
+    /// Whether it drops and renames columns by the standard's statements.
+    pub(crate) alters_columns: bool,
+    /// The statements that take deleted rows out of its files. Without any, they stay there for a while.
+    pub(crate) purge: &'static [&'static str],
     /// The statement that begins a transaction. Without one, the driver's own calls are used.
     pub(crate) begin: Option<&'static str>,
     /// Whether CREATE and ALTER roll back. Otherwise they run before the transaction.
@@ -58,6 +62,8 @@ impl Facts {
         has_decimals: true,
         more_types: &[],
         more_features: &[],
+        alters_columns: false,
+        purge: &[],
         begin: None,
         has_transactional_ddl: false,
         has_lock: true,

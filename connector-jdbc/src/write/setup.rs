@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::{DataType, Field};
 use merge_core::kit::sql::{Statements, check_distinct};
-use merge_core::{Result, TablePlan};
+use merge_core::{Column, Result, TablePlan};
 use tracing::debug;
 
 use super::target::{Staging, Target, shared_prefix};
@@ -84,18 +85,33 @@ fn define_table(connection: &Connection, plan: TablePlan, staging: Staging, keep
     } else {
         vendor.check_writable(connection, &location, plan.key())?;
         let filed = open_record()?;
-        for column in plan.new_columns() {
-            connection.execute(&statements.add_column(column)?, &[])?;
-        }
-        for column in plan.widened_columns() {
-            let widened = vendor.widen(connection, &location, column).and_then(|sql| connection.execute(&sql, &[]));
-            widened.map_err(|error| error.in_column(column.name()))?;
-        }
+        alter_table(connection, &location, &plan, &statements)?;
         filed
     };
-    let is_altered = !plan.new_columns().is_empty() || !plan.widened_columns().is_empty();
-    let columns = columns.filter(|_| !is_altered).map_or_else(|| vendor.columns(connection, &location), Ok)?;
+    let columns = columns.filter(|_| !plan.alters()).map_or_else(|| vendor.columns(connection, &location), Ok)?;
     Target::new(connection, plan, location, columns, filed, staging)
+}
+
+fn alter_table(connection: &Connection, table: &Location, plan: &TablePlan, statements: &Statements) -> Result<()> {
+    let (vendor, quoted) = (connection.vendor, table.quoted(connection.vendor));
+    let run = |column: &str, sql: Result<String>| {
+        sql.and_then(|sql| connection.execute(&sql, &[])).map(drop).map_err(|error| error.in_column(column))
+    };
+    let drop_column = |name: &str| run(name, Ok(format!("ALTER TABLE {quoted} DROP COLUMN {}", vendor.quote(name))));
+    // Not every database lets a table be without columns meanwhile.
+    let stand_in =
+        plan.kept_columns().is_empty().then(|| Column::new(Field::new("mergesink_stand_in", DataType::Int32, true)));
+    stand_in.iter().try_for_each(|column| run(column.name(), statements.add_column(column)))?;
+    plan.dropped_columns().iter().try_for_each(|name| drop_column(name))?;
+    for (old, new) in plan.renamed_columns() {
+        catalog::check_name(vendor, new)?;
+        run(old, Ok(format!("ALTER TABLE {quoted} RENAME COLUMN {} TO {}", vendor.quote(old), vendor.quote(new))))?;
+    }
+    plan.new_columns().iter().try_for_each(|column| run(column.name(), statements.add_column(column)))?;
+    stand_in.iter().try_for_each(|column| drop_column(column.name()))?;
+    plan.widened_columns()
+        .into_iter()
+        .try_for_each(|column| run(column.name(), vendor.widen(connection, table, column)))
 }
 
 /// Drops the shared stages that killed writers left for this table. Under its lock, none can be in use.

@@ -30,12 +30,12 @@ pub(crate) async fn prepare(ledger: &Ledger, plan: &TablePlan) -> Result<(Stored
             if let Some(query) = plan.record_query() {
                 plan.check_record(&record::read(client, &ledger.record, location, query).await?)?;
             }
-            if plan.new_columns().is_empty() && plan.widened_columns().is_empty() {
+            if !plan.alters() {
                 return Ok((stored, last_entry));
             }
             check_no_dependents(client, location, plan).await?;
-            for column in plan.widened_columns() {
-                client.execute(&widen(&stored, column).map_err(|error| error.in_column(column.name()))?).await?;
+            for statement in alterations(&stored, plan)? {
+                client.execute(&statement).await?;
             }
         }
         None => {
@@ -62,27 +62,44 @@ pub(crate) async fn prepare(ledger: &Ledger, plan: &TablePlan) -> Result<(Stored
     check_writable(&stored, plan.key()).map(|()| (stored, last_entry))
 }
 
-/// Refuses an alteration by which the server would silently drop what is built on the table. A wider column takes
+/// The statements that drop, rename and widen columns.
+fn alterations(table: &StoredTable, plan: &TablePlan) -> Result<Vec<String>> {
+    let alter = format!("ALTER TABLE {}", table.location.quoted());
+    let mut statements: Vec<String> =
+        plan.dropped_columns().iter().map(|name| format!("{alter} DROP COLUMN {}", quote(name))).collect();
+    for (old, new) in plan.renamed_columns() {
+        statements.push(format!("{alter} RENAME COLUMN {} TO {}", quote(old), quote(new)));
+    }
+    for column in plan.widened_columns() {
+        let renamed = plan.renamed_columns().iter().find(|(_, new)| new == column.name());
+        let old_name = renamed.map_or(column.name(), |(old, _)| old);
+        statements.push(widen(table, old_name, column).map_err(|error| error.in_column(column.name()))?);
+    }
+    Ok(statements)
+}
+
+/// Refuses an alteration by which the server would silently drop what is built on the table. A changed column takes
 /// views, procedures and streams with it, and a new one may take materialized views.
 async fn check_no_dependents(client: &Client, table: &Location, plan: &TablePlan) -> Result<()> {
-    let widened = plan.widened_columns();
-    let dependent = match widened.as_slice() {
-        [] => table.dependent(client, Some('M')).await?,
+    let named = plan.dropped_columns().iter().chain(plan.renamed_columns().iter().map(|(old, _)| old));
+    let changed = named.map(String::as_str).chain(plan.widened_columns().into_iter().map(Column::name)).next();
+    let dependent = match changed {
+        None => table.dependent(client, Some('M')).await?,
         _ => table.dependent(client, None).await?.or(table.monitor(client).await?.map(|id| format!("the stream {id}"))),
     };
-    let Some((dependent, column)) = dependent.zip(widened.into_iter().chain(plan.new_columns()).next()) else {
+    let Some((dependent, column)) = dependent.zip(changed.or(plan.new_columns().first().map(Column::name))) else {
         return Ok(());
     };
     Err(Error::unsupported(
         format!("the table has to be altered for it, and Kinetica may then drop {dependent}"),
         "alter the table yourself, and create that again afterwards",
     )
-    .in_column(column.name()))
+    .in_column(column))
 }
 
 /// The statement that widens a column. ALTER COLUMN replaces the whole definition, and cannot change a key.
-fn widen(table: &StoredTable, wider: &Column) -> Result<String> {
-    let stored = table.columns.iter().find(|column| column.name == wider.name());
+fn widen(table: &StoredTable, old_name: &str, wider: &Column) -> Result<String> {
+    let stored = table.columns.iter().find(|column| column.name == old_name);
     if let Some(property) = stored.and_then(StoredColumn::property_beyond_type) {
         return Err(Error::unsupported(
             format!("the batch needs a wider type, but the column is `{property}`"),

@@ -215,6 +215,17 @@ class Tables:
             self.engine.execute("DELETE FROM ki_catalog.ki_depend WHERE src_obj_oid = ?", [table.name])
             self.monitors = {id: own for id, own in self.monitors.items() if own != table.name}
             return 0, []
+        if changed := re.fullmatch(rf'ALTER TABLE ({name}) (DROP|RENAME) COLUMN "([^"]+)"(?: TO "([^"]+)")?', statement):
+            table = self.get(changed[1].replace('"', ""))
+            column = next(own for own in table.columns if own.name == changed[3])
+            if column.has("primary_key") or column.has("shard_key"):
+                raise Refusal(f"Cannot alter key column '{column.name}'")
+            self.engine.execute(statement.replace(changed[1], identifier(table.name), 1))
+            if changed[4]:
+                column.name = changed[4]
+            else:
+                table.columns.remove(column)
+            return 0, []
         if re.search(r"\b(BEGIN|COMMIT|ROLLBACK|MERGE|EXISTS|OR|ON CONFLICT)\b", re.sub(name, "", statement)):
             raise Refusal("Not supported")
 

@@ -58,11 +58,18 @@ async fn define_table(transaction: &mut Transaction, plan: &TablePlan, location:
 }
 
 async fn alter_table(connection: &Connection, table: &Location, plan: &TablePlan) -> Result<()> {
-    if plan.new_columns().is_empty() && plan.widened_columns().is_empty() {
+    if !plan.alters() {
         return Ok(());
     }
     let is_iceberg = table.is_iceberg(connection).await?;
     let alter = format!("ALTER {}TABLE {}", if is_iceberg { "ICEBERG " } else { "" }, table.quoted());
+    let quote = |name: &String| SnowflakeSql.quote(name);
+    let drops = plan.dropped_columns().iter().map(|name| (name, format!("{alter} DROP COLUMN {}", quote(name))));
+    let renames = plan.renamed_columns().iter();
+    let renames = renames.map(|(old, new)| (old, format!("{alter} RENAME COLUMN {} TO {}", quote(old), quote(new))));
+    for (name, sql) in drops.chain(renames).collect::<Vec<_>>() {
+        connection.execute(&sql, &[]).await.map_err(|error| error.in_column(name))?;
+    }
     for column in plan.new_columns() {
         // Iceberg has no collations.
         let type_name = if is_iceberg { types::altered(column) } else { SnowflakeSql.type_name(column)? };

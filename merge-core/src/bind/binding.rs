@@ -28,6 +28,8 @@ pub(crate) struct Binding {
     pub(crate) before: Option<Table>,
     /// The table as it must be for the write.
     pub(crate) table: Table,
+    /// The columns that the table loses first.
+    pub(crate) replaced: Vec<String>,
     pub(crate) validity: Option<Validity>,
     /// The columns of the batch once it is cast. The table stores the first `stored_count` of them.
     pub(crate) columns: Vec<BoundColumn>,
@@ -79,6 +81,7 @@ impl Binding {
             capabilities,
             before,
             table: layout.table,
+            replaced: layout.replaced,
             validity: layout.validity,
             columns,
             stored_count: matching.sources.len(),

@@ -14,7 +14,7 @@ use super::index::BoundIndex;
 use super::order::in_order;
 use super::roles::BoundColumn;
 use crate::cast::{Misfit, show_value, to_column, wider_column};
-use crate::contract::{Column, Destination, Error, Feature, Result};
+use crate::contract::{Column, Destination, Error, ErrorKind, Feature, Result};
 use crate::input::Spool;
 
 /// A column that would hold all of the batch, and the first value that needs it.
@@ -71,33 +71,47 @@ fn as_stored(
     binding: &Binding,
     destination: &dyn Destination,
 ) -> Result<Column> {
-    let feature = match (column.data_type(), wanted.data_type()) {
-        (DataType::Decimal128(_, before), DataType::Decimal128(_, after)) if before == after => Feature::WidenColumns,
-        (DataType::Utf8, _) => Feature::WidenColumns,
-        (_, after) if after.is_integer() => Feature::WidenColumns,
-        _ => Feature::RetypeColumns,
+    let is_partition = binding.table.partition_by.iter().any(|name| name == column.name());
+    let stored = match is_partition && !wanted.data_type().is_integer() {
+        true => Err(Error::new(ErrorKind::Unsupported, "the table is partitioned by the column")),
+        false => as_retyped(column, wanted, destination),
     };
-    let refuse = |why: String| {
+    stored.map_err(|error| {
         let length = wanted.max_length().map(|length| format!(" of length {length}")).unwrap_or_default();
         Error::unsupported(
-            format!("{reason} needs the type {}{length}, but {why}", wanted.data_type()),
+            format!("{reason} needs the type {}{length}, but {}", wanted.data_type(), error.reason()),
             "change the column's type yourself, or correct the value",
         )
         .in_column(column.name())
+    })
+}
+
+/// The `wanted` column as the destination will store it in place of the one that it has.
+pub(crate) fn as_retyped(column: &Column, wanted: &Column, destination: &dyn Destination) -> Result<Column> {
+    let (before, after) = (column.data_type(), wanted.data_type());
+    let is_wider = match (before, after) {
+        (DataType::Decimal128(few, before), DataType::Decimal128(more, after)) => before == after && few <= more,
+        (DataType::Utf8, DataType::Utf8) => {
+            wanted.max_length().is_none_or(|own| column.max_length().is_some_and(|old| old <= own))
+        }
+        _ => before.is_integer() && after.is_integer() && before.primitive_width() < after.primitive_width(),
     };
+    let feature = match is_wider {
+        _ if before.is_nested() => Feature::AddColumns,
+        true => Feature::WidenColumns,
+        false => Feature::RetypeColumns,
+    };
+    let refuse = |why: String| Error::unsupported(why, "write the rows to a new table");
     if !destination.capabilities().has(feature) {
         return Err(refuse(format!("the destination cannot {}", feature.describe())));
-    }
-    if binding.table.partition_by.iter().any(|name| name == column.name()) && !wanted.data_type().is_integer() {
-        return Err(refuse("the table is partitioned by the column".to_owned()));
     }
     // What the table has noted on the column, such as its stored name, is no request for a new one.
     let mut bare = wanted.clone();
     let mut notes = std::mem::take(bare.field.metadata_mut());
-    let mut stored = destination.new_column(bare).map_err(|error| error.in_column(column.name()))?;
+    let mut stored = destination.new_column(bare)?;
     notes.extend(stored.field.metadata().clone());
     stored.field.set_metadata(notes);
-    if wanted.data_type().is_decimal() && stored.data_type() != wanted.data_type() {
+    if after.is_decimal() && stored.data_type() != after {
         return Err(refuse("the destination has no such type".to_owned()));
     }
     Ok(stored.with_default(column.has_default()))
@@ -118,7 +132,11 @@ fn widening(binding: &Binding, position: BoundIndex, spool: &Spool) -> Result<Op
             continue;
         }
         let Ok(values) = &reading.respell(given, so_far.data_type()) else { break };
-        let Err(Misfit::Value { row, .. }) = to_column(values, so_far) else { continue };
+        let row = match to_column(values, so_far) {
+            Err(Misfit::Value { row, .. }) => row,
+            Err(Misfit::Type(_)) if so_far.data_type().is_nested() => 0,
+            _ => continue,
+        };
         let Some(wanted) = wider_column(so_far, values) else { break };
         let reason = || format!("{}: the value {}", chunk.origin.locate(row), show_value(values, row));
         found = Some(Widening { position, wanted, reason: found.map_or_else(reason, |found| found.reason) });

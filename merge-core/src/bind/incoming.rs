@@ -28,6 +28,8 @@ pub(crate) struct IncomingColumn {
     /// The type to order its values by if no table stores them, so that their nanoseconds can stay.
     pub(crate) order_type: Option<DataType>,
     pub(crate) source: ColumnSource,
+    /// Whether an expression or a look-up reads it.
+    pub(crate) is_operand: bool,
 }
 
 pub(crate) struct Incoming {
@@ -110,6 +112,7 @@ impl IncomingColumn {
             order_type: if given.is_temporal() { Some(given.clone()) } else { data_type.clone() },
             data_type,
             source: ColumnSource::Input(index, surveyed.map(|column| column.reading.clone()).unwrap_or_default()),
+            is_operand: Hint::Operand.is_on(field),
         }
     }
 
@@ -120,6 +123,7 @@ impl IncomingColumn {
             order_type: data_type.clone(),
             data_type,
             source: ColumnSource::Constant(value.to_owned()),
+            is_operand: false,
         }
     }
 }

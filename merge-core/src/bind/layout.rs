@@ -4,12 +4,14 @@ use arrow::datatypes::{DataType, Field, TimeUnit};
 
 use super::incoming::Incoming;
 use super::index::TableIndex;
-use crate::contract::{Column, Destination, Error, Feature, Name, Result, Table, suggest};
+use crate::contract::{Alterations, Column, Destination, Error, Feature, Name, Result, Table, suggest};
 use crate::spec::{SchemaPolicy, Write};
 
 /// The table for a write, and the positions in it of the columns that options name.
 pub(crate) struct Layout {
     pub(crate) table: Table,
+    /// The existing table's columns that it lacks, or has in another type.
+    pub(crate) replaced: Vec<String>,
     pub(crate) identity: Option<TableIndex>,
     pub(crate) validity: Option<Validity>,
     pub(crate) watermark: Option<TableIndex>,
@@ -40,7 +42,18 @@ impl Layout {
         existing: Option<&Table>,
         destination: &dyn Destination,
     ) -> Result<Self> {
+        let mut replaced = Vec::new();
         let mut table = match existing {
+            Some(table)
+                if write.schema == SchemaPolicy::Replace && (!incoming.is_empty || write.table_def.is_some()) =>
+            {
+                let wanted = new_table(write, incoming, destination)?;
+                replaced = replaced_columns(table, &wanted, destination)?;
+                let kept = table.columns.iter().filter(|own| !replaced.iter().any(|name| name == own.name()));
+                let is_new = |own: &Column| kept.clone().all(|kept| kept.name() != own.name());
+                let columns = kept.clone().cloned().chain(wanted.columns.into_iter().filter(is_new));
+                Table { columns: columns.collect(), ..table.clone() }
+            }
             Some(table) => table.clone(),
             None if incoming.is_empty && write.table_def.is_none() => {
                 let cause = "the table does not exist, and the input is empty";
@@ -80,7 +93,7 @@ impl Layout {
             destination.capabilities().require(Feature::AddColumns)?;
         }
         let [identity, watermark, soft_delete] = [identity, watermark, soft_delete].map(|found| Some(found?.0));
-        let mut layout = Self { table, identity, validity, watermark, soft_delete };
+        let mut layout = Self { table, replaced, identity, validity, watermark, soft_delete };
         if !write.partition_by.is_empty() {
             destination.capabilities().require(Feature::Partitions)?;
             layout.partition(write, existing.is_some())?;
@@ -156,6 +169,27 @@ fn new_table(write: &Write, incoming: &Incoming, destination: &dyn Destination) 
     let columns =
         wanted.into_iter().enumerate().map(|(position, column)| stored_as(column, key_columns(position), destination));
     Ok(Table::new(columns.collect::<Result<_>>()?))
+}
+
+/// The table's columns that are not among the `wanted` ones with their type.
+fn replaced_columns(table: &Table, wanted: &Table, destination: &dyn Destination) -> Result<Vec<String>> {
+    let stays = |own: &Column| {
+        let is_alike = |other: &Column| (other.data_type(), other.max_length()) == (own.data_type(), own.max_length());
+        wanted.column(own.name()).is_some_and(is_alike)
+    };
+    let replaced: Vec<String> =
+        table.columns.iter().filter(|own| !stays(own)).map(|own| own.name().to_owned()).collect();
+    if let Some(name) = replaced.iter().find(|name| table.partition_by.contains(name)) {
+        let cause = "the table is partitioned by it, and the batch lacks it or has it in another type";
+        return Err(Error::schema(cause, "write to a new table").in_column(name));
+    }
+    if !replaced.is_empty() && destination.capabilities().alterations() != Some(Alterations::WithCommit) {
+        return Err(Error::unsupported(
+            "the destination cannot replace columns in the commit of their rows, so a failed write would lose them",
+            "drop them with `mergesink alter`, and overwrite with --schema evolve",
+        ));
+    }
+    Ok(replaced)
 }
 
 fn add_incoming(write: &Write, incoming: &Incoming, table: &mut Table, destination: &dyn Destination) -> Result<()> {

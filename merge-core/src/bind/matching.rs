@@ -43,7 +43,7 @@ impl Matching {
         let found = column.name.find(&names)?.map(TableIndex);
         let is_named =
             |option: &String| matches!(incoming.find(option), Ok(Some(found)) if found.name.as_str() == name);
-        match found.filter(|&own| !layout.table[own].is_computed()) {
+        match found.filter(|&own| !layout.table[own].is_computed() || layout.table[own].is_checked()) {
             Some(own) if layout.is_bookkeeping(own) => Err(Error::schema(
                 format!("the input brings `{name}`, a column that this write fills itself"),
                 "drop it from the input, or give the history, watermark or soft-delete column another name",
@@ -56,7 +56,7 @@ impl Matching {
                 )),
             },
             None if write.sequence.iter().any(is_named) => Ok(()),
-            None if write.schema == SchemaPolicy::Ignore => {
+            None if write.schema == SchemaPolicy::Ignore || column.is_operand => {
                 self.dropped.push(name.to_owned());
                 Ok(())
             }

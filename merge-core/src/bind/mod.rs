@@ -15,11 +15,11 @@ mod roles;
 mod survey;
 
 pub(crate) use self::binding::Binding;
-pub(crate) use self::evolve::{keep_order_types, widen};
+pub(crate) use self::evolve::{as_retyped, keep_order_types, widen};
 pub(crate) use self::incoming::ColumnSource;
 pub(crate) use self::index::{BoundIndex, InputIndex};
 pub(crate) use self::layout::{FLAGLESS_HISTORIES, Validity};
 pub(crate) use self::order::{Order, Position};
 pub(crate) use self::parse::parse_values;
 pub(crate) use self::roles::BoundColumn;
-pub(crate) use self::survey::survey;
+pub(crate) use self::survey::{survey, survey_one};

@@ -15,7 +15,7 @@ use super::rivals::Score;
 use crate::cast::{BytesSpelling, Guesses, Reading, TypeGuess, cast_exactly, is_year_first, plain_type, to_type};
 use crate::contract::{Column, Error, Name, Result, positions, suggest};
 use crate::input::{Hint, Spool, is_free_text, is_untyped};
-use crate::spec::{ByteSpelling, DecimalMark, Markers, Write};
+use crate::spec::{ByteSpelling, DecimalMark, Event, Markers, Write};
 
 /// What is known of one incoming column.
 #[derive(Clone, Default)]
@@ -28,6 +28,8 @@ pub(crate) struct Surveyed {
     skips_deletes: bool,
     /// Whether something speaks for a point that groups digits: the file's separator, or a column of whole numbers.
     doubts_points: bool,
+    /// Whether it is surveyed only for what it shows of the others, so that its own doubts do not matter.
+    is_bystander: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -46,6 +48,33 @@ pub(crate) fn survey(
     known: &[Column],
     adds_columns: bool,
     earlier: &BTreeMap<String, Guesses>,
+) -> Result<Vec<Surveyed>> {
+    survey_for(spool, write, known, adds_columns, earlier, None)
+}
+
+/// The guess and the reading of the column at one `position`, before the input has been shaped.
+pub(crate) fn survey_one(
+    spool: &Spool,
+    write: &Write,
+    known: &[Column],
+    earlier: &BTreeMap<String, Guesses>,
+    position: usize,
+) -> Result<(TypeGuess, Reading)> {
+    let mut write = write.clone();
+    write.column_format.retain(|name, _| !positions(&spool.schema, [name]).is_empty());
+    write.sequence.clear();
+    let Surveyed { guess, reading, .. } =
+        survey_for(spool, &write, known, true, earlier, Some(position))?.swap_remove(position);
+    Ok((guess, reading))
+}
+
+fn survey_for(
+    spool: &Spool,
+    write: &Write,
+    known: &[Column],
+    adds_columns: bool,
+    earlier: &BTreeMap<String, Guesses>,
+    only: Option<usize>,
 ) -> Result<Vec<Surveyed>> {
     let names: Vec<&String> = spool.schema.fields().iter().map(|field| field.name()).collect();
     let mut formats = vec![None; names.len()];
@@ -75,7 +104,7 @@ pub(crate) fn survey(
             Some(ByteSpelling::Text) => Some(BytesSpelling::Text),
             None => spool.provenance.is_from_files.then_some(BytesSpelling::Unknown),
         };
-        columns.push(Surveyed { skips_deletes, ..column });
+        columns.push(Surveyed { skips_deletes, is_bystander: only.is_some_and(|own| own != position), ..column });
     }
 
     let looked_at: Vec<usize> = (0..columns.len()).filter(|&column| columns[column].target.is_some()).collect();
@@ -170,6 +199,7 @@ impl Surveyed {
             target: if is_given { None } else { target },
             reading,
             skips_deletes: false,
+            is_bystander: false,
             doubts_points: is_whole || Hint::MayHaveDecimalComma.is_on(field),
         }
     }
@@ -260,6 +290,9 @@ impl Surveyed {
             (false, 1) => plain.filter(|_| has_stray_mark),
             (false, _) => disputed.filter(|_| has_stray_mark),
         };
+        if open.is_some() && self.is_bystander {
+            return Ok(());
+        }
         if let Some(value) = open {
             let remedy = match is_number {
                 true => "say which is meant with --decimal-mark point or --decimal-mark comma",
@@ -342,9 +375,13 @@ fn fold<T: Default + Send>(
     together: impl Fn(T, T) -> T + Sync,
 ) -> Result<Vec<T>> {
     let (markers, marker) = (Markers::new(write)?, positions(&spool.schema, &write.op_column).pop());
+    let wanted: Vec<usize> = chosen.iter().copied().chain(marker).collect();
     let of_chunk = |index| {
-        let chunk = spool.chunk(index)?;
-        let events = marker.map(|marker| markers.read(&chunk, marker)).transpose()?;
+        let chunk = spool.columns(index, &wanted)?;
+        let mut events = marker.map(|marker| markers.read(&chunk, marker)).transpose()?;
+        for &row in &chunk.deletes {
+            events.get_or_insert_with(|| vec![Event::Upsert; chunk.rows.num_rows()])[row] = Event::Delete;
+        }
         let deletes = events.map(|events| events.iter().map(|event| Some(!event.brings_values())).collect());
         let of_column = |&column: &usize| {
             let texts = cast_exactly(chunk.rows.column(column), &DataType::Utf8)?;

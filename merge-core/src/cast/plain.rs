@@ -4,6 +4,11 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
 
+/// Whether it is a type of whole numbers. Some databases have only decimals for those.
+pub(crate) fn is_whole(data_type: &DataType) -> bool {
+    data_type.is_integer() || matches!(data_type, DataType::Decimal128(_, 0))
+}
+
 /// The type that a new table gets for incoming values: one layout per kind of value, times in
 /// microseconds, and NULL allowed inside.
 pub fn plain_type(data_type: &DataType) -> DataType {

@@ -1,11 +1,16 @@
 //! Finds a column that keeps every value that another could hold, and some more.
 
+use std::sync::Arc;
+
 use arrow::array::{ArrayRef, AsArray};
-use arrow::datatypes::{DataType, Field, TimeUnit};
+use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
+use arrow::json::reader::infer_json_schema_from_iterator;
+use serde_json::{Value, json};
 
 use super::column::to_column;
 use super::exact::to_type;
 use super::number::Digits;
+use super::plain::plain_type;
 use crate::contract::Column;
 
 /// The narrowest such column that also holds `values`, if there is one.
@@ -37,6 +42,10 @@ pub(crate) fn wider_column(column: &Column, values: &ArrayRef) -> Option<Column>
                 texts.as_string::<i32>().iter().flatten().map(str::len).max().filter(|longest| *longest > limit)?;
             vec![of_type(T::Utf8).with_max_length(longest.next_power_of_two())]
         }
+        T::Struct(_) | T::List(_) | T::Map(..) => {
+            let wider = with_members_of(own, &nested_type(values)?);
+            Vec::from_iter((wider != *own).then(|| of_type(wider)))
+        }
         _ => Vec::new(),
     };
     candidates.into_iter().find(|wider| to_column(values, wider).is_ok())
@@ -56,4 +65,43 @@ fn decimal(mut whole: i64, mut scale: i64, values: &ArrayRef) -> Option<DataType
         }
     }
     (whole + scale <= 38).then_some(DataType::Decimal128((whole + scale) as u8, scale as i8))
+}
+
+/// The type of nested values, or of the JSON that texts hold.
+fn nested_type(values: &ArrayRef) -> Option<DataType> {
+    let Some(texts) = values.as_string_opt::<i32>() else { return Some(plain_type(values.data_type())) };
+    let rows = texts.iter().flatten().filter_map(|text| serde_json::from_str::<Value>(text).ok());
+    let schema = infer_json_schema_from_iterator(rows.map(|value| Ok(json!({"value": value})))).ok()?;
+    Some(schema.fields().first()?.data_type().clone())
+}
+
+/// The type with the members that only the `other` has, at any depth. They may be NULL.
+fn with_members_of(own: &DataType, other: &DataType) -> DataType {
+    let inner = |own: &FieldRef, other: &Field| {
+        Arc::new(Field::clone(own).with_data_type(with_members_of(own.data_type(), other.data_type())))
+    };
+    match (own, other) {
+        (DataType::Struct(members), DataType::Struct(others)) => {
+            let mut all = members.to_vec();
+            for other in others {
+                match all.iter_mut().find(|own| own.name().to_lowercase() == other.name().to_lowercase()) {
+                    Some(own) => *own = inner(own, other),
+                    None if other.data_type().is_null() => {
+                        all.push(Field::new(other.name(), DataType::Utf8, true).into())
+                    }
+                    None => all.push(Field::new(other.name(), other.data_type().clone(), true).into()),
+                }
+            }
+            DataType::Struct(all.into())
+        }
+        (DataType::List(item), DataType::List(other)) => DataType::List(inner(item, other)),
+        (DataType::Map(entries, sorted), DataType::Map(other, _)) => match (entries.data_type(), other.data_type()) {
+            (DataType::Struct(pair), DataType::Struct(others)) => {
+                let pair = DataType::Struct(pair.iter().zip(others).map(|(own, other)| inner(own, other)).collect());
+                DataType::Map(Field::clone(entries).with_data_type(pair).into(), *sorted)
+            }
+            _ => own.clone(),
+        },
+        _ => own.clone(),
+    }
 }

@@ -14,7 +14,8 @@ use super::judge::Place;
 use crate::contract::{Atomicity, ErrorKind};
 use crate::input::Input;
 use crate::spec::{Mode, Write};
-use crate::write::{Report, Sink, Status};
+use crate::tasks::Sink;
+use crate::write::{Report, Status};
 
 pub(super) type Scenario = fn(Place) -> BoxFuture<'static, HarnessResult<()>>;
 pub(super) type Writes = Vec<(Write, Input)>;

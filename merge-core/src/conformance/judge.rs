@@ -14,7 +14,8 @@ use crate::cast::plain_type;
 use crate::contract::{Capabilities, ErrorKind, Feature, Name, Result, ValueType};
 use crate::input::Input;
 use crate::spec::{NullKeys, SchemaPolicy, Write};
-use crate::write::{Sink, TableReport};
+use crate::tasks::Sink;
+use crate::write::TableReport;
 
 /// Something that a case needs of a destination.
 #[derive(Debug, Clone, PartialEq)]

@@ -149,6 +149,18 @@ pub struct Capabilities {
     keeps_versions: bool,
     #[serde(default)]
     takes_steps: bool,
+    #[serde(default)]
+    alterations: Option<Alterations>,
+}
+
+/// When a destination drops and renames columns.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Alterations {
+    /// At once, so that they stay if the write fails.
+    BeforeCommit,
+    /// In the commit of the rows.
+    WithCommit,
 }
 
 impl Capabilities {
@@ -163,6 +175,7 @@ impl Capabilities {
             keeps_record: false,
             keeps_versions: false,
             takes_steps: false,
+            alterations: None,
         }
     }
 
@@ -224,6 +237,17 @@ impl Capabilities {
         self.takes_steps
     }
 
+    /// Declares that a plan may [drop](crate::TablePlan::dropped_columns) and rename columns.
+    pub fn with_alterations(mut self, when: Alterations) -> Self {
+        self.alterations = Some(when);
+        self
+    }
+
+    /// See [`with_alterations`](Self::with_alterations).
+    pub fn alterations(&self) -> Option<Alterations> {
+        self.alterations
+    }
+
     /// See [`with_limits`](Self::with_limits).
     pub fn limits(&self) -> &Limits {
         &self.limits
@@ -247,6 +271,11 @@ impl Capabilities {
     /// Whether the family of types is declared.
     pub fn stores(&self, value_type: ValueType) -> bool {
         self.types.contains(&value_type)
+    }
+
+    /// Those of a stand-in that only pretends to commit.
+    pub(crate) fn in_rehearsal(self) -> Self {
+        Self { atomicity: Atomicity::WholeWrite, takes_steps: false, ..self }
     }
 
     /// Refuses a write that needs an undeclared feature.

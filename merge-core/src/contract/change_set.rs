@@ -101,6 +101,8 @@ pub struct TablePlan {
     pub(crate) is_counted: bool,
     pub(crate) most_violations: usize,
     pub(crate) memory: usize,
+    pub(crate) dropped: Vec<String>,
+    pub(crate) renamed: Vec<(String, String)>,
     /// What was asked of the record, and its answer.
     pub(crate) recalled: Option<(RecordQuery, Entries)>,
 }
@@ -132,16 +134,49 @@ impl TablePlan {
         self.before.is_none()
     }
 
-    /// The columns to add to an existing table. They are the last of [`table`](Self::table).
-    pub fn new_columns(&self) -> &[Column] {
-        self.before.as_ref().and_then(|before| self.table.columns.get(before.columns.len()..)).unwrap_or_default()
+    /// The columns to take out of an existing table, before any other change to it. Only a destination that declares
+    /// [`with_alterations`](crate::Capabilities::with_alterations) gets any.
+    pub fn dropped_columns(&self) -> &[String] {
+        &self.dropped
     }
 
-    /// The columns of an existing table that get a wider type, as they are to be. Their stored values must
+    /// The columns to rename after that, each by its old name and its new one. No new name is another's old one.
+    pub fn renamed_columns(&self) -> &[(String, String)] {
+        &self.renamed
+    }
+
+    /// The existing table's columns after those two steps.
+    pub fn kept_columns(&self) -> Vec<Column> {
+        let before = self.before.iter().flat_map(|before| &before.columns);
+        let mut kept: Vec<Column> =
+            before.filter(|own| !self.dropped.iter().any(|name| name == own.name())).cloned().collect();
+        for (old, new) in &self.renamed {
+            kept.iter_mut().filter(|column| column.name() == old).for_each(|column| column.rename(new.clone()));
+        }
+        kept
+    }
+
+    /// The columns to add to an existing table. They are the last of [`table`](Self::table).
+    pub fn new_columns(&self) -> &[Column] {
+        let kept = self.before.as_ref().map(|before| before.columns.len() - self.dropped.len());
+        kept.and_then(|kept| self.table.columns.get(kept..)).unwrap_or_default()
+    }
+
+    /// The columns of an existing table that get a type which holds all of their values, as they are to be. Those must
     /// then read in that type. Needs [`Feature::WidenColumns`](crate::Feature) or `RetypeColumns`.
     pub fn widened_columns(&self) -> Vec<&Column> {
-        let before = self.before.iter().flat_map(|before| &before.columns);
-        self.table.columns.iter().zip(before).filter(|(now, before)| now != before).map(|(now, _)| now).collect()
+        self.table
+            .columns
+            .iter()
+            .zip(self.kept_columns())
+            .filter(|(now, before)| *now != before)
+            .map(|(now, _)| now)
+            .collect()
+    }
+
+    /// Whether it changes the columns of an existing table in any of those ways.
+    pub fn alters(&self) -> bool {
+        self.before.as_ref().is_some_and(|before| before.columns != self.table.columns) || !self.dropped.is_empty()
     }
 
     /// The columns that parts are matched by. Empty if there are only appends.

@@ -15,6 +15,8 @@ use super::table::{Column, Table};
 /// Record batches that arrive one by one.
 pub type BatchStream = BoxStream<'static, Result<RecordBatch>>;
 
+pub(super) const NOT_PURGED: &str = "whatever the destination keeps of deleted rows, in its logs or its free space";
+
 /// A place that holds tables. It is shared between writes, which may run at the same time.
 ///
 /// Where each table commits on its own, implement the smaller [`TableStore`](crate::TableStore) instead.
@@ -71,6 +73,13 @@ pub trait Destination: Send + Sync + 'static {
     async fn upkeep_due(&self, table: &str) -> Result<Vec<String>> {
         let _ = table;
         Ok(Vec::new())
+    }
+
+    /// Has an existing table give up what it still holds of deleted rows, such as old files and versions. It must be
+    /// safe to repeat. Returns the places beyond its reach that may still have them. A `dry_run` changes nothing.
+    async fn purge(&self, table: &str, dry_run: bool) -> Result<Vec<String>> {
+        let _ = (table, dry_run);
+        Ok(vec![NOT_PURGED.to_owned()])
     }
 
     /// How a new column is stored, where that differs from what is wanted: a wider integer, or a

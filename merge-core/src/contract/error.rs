@@ -128,6 +128,28 @@ impl Error {
         self
     }
 
+    /// Says in what the failure lies, such as an option, before its cause.
+    #[must_use]
+    pub fn within(mut self, place: &str) -> Self {
+        self.0.cause = format!("{}: {}", redact(place), self.0.cause);
+        self
+    }
+
+    /// The same error, with its cause and its remedy as a front end would word them.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn reworded(mut self, reword: impl Fn(&str) -> String) -> Self {
+        (self.0.cause, self.0.remedy) = (reword(&self.0.cause), self.0.remedy.as_deref().map(&reword));
+        self
+    }
+
+    /// The same error without its source.
+    pub(crate) fn copied(&self) -> Self {
+        let Details { cause, remedy, table, column, committed, .. } = &*self.0;
+        let (cause, remedy, table, column) = (cause.clone(), remedy.clone(), table.clone(), column.clone());
+        Self(Box::new(Details { cause, remedy, table, column, committed: committed.clone(), source: None, ..*self.0 }))
+    }
+
     /// Names the column.
     #[must_use]
     pub fn in_column(mut self, column: &str) -> Self {

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use arrow::array::Array;
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 
+use super::rules::RowRules;
+
 /// One column of a table.
 #[derive(Debug, Clone, PartialEq)]
 #[must_use]
@@ -15,6 +17,7 @@ pub struct Column {
     padded: bool,
     numbered: bool,
     computed: bool,
+    checked: bool,
     has_default: bool,
     respelt: bool,
     parsed: bool,
@@ -43,7 +46,7 @@ impl PartialEq for Rule {
 type SortKey = fn(&str) -> String;
 
 /// A fact that does not make two columns differ, so that it never counts as a change to the table.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Uncompared<T>(pub(crate) T);
 
 impl<T> PartialEq for Uncompared<T> {
@@ -62,6 +65,7 @@ impl Column {
             padded: false,
             numbered: false,
             computed: false,
+            checked: false,
             has_default: false,
             respelt: false,
             parsed: false,
@@ -115,6 +119,16 @@ impl Column {
     pub fn computed(mut self) -> Self {
         self.computed = true;
         self
+    }
+
+    /// Marks a [computed](Self::computed) column that an input may bring, since the table's rules check its values.
+    pub fn checked(mut self) -> Self {
+        (self.computed, self.checked) = (true, true);
+        self
+    }
+
+    pub(crate) fn is_checked(&self) -> bool {
+        self.checked
     }
 
     /// Says whether the column gets a value other than NULL when an insert leaves it out.
@@ -176,6 +190,13 @@ impl Column {
     /// The same column with another type.
     pub fn with_data_type(mut self, data_type: DataType) -> Self {
         self.field.set_data_type(data_type);
+        self
+    }
+
+    /// The same column with other metadata in its field.
+    #[doc(hidden)]
+    pub fn with_metadata(mut self, metadata: std::collections::HashMap<String, String>) -> Self {
+        self.field.set_metadata(metadata);
         self
     }
 
@@ -261,12 +282,13 @@ impl Column {
 pub struct Table {
     pub(crate) columns: Vec<Column>,
     pub(crate) partition_by: Vec<String>,
+    pub(crate) rules: Uncompared<Option<Arc<dyn RowRules>>>,
 }
 
 impl Table {
     /// A table of these columns.
     pub fn new(columns: Vec<Column>) -> Self {
-        Self { columns, partition_by: Vec::new() }
+        Self { columns, ..Self::default() }
     }
 
     /// A table whose columns hold every value of the schema's types.
@@ -278,6 +300,12 @@ impl Table {
     pub fn partitioned_by(mut self, columns: Vec<String>) -> Self {
         self.partition_by = columns;
         self
+    }
+
+    /// The same table, with rules for its rows.
+    #[doc(hidden)]
+    pub fn with_rules(self, rules: Arc<dyn RowRules>) -> Self {
+        Self { rules: Uncompared(Some(rules)), ..self }
     }
 
     /// The columns, in the table's order.
@@ -298,6 +326,11 @@ impl Table {
     /// The columns as an Arrow schema.
     pub fn schema(&self) -> SchemaRef {
         Arc::new(Schema::new(self.columns.iter().map(|column| column.field.clone()).collect::<Vec<_>>()))
+    }
+
+    /// The same, with NULL allowed in every column.
+    pub(crate) fn nullable_schema(&self) -> SchemaRef {
+        Arc::new(Schema::new(self.columns.iter().map(Column::nullable_field).collect::<Vec<_>>()))
     }
 
     pub(crate) fn names(&self) -> Vec<&str> {

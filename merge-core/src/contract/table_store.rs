@@ -50,6 +50,12 @@ pub trait TableStore: Clone + Send + Sync + 'static {
         Ok(Vec::new())
     }
 
+    /// See [`Destination::purge`](crate::Destination::purge).
+    fn purge(&self, table: &str, dry_run: bool) -> Result<Vec<String>> {
+        let _ = (table, dry_run);
+        Ok(vec![super::destination::NOT_PURGED.to_owned()])
+    }
+
     /// See [`Destination::new_column`](crate::Destination::new_column).
     fn new_column(&self, wanted: Column) -> Result<Column> {
         Ok(wanted)

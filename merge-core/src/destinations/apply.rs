@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch, new_null_array};
 use arrow::compute::{concat_batches, filter_record_batch, interleave};
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, SchemaRef};
 use arrow::error::ArrowError;
 
 use crate::cast::cast_exactly;
@@ -22,7 +22,10 @@ type PartRow = (usize, usize);
 /// [`ErrorKind::BadRow`] if a required column would be NULL.
 pub fn apply_parts(plan: &TablePlan, stored: &RecordBatch, parts: &[Part]) -> Result<(RecordBatch, Counts)> {
     let schema = plan.table().schema();
-    let before = with_columns_of(&schema, &if plan.clears() { stored.slice(0, 0) } else { stored.clone() })?;
+    let before = match plan.clears() {
+        true => RecordBatch::new_empty(Arc::clone(&schema)),
+        false => with_columns_of(&schema, &with_new_names(plan, stored)?)?,
+    };
     let stored_keys: Vec<ArrayRef> =
         plan.key().iter().filter_map(|name| before.column_by_name(name).cloned()).collect();
     let mut changes: Vec<Option<PartRow>> = vec![None; before.num_rows()];
@@ -63,6 +66,23 @@ fn updated(before: &RecordBatch, kept: &[(usize, Option<PartRow>)], parts: &[Par
         interleave(&sources, &picks.collect::<Vec<_>>())
     });
     RecordBatch::try_new(before.schema(), columns.collect::<Result<_, _>>()?).map_err(breaks_schema)
+}
+
+/// Stored rows without the columns that the plan drops, and with the names that it gives.
+pub(super) fn with_new_names(plan: &TablePlan, rows: &RecordBatch) -> Result<RecordBatch> {
+    let columns = rows.schema_ref().fields().iter().map(|field| field.name()).zip(rows.columns());
+    let kept = columns.filter(|(name, _)| !plan.dropped.contains(name)).map(|(name, values)| {
+        let new = plan.renamed.iter().find(|(old, _)| old == name).map(|(_, new)| new);
+        (new.unwrap_or(name), Arc::clone(values), true)
+    });
+    Ok(if plan.dropped.is_empty() && plan.renamed.is_empty() {
+        rows.clone()
+    } else {
+        // A column that no table has keeps the count of the rows, if all others go.
+        let counter = String::new();
+        let counted = (&counter, new_null_array(&DataType::Null, rows.num_rows()), true);
+        RecordBatch::try_from_iter_with_nullable(kept.chain([counted]).collect::<Vec<_>>())?
+    })
 }
 
 /// The rows with the columns of `schema`, in its types. A column that they lack is NULL.

@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 use super::apply::apply_parts;
 use super::scan::Scan;
 use crate::contract::{
-    Atomicity, BatchId, BatchStream, Capabilities, Counts, Destination, Entries, Error, ErrorKind, Feature, Name, Part,
-    RecordQuery, RecordUpdate, Result, Session, Table, TablePlan, ValueType,
+    Alterations, Atomicity, BatchId, BatchStream, Capabilities, Counts, Destination, Entries, Error, ErrorKind,
+    Feature, Name, Part, RecordQuery, RecordUpdate, Result, Session, Table, TablePlan, ValueType,
 };
 
 /// Tables in memory, with every feature and type. Clones share their tables.
@@ -80,6 +80,7 @@ impl Destination for Memory {
             .with_features(Feature::ALL.iter().copied())
             .with_types(ValueType::ALL.iter().copied())
             .with_record()
+            .with_alterations(Alterations::WithCommit)
     }
 
     async fn describe(&self, table: &str) -> Result<Option<Table>> {

@@ -11,4 +11,4 @@ pub use self::apply::apply_parts;
 pub(crate) use self::apply::with_columns_of;
 pub use self::memory::Memory;
 pub use self::runtime::{backoff, blocking, map_blocking, stream_of};
-pub(crate) use self::scan::Scan;
+pub(crate) use self::scan::{Scan, read_by_keys};

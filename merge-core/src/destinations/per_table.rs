@@ -53,6 +53,11 @@ impl<S: TableStore> Destination for S {
         blocking(move || TableStore::upkeep_due(&store, &table)).await
     }
 
+    async fn purge(&self, table: &str, dry_run: bool) -> Result<Vec<String>> {
+        let (store, table) = (self.clone(), table.to_owned());
+        blocking(move || TableStore::purge(&store, &table, dry_run)).await
+    }
+
     fn new_column(&self, wanted: Column) -> Result<Column> {
         TableStore::new_column(self, wanted)
     }

@@ -7,10 +7,10 @@ use arrow::compute::take_record_batch;
 use arrow::datatypes::{DataType, Int64Type, Schema};
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::apply::with_columns_of;
+use super::apply::{with_columns_of, with_new_names};
 use super::runtime::{blocking, map_blocking};
 use crate::cast::cast_exactly;
-use crate::contract::{BatchStream, Column, Destination, KeyIndex, Result, TablePlan};
+use crate::contract::{Atomicity, BatchStream, Column, Destination, Feature, KeyIndex, Result, Table, TablePlan};
 
 /// Answers a session's reads of one table. Rows come in the types of the plan, and its new columns are NULL.
 pub(crate) struct Scan<'a> {
@@ -37,7 +37,8 @@ impl Scan<'_> {
         }
         let wanted = columns.iter().filter_map(|name| self.plan.table.column(name));
         let schema = Arc::new(Schema::new(wanted.map(Column::nullable_field).collect::<Vec<_>>()));
-        Ok(map_blocking(self.destination.scan(self.plan.name()).await?, move |rows| with_columns_of(&schema, &rows)))
+        let (rows, plan) = (self.destination.scan(self.plan.name()).await?, self.plan.clone());
+        Ok(map_blocking(rows, move |rows| with_columns_of(&schema, &with_new_names(&plan, &rows)?)))
     }
 
     pub(crate) async fn maximum(&self, column: &str) -> Result<Option<i64>> {
@@ -46,4 +47,26 @@ impl Scan<'_> {
         });
         Ok(maxima.try_collect::<Vec<_>>().await?.into_iter().max().flatten())
     }
+}
+
+/// The `columns` of an existing table's rows that have one of the distinct `keys`, outside of any write.
+///
+/// A session of the destination's own finds them without a scan. It will not do where beginning one finishes an
+/// interrupted write.
+pub(crate) async fn read_by_keys(
+    destination: &dyn Destination,
+    (name, table): (&str, &Table),
+    keys: &RecordBatch,
+    columns: &[String],
+) -> Result<Vec<RecordBatch>> {
+    let (plan, capabilities) = (TablePlan::for_reading(name, Some(table.clone())), destination.capabilities());
+    if keys.num_rows() == 0 {
+        return Ok(Vec::new());
+    }
+    if !capabilities.has(Feature::StoredRows) || capabilities.atomicity() == Atomicity::Convergent {
+        return Scan { destination, plan: &plan }.read(keys, columns).await?.try_collect().await;
+    }
+    let mut session = destination.begin(&[plan]).await?;
+    let found = async { session.read(0, keys, columns).await?.try_collect().await }.await;
+    session.abort().await.and(found)
 }

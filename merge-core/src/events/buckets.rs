@@ -47,7 +47,12 @@ pub(crate) struct Piles {
 
 impl Piles {
     pub(crate) fn read(&self, bucket: usize) -> Result<Vec<RecordBatch>> {
-        self.offsets[bucket].iter().map(|offset| self.file.read_batch(*offset)).collect()
+        self.batches(bucket).collect()
+    }
+
+    /// The same, one by one.
+    pub(crate) fn batches(&self, bucket: usize) -> impl Iterator<Item = Result<RecordBatch>> {
+        self.offsets[bucket].iter().map(|offset| self.file.read_batch(*offset))
     }
 
     pub(crate) fn new(count: usize) -> Self {

@@ -15,7 +15,7 @@ use super::cells::Caster;
 use super::rejects::{Faults, Losses};
 use crate::bind::{Binding, BoundColumn, BoundIndex, ColumnSource, InputIndex};
 use crate::cast::{Reading, cast_exactly, show_value, to_column};
-use crate::contract::{Column, Error, ErrorKind, Result};
+use crate::contract::{BrokenRule, Column, Error, ErrorKind, Result};
 use crate::input::{Chunk, Origin, Spool};
 use crate::spec::{Event, NullKeys, REPLAY_MARKER, unknown_marker};
 
@@ -45,6 +45,7 @@ impl EventChunk {
             this.check_slice(column, binding, &mut faults)?;
         }
         this.check_floor(binding, &mut faults)?;
+        this.check_rules(binding, &mut faults)?;
         this.add_violations(binding, &mut faults)?;
         for (&row, error) in &faults.of_rows {
             this.events[row] = Event::Rejected;
@@ -137,16 +138,39 @@ impl EventChunk {
         Ok(())
     }
 
+    /// Finds the rows that break the table's own rules by the cells that they bring.
+    fn check_rules(&self, binding: &Binding, faults: &mut Faults) -> Result<()> {
+        let Some(rules) = &binding.table.rules.0 else { return Ok(()) };
+        let is_new = !binding.write.has_unique_keys() || binding.write.refuses_known_keys();
+        let is_written = |column: &BoundIndex| {
+            let roles = &binding.roles;
+            roles.identity != Some(*column) && (is_new || roles.key.contains(column) || roles.updated.contains(column))
+        };
+        let written: Vec<BoundIndex> = binding.stored_columns().filter(is_written).collect();
+        let rows = self.rows.project(&BoundIndex::positions(&written))?;
+        for BrokenRule { row, columns, why } in rules.broken(&rows, is_new)? {
+            let is_brought = |&column: &BoundIndex| {
+                let is_kept = binding.ignores_nulls(column) && self.rows[column].is_null(row);
+                !columns.iter().any(|name| name == binding.column(column).name())
+                    || self.brings(column, row) && !is_kept
+            };
+            if self.events[row].brings_values() && (is_new || written.iter().all(is_brought)) {
+                faults.add(
+                    row,
+                    binding.write.bad_row(format!("{}: {why}", self.origin.locate(row)), "correct the row"),
+                )?;
+            }
+        }
+        Ok(())
+    }
+
     /// Adds the rows that the destination has refused in an earlier attempt.
     fn add_violations(&self, binding: &Binding, faults: &mut Faults) -> Result<()> {
         let first = self.origin.first_in_input;
         for (number, violation) in binding.violations.range(first..first + self.events.len() as u64) {
             let row = (number - first) as usize;
-            let skip = if binding.write.sets_rows_aside() { "" } else { ", or set it aside with --on-error skip" };
-            let error = Error::bad_row(
-                format!("{}: {}", self.origin.locate(row), violation.reason()),
-                format!("correct the row{skip}"),
-            );
+            let cause = format!("{}: {}", self.origin.locate(row), violation.reason());
+            let error = binding.write.bad_row(cause, "correct the row");
             faults.add(row, violation.column().into_iter().fold(error, Error::in_column))?;
         }
         Ok(())
@@ -169,6 +193,11 @@ fn read_events(chunk: &Chunk, binding: &Binding, faults: &mut Faults) -> Result<
         None if binding.write.updates_known_keys() => vec![Event::Upsert; chunk.rows.num_rows()],
         None => vec![Event::Insert; chunk.rows.num_rows()],
     };
+    chunk.deletes.iter().for_each(|&row| events[row] = Event::Delete);
+    for (row, error) in &chunk.refusals {
+        faults.add(*row, error.copied())?;
+        events[*row] = Event::Rejected;
+    }
     for (row, cause) in &chunk.faults {
         faults.add(*row, Error::new(ErrorKind::Input, cause))?;
         events[*row] = Event::Rejected;

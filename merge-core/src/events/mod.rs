@@ -16,6 +16,6 @@ pub(crate) use self::event_chunk::{EventChunk, cast_all, constant, constants_row
 pub(crate) use self::kept::{Kept, KeptPage, Shown, brought_columns, may_imply_events};
 pub(crate) use self::keyed::{Events, Pick, RowRef, Step};
 pub use self::rejects::Reject;
-pub(crate) use self::rejects::as_rows;
+pub(crate) use self::rejects::{Faults, as_rows};
 pub(crate) use self::summary::Summary;
 pub(crate) use self::timeline::Timeline;

@@ -122,20 +122,21 @@ impl<'a> Faults<'a> {
     ) -> Result<Losses> {
         let count =
             |kind| self.changes.iter().filter(|(row, change)| *change == kind && is_written(*row)).count() as u64;
-        let fields = chunk.rows.schema_ref().fields();
+        let given = chunk.given.as_ref().unwrap_or(&chunk.rows);
+        let fields = given.schema_ref().fields();
         let loaded: Vec<usize> = (0..fields.len()).filter(|&column| !dropped.contains(fields[column].name())).collect();
         let leaves_columns_out = chunk.has_skipped_columns || loaded.len() < fields.len();
         let rejects = self.of_rows.iter().map(|(&row, error)| {
             let line_rejected = match &chunk.texts {
                 Some(texts) => texts.value(row).to_owned(),
-                None => as_json(&chunk.rows.slice(row, 1))?,
+                None => as_json(&given.slice(row, 1))?,
             };
             let in_table = if self.write.rejects_table.is_none() || !leaves_columns_out {
                 InTable::WholeLine
             } else if loaded.is_empty() || chunk.faults.iter().any(|(unread, _)| *unread == row) {
                 InTable::Nothing
             } else {
-                InTable::Loaded(as_json(&chunk.rows.slice(row, 1).project(&loaded)?)?)
+                InTable::Loaded(as_json(&given.slice(row, 1).project(&loaded)?)?)
             };
             Ok(Reject {
                 file_name: chunk.origin.file.as_deref().map(str::to_owned),

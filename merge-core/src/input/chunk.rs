@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{Array, RecordBatch, RecordBatchOptions, StringArray, new_null_array};
+use arrow::array::{Array, AsArray, BooleanArray, RecordBatch, RecordBatchOptions, StringArray, new_null_array};
 use arrow::buffer::{BooleanBuffer, ScalarBuffer};
+use arrow::compute::FilterBuilder;
 use arrow::datatypes::{DataType, Field, Schema};
 
 use crate::contract::{Error, Result};
@@ -25,6 +26,10 @@ pub struct Chunk {
     pub(crate) has_fixed_columns: bool,
     /// What the rows are known by, in place of their values.
     pub(crate) fingerprints: Option<ScalarBuffer<u64>>,
+    /// Once it is shaped: its rows as they came, the rows that have become deletes, and those that are bad.
+    pub(crate) given: Option<RecordBatch>,
+    pub(crate) deletes: Vec<usize>,
+    pub(crate) refusals: Vec<(usize, Arc<Error>)>,
 }
 
 impl Chunk {
@@ -144,9 +149,27 @@ impl Chunk {
                 .filter_map(|(row, cause)| Some((row.checked_sub(start).filter(|row| *row < length)?, cause.clone())))
                 .collect(),
             unchanged: self.unchanged.iter().map(|(name, cells)| (name.clone(), cells.slice(start, length))).collect(),
-            ..*self
+            has_skipped_columns: self.has_skipped_columns,
+            has_fixed_columns: self.has_fixed_columns,
+            ..self.rows.slice(0, 0).into()
         };
         (slice(0, count), slice(count, self.rows.num_rows() - count))
+    }
+
+    /// The rows that it `keeps`, which must include those that could not be read. It has not been shaped yet.
+    pub(super) fn filter(&self, keeps: &BooleanArray) -> Result<Self> {
+        let (kept, predicate) = (keeps.values(), FilterBuilder::new(keeps).optimize().build());
+        let texts = self.texts.as_ref().map(|texts| predicate.filter(texts)).transpose()?;
+        let rank = |row: usize| kept.slice(0, row).count_set_bits();
+        Ok(Self {
+            rows: predicate.filter_record_batch(&self.rows)?,
+            origin: Origin { kept: Some(kept.clone()), ..self.origin.clone() },
+            unchanged: self.unchanged.iter().map(|(name, cells)| (name.clone(), kept_cells(cells, keeps))).collect(),
+            texts: texts.map(|texts| texts.as_string().clone()),
+            faults: self.faults.iter().map(|(row, cause)| (rank(*row), cause.clone())).collect(),
+            fingerprints: None,
+            ..self.clone()
+        })
     }
 
     pub(super) fn with_columns_of(mut self, schema: &Schema) -> Result<Self> {
@@ -168,6 +191,10 @@ impl Chunk {
     }
 }
 
+pub(super) fn kept_cells(cells: &BooleanBuffer, keeps: &BooleanArray) -> BooleanBuffer {
+    keeps.values().set_indices().map(|row| cells.value(row)).collect()
+}
+
 impl From<RecordBatch> for Chunk {
     fn from(rows: RecordBatch) -> Self {
         Self {
@@ -179,6 +206,9 @@ impl From<RecordBatch> for Chunk {
             has_skipped_columns: false,
             has_fixed_columns: false,
             fingerprints: None,
+            given: None,
+            deletes: Vec::new(),
+            refusals: Vec::new(),
         }
     }
 }
@@ -193,11 +223,14 @@ pub(crate) struct Origin {
     pub(crate) header: Option<Arc<str>>,
     /// The first row of each run of consecutive lines, counted as `rows_before` is, and its line.
     lines: Option<Arc<[(u64, u64)]>>,
+    /// Which of those rows are left, unless all are.
+    kept: Option<BooleanBuffer>,
 }
 
 impl Origin {
     /// A row's line, or its number where there are no lines.
     pub(crate) fn number(&self, row: usize) -> u64 {
+        let row = self.kept.as_ref().and_then(|kept| kept.set_indices().nth(row)).unwrap_or(row);
         let (row, runs) = (self.rows_before + row as u64, self.lines.as_deref().unwrap_or_default());
         let run = runs[..runs.partition_point(|run| run.0 <= row)].last();
         run.map_or(row + 1, |(first_row, line)| line + (row - first_row))

@@ -2,6 +2,7 @@
 
 mod budget;
 mod chunk;
+mod reshape;
 mod rows;
 mod spill;
 mod spool;
@@ -9,6 +10,7 @@ mod spool;
 pub(crate) use self::budget::Budget;
 pub use self::chunk::Chunk;
 pub(crate) use self::chunk::Origin;
+pub(crate) use self::reshape::{ChunkChange, NewColumn, Reshaping};
 pub use self::rows::{Hint, Input, is_free_text, is_untyped};
 pub(crate) use self::spill::SpillFile;
 pub use self::spool::own_bytes;

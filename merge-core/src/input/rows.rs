@@ -125,6 +125,8 @@ pub enum Hint {
     TopLevel,
     /// It is text that people have typed. A text column keeps it, and a column of numbers reads their spellings.
     Typed,
+    /// An expression or a look-up reads it, so a table need not have it.
+    Operand,
 }
 
 impl Hint {

@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{ArrayData, ArrayRef, AsArray, RecordBatch, make_array};
-use arrow::datatypes::{DataType, SchemaRef};
+use arrow::array::{ArrayData, ArrayRef, AsArray, RecordBatch, make_array, new_null_array};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use futures::TryStreamExt;
 
 use super::chunk::{Chunk, Origin};
@@ -28,6 +28,16 @@ pub(crate) struct Spool {
     pub(crate) bytes: usize,
     sizes: Vec<usize>,
     file: SpillFile,
+    /// What makes its chunks, if it is made of another spool and has none of its own.
+    source: Option<Box<dyn ChunkSource>>,
+}
+
+/// Makes chunks of those of another spool.
+pub(super) trait ChunkSource: Send + Sync {
+    fn base(&self) -> &Spool;
+
+    /// The chunk at this position, with the columns of `schema`. Those that are not `wanted` may be NULL.
+    fn chunk(&self, index: usize, schema: &Schema, wanted: Option<&[usize]>) -> Result<Chunk>;
 }
 
 impl Spool {
@@ -43,11 +53,32 @@ impl Spool {
             bytes: 0,
             sizes: Vec::new(),
             file,
+            source: None,
         };
         while let Some(chunk) = input.chunks.try_next().await? {
             spool = blocking(move || spool.add(chunk, memory_limit).map(|()| spool)).await?;
         }
         Ok(spool)
+    }
+
+    pub(super) fn of_source(
+        source: Box<dyn ChunkSource>,
+        schema: Schema,
+        guesses: Vec<Option<TypeGuess>>,
+        sizes: Vec<usize>,
+        rows: u64,
+    ) -> Self {
+        Self {
+            schema: schema.into(),
+            provenance: source.base().provenance,
+            rows,
+            guesses,
+            chunks: Vec::new(),
+            bytes: sizes.iter().sum(),
+            sizes,
+            file: SpillFile::default(),
+            source: Some(source),
+        }
     }
 
     fn add(&mut self, mut chunk: Chunk, memory_limit: usize) -> Result<()> {
@@ -81,11 +112,19 @@ impl Spool {
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.chunks.len()
+        self.sizes.len()
+    }
+
+    /// The bytes that a chunk needs in memory.
+    pub(super) fn size(&self, index: usize) -> usize {
+        self.sizes[index]
     }
 
     /// The files that the rows came from, in order.
     pub(crate) fn files(&self) -> Vec<&str> {
+        if let Some(source) = &self.source {
+            return source.base().files();
+        }
         let mut files: Vec<&str> = self.chunks.iter().filter_map(|(chunk, _)| chunk.origin.file.as_deref()).collect();
         files.dedup();
         files
@@ -109,13 +148,35 @@ impl Spool {
 
     /// The chunk at this position. It blocks if the chunk was spilled.
     pub(crate) fn chunk(&self, index: usize) -> Result<Chunk> {
-        let (chunk, spilled) = &self.chunks[index];
-        if spilled.is_empty() {
-            return Ok(chunk.clone());
+        self.read(index, None)
+    }
+
+    /// The same for a reader of only some columns. The others may be NULL, and the texts may be missing.
+    pub(crate) fn columns(&self, index: usize, wanted: &[usize]) -> Result<Chunk> {
+        self.read(index, Some(wanted))
+    }
+
+    fn read(&self, index: usize, wanted: Option<&[usize]>) -> Result<Chunk> {
+        if let Some(source) = &self.source {
+            return source.chunk(index, &self.schema, wanted);
         }
-        let mut columns = spilled.iter().map(|column| self.file.read(column)).collect::<Result<Vec<_>>>()?;
-        let texts = columns.split_off(chunk.rows.num_columns()).pop().map(|texts| texts.as_string().clone());
-        Ok(Chunk { rows: RecordBatch::try_new(chunk.rows.schema(), columns)?, texts, ..chunk.clone() })
+        let (chunk, spilled) = &self.chunks[index];
+        let (own, is_wanted) = (chunk.rows.schema_ref().fields(), |at| wanted.is_none_or(|own| own.contains(&at)));
+        if spilled.is_empty() {
+            let texts = if wanted.is_none() { chunk.texts.clone() } else { None };
+            return Ok(Chunk { texts, ..chunk.clone() });
+        }
+        let next = self.chunks.get(index + 1).map_or(self.rows, |(next, _)| next.origin.first_in_input);
+        let nulls = new_null_array(&DataType::Null, (next - chunk.origin.first_in_input) as usize);
+        let read = |(at, column)| if is_wanted(at) { self.file.read(column) } else { Ok(Arc::clone(&nulls)) };
+        let mut columns = spilled.iter().enumerate().map(read).collect::<Result<Vec<_>>>()?;
+        let texts = columns.split_off(own.len()).pop().and_then(|texts| texts.as_string_opt().cloned());
+        let field = |(at, own): (usize, &FieldRef)| match is_wanted(at) {
+            true => Arc::clone(own),
+            false => Arc::new(Field::new(own.name(), DataType::Null, true)),
+        };
+        let schema = Schema::new(own.iter().enumerate().map(field).collect::<Vec<_>>());
+        Ok(Chunk { rows: RecordBatch::try_new(schema.into(), columns)?, texts, ..chunk.clone() })
     }
 
     fn check_columns(&self, rows: &RecordBatch, origin: &Origin) -> Result<()> {
@@ -136,7 +197,7 @@ pub fn own_bytes(rows: &RecordBatch) -> usize {
     rows.columns().iter().map(column_bytes).sum()
 }
 
-fn column_bytes(values: &ArrayRef) -> usize {
+pub(super) fn column_bytes(values: &ArrayRef) -> usize {
     let data = values.to_data();
     data.get_slice_memory_size().unwrap_or_else(|_| values.get_array_memory_size()).saturating_add(hidden_bytes(&data))
 }

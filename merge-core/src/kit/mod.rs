@@ -11,11 +11,14 @@ pub use crate::cast::{
     cast_exactly, cast_stored, clock_text, common_type, has_old_dates, marks_old_calendar, pad, plain_type,
     spell_with_extremes,
 };
-pub use crate::contract::Scratch;
+pub use crate::contract::{BrokenRule, RowRules, Scratch};
 pub use crate::contract::{DEEPEST_NESTING, MOST_COLUMNS, has_stray_password, is_within_depth, redact, redact_reply};
 pub use crate::destinations::{backoff, blocking, map_blocking, stream_of};
 pub use crate::input::{Hint, is_free_text, is_untyped, own_bytes};
 pub use crate::record::{decode, encode, file_key};
+pub use crate::shape::{
+    ColumnPath, Expression, Family, Fault, Faults, Language, OpenText, Operand, Typing, member, row_by_row, where_is,
+};
 pub use crate::spec::{
     Declaration, Declared, Entry, Kind, LOG_POSITION, LOG_TIME, LogPosition, OptionType, Reach, UNAVAILABLE,
 };

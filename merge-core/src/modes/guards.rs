@@ -80,7 +80,7 @@ fn check_mended_order(binding: &Binding) -> Result<()> {
 /// Whether the table shows that a row is older than the stored one, or than the key's delete.
 fn orders_late_rows(binding: &Binding) -> bool {
     let write = &binding.write;
-    let forgets_deletes = write.op_column.is_some() && write.soft_delete.is_none();
+    let forgets_deletes = write.has_deletes() && write.soft_delete.is_none();
     match write.mode {
         Mode::Type2 => !write.sequence.is_empty(),
         _ => binding.remembers || binding.stores_sequence() && !forgets_deletes,

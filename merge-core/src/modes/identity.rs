@@ -13,7 +13,7 @@ use super::lowered::{Lowered, all_at_once, ready};
 use super::lowering::Lowering;
 use super::stored::Stored;
 use crate::bind::Binding;
-use crate::cast::cast_exactly;
+use crate::cast::{cast_exactly, is_whole};
 use crate::contract::{Action, Column, Error, ErrorKind, Part, Result};
 use crate::destinations::blocking;
 use crate::events::Timeline;
@@ -89,7 +89,7 @@ pub(crate) async fn number_new_rows(
 }
 
 fn can_count(identity: &Column) -> bool {
-    identity.data_type().is_integer() || matches!(identity.data_type(), DataType::Decimal128(_, 0))
+    is_whole(identity.data_type())
 }
 
 /// Raises the highest identity to that of the stored rows, once in a write.
@@ -110,10 +110,8 @@ pub(crate) async fn note_identities(
 ) -> Result<()> {
     let own = binding.roles.identity.map(|position| binding.column(position));
     let Some(identity) = own.or_else(|| binding.table.column(remembered?)) else { return Ok(()) };
-    let may_delete = binding.write.op_column.is_some()
-        || binding.write.replaces_stored_rows()
-        || binding.remembers
-        || binding.write.redo;
+    let may_delete =
+        binding.write.has_deletes() || binding.write.replaces_stored_rows() || binding.remembers || binding.write.redo;
     let is_ours = can_count(identity) && !identity.is_numbered() && binding.capabilities.keeps_record();
     if is_ours && binding.before.is_some() && (may_delete || lowering.highest_identity.is_none()) {
         match read_maximum(identity, lowering).await {

@@ -20,9 +20,9 @@ mod strategy;
 mod table_events;
 mod unkeyed;
 
-pub(crate) use self::current::judge_snapshot;
+pub(crate) use self::current::{Condition, judge_snapshot};
 pub(crate) use self::guards::{check_batch, check_late_batch};
-pub(crate) use self::history::{DBT_ID, adopt};
+pub(crate) use self::history::{DBT_ID, Presence, Spans, adopt, beginning_of_time};
 pub(crate) use self::identity::{lacks_identity, note_identities, number_new_rows};
 pub(crate) use self::keys::{BothKeys, order_shifts};
 pub(crate) use self::lowered::{LazyParts, Lowered, Tally, all_at_once, ready};

@@ -33,6 +33,7 @@ impl Strategy {
         let stored_rows_decide = binding.deletes_need_stored_rows() && write.mode != Mode::InsertMissing
             || binding.remembers
             || write.delete_missing
+            || write.update_when.is_some()
             || summary.takes_steps(binding)
             || summary.moves_rows(binding)
             || !summary.partial.is_empty();
@@ -68,6 +69,8 @@ impl Strategy {
             reads: write.reads_stored_rows() || self == Self::Current,
             memory,
             recalled: None,
+            dropped: binding.replaced.clone(),
+            renamed: Vec::new(),
         }
     }
 

@@ -10,7 +10,7 @@ use arrow::datatypes::{Int64Type, UInt8Type};
 
 use crate::bind::{Binding, Order};
 use crate::cast::{cast_exactly, comparable};
-use crate::contract::{Column, Error, Result, Table};
+use crate::contract::{Column, Error, KeyIndex, Result, Table};
 
 /// What happened.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, strum::FromRepr)]
@@ -223,6 +223,23 @@ impl PastEvents {
 
     pub(crate) fn take(&self, events: Vec<u32>) -> Result<Self> {
         Ok(Self(take_record_batch(&self.0, &UInt32Array::from(events))?))
+    }
+
+    /// The events apart from those that have one of the `keys` in these columns.
+    pub(crate) fn without(&self, columns: &[&Column], keys: &[ArrayRef]) -> Result<Self> {
+        let own = columns.iter().map(|column| Some(comparable(self.values(column.name())?, column)));
+        let Some(own) = own.collect::<Option<Vec<_>>>() else { return Ok(self.clone()) };
+        let keys: Vec<ArrayRef> = keys.iter().zip(columns).map(|(values, column)| comparable(values, column)).collect();
+        let mut stays = vec![true; self.len()];
+        KeyIndex::of(&keys)?.0.find(&own)?.into_iter().for_each(|(event, _)| stays[event] = false);
+        self.filter(|event| stays[event])
+    }
+
+    /// The same events, with each column's values under the name that `rename` gives it.
+    pub(crate) fn renamed(&self, rename: impl Fn(&str) -> String) -> Result<Self> {
+        let (own, values) = self.0.columns().split_at(OWN_NAMES.len());
+        let names = self.0.schema_ref().fields().iter().skip(own.len()).map(|field| rename(&field.name()[1..]));
+        Self::of_columns(own.to_vec(), names.zip(values.iter().cloned()))
     }
 
     pub(crate) fn filter(&self, keeps: impl Fn(usize) -> bool) -> Result<Self> {

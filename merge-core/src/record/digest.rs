@@ -28,10 +28,11 @@ pub(crate) struct Digest {
 }
 
 impl Digest {
-    /// The write's constants count, since they become part of the rows. A NULL differs from a cell that is unchanged
+    /// The write's constants and expressions count, since they become part of the rows. A NULL differs from a cell that is unchanged
     /// or has no column, since an update writes only the NULL.
     pub(crate) fn of(spool: &Spool, write: &Write) -> Result<Self> {
         let constants = write.set.iter().chain(&write.slice).map(|(name, value)| cell(seed(name), value.as_bytes()));
+        let constants = constants.chain(write.shaping_texts().map(|(flag, text)| cell(seed(flag), text.as_bytes())));
         let mut first_row = constants.fold(0, u64::wrapping_add);
         let mut digest = Self { unordered: first_row, ordered: 0 };
         let names = spool.schema.fields().iter().map(|field| seed(field.name())).fold(0, u64::wrapping_add);

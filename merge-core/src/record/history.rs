@@ -43,6 +43,22 @@ pub struct PastWrite {
     /// Whether it took its batch back, or replaced that.
     #[serde(default)]
     pub repair: Option<Repair>,
+    /// What it was, if it brought no batch. Its mode then means nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task: Option<Task>,
+}
+
+/// A change to a table that brings no batch.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Task {
+    /// It renamed, dropped or retyped columns.
+    #[display("alter")]
+    Alter,
+    /// It removed some keys for good.
+    #[display("erase")]
+    Erase,
 }
 
 /// What a write did to an earlier batch of its id.
@@ -84,6 +100,27 @@ impl PastWrite {
             rejected: rejected as u64,
             version: None,
             repair: write.redo.then_some(Repair::Redo),
+            task: None,
+        }
+    }
+
+    /// A task that is about to commit.
+    pub(crate) fn of_task(task: Task) -> Self {
+        Self {
+            time: Utc::now(),
+            batch_id: None,
+            batch_number: None,
+            mode: Mode::Cdc,
+            inputs: Vec::new(),
+            input_count: 0,
+            received: 0,
+            inserted: 0,
+            updated: 0,
+            deleted: 0,
+            rejected: 0,
+            version: None,
+            repair: None,
+            task: Some(task),
         }
     }
 

@@ -47,6 +47,26 @@ pub struct TableKind {
 }
 
 impl TableKind {
+    /// Every name of a column in it.
+    pub(super) fn names(&mut self) -> impl Iterator<Item = &mut String> {
+        let Self { key, identity, history, per_version, track, soft_delete, sequence, unstored_sequence, .. } = self;
+        let lists = [key, per_version, track, sequence, unstored_sequence].into_iter().chain(history);
+        lists.flatten().chain(identity).chain(soft_delete)
+    }
+
+    /// The part that a column has in it, if the table cannot do without that.
+    pub(crate) fn role_of(&self, column: &str) -> Option<&'static str> {
+        let roles = [
+            ("its key", self.key.as_slice()),
+            ("its identity", self.identity.as_slice()),
+            ("its versions' validity", self.history.as_deref().unwrap_or_default()),
+            ("its soft deletes", self.soft_delete.as_slice()),
+            ("its sequence", &self.sequence),
+            ("all that it tracks", if self.track.len() == 1 { &self.track } else { &[] }),
+        ];
+        roles.into_iter().find(|(_, names)| names.iter().any(|name| name == column)).map(|(role, _)| role)
+    }
+
     /// The roles whose columns the table still has.
     pub(super) fn within(mut self, table: &Table) -> Self {
         let lacks = |name: &String| table.column(name).is_none();
@@ -144,7 +164,7 @@ impl TableKind {
         }
         if let Some(column) = &self.soft_delete {
             agree("--soft-delete", write.soft_delete.as_slice(), std::slice::from_ref(column), table)?;
-            if write.takes("soft_delete") && (!has(column) || write.op_column.is_some() || write.delete_missing) {
+            if write.takes("soft_delete") && (!has(column) || write.has_deletes() || write.delete_missing) {
                 write.soft_delete.get_or_insert_with(|| typed(column));
             } else if !has(column) && !is_empty && !write.keeps_history() {
                 write.set.insert(typed(column), "false".to_owned());
@@ -323,7 +343,7 @@ fn typed(name: &str) -> String {
     if name.starts_with('"') { format!("\"{}\"", name.replace('"', "\"\"")) } else { name.to_owned() }
 }
 
-fn typed_all(names: &[String]) -> Vec<String> {
+pub(crate) fn typed_all(names: &[String]) -> Vec<String> {
     names.iter().map(|name| typed(name)).collect()
 }
 

@@ -18,13 +18,15 @@ mod step;
 
 pub(crate) use self::batches::{BatchEntry, Series};
 pub(crate) use self::digest::{Digest, Prefix};
-pub use self::history::{PastWrite, Repair};
+pub use self::history::{PastWrite, Repair, Task};
 pub(crate) use self::history::{WriteEntry, read_history, read_writes};
 pub(crate) use self::keys::{
-    LAST_WRITE_KEY, PROFILE_KEY, batch_key, expired, is_page_key, reject_key, series_key, stream_key, write_key,
+    INDEX_KEY, LAST_WRITE_KEY, PROFILE_KEY, batch_key, expired, is_page_key, reject_key, series_key, stream_key,
+    write_key,
 };
 pub use self::keys::{decode, encode, file_key};
 pub use self::kind::TableKind;
+pub(crate) use self::kind::typed_all;
 pub(crate) use self::past_index::{OpenPast, RecordChange, Wanted};
 pub(crate) use self::position::PositionEntry;
 pub use self::position::StreamPosition;

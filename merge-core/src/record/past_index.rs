@@ -279,6 +279,28 @@ impl OpenPast {
         self.to_join = [(0, of_keys), (0, of_table)];
     }
 
+    /// Has the events follow their table, whose columns have become those of `table`. `rename` gives each one's new
+    /// name, and to one that has been dropped a name that no table has. It has read them [all](Wanted::All).
+    pub(crate) fn alter(&mut self, table: &Table, rename: impl Fn(&str) -> String + Copy) -> Result<()> {
+        let page = |page: &mut String| {
+            let rows = decode_page(page)?;
+            let names = rows.schema_ref().fields().iter().map(|field| rename(field.name()));
+            let columns = names.zip(rows.columns()).map(|(name, values)| (name, Arc::clone(values), true));
+            encode_page(&RecordBatch::try_from_iter_with_nullable(columns)?).map(|renamed| *page = renamed)
+        };
+        let PastIndex { key, order, order_types, columns, added, floor, .. } = &mut self.index;
+        *key = key.iter().map(|name| rename(name)).collect();
+        order.iter_mut().chain(columns).for_each(|name| *name = rename(name));
+        *added = std::mem::take(added).into_iter().map(|(name, place)| (rename(&name), place)).collect();
+        order_types.iter_mut().chain(floor).chain(added.values_mut()).try_for_each(page)?;
+        for column in self.layout.key.iter_mut().chain(&mut self.layout.order.columns) {
+            *column = table.column(&rename(column.name())).cloned().unwrap_or_else(|| column.clone());
+        }
+        self.layout.table = table.clone();
+        self.replace(self.recall.of_keys.renamed(rename)?, self.recall.of_table.renamed(rename)?);
+        Ok(())
+    }
+
     /// Has the table forget the events before this value of the order's first column. It has read them [all](Wanted::All).
     pub(crate) fn forget_before(&mut self, value: &str) -> Result<()> {
         let order = &self.layout.order;

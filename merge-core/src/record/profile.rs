@@ -1,16 +1,16 @@
 //! The entry of a record that every write reads: the table's kind, its guesses, and its highest identity.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::keys::{PROFILE_KEY, decode};
+use super::keys::{PROFILE_KEY, decode, encode};
 use super::kind::TableKind;
 use crate::bind::{Binding, BoundColumn, ColumnSource};
 use crate::cast::Guesses;
 use crate::contract::{Column, Entries, Error, Result, Table};
-use crate::events::Summary;
-use crate::spec::Write;
+use crate::events::{Reject, Summary};
+use crate::spec::{SchemaPolicy, Write};
 
 /// The format of the record. A later one must keep the profile, and this member of it.
 const FORMAT: u32 = 2;
@@ -26,6 +26,9 @@ pub(crate) struct Profile {
     pub(crate) highest_identity: Option<i64>,
     /// Whether a batch with an id has come, which may be undone. Later writes then keep what that needs.
     pub(crate) has_batch_ids: bool,
+    /// The tables that its rejects have gone to, each with some of the headers that their files had.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) rejects_tables: BTreeMap<String, BTreeSet<String>>,
 }
 
 impl Default for Profile {
@@ -36,6 +39,7 @@ impl Default for Profile {
             guesses: BTreeMap::new(),
             highest_identity: None,
             has_batch_ids: false,
+            rejects_tables: BTreeMap::new(),
         }
     }
 }
@@ -63,7 +67,7 @@ impl Profile {
         if write.redefine {
             self.kind = TableKind::default();
         }
-        if write.forget_guesses {
+        if write.forget_guesses || write.schema == SchemaPolicy::Replace {
             self.guesses.clear();
         }
         self
@@ -98,7 +102,27 @@ impl Profile {
                 guesses.insert(column.name().to_owned(), both);
             }
         }
-        Self { format: FORMAT, kind: self.kind.after(binding, summary), guesses, highest_identity, ..*self }
+        Self { format: FORMAT, kind: self.kind.after(binding, summary), guesses, highest_identity, ..self.clone() }
+    }
+
+    /// Notes where a write's rejects have gone, so that an erasure finds them.
+    pub(crate) fn note_rejects(&mut self, table: Option<&str>, rejects: &[Reject]) {
+        const MOST_HEADERS: usize = 8;
+        let (Some(table), [_, ..]) = (table, rejects) else { return };
+        let known = self.rejects_tables.entry(table.to_owned()).or_default();
+        for header in rejects.iter().filter_map(|reject| reject.header.as_deref()) {
+            if known.len() < MOST_HEADERS && !known.contains(header) {
+                known.insert(header.to_owned());
+            }
+        }
+    }
+
+    /// The stored profile, with the names that `rename` gives its columns.
+    pub(crate) fn renamed(entries: &Entries, rename: impl Fn(&str) -> String) -> Result<Entries> {
+        let Some(mut profile) = decode::<Self>(entries, PROFILE_KEY)? else { return Ok(Entries::new()) };
+        profile.kind.names().for_each(|name| *name = rename(name));
+        profile.guesses = profile.guesses.into_iter().map(|(name, guesses)| (rename(&name), guesses)).collect();
+        Ok(Entries::from([(PROFILE_KEY.to_owned(), encode(&profile)?)]))
     }
 }
 

@@ -13,6 +13,7 @@ use super::position::PositionEntry;
 use super::profile::Profile;
 use crate::bind::Binding;
 use crate::contract::{BatchId, Destination, Entries, ErrorKind, Feature, RecordQuery, Result, Table};
+use crate::modes::Presence;
 use crate::spec::Write;
 
 pub(crate) struct Recalled {
@@ -88,6 +89,25 @@ impl Recalled {
             && has_order
             && is_own_key
             && kind.history.is_some() <= write.keeps_history()
+    }
+
+    /// What shows whether a row of the table holds. Its `key` is needed if the record knows none. Such a table is a
+    /// history if it has the usual columns of one, or some of them and `is_meant_as_history`.
+    pub(crate) async fn presence(
+        &self,
+        destination: &dyn Destination,
+        name: &str,
+        key: &[String],
+        is_meant_as_history: bool,
+    ) -> Result<Presence> {
+        let kind = &self.profile.kind;
+        let may_be_history =
+            |table: &Table| kind.key.is_empty() && (is_meant_as_history || Presence::looks_like_history(table));
+        let Some(table) = self.table.as_ref().filter(|table| kind.history.is_some() || may_be_history(table)) else {
+            return Ok(Presence::of_rows(kind.soft_delete.clone()));
+        };
+        let write = Write::history(name).key(if kind.key.is_empty() { key } else { &[] });
+        Presence::of_history(self.complete(&write, None)?, table, kind.history.is_some(), destination).await
     }
 
     /// The write with what the table supplies. `input` has the columns that it brings, if they are known.

@@ -48,12 +48,22 @@ impl TableStatus {
         Ok(Self {
             table: destination.display_name(name),
             kind: Profile::of(&profile, Some(table))?.kind,
-            last_write: read_history(destination, name, 1).await?.pop(),
+            last_write: last_batch(destination, name).await?,
             files_taken: positions.len() - streams.len(),
             streams,
             remembered_events: index.len(),
             forgotten_before: index.forgotten_before,
             upkeep: destination.upkeep_due(name).await?,
         })
+    }
+}
+
+/// An erasure or an alteration says nothing of how fresh the rows are.
+async fn last_batch(destination: &dyn Destination, name: &str) -> Result<Option<PastWrite>> {
+    match read_history(destination, name, 1).await?.pop() {
+        Some(last) if last.task.is_some() => {
+            Ok(read_history(destination, name, usize::MAX).await?.into_iter().find(|write| write.task.is_none()))
+        }
+        last => Ok(last),
     }
 }

@@ -1,5 +1,7 @@
 //! What a write keeps so that it can be taken back, or be played again after an earlier one was.
 
+use std::ops::Range;
+
 use arrow::array::RecordBatch;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -90,6 +92,12 @@ impl Step {
             pages.into_iter().enumerate().map(move |(page, text)| (key(kind, page), text))
         };
         pages.into_iter().enumerate().flat_map(of_kind).collect()
+    }
+
+    /// The keys of its pages, if it has any.
+    pub(crate) fn page_keys(&self) -> Option<Range<String>> {
+        let [first, end] = [0, self.pages.len()].map(|part| kept_key(self.until, self.id, part, 0));
+        self.pages.iter().any(|count| *count > 0).then_some(first..end)
     }
 
     /// Its pages of one kind, unless some are gone.

@@ -37,6 +37,20 @@ crate::declare_choice! {
         Ignore = "ignore",
         /// The column is added. A type that is too narrow for the batch is widened, if that loses nothing.
         Evolve = "evolve",
+        /// In an overwrite, the table gets the batch's columns in place of its own.
+        Replace = "replace",
+    }
+}
+
+crate::declare_choice! {
+    /// How the names of the input's columns are spelt.
+    #[derive(Default)]
+    pub enum Names as "style of names" {
+        /// As the input has them.
+        #[default]
+        AsGiven = "as-given",
+        /// In lower case, with underscores between their words.
+        Snake = "snake",
     }
 }
 

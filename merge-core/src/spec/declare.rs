@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+use super::lookup::Lookup;
 use crate::contract::{Result, TableDef};
 
 /// Options by name, as a front end has read them.
@@ -23,6 +24,10 @@ pub enum Kind {
     Choice(&'static [(&'static str, &'static str)]),
     /// A list of columns.
     Columns,
+    /// A list of texts, which may hold commas.
+    Texts,
+    /// Columns, each with a look-up.
+    Lookups,
     /// Names, each with a value.
     Pairs,
     /// A table definition, which front ends read from its file.
@@ -59,7 +64,7 @@ macro_rules! option_types {
 }
 
 option_types!(bool => Flag, String => Text, u64 => Number, f64 => Number, TableDef => TableDef);
-option_types!(Vec<String> => Columns, BTreeMap<String, String> => Pairs);
+option_types!(Vec<String> => Columns, BTreeMap<String, String> => Pairs, BTreeMap<String, Lookup> => Lookups);
 
 /// What front ends know of one option.
 #[derive(Debug, Clone, Copy)]
@@ -125,6 +130,7 @@ impl Declaration {
         value(name: &'static str) => value_name = name;
         default(words: &'static str) => default = Some(words);
         only_for(names: &'static [&'static str]) => only_for = names;
+        texts() => kind = Kind::Texts;
         per_job() => reach = Reach::Job;
         per_run() => reach = Reach::Run;
         comma_separated() => is_comma_separated = true;
@@ -222,6 +228,13 @@ macro_rules! declare_options {
         $(#[doc = $doc])+
         pub fn $name(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
             self.$field.insert(name.into(), value.into());
+            self
+        }
+    };
+    (@setter [$name:ident $($_:ident)?] $field:ident [$($doc:literal)+] BTreeMap String $type:ident) => {
+        $(#[doc = $doc])+
+        pub fn $name(mut self, name: impl Into<String>, value: $type) -> Self {
+            self.$field.insert(name.into(), value);
             self
         }
     };

@@ -1,7 +1,8 @@
 //! What the options of a write add up to. The later steps ask these questions, and never name a mode.
 
-use super::choices::{Duplicates, Mode, NullKeys, OnError};
+use super::choices::{Duplicates, Mode, NullKeys, OnError, SchemaPolicy};
 use super::declare::Declared;
+use super::log::{LOG_POSITION, LOG_TIME};
 use super::write::Write;
 use crate::contract::{Column, Feature, Name, Table, TableDef};
 
@@ -16,6 +17,7 @@ impl Write {
             || self.soft_delete.is_some()
             || self.unchanged_value.is_some()
             || self.ignore_null_updates
+            || self.update_when.is_some()
             || self.delete_missing
     }
 
@@ -57,7 +59,7 @@ impl Write {
         let mut write = self.clone();
         write
             .column_names()
-            .filter(|name| !Name::parse(name).is_exact())
+            .filter(|name| !Name::parse(name).is_exact() && ![LOG_POSITION, LOG_TIME].contains(&name.as_str()))
             .for_each(|name| *name = Name::parse(name).folded());
         write
     }
@@ -70,6 +72,7 @@ impl Write {
 
     /// The columns of the table if it exists, or else of its definition if it has one.
     pub(crate) fn columns_of<'a>(&'a self, existing: Option<&'a Table>) -> &'a [Column] {
+        let existing = existing.filter(|_| self.schema != SchemaPolicy::Replace);
         existing.map(Table::columns).or(self.table_def.as_ref().map(TableDef::columns)).unwrap_or_default()
     }
 
@@ -132,7 +135,31 @@ impl Write {
     }
 
     pub(crate) fn clears_table(&self) -> bool {
-        self.truncate || self.mode == Mode::Overwrite && self.slice.is_empty()
+        self.truncate || self.replaces_table()
+    }
+
+    /// Whether it is an overwrite of all rows.
+    pub(crate) fn replaces_table(&self) -> bool {
+        self.mode == Mode::Overwrite && self.slice.is_empty()
+    }
+
+    /// Whether some of its rows may be deletes.
+    pub(crate) fn has_deletes(&self) -> bool {
+        self.op_column.is_some() || self.delete_when.is_some()
+    }
+
+    /// Each option that shapes the input, as a text.
+    pub(crate) fn shaping_texts(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let lookups = self.lookup.iter().map(|(name, lookup)| format!("{name}={}", serde_json::json!(lookup)));
+        let options = [
+            ("--derive", self.derive.join("\0")),
+            ("--transformations", self.transformations.clone().unwrap_or_default()),
+            ("--filter", self.filter.join("\0")),
+            ("--delete-when", self.delete_when.clone().unwrap_or_default()),
+            ("--update-when", self.update_when.clone().unwrap_or_default()),
+            ("--lookup", lookups.collect()),
+        ];
+        options.into_iter().filter(|(_, text)| !text.is_empty())
     }
 
     /// Whether it is an overwrite of the rows that `--where` selects.
@@ -152,7 +179,8 @@ impl Write {
             return self;
         }
         let mode = if self.mode == Mode::Overwrite { Mode::Append } else { self.mode };
-        Self { mode, truncate: false, delete_missing: false, scope: Vec::new(), ..self }
+        let schema = if self.schema == SchemaPolicy::Replace { SchemaPolicy::Strict } else { self.schema };
+        Self { mode, schema, truncate: false, delete_missing: false, scope: Vec::new(), ..self }
     }
 
     /// Whether the write has a use for the option of this name.

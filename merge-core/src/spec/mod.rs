@@ -3,15 +3,18 @@
 mod choices;
 mod declare;
 mod log;
+mod lookup;
 mod markers;
 mod meaning;
 mod replay;
 mod rules;
+mod tasks;
 mod write;
 
-pub use self::choices::{ByteSpelling, DecimalMark, Duplicates, Mode, NullKeys, OnError, Prefer, SchemaPolicy};
+pub use self::choices::{ByteSpelling, DecimalMark, Duplicates, Mode, Names, NullKeys, OnError, Prefer, SchemaPolicy};
 pub use self::declare::{Declaration, Declared, Entry, Kind, OptionType, Reach};
 pub use self::log::{LOG_POSITION, LOG_TIME, LogPosition};
+pub use self::lookup::Lookup;
 pub use self::markers::UNAVAILABLE;
 pub(crate) use self::markers::{
     COMMIT_VERSION, Event, Markers, describes_feed, is_delta_feed, unknown_marker, without_placeholders,

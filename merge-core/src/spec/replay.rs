@@ -43,7 +43,7 @@ pub(crate) const REPLAY_MARKER: &str = "\u{1}op";
 impl Write {
     /// Whether a batch can be taken back, or be played again after an earlier one was.
     pub(crate) fn is_repairable(&self) -> bool {
-        self.takes("redo") && (self.is_keyed() || !self.truncate)
+        self.takes("redo") && self.update_when.is_none() && (self.is_keyed() || !self.truncate)
     }
 
     /// Whether the rows that a table writes for a batch show nearly all of it.
@@ -56,6 +56,9 @@ impl Write {
         let Value::Object(mut all) = serde_json::to_value(self).map_err(unreadable)? else { return Ok(Entry::new()) };
         let given: Vec<&str> = self.given().iter().map(|option| option.name).collect();
         all.retain(|name, _| name == "mode" || MEANINGFUL.contains(&name.as_str()) && given.contains(&name.as_str()));
+        if self.mode == Mode::Type1 && self.delete_when.is_some() {
+            all.insert("mode".to_owned(), Mode::Cdc.name().into());
+        }
         Ok(all)
     }
 

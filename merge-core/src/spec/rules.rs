@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::choices::{Mode, Prefer};
+use super::choices::{Mode, Prefer, SchemaPolicy};
 use super::declare::Declared;
 use super::markers::{Markers, is_delta_feed};
 use super::write::Write;
@@ -37,6 +37,7 @@ impl Write {
         self.check_companions()?;
         self.check_sequence()?;
         self.check_mended()?;
+        self.lookup.iter().try_for_each(|(name, lookup)| lookup.check(name))?;
         self.check_repair()?;
         let defaults = [&self.date_format, &self.time_format, &self.timestamp_format].into_iter().flatten();
         defaults.chain(self.column_format.values()).try_for_each(|format| check_format(format))?;
@@ -101,6 +102,11 @@ impl Write {
             ("--watermark-column", self.watermark_column.is_some(), batch_id),
             ("--op-map", !self.op_map.is_empty(), (self.op_column.is_some(), "markers", "--op-column COLUMN")),
             ("--prefer", self.prefer == Prefer::Lower, (!self.sequence.is_empty(), "a sequence", "--sequence COLUMNS")),
+            (
+                "--schema replace",
+                self.schema == SchemaPolicy::Replace,
+                (self.replaces_table(), "the whole table", "--mode overwrite, without --where"),
+            ),
             ("--scope", !self.scope.is_empty(), snapshot),
             ("--allow-empty", self.allow_empty, (whole_batch || self.truncate, "rows to replace", replacing)),
             ("--max-delete-percent", self.max_delete_percent.is_some(), snapshot),
@@ -111,11 +117,16 @@ impl Write {
         }
         let rivals = [
             ("--delete-missing and --op-column", self.delete_missing && self.op_column.is_some()),
+            ("--delete-missing and --delete-when", self.delete_missing && self.delete_when.is_some()),
             ("--truncate and --where", self.truncate && !self.slice.is_empty()),
             ("--truncate and --scope", self.truncate && !self.scope.is_empty()),
         ];
         if let Some((flags, _)) = rivals.iter().find(|(_, given)| *given) {
             return Err(Error::usage(format!("{flags} both say which rows go"), "keep one of them"));
+        }
+        if self.update_when.is_some() && self.delete_missing {
+            let cause = "--update-when would keep rows that the snapshot of --delete-missing does not have";
+            return Err(Error::usage(cause, "keep one of them"));
         }
         if !matches!(self.current_flags.as_slice(), [] | [_, _])
             || self.current_flags.windows(2).any(|two| two[0] == two[1])
@@ -126,6 +137,23 @@ impl Write {
             return Err(Error::usage("--max-delete-percent is no percentage", "give a number from 0 to 100"));
         }
         Ok(())
+    }
+
+    /// Refuses a condition on the stored row where events may be late. That row is then not the one that they follow.
+    pub(crate) fn check_condition_order(&self) -> Result<()> {
+        if self.update_when.is_some() && self.may_be_late() {
+            return Err(Error::usage(
+                "--update-when goes by the stored row, so the order in which batches come would change the result",
+                "if the feed is never late, add --in-order",
+            ));
+        }
+        Ok(())
+    }
+
+    /// The error for a bad row, whose remedy also names the way to go on without it.
+    pub(crate) fn bad_row(&self, cause: String, remedy: &str) -> Error {
+        let skip = if self.sets_rows_aside() { "" } else { ", or set it aside with --on-error skip" };
+        Error::bad_row(cause, format!("{remedy}{skip}"))
     }
 
     fn check_mended(&self) -> Result<()> {

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::choices::{ByteSpelling, DecimalMark, Duplicates, Mode, NullKeys, OnError, Prefer, SchemaPolicy};
+use super::choices::{ByteSpelling, DecimalMark, Duplicates, Mode, Names, NullKeys, OnError, Prefer, SchemaPolicy};
+use super::lookup::Lookup;
 use crate::contract::TableDef;
 
 macro_rules! modes {
@@ -72,7 +73,7 @@ crate::declare_options! {
         set: BTreeMap<String, String> = value("COLUMN=VALUE"),
         /// Columns that are inserted but never updated.
         exclude: Vec<String> = value("COLUMNS").only_for(UPDATING),
-        /// For an incoming column that the table lacks: strict refuses it, ignore drops it, evolve adds it and widens types.
+        /// For an incoming column that the table lacks: strict refuses it, ignore drops it, evolve adds it and widens types; replace gives an overwritten table the batch's columns.
         schema: SchemaPolicy = value("POLICY").default("strict"),
         /// The partition columns of a new table.
         partition_by: Vec<String> = value("COLUMNS"),
@@ -80,6 +81,25 @@ crate::declare_options! {
         unchanged_value: Option<String> = value("TEXT").only_for(UPDATING),
         /// Let a NULL in an update keep the value that the cell had.
         ignore_null_updates: bool = only_for(UPDATING),
+    }
+
+    "Expressions" {
+        /// Respell the input's names first: snake makes order_id of Order ID.
+        names: Names = value("STYLE").per_job(),
+        /// Add or replace a column of the input, as in "total=price * qty".
+        derive: Vec<String> = value("COLUMN=EXPR").texts(),
+        /// Kinetica's form of that: an expression for each of the table's columns, or nothing, with commas between them.
+        transformations: Option<String> = value("EXPRS").with_dashes(),
+        /// Write only the rows of which this is true, as in "qty > 0".
+        filter: Vec<String> = value("EXPR").texts().with_dashes(),
+        /// Make a bad row of each row of which this is false.
+        check: Vec<String> = value("EXPR").texts().with_dashes(),
+        /// Take a row of which this is true for the delete of its key.
+        delete_when: Option<String> = value("EXPR").with_dashes().only_for(modes![Type1, Type2, Cdc, Merge]),
+        /// Update a row only if this is true, as in "source.version > target.version".
+        update_when: Option<String> = value("EXPR").with_dashes().only_for(modes![Type1, Type1Identity, Cdc, Merge]),
+        /// Fill a column from another table, as in 'customer_sk={table="customers",column="sk",on={customer="id"}}'.
+        lookup: BTreeMap<String, Lookup> = value("COLUMN=LOOKUP"),
     }
 
     "Order" {

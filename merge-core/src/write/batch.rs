@@ -15,8 +15,8 @@ use crate::destinations::blocking;
 use crate::events::{Buckets, Events, Kept, Shown, Summary, Timeline, cast_all, constant};
 use crate::input::{Budget, SpillFile, Spool};
 use crate::modes::{
-    BothKeys, LazyParts, Lowered, Lowering, Ranks, Strategy, Tally, all_at_once, begin_remembering, judge_snapshot,
-    lacks_identity, lower_unkeyed, note_identities, order_shifts, ready,
+    BothKeys, Condition, LazyParts, Lowered, Lowering, Ranks, Strategy, Tally, all_at_once, begin_remembering,
+    judge_snapshot, lacks_identity, lower_unkeyed, note_identities, order_shifts, ready,
 };
 use crate::past::{NewPast, Recall};
 use crate::record::{Kind, Profile, Wanted};
@@ -27,8 +27,11 @@ pub(crate) struct Batch {
     pub(crate) binding: Arc<Binding>,
     pub(crate) summary: Arc<Summary>,
     pub(crate) plan: TablePlan,
+    /// The rows of the input that its filters have left.
+    pub(crate) row_count: u64,
     /// If the write matches by other columns than the key that the table knows.
     pub(crate) both_keys: Option<BothKeys>,
+    pub(crate) condition: Option<Arc<Condition>>,
     strategy: Strategy,
     rows: Rows,
 }
@@ -55,6 +58,8 @@ pub(crate) struct Against<'a> {
 #[derive(Default)]
 pub(crate) struct Staged {
     pub(crate) tally: Tally,
+    /// The updates that `--update-when` is not true of.
+    pub(crate) unmet: u64,
     /// The counts, if core has resolved it.
     pub(crate) resolved: Counts,
     /// The largest identity that a row has had, this batch's included.
@@ -70,7 +75,7 @@ impl Batch {
     /// Casts and orders the rows, chooses the strategy, and builds the plan. It blocks.
     pub(crate) fn new(spool: Arc<Spool>, binding: Binding, budget: Budget) -> Result<Self> {
         // A new version inherits the columns that the batch lacks.
-        let width = binding.columns.len().max(1);
+        let (width, row_count) = (binding.columns.len().max(1), spool.rows);
         let lowered_width = if binding.write.keeps_history() { binding.table.columns.len() } else { 0 };
         let bytes = spool.bytes.saturating_mul(lowered_width.max(width)) / width;
         let (binding, summary, rows) = if !binding.write.is_keyed() {
@@ -94,7 +99,7 @@ impl Batch {
         };
         let strategy = Strategy::choose(&binding, &summary);
         let plan = strategy.plan(&binding, &summary, budget.session());
-        Ok(Self { plan, binding, summary, both_keys: None, strategy, rows })
+        Ok(Self { plan, row_count, binding, summary, both_keys: None, condition: None, strategy, rows })
     }
 
     /// The remembered events that it needs.
@@ -120,8 +125,7 @@ impl Batch {
     /// Lowers it, [resolves](resolve) the parts if the destination needs that, and stages them.
     pub(crate) async fn stage(&self, session: &mut dyn Session, table: usize, against: Against<'_>) -> Result<Staged> {
         let Against { profile, recall, resolves, mut keeping } = against;
-        let buckets = if let Rows::Spilled(buckets) = &self.rows { Some(buckets) } else { None };
-        let mut lowering = Lowering::new(session, table, &self.plan, buckets.cloned());
+        let mut lowering = Lowering::new(session, table, &self.plan, self.buckets().cloned());
         lowering.highest_identity = profile.highest_identity;
         note_identities(&self.binding, profile.kind.identity.as_deref(), &mut lowering).await?;
         if let Some(keys) = &self.both_keys
@@ -155,8 +159,13 @@ impl Batch {
         stage_parts(waiting, lowering.session, table).await.map(|()| staged)
     }
 
+    /// Its buckets, if it was spilled.
+    pub(crate) fn buckets(&self) -> Option<&Arc<Buckets>> {
+        if let Rows::Spilled(buckets) = &self.rows { Some(buckets) } else { None }
+    }
+
     fn bucket_count(&self) -> usize {
-        if let Rows::Spilled(buckets) = &self.rows { buckets.len() } else { 1 }
+        self.buckets().map_or(1, |buckets| buckets.len())
     }
 
     /// Lowers every bucket. Returns the parts that have not been staged, since a session gets all of its reads first.
@@ -170,10 +179,14 @@ impl Batch {
         let (mut staged, file, mut waiting) = (Staged::default(), Arc::new(SpillFile::default()), Vec::new());
         for bucket in 0..count.unwrap_or(1) {
             lowering.bucket = bucket;
-            let timeline = match self.timeline(bucket).await? {
+            let mut timeline = match self.timeline(bucket).await? {
                 Some(timeline) => Some(order_shifts(timeline, lowering).await?),
                 None => None,
             };
+            if let Some((all, condition)) = timeline.clone().zip(self.condition.clone()) {
+                let kept = timeline.insert(condition.apply(Arc::clone(&all), lowering).await?);
+                staged.unmet += (all.steps.len() - kept.steps.len()) as u64;
+            }
             if let (Some(timeline), true) = (timeline.clone(), self.plan.is_stepwise) {
                 let mut ranks = std::mem::take(&mut staged.ranks);
                 staged.ranks = blocking(move || ranks.add(&timeline).map(|()| ranks)).await?;
@@ -211,7 +224,7 @@ impl Batch {
     }
 
     /// The events of a bucket, unless the batch has no key.
-    async fn timeline(&self, bucket: usize) -> Result<Option<Arc<Timeline>>> {
+    pub(crate) async fn timeline(&self, bucket: usize) -> Result<Option<Arc<Timeline>>> {
         Ok(match self.rows.clone() {
             Rows::Unkeyed(_) => None,
             Rows::InMemory(timeline) => Some(timeline),
@@ -260,7 +273,7 @@ fn on_rayon<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> tok
 }
 
 /// Stages the parts. A few are put together ahead, while the session takes the last one.
-pub(super) async fn stage_parts(parts: Vec<LazyParts>, session: &mut dyn Session, table: usize) -> Result<()> {
+pub(crate) async fn stage_parts(parts: Vec<LazyParts>, session: &mut dyn Session, table: usize) -> Result<()> {
     let mut parts = stream::iter(parts).map(on_rayon).buffered(rayon::current_num_threads()).boxed();
     while let Some(together) = parts.try_next().await? {
         for part in together? {

@@ -1,19 +1,22 @@
 //! Runs a write's tables together: reads their inputs, makes attempts until one commits, and redoes after a conflict.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tracing::{Instrument, debug, debug_span, warn};
 
 use super::dry_run::DryRun;
+use super::lookup::{Rehearsal, in_their_order, phases};
 use super::rejects_table::rejects_tables;
-use super::report::Report;
+use super::report::{Report, Status};
 use super::request::Request;
 use super::table_run::{Outcome, TableRun};
 use crate::contract::{Destination, Error, ErrorKind, Result, Session, TablePlan, Violation, plain_spelling};
 use crate::destinations::{backoff, blocking};
 use crate::events::Reject;
 use crate::input::Budget;
+use crate::shape::Language;
 use crate::spec::Write;
 
 pub(crate) type KeepRejects = dyn Fn(&[Reject]) -> Result<()> + Send + Sync;
@@ -24,21 +27,72 @@ pub(crate) struct Driver {
     pub(crate) destination: Arc<dyn Destination>,
     pub(crate) keep_rejects: Option<Arc<KeepRejects>>,
     pub(crate) memory_limit: Option<usize>,
+    pub(crate) language: Option<Arc<dyn Language>>,
 }
 
 impl Driver {
     pub(crate) async fn run(&self, requests: Vec<Request>) -> Result<Report> {
         let destination = self.destination.as_ref();
-        check_writes(destination, &requests.iter().map(|request| &request.write).collect::<Vec<_>>())?;
-        let (mut tables, budget) = (Vec::new(), Budget::new(self.memory_limit, requests.len()));
+        let writes: Vec<&Write> = requests.iter().map(|request| &request.write).collect();
+        check_writes(destination, &writes)?;
+        let (phases, budget) = (phases(&writes)?, Budget::new(self.memory_limit, requests.len()));
+        let mut tables = Vec::new();
         for request in requests {
-            let name = destination.display_name(&request.write.table);
-            let table =
-                TableRun::read(destination, request, budget).instrument(debug_span!("read", table = name)).await;
-            tables.push(table.map_err(|error| error.in_table(&name))?);
+            tables.push(self.read(request, budget).await?);
         }
-        self.attempt_until_done(&mut tables, budget).await?;
-        Ok(Report { tables: tables.iter().map(|table| table.report(destination)).collect() })
+        let lookups = || tables.iter().flat_map(|table| table.write.lookup.values());
+        if phases.len() > 1 || lookups().any(|lookup| lookup.placeholder) {
+            let is_dry_run = tables[0].write.dry_run;
+            let rehearsal = Rehearsal::new(Arc::clone(&self.destination), lookups().map(|own| own.table.as_str()));
+            let keep_rejects = self.keep_rejects.clone().filter(|_| is_dry_run);
+            let rehearsing = Self { destination: Arc::new(rehearsal), keep_rejects, ..self.clone() };
+            let rehearsed = rehearsing.run_phases(tables.iter().map(TableRun::rehearsed).collect(), &phases, budget);
+            let mut report = rehearsed.instrument(debug_span!("rehearse")).await.map_err(|mut error| {
+                error.take_committed();
+                error
+            })?;
+            if is_dry_run {
+                let applied = report.tables.iter_mut().filter(|table| table.status == Status::Applied);
+                applied.for_each(|table| (table.status, table.version) = (Status::DryRun, None));
+                return Ok(report);
+            }
+        }
+        self.run_phases(tables, &phases, budget).await
+    }
+
+    async fn read(&self, request: Request, budget: Budget) -> Result<TableRun> {
+        let name = self.destination.display_name(&request.write.table);
+        let table = TableRun::read(self.destination.as_ref(), request, self.language.as_deref(), budget);
+        table.instrument(debug_span!("read", table = name)).await.map_err(|error| error.in_table(&name))
+    }
+
+    /// Commits the tables of each phase together, after their placeholders.
+    async fn run_phases(&self, tables: Vec<TableRun>, phases: &[Vec<usize>], budget: Budget) -> Result<Report> {
+        let (mut waiting, mut done) = (BTreeMap::from_iter(tables.into_iter().enumerate()), BTreeMap::new());
+        for phase in phases {
+            let mut tables: Vec<TableRun> = phase.iter().filter_map(|position| waiting.remove(position)).collect();
+            let written = async {
+                for table in &mut tables {
+                    self.add_placeholders(table, budget).await.map_err(|error| table.explain(error))?;
+                }
+                self.attempt_until_done(&mut tables, budget).await
+            };
+            written.await.map_err(|error| with_committed(error, done.values()))?;
+            done.extend(phase.iter().copied().zip(tables));
+        }
+        Ok(Report { tables: done.values().map(|table| table.report(self.destination.as_ref())).collect() })
+    }
+
+    async fn add_placeholders(&self, table: &mut TableRun, budget: Budget) -> Result<()> {
+        let write = table.write.clone();
+        for (column, _) in in_their_order(&write).into_iter().filter(|(_, lookup)| lookup.placeholder) {
+            let Some(request) = table.missing_keys(column, self.destination.as_ref()).await? else { continue };
+            let mut dimension = [self.read(request, budget).await?];
+            let added = self.attempt_until_done(&mut dimension, budget).await;
+            added.map_err(|error| error.within(&format!("a placeholder for `{column}`")))?;
+            table.placeholders += dimension[0].report(self.destination.as_ref()).inserted;
+        }
+        Ok(())
     }
 
     /// The number that a table has stored under each of the batch ids.
@@ -64,10 +118,7 @@ impl Driver {
                 all.filter(|table| table.write.table == name).for_each(|table| table.applied(counts));
             }
             if !self.destination.should_redo(&error, failures + 1) {
-                return Err(of_rejects.iter().chain(&*tables).fold(error, |error, table| match table.outcome {
-                    Some(Outcome::Applied(counts)) => error.with_committed(&table.name, counts),
-                    _ => error,
-                }));
+                return Err(with_committed(error, of_rejects.iter().chain(&*tables)));
             }
             // A server needs longer to come back than another writer needs to finish.
             let wait = if error.kind() == ErrorKind::Connection { wait * 20 } else { wait };
@@ -196,6 +247,14 @@ impl Driver {
         }
         Ok(Some(are_applied))
     }
+}
+
+/// The error, which then names those of the tables that have been committed.
+fn with_committed<'a>(error: Error, tables: impl Iterator<Item = &'a TableRun>) -> Error {
+    tables.fold(error, |error, table| match table.outcome {
+        Some(Outcome::Applied(counts)) => error.with_committed(&table.name, counts),
+        _ => error,
+    })
 }
 
 /// Checks the writes' options against each other and against the destination, before any input is read.

@@ -8,10 +8,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tokio::task::spawn_blocking;
 
 use super::resolve::distinct_keys;
-use crate::contract::{
-    Action, Atomicity, BatchId, BatchStream, Counts, Destination, Error, Feature, Part, Result, Session, TablePlan,
-};
-use crate::destinations::{Scan, blocking};
+use crate::contract::{Action, BatchId, BatchStream, Counts, Destination, Error, Part, Result, Session, TablePlan};
+use crate::destinations::{Scan, blocking, read_by_keys};
 
 pub(crate) struct DryRun {
     destination: Arc<dyn Destination>,
@@ -50,18 +48,14 @@ impl Session for DryRun {
         Ok(self.destination.positions(plan.name(), &[batch_name.to_owned()]).await?.pop().flatten())
     }
 
-    /// A session of the destination's own finds keys without a scan. It will not do where it would have to alter
-    /// the table, or where beginning one finishes an interrupted write.
+    /// A table that the write would alter has to be scanned.
     async fn read(&mut self, table: usize, keys: &RecordBatch, columns: &[String]) -> Result<BatchStream> {
-        let (plan, capabilities) = (&self.tables[table].plan, self.destination.capabilities());
-        let can_look_up = capabilities.has(Feature::StoredRows) && capabilities.atomicity() != Atomicity::Convergent;
-        if can_look_up && plan.before.as_ref() == Some(&plan.table) {
-            let mut session =
-                self.destination.begin(&[TablePlan::for_reading(plan.name(), plan.before.clone())]).await?;
-            let found: Result<Vec<_>> = async { session.read(0, keys, columns).await?.try_collect().await }.await;
-            return Ok(stream::iter(session.abort().await.and(found)?).map(Ok).boxed());
+        let plan = &self.tables[table].plan;
+        if plan.before.as_ref() != Some(&plan.table) {
+            return self.scan(table).read(keys, columns).await;
         }
-        self.scan(table).read(keys, columns).await
+        let found = read_by_keys(self.destination.as_ref(), (plan.name(), &plan.table), keys, columns).await?;
+        Ok(stream::iter(found).map(Ok).boxed())
     }
 
     async fn read_all(&mut self, table: usize, columns: &[String]) -> Result<BatchStream> {

@@ -1,10 +1,10 @@
-//! Runs writes: the handle that callers hold, the attempts of a write, and its report.
+//! Runs writes: the attempts of a write, its look-ups and repairs, and its report.
 
 mod batch;
 mod driver;
 mod dry_run;
-mod forget;
 mod keeping;
+mod lookup;
 mod once;
 mod rejects_table;
 mod repair;
@@ -12,11 +12,15 @@ mod replay;
 mod report;
 mod request;
 mod resolve;
-mod sink;
+mod source;
 mod stream;
 mod table_run;
 
-pub use self::forget::Forgotten;
+pub(crate) use self::batch::{Batch, stage_parts};
+pub(crate) use self::driver::Driver;
+pub(crate) use self::repair::undoing_write;
 pub use self::report::{Report, Seconds, Status, TableReport};
-pub use self::sink::Sink;
+pub(crate) use self::request::Request;
+pub(crate) use self::resolve::resolve;
+pub(crate) use self::source::{Unread, bind};
 pub use self::stream::StreamWriter;

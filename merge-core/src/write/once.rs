@@ -18,6 +18,7 @@ use crate::record::{
 use crate::spec::Write;
 
 /// One batch's dealings with its table's record.
+#[derive(Clone)]
 pub(crate) struct Once {
     batch: Option<BatchId>,
     reapplies: bool,

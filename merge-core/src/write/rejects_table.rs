@@ -29,7 +29,7 @@ pub(crate) async fn rejects_tables(
         let (name, senders): (_, Vec<&TableRun>) = (together[0].0, together.iter().map(|(_, table)| *table).collect());
         let read = async {
             let Some(request) = request(destination, name, &senders).await? else { return Ok(None) };
-            TableRun::read(destination, request, budget).await.map(Some)
+            TableRun::read(destination, request, None, budget).await.map(Some)
         };
         appends.extend(read.await.map_err(|error| error.in_table(name))?);
     }

@@ -4,9 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use serde_json::Value;
-use tokio::task::spawn_blocking;
-use tracing::{Instrument, debug, debug_span, warn};
+use tracing::debug;
 
 use super::batch::{Against, Batch, Staged};
 use super::keeping::Keeping;
@@ -14,16 +12,15 @@ use super::once::{Done, Once};
 use super::repair::{Chain, RepairPlan};
 use super::report::{Seconds, Status, TableReport};
 use super::request::Request;
-use crate::bind::{Binding, keep_order_types, parse_values, survey, widen};
-use crate::contract::{
-    Atomicity, BatchId, Column, Counts, Destination, Error, ErrorKind, Feature, Result, Session, TableDef, TablePlan,
-};
+use super::source::{Source, Unread, bind};
+use crate::contract::{Atomicity, BatchId, Counts, Destination, Error, ErrorKind, Feature, Result, Session, TablePlan};
 use crate::destinations::blocking;
 use crate::events::Reject;
-use crate::input::{Budget, Spool};
-use crate::modes::{BothKeys, adopt, check_batch};
+use crate::input::Budget;
+use crate::modes::{BothKeys, Condition, check_batch};
 use crate::record::{OpenPast, PastWrite, Recalled, RecordChange, Wanted, WriteEntry};
-use crate::spec::{LOG_POSITION, LOG_TIME, SchemaPolicy, Write, without_placeholders};
+use crate::shape::Language;
+use crate::spec::Write;
 
 /// For how long a look at a table serves the first attempt. The session checks it in any case.
 const FRESH: Duration = Duration::from_secs(1);
@@ -41,8 +38,7 @@ pub(crate) struct TableRun {
     /// What reports and errors call the table.
     pub(crate) name: String,
     pub(crate) once: Once,
-    spool: Arc<Spool>,
-    budget: Budget,
+    source: Source,
     /// The table as it was found while the input was read, for the first attempt.
     first_look: Option<Recalled>,
     prepared: Option<Prepared>,
@@ -53,6 +49,8 @@ pub(crate) struct TableRun {
     pub(crate) outcome: Option<Outcome>,
     /// Whether its rejects have been saved, so that they must not change any more.
     pub(crate) has_kept_rejects: bool,
+    /// The rows that its look-ups have added to other tables.
+    pub(crate) placeholders: u64,
     pub(crate) seconds: Seconds,
 }
 
@@ -72,9 +70,15 @@ struct Prepared {
 
 impl TableRun {
     /// Reads the whole input.
-    pub(crate) async fn read(destination: &dyn Destination, request: Request, budget: Budget) -> Result<Self> {
+    pub(crate) async fn read(
+        destination: &dyn Destination,
+        request: Request,
+        language: Option<&dyn Language>,
+        budget: Budget,
+    ) -> Result<Self> {
         let Request { write, input, stream, entries, new_keys, undoes } = request;
-        let (started, write) = (Instant::now(), write.effective());
+        let (started, mut write) = (Instant::now(), write.effective());
+        let input = Unread::new(input, &mut write, language)?;
         let mut once = Once::new(&write, stream, entries, new_keys, undoes);
         let (mut first_look, mut is_keyed) = (None, write.is_keyed());
         // A wrong name or password should not have to wait for a large input.
@@ -82,36 +86,57 @@ impl TableRun {
             Err(error) if destination.should_redo(&error, 1) => debug!(%error, "left to the first attempt"),
             recalled => {
                 let recalled = first_look.insert(recalled?);
-                let bind = |own| Binding::new(&own, &input.schema, &[], recalled.table.clone(), destination);
-                match recalled.complete(&write, Some(&input.schema)).and_then(bind) {
+                match input.bind(&write, recalled, destination) {
                     Ok(binding) => is_keyed = binding.write.is_keyed(),
                     Err(error) if !once.is_id_used(destination, &write, recalled).await? => return Err(error),
                     Err(_) => {}
                 }
             }
         }
-        let spool = Arc::new(Spool::fill(without_placeholders(input, &write), budget.input(is_keyed)).await?);
-        if spool.rows > 0 && spool.schema.fields().is_empty() {
-            return Err(Error::schema("the input has rows but no columns", "check that it is the right input"));
-        }
+        let source = input.read(&write, budget, is_keyed).await?;
         if destination.capabilities().keeps_record() {
-            once.take_digest(&spool, &write).await?;
+            once.take_digest(&source.given, &write).await?;
         }
-        Ok(Self {
-            name: destination.display_name(&write.table),
+        let seconds = Seconds { read: started.elapsed(), ..Seconds::default() };
+        let name = destination.display_name(&write.table);
+        Ok(Self { first_look, seconds, ..Self::new(write, name, once, source) })
+    }
+
+    fn new(write: Write, name: String, once: Once, source: Source) -> Self {
+        Self {
             write,
+            name,
             once,
-            spool,
-            budget,
-            first_look,
+            source,
+            first_look: None,
             prepared: None,
             staged: Staged::default(),
             is_stepwise: false,
             violations: Arc::default(),
             outcome: None,
             has_kept_rejects: false,
-            seconds: Seconds { read: started.elapsed(), ..Seconds::default() },
-        })
+            placeholders: 0,
+            seconds: Seconds::default(),
+        }
+    }
+
+    /// The same share for a rehearsal, which keeps neither rejects nor what a repair needs.
+    pub(crate) fn rehearsed(&self) -> Self {
+        let write =
+            Write { dry_run: false, rejects_table: None, keep_undo: Some("0s".to_owned()), ..self.write.clone() };
+        Self { seconds: self.seconds, ..Self::new(write, self.name.clone(), self.once.clone(), self.source.clone()) }
+    }
+
+    /// The rows that the dimension of a column's look-up must get first, unless there are none or the batch is a repeat.
+    pub(crate) async fn missing_keys(&self, column: &str, destination: &dyn Destination) -> Result<Option<Request>> {
+        let recalled = self.once.recall(destination, &self.write).await?;
+        if self.once.is_repeat(&self.source.given, &self.write, &recalled).await?
+            || self.once.is_applied_without_entry(destination, &self.write, &recalled).await?
+        {
+            return Ok(None);
+        }
+        let placeholders = self.source.placeholders(column, &self.write, &recalled, destination).await?;
+        Ok(placeholders.map(|(write, keys)| (write, keys.into()).into()))
     }
 
     pub(crate) fn applied(&mut self, mut counts: Counts) {
@@ -158,7 +183,7 @@ impl TableRun {
             Some(recalled) if self.seconds.read < FRESH => recalled,
             _ => self.once.recall(destination, &self.write).await?,
         };
-        if self.once.is_repeat(&self.spool, &self.write, &recalled).await? {
+        if self.once.is_repeat(&self.source.given, &self.write, &recalled).await? {
             self.finish_interrupted(destination, recalled).await?;
             self.outcome = Some(Outcome::AlreadyApplied);
             return Ok(());
@@ -219,15 +244,21 @@ impl TableRun {
         {
             return Ok(batch.clone());
         }
-        let (binding, spool, budget) = (self.bind(recalled, destination).await?, Arc::clone(&self.spool), self.budget);
-        let mut batch = blocking(move || Batch::new(spool, binding, budget)).await?;
+        let spool = self.source.shape(&self.write, recalled, destination).await?;
+        let mut binding = bind(&self.write, &spool, recalled, destination).await?;
+        (binding.is_stepwise, binding.violations) = (self.is_stepwise, Arc::clone(&self.violations));
+        let condition = self.source.shaping.update_when.as_ref().filter(|_| !spool.schema.fields().is_empty());
+        let condition = condition.map(|formula| Condition::bind(formula, &binding).map(Arc::new)).transpose()?;
+        let (shared, budget) = (Arc::clone(&spool), self.source.budget);
+        let mut batch = blocking(move || Batch::new(shared, binding, budget)).await?;
+        batch.condition = condition;
         let truncates = batch.binding.deletes_need_stored_rows() && batch.summary.truncates;
         let needs = [(Feature::StoredRows, batch.plan.reads), (Feature::Snapshots, truncates)];
         needs.into_iter().filter(|need| need.1).try_for_each(|need| destination.capabilities().require(need.0))?;
-        check_batch(&self.spool, &batch.binding, &batch.summary, &batch.plan)?;
+        check_batch(&spool, &batch.binding, &batch.summary, &batch.plan)?;
         let kind = &recalled.profile.kind;
         if kind.is_key_at_risk(&batch.binding, &batch.summary)? {
-            let (spool, binding, known) = (Arc::clone(&self.spool), Arc::clone(&batch.binding), kind.key.clone());
+            let (binding, known) = (Arc::clone(&batch.binding), kind.key.clone());
             let keys = blocking(move || BothKeys::of(&spool, &binding, &known)).await?;
             (batch.both_keys, batch.plan.reads) =
                 (Some(keys.ok_or_else(|| kind.key_would_break(&batch.binding))?), true);
@@ -256,35 +287,6 @@ impl TableRun {
 
     pub(crate) fn rejects(&self) -> &[Reject] {
         self.prepared.as_ref().map_or(&[], |prepared| &prepared.batch.summary.losses.rejects)
-    }
-
-    async fn bind(&self, recalled: &Recalled, destination: &dyn Destination) -> Result<Binding> {
-        let mut write = recalled.complete(&self.write, Some(&self.spool.schema))?;
-        if let (true, Some(table)) = (write.keeps_history(), &recalled.table) {
-            write =
-                adopt(write, table, recalled.profile.kind.history.is_some(), &self.spool.schema, destination).await?;
-        }
-        write.features().try_for_each(|feature| destination.capabilities().require(feature))?;
-        let (spool, own, earlier) = (Arc::clone(&self.spool), write.clone(), recalled.profile.guesses.clone());
-        let (known, evolves) =
-            (write.columns_of(recalled.table.as_ref()).to_vec(), write.schema == SchemaPolicy::Evolve);
-        let adds_columns = known.is_empty() && destination.has_tables() || evolves;
-        let surveyed = spawn_blocking(move || survey(&spool, &own, &known, adds_columns, &earlier))
-            .instrument(debug_span!("survey"))
-            .await??;
-        let mut binding = Binding::new(&write, &self.spool.schema, &surveyed, recalled.table.clone(), destination)?;
-        if evolves && binding.before.is_some() {
-            binding = widen(binding, Arc::clone(&self.spool), destination).await?;
-        }
-        parse_values(&mut binding, &self.spool, destination).await?;
-        (binding.is_stepwise, binding.violations) = (self.is_stepwise, Arc::clone(&self.violations));
-        binding.remembers = recalled.remembers(&binding);
-        if binding.remembers {
-            let (earlier, spool) = (recalled.index.order_types(&binding)?, Arc::clone(&self.spool));
-            binding = blocking(move || keep_order_types(&mut binding, &earlier, &spool).map(|()| binding)).await?;
-            binding.floor = recalled.index.floor(&binding)?;
-        }
-        Ok(binding)
     }
 
     /// Stages and applies the change set. Returns false if the table has the batch already.
@@ -332,6 +334,7 @@ impl TableRun {
             };
             change.entries.extend(pages.unwrap_or_default());
             let mut profile = recalled.profile.after(binding, &batch.summary, self.staged.highest_identity);
+            profile.note_rejects(self.write.rejects_table.as_deref(), self.rejects());
             profile.has_batch_ids |= self.once.own_id().is_some() && step.is_some();
             profile.kind = repair.as_ref().and_then(|repair| repair.kind.clone()).unwrap_or(profile.kind);
             if let Some(step) = &mut step
@@ -339,7 +342,8 @@ impl TableRun {
             {
                 step.profile_before = Some(recalled.profile.clone());
             }
-            let entry = WriteEntry { write: PastWrite::new(&self.write, &self.spool, self.rejects().len()), step };
+            let entry =
+                WriteEntry { write: PastWrite::new(&self.write, &self.source.given, self.rejects().len()), step };
             let highest_standing = repair.as_ref().map(|repair| repair.highest_standing);
             let done = Done { profile, entry, resolved: self.staged.resolved, highest_standing, change };
             session.write_record(table, self.once.update(recalled, stored, done)?).await?;
@@ -350,62 +354,14 @@ impl TableRun {
     }
 
     pub(crate) fn report(&self, destination: &dyn Destination) -> TableReport {
-        let untouched = TableReport {
-            received: self.spool.rows,
-            seconds: self.seconds,
-            ..TableReport::untouched(self.name.clone())
-        };
+        let (received, seconds) = (self.source.given.rows, self.seconds);
+        let untouched = TableReport { received, seconds, ..TableReport::untouched(self.name.clone()) };
         let (Some(Outcome::Applied(counts)), Some(prepared)) = (self.outcome, &self.prepared) else { return untouched };
-        let Batch { binding, summary, plan, .. } = &prepared.batch;
-        let (losses, unknown_marker) = (&summary.losses, summary.passed_over);
-        if unknown_marker > 0 && self.write.passes_unknown_markers_over() {
-            warn!(table = self.name, rows = unknown_marker, "passed over rows whose marker is not i, u or d");
-        }
-        let name = |column: &Column| column.name().to_owned();
-        let created = plan.creates() && destination.has_tables();
-        let new_columns = if created { plan.table().columns() } else { plan.new_columns() };
         TableReport {
             version: self.once.version(),
-            dropped_columns: binding.dropped.clone(),
             status: if self.write.dry_run { Status::DryRun } else { Status::Applied },
-            new_types: new_columns
-                .iter()
-                .chain(plan.widened_columns())
-                .map(|column| (name(column), spelt_type(column)))
-                .collect(),
-            rejected: losses.rejects.len() as u64,
-            rejects: losses.rejects.clone(),
-            nulled: losses.nulled,
-            rounded: losses.rounded,
-            truncated: losses.truncated,
-            inserted: counts.inserted,
-            updated: counts.updated,
-            deleted: counts.deleted,
-            unknown_marker,
-            stale: self.staged.tally.stale_rows,
-            unchanged_keys: self.staged.tally.unchanged_keys(counts),
-            created,
-            added_columns: plan.new_columns().iter().map(name).collect(),
-            widened_columns: plan.widened_columns().into_iter().map(name).collect(),
-            unstored_sequence: unstored_sequence(binding),
-            ..untouched
+            placeholders: self.placeholders,
+            ..untouched.applied(&prepared.batch, &self.staged, counts, destination)
         }
-    }
-}
-
-/// The sequence columns that the table lacks, though a table could have them.
-fn unstored_sequence(binding: &Binding) -> Vec<String> {
-    let mut names = binding.names(binding.roles.sequence.iter().filter(|column| !binding.is_stored(**column)));
-    names.retain(|name| {
-        ![LOG_POSITION, LOG_TIME].contains(&name.as_str()) && binding.write.op_column.as_ref() != Some(name)
-    });
-    names
-}
-
-/// The column's type as a table definition would spell it.
-fn spelt_type(column: &Column) -> Value {
-    match column.max_length() {
-        Some(length) if column.data_type().is_string() => format!("varchar({length})").into(),
-        _ => TableDef::type_json(column.data_type()).unwrap_or_else(|| column.data_type().to_string().into()),
     }
 }

@@ -14,3 +14,10 @@ pub(crate) fn translate_entry(entry: &mut Entry) -> Result<Option<String>> {
     merge_config::translate(entry)?;
     delta_merge::translate(entry)
 }
+
+/// The other tools' names for one of our keys.
+pub(crate) fn other_names(ours: &str) -> impl Iterator<Item = &'static str> {
+    let others = [("on", "key"), ("primary_keys", "key"), ("if_table_exists", "mode")];
+    let all = delta_merge::RENAMED.into_iter().chain(load_options::RENAMED).chain(others);
+    all.filter(move |(_, own)| *own == ours).map(|(theirs, _)| theirs)
+}

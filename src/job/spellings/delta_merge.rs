@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::job::entry::{rename, take_text};
 
 /// Those that are ours under another name.
-const RENAMED: [(&str, &str); 6] = [
+pub(super) const RENAMED: [(&str, &str); 6] = [
     ("merge_type", "mode"),
     ("merge_predicate", "key"),
     ("type_2_keys", "track"),

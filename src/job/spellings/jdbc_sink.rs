@@ -11,7 +11,7 @@ use crate::job::entry::{rename, split_columns, take_flag};
 /// Those that describe the write.
 const OF_WRITE: [&str; 3] = ["primary_keys", "enable_upsert", "generate_sink_sql"];
 
-fn of_connection<'a>() -> impl Iterator<Item = &'a str> {
+pub(crate) fn of_connection<'a>() -> impl Iterator<Item = &'a str> {
     SinkOptions::NAMES.iter().copied().chain(["properties", "url"])
 }
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::job::entry::{as_list, as_text, rename, take_flag, take_text};
 
 /// Those that are ours under another name.
-const RENAMED: [(&str, &str); 16] = [
+pub(super) const RENAMED: [(&str, &str); 16] = [
     ("bad_record_table_limit", "max_rejects"),
     ("bad_record_table_name", "rejects_table"),
     ("columns_to_load", "columns"),

@@ -8,4 +8,4 @@ pub(crate) mod jdbc_sink;
 pub(crate) mod load_options;
 mod merge_config;
 
-pub(crate) use self::all::{other_tools_keys, translate_entry};
+pub(crate) use self::all::{other_names, other_tools_keys, translate_entry};

@@ -85,6 +85,7 @@ impl Vendor for MySql {
             },
             has_backslash_escapes: true,
             more_types: &[ValueType::Binary, ValueType::Timestamp],
+            alters_columns: true,
             more_features: &[Feature::WidenColumns, Feature::RetypeColumns],
             begin: Some("START TRANSACTION"),
             has_savepoints: true,

@@ -48,6 +48,7 @@ impl Vendor for Postgres {
                 ..Driver::STANDARD
             },
             more_types: &[ValueType::Binary, ValueType::Timestamp, ValueType::NonFiniteFloat, ValueType::List],
+            alters_columns: true,
             more_features: &[Feature::WidenColumns, Feature::RetypeColumns],
             // A stricter level would take its snapshot before the lock, and miss the writer that it waited for.
             begin: Some("BEGIN ISOLATION LEVEL READ COMMITTED"),
@@ -76,10 +77,11 @@ impl Vendor for Postgres {
             FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid WHERE a.attrelid = to_regclass(?::text) AND a.attname = ?::text";
         match connection.texts(sql, &[&table.quoted(self), wider.name()])?.as_slice() {
             [[kind, collation]] if kind == "b" => Ok(format!(
-                "ALTER TABLE {} ALTER COLUMN {} TYPE {}{collation}",
+                "ALTER TABLE {0} ALTER COLUMN {1} TYPE {2}{3} USING {1}::{2}",
                 table.quoted(self),
                 self.quote(wider.name()),
-                self.type_name(wider)?
+                self.type_name(wider)?,
+                if wider.data_type().is_string() { collation } else { "" },
             )),
             _ => Err(cannot_widen("a domain or money")),
         }

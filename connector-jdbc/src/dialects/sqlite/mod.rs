@@ -128,6 +128,8 @@ impl Vendor for Sqlite {
             begin: Some("BEGIN IMMEDIATE"),
             has_transactional_ddl: true,
             has_savepoints: true,
+            alters_columns: true,
+            purge: &["VACUUM", "PRAGMA wal_checkpoint(TRUNCATE)"],
             ..Facts::STANDARD
         }
     }

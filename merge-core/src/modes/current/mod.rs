@@ -4,6 +4,7 @@
 mod age;
 mod ahead;
 mod apply;
+mod condition;
 mod follow;
 mod late;
 mod lower;
@@ -12,4 +13,5 @@ mod repeats;
 mod rows;
 
 pub(crate) use self::age::judge_snapshot;
+pub(crate) use self::condition::Condition;
 pub(super) use self::lower::lower;

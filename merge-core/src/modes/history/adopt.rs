@@ -10,7 +10,7 @@ use futures::TryStreamExt;
 
 use super::end_gap::{ClosedVersions, DAY};
 use crate::bind::{Binding, FLAGLESS_HISTORIES};
-use crate::cast::cast_exactly;
+use crate::cast::{cast_exactly, is_whole};
 use crate::contract::{Column, Destination, Error, Name, Result, Table, positions};
 use crate::destinations::blocking;
 use crate::spec::Write;
@@ -18,7 +18,7 @@ use crate::spec::Write;
 /// The columns that dbt gives each version of a snapshot.
 pub(crate) const DBT_ID: &str = "dbt_scd_id";
 pub(super) const DBT_TIME: &str = "dbt_updated_at";
-const DBT_IS_DELETED: &str = "dbt_is_deleted";
+pub(super) const DBT_IS_DELETED: &str = "dbt_is_deleted";
 
 /// The usual names of the flag, without their underscores.
 const FLAG_NAMES: [&str; 6] =
@@ -49,9 +49,7 @@ pub(super) fn is_per_version(column: &Column, binding: &Binding) -> bool {
 pub(super) fn are_never(ends: &ArrayRef) -> Result<Vec<bool>> {
     let (numbers, is_never): (_, fn(i64) -> bool) = match ends.data_type() {
         DataType::Date32 | DataType::Timestamp(..) => (seconds(ends)?, |seconds| seconds >= NEVER_SECONDS),
-        whole if whole.is_integer() => {
-            (cast(ends, &DataType::Int64)?, |number| [99_991_231, i64::MAX].contains(&number))
-        }
+        whole if is_whole(whole) => (cast(ends, &DataType::Int64)?, |number| [99_991_231, i64::MAX].contains(&number)),
         _ => return Ok(vec![false; ends.len()]),
     };
     Ok(numbers.as_primitive::<Int64Type>().iter().map(|number| number.is_some_and(is_never)).collect())

@@ -10,7 +10,7 @@ use arrow::datatypes::{DataType, Int64Type, TimeUnit};
 use chrono::{Datelike, NaiveDate, TimeDelta};
 use futures::TryStreamExt;
 
-use crate::cast::{cast_exactly, fraction_digits, from_ticks, ticks_per_step};
+use crate::cast::{cast_exactly, fraction_digits, from_ticks, is_whole, ticks_per_step};
 use crate::contract::{Column, Destination, Error, KeyIndex, Result};
 use crate::destinations::blocking;
 
@@ -31,7 +31,7 @@ impl EndGap {
         let tick = match ends.data_type() {
             _ if gap.is_zero() => return Ok(Self(0)),
             DataType::Timestamp(unit, _) => Some(10_u128.pow(9 - fraction_digits(*unit))),
-            other => (*other == DataType::Date32 || other.is_integer()).then_some(DAY.as_nanos()),
+            other => (*other == DataType::Date32 || is_whole(other)).then_some(DAY.as_nanos()),
         };
         let ticks = tick.filter(|tick| gap.as_nanos().is_multiple_of(tick * ticks_per_step(ends) as u128));
         ticks.and_then(|tick| i64::try_from(gap.as_nanos() / tick).ok()).map(Self).ok_or_else(|| {
@@ -57,7 +57,7 @@ fn shift(times: &ArrayRef, ticks: i64) -> Result<ArrayRef> {
     }
     let numbers = cast(times, &DataType::Int64)?;
     let numbers = numbers.as_primitive::<Int64Type>();
-    if !times.data_type().is_integer() {
+    if !is_whole(times.data_type()) {
         return Ok(from_ticks(&numbers.unary::<_, Int64Type>(|own| own.saturating_add(ticks)), times.data_type())?);
     }
     let shifted: Int64Array = numbers.try_unary(|number| {
@@ -80,7 +80,7 @@ fn microseconds(times: &ArrayRef) -> Result<Int64Array> {
     let (numbers, zone) = match times.data_type() {
         DataType::Timestamp(_, zone) => (None, zone.clone()),
         DataType::Date32 => (None, None),
-        whole if whole.is_integer() => (Some(cast(times, &DataType::Int64)?), None),
+        whole if is_whole(whole) => (Some(cast(times, &DataType::Int64)?), None),
         _ => return Ok(Int64Array::new_null(times.len())),
     };
     if let Some(numbers) = numbers {

@@ -7,6 +7,7 @@ mod end_gap;
 mod lower;
 mod moments;
 mod notes;
+mod presence;
 mod rebuild;
 mod stamps;
 mod times;
@@ -14,4 +15,5 @@ mod versions;
 
 pub(crate) use self::adopt::{DBT_ID, adopt};
 pub(super) use self::lower::lower;
+pub(crate) use self::presence::{Presence, Spans, beginning_of_time};
 pub(super) use self::stamps::Stamps;

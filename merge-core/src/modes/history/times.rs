@@ -6,6 +6,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, DynComparator, new_null_array};
 use arrow::compute::concat;
 
+use super::presence::placeholder_start;
 use super::stamps::Stamps;
 use crate::bind::BoundIndex;
 use crate::cast::{comparator, show_value, to_type_in_zone};
@@ -36,6 +37,8 @@ pub(super) struct History<'a> {
     /// For each row, whether it has no end, and whether its flag says that it is closed.
     pub(super) is_endless: Vec<bool>,
     pub(super) is_flagged_closed: Vec<bool>,
+    /// Compares a row's start with that of a placeholder.
+    pub(super) to_placeholder: Option<DynComparator>,
     /// The frame's `valid_from`, `valid_to` and `is_current`. The inherited columns follow them.
     pub(super) from: BoundIndex,
     pub(super) to: BoundIndex,
@@ -113,6 +116,8 @@ impl<'a> History<'a> {
         table_events.sort_by(|left, right| times(*left as usize, *right as usize));
         Ok(Self {
             rows: starts.len() as u32,
+            to_placeholder: placeholder_start(&columns[from.0])
+                .and_then(|own| comparator(&starts, &own, &columns[from.0]).ok()),
             is_flagged_closed: flags.into_iter().map(|flag| flag == Some(false)).collect(),
             values: binding.stored_columns().filter(is_value).chain(inherited()).collect(),
             excluded: binding.stored_columns().filter(is_excluded).collect(),

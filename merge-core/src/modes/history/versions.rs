@@ -1,6 +1,6 @@
 //! Follows one key: has its versions rebuilt, and finds the changes that turn the stored ones into those.
 
-use super::moments::Span;
+use super::moments::{Moment, Span};
 use super::rebuild::{New, Rebuilder, Version};
 use super::times::{Block, History, TimeIndex};
 use crate::bind::BoundIndex;
@@ -18,7 +18,10 @@ impl History<'_> {
         let reach = spans.last().map(|span| span.end.unwrap_or(span.start));
         let ahead_of_clock = reach.filter(|reach| is_clock && self.order(*reach, now).is_gt());
 
-        let (past, mut events) = (self.moments(key, &spans), self.events(key, ahead_of_clock.unwrap_or(now))?);
+        let (mut past, mut events) = (self.moments(key, &spans), self.events(key, ahead_of_clock.unwrap_or(now))?);
+        if self.is_placeholder(key, &spans) {
+            self.fill_placeholder(&mut past, &mut events);
+        }
         let Rebuilder { versions, played, .. } = Rebuilder::run(self, &spans, &past, &mut events);
         let written = self.difference(key, &spans, &superseded, &versions)?;
         if let Some(reach) = ahead_of_clock
@@ -42,6 +45,28 @@ impl History<'_> {
             changes.push(Change::new(action, &cells, self.event_behind(key, action, &cells)));
         }
         Ok(())
+    }
+
+    /// Whether the key has nothing but the empty version that a look-up has given it.
+    fn is_placeholder(&self, key: &KeyEvents, spans: &[Span]) -> bool {
+        let ([Span { rows, end: None, .. }], Some(compare)) = (spans, &self.to_placeholder) else { return false };
+        let without_default = || self.values.iter().filter(|column| !self.frame.columns[column.0].has_default());
+        compare(rows[0] as usize, 0).is_eq()
+            && key.past.is_empty()
+            && without_default().next().is_some()
+            && without_default().all(|&column| self.frame.is_null(column, rows[0]))
+    }
+
+    /// Gives a placeholder the values of its key's first row, which then continues it. Until that comes, no snapshot
+    /// closes it.
+    fn fill_placeholder(&self, past: &mut [Moment], events: &mut Vec<(TimeIndex, New)>) {
+        events.sort_by(|left, right| self.order(left.0, right.0));
+        events.drain(..events.iter().take_while(|(_, event)| *event == New::Gone).count());
+        if let (Some(Moment { after: Some(cells), .. }), Some(&(_, New::Row(row) | New::Witness(row)))) =
+            (past.first_mut(), events.first())
+        {
+            self.frame.update(cells, row, self.values.iter().copied());
+        }
     }
 
     /// The latest event that has given a value to the cells. Without one, a new version goes with the key's last event,

@@ -53,6 +53,7 @@ impl Link {
         let time = self.write.time.format("%Y-%m-%d %H:%M:%S UTC");
         match &self.write.batch_id {
             Some(id) => format!("the batch `{id}` of {time}"),
+            None if let Some(task) = self.write.task => format!("the {task} of {time}"),
             None => format!("the {} of {time}", self.write.mode),
         }
     }
@@ -122,6 +123,10 @@ impl Chain {
             let cause = format!("the history no longer has all that came before {}", links[places[first].link].show());
             Error::input(cause, "correct the rows with an ordinary write")
         })?;
+        if let Some(task) = links[base..].iter().find(|link| link.write.task.is_some()) {
+            let cause = format!("no repair reaches back past {}", task.show());
+            return Err(Error::input(cause, "correct the rows with an ordinary write"));
+        }
         let start = places.iter().position(|place| place.base == Some(base)).unwrap_or(first);
         let standing = |places: &[Place]| places.iter().filter(|place| !place.is_undone).copied().collect::<Vec<_>>();
         let removed: Vec<usize> =
@@ -206,7 +211,7 @@ fn no_such_batch(write: &Write, undoes: bool, is_known: bool) -> Error {
 }
 
 /// The write that takes a batch back. It has no rows, and the key and the special columns of the table's last batch.
-pub(in crate::write) async fn undoing_write(destination: &dyn Destination, asked: Write) -> Result<Write> {
+pub(crate) async fn undoing_write(destination: &dyn Destination, asked: Write) -> Result<Write> {
     let chain = Chain::read(destination, &asked, true).await?;
     let last = chain.steps().rfind(|(_, step)| !step.key.is_empty());
     let own = last.map(|(link, _)| link.options(&asked.table)).transpose()?.flatten();

@@ -13,5 +13,6 @@ mod rows;
 mod sandbox;
 mod source;
 
-pub(super) use self::chain::{Chain, undoing_write};
+pub(super) use self::chain::Chain;
+pub(crate) use self::chain::undoing_write;
 pub(super) use self::plan::RepairPlan;

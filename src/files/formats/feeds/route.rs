@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow::datatypes::{DataType, SchemaRef};
-use merge_core::{Error, Mode, Name, Result, Write};
+use merge_core::{Error, Mode, Name, Names, Result, Write};
 
 use super::change::Change;
 use super::declared::{Declared, read_source_schema};
@@ -24,6 +24,9 @@ pub(crate) fn with_own_markers(write: Write, format: Format) -> Result<Write> {
     }
     if !matches!(write.mode, Mode::Cdc | Mode::Merge | Mode::Type2) {
         return Err(Error::usage(format!("mode {} cannot follow a change feed", write.mode), "use cdc or type-2"));
+    }
+    if write.names != Names::AsGiven {
+        return Err(Error::usage("--names is for files, and a feed's events name their own columns", "leave it out"));
     }
     // Events may be sent again, so an insert may meet its own row.
     let write = write.markers_upsert(true);

@@ -6,20 +6,21 @@ use arrow::datatypes::SchemaRef;
 use serde::Serialize;
 use tracing::{Instrument, info_span};
 
-use super::driver::Driver;
-use super::forget::{Forgotten, change_record, forget_before};
-use super::repair::undoing_write;
-use super::report::Report;
-use super::request::Request;
-use super::stream::StreamWriter;
+use super::alter::{Alteration, Altered, alter};
+use super::erase::{Erased, costs, erase};
+use super::forget::{Forgotten, forget_before};
+use super::upkeep::{change_record, no_such_table, with_redo};
+use super::verification::Verification;
+use super::verify::verify;
 use crate::contract::{
-    BatchStream, Capabilities, Destination, Entries, Error, ErrorKind, Name, RecordQuery, Result, Table, TablePlan,
-    no_record,
+    BatchStream, Capabilities, Destination, Entries, Error, Name, RecordQuery, Result, Table, TablePlan, no_record,
 };
 use crate::events::Reject;
 use crate::input::Input;
 use crate::record::{PastWrite, Recalled, RecordChange, TableStatus, read_history};
+use crate::shape::Language;
 use crate::spec::Write;
+use crate::write::{Driver, Report, Request, StreamWriter, undoing_write};
 
 /// A destination, ready for writes. It is cheap to clone, and clones share their connections.
 ///
@@ -39,7 +40,13 @@ impl Sink {
     }
 
     pub(crate) fn shared(destination: Arc<dyn Destination>) -> Self {
-        Self { driver: Driver { destination, keep_rejects: None, memory_limit: None } }
+        Self { driver: Driver { destination, keep_rejects: None, memory_limit: None, language: None } }
+    }
+
+    /// Lets its writes have expressions, in a language such as `merge_expr::Sql`.
+    #[must_use]
+    pub fn with_language(self, language: impl Language) -> Self {
+        Self { driver: Driver { language: Some(Arc::new(language)), ..self.driver } }
     }
 
     /// About how much memory each write may use: by default, half of the machine's or the container's. A batch that
@@ -88,6 +95,51 @@ impl Sink {
         self.driver.run(vec![request]).instrument(info_span!("undo")).await
     }
 
+    /// Compares an input with its table, or with a history's current rows, and changes nothing. The write says how
+    /// the input is shaped and cast, and its mode does not count. Without a key, it gets the table's.
+    ///
+    /// # Errors
+    /// There is no such table, or the write would refuse the input.
+    pub async fn verify(&self, write: &Write, input: impl Into<Input>) -> Result<Verification> {
+        let verified = verify(&self.driver, write, input.into()).instrument(info_span!("verify")).await;
+        verified.map_err(|error| error.in_table(&self.table_name(&write.table)))
+    }
+
+    /// Removes the input's keys for good: from the table, its versions, its record and its rejects tables. The write
+    /// gives the key's columns and their spelling, and may ask for a dry run or name another rejects table.
+    ///
+    /// It ends time travel and the undo of earlier batches. If it fails or is cut short, repeat it.
+    ///
+    /// # Errors
+    /// There is no such table, or a key does not fit its column.
+    pub async fn erase(&self, write: &Write, keys: impl Into<Input>) -> Result<Erased> {
+        let erased = erase(&self.driver, write, keys.into()).instrument(info_span!("erase")).await;
+        erased.map_err(|error| error.in_table(&self.table_name(&write.table)))
+    }
+
+    /// What can no longer be done once keys have been [erased](Self::erase) from the table, each as a clause.
+    ///
+    /// # Errors
+    /// There is no such table.
+    pub async fn erasure_costs(&self, table: &str) -> Result<Vec<String>> {
+        let read = async {
+            let _ = self.existing(table).await?;
+            costs(self.driver.destination.as_ref(), table).await
+        };
+        read.await.map_err(|error| error.in_table(&self.table_name(table)))
+    }
+
+    /// Renames, drops and retypes a table's columns. Its rows, its history and its record stay, but earlier batches
+    /// can no longer be undone.
+    ///
+    /// # Errors
+    /// A value would change, or the table needs a column that would go. Nothing has changed then.
+    pub async fn alter(&self, table: &str, alteration: &Alteration) -> Result<Altered> {
+        let destination = self.driver.destination.as_ref();
+        let altered = with_redo(destination, || alter(destination, table, alteration)).instrument(info_span!("alter"));
+        altered.await.map_err(|error| error.in_table(&self.table_name(table)))
+    }
+
     /// A writer for input without end, with one write for each table.
     ///
     /// # Errors
@@ -133,9 +185,7 @@ impl Sink {
     }
 
     async fn existing(&self, table: &str) -> Result<Table> {
-        self.driver.destination.describe(table).await?.ok_or_else(|| {
-            Error::new(ErrorKind::NotFound, "there is no such table").with_remedy("check the URL and the table's name")
-        })
+        self.driver.destination.describe(table).await?.ok_or_else(no_such_table)
     }
 
     /// The write with the options that its table's record supplies, for an input whose columns are not known yet.
@@ -175,7 +225,8 @@ impl Sink {
     pub async fn forget_before(&self, table: &str, value: &str, dry_run: bool) -> Result<Forgotten> {
         let forget = async {
             let _ = self.with_record(table).await?;
-            forget_before(self.driver.destination.as_ref(), table, value, dry_run).await
+            let destination = self.driver.destination.as_ref();
+            with_redo(destination, || forget_before(destination, table, value, dry_run)).await
         };
         forget.await.map_err(|error| error.in_table(&self.table_name(table)))
     }

@@ -4,15 +4,15 @@ use clap::Args;
 use merge_core::{Result, Status};
 use serde_json::json;
 
-use super::flags::OneTable;
-use super::output;
-use super::trace::Warnings;
+use crate::cli::flags::OneTable;
+use crate::cli::output;
+use crate::cli::trace::Warnings;
 use crate::connectors::{Answer, Connectors};
 use crate::job::grouped;
 
 #[derive(Args)]
 #[command(after_help = "Example:\n  mergesink undo --to lake --table orders --batch-id 2026-01-31 --dry-run")]
-pub(super) struct Arguments {
+pub(in crate::cli) struct Arguments {
     #[command(flatten)]
     table: OneTable,
     /// The batch to take back
@@ -26,7 +26,7 @@ pub(super) struct Arguments {
     dry_run: bool,
 }
 
-pub(super) async fn run(arguments: Arguments, connectors: &Connectors, warnings: &Warnings) -> Result<Answer> {
+pub(in crate::cli) async fn run(arguments: Arguments, connectors: &Connectors, warnings: &Warnings) -> Result<Answer> {
     let (sink, table) = arguments.table.open(connectors).await?;
     let report = sink.undo(table, &arguments.batch_id, arguments.batch_number, arguments.dry_run).await?;
     let lines = report.tables.iter().map(|own| {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::Field;
-use merge_core::kit::{DEEPEST_NESTING, is_within_depth};
+use merge_core::kit::{DEEPEST_NESTING, Hint, is_within_depth};
 use merge_core::{Chunk, Error, Result};
 
 use super::bytes::{Reading, Source};
@@ -57,7 +57,7 @@ pub(crate) fn columns_of(source: &Source) -> Result<Vec<Field>> {
         Format::Xlsx => workbook_columns(source)?,
         Format::Csv | Format::Dms => csv_columns(source)?,
         Format::Jsonl | Format::Debezium | Format::Maxwell | Format::Canal | Format::Wal2json => {
-            json_lines::columns(source)?
+            json_lines::columns(source)?.into_iter().map(|column| Hint::Member.on(column)).collect()
         }
     };
     match columns.iter().find(|column| !is_within_depth(column.data_type(), DEEPEST_NESTING)) {

@@ -110,3 +110,59 @@ fn another_tools_spelling_brings_none_of_its_lossy_defaults() {
     job("to", "primary_keys = ['id']\nenable_upsert = false", "id,price\n2,6\n").run("run job.toml");
     assert_eq!(folder.rows("t"), ["id,price", "1,5", "2,6"]);
 }
+
+const WITH_DEFAULTS: &str = r#"to = "lake"
+
+[defaults]
+mode = "upsert"
+key = "id"
+input = "a.csv"
+
+[[tables]]
+table = "orders"
+derive = { z = "id * 2", a = "z + 1" }
+
+[[tables]]
+table = "log"
+mode = "append"
+"#;
+
+#[test]
+#[cfg(feature = "expr")]
+fn defaults_reach_the_entries_that_have_a_use_for_them() {
+    let folder = Folder::new();
+    folder.save("jobs/job.toml", WITH_DEFAULTS).save("jobs/a.csv", "id\n1\n").run("run jobs/job.toml");
+    assert_eq!(folder.rows("jobs/lake/orders"), ["id,z,a", "1,2,3"]);
+    assert_eq!(folder.rows("jobs/lake/log"), ["id", "1"]);
+    assert!(folder.run("run jobs/job.toml --verify --tables orders").contains("1 key equal"));
+    folder.save("jobs/a.csv", "id\n2\n").fails("run jobs/job.toml --verify --tables orders", 3, &[]);
+}
+
+#[test]
+fn a_run_may_choose_its_destination_and_its_tables() {
+    let folder = Folder::new();
+    folder.save("jobs/job.toml", WITH_DEFAULTS).save("jobs/a.csv", "id\n1\n");
+    folder.run("run jobs/job.toml --to test --tables log");
+    assert!(
+        folder.path("test/log").exists() && !folder.path("test/orders").exists() && !folder.path("jobs/lake").exists()
+    );
+    folder.fails("run jobs/job.toml --tables lag", 2, &["lag", "log"]);
+}
+
+#[test]
+fn an_error_names_the_files_own_key_and_line() {
+    let folder = Folder::new();
+    let entry = "to = 'lake'\n\n[[tables]]\ntable = 't'\ninput = 'a.csv'\n";
+    let cases: [(&str, i32, &[&str]); 6] = [
+        ("mode = 'append'\nkye = 'id'", 2, &["job.toml line 7", "`kye`"]),
+        ("mode = 'append'\n\nop_column = 'op'", 2, &["job.toml line 8", "no use for `op_column`"]),
+        ("mode = 'append'\nmax_rejects = 3", 2, &["job.toml line 7", "give `on_error = \"skip\"`"]),
+        ("merge_type = 'append'\nmerge_predicate = ['id']", 2, &["job.toml line 7", "`merge_predicate`"]),
+        ("mode = 'upsert'\nkey = 'id'\nexclude = 'x'", 1, &["job.toml line 8", "`exclude` names `x`"]),
+        ("mode = '${UNSET}'", 2, &["job.toml line 6", "UNSET"]),
+    ];
+    for (rest, code, texts) in cases {
+        folder.save("a.csv", "id\n1\n").save("job.toml", format!("{entry}{rest}\n"));
+        assert!(!folder.fails("run job.toml", code, texts).contains("--"));
+    }
+}

@@ -10,6 +10,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import pytest
+from places import Place
 
 
 class Database:
@@ -186,3 +187,31 @@ def s3(bucket, tmp_path):
     proxy = Proxy(bucket, tmp_path)
     yield proxy
     proxy.server.shutdown()
+
+
+def places(*kinds):
+    @pytest.fixture(params=kinds)
+    def place(request, tmp_path):
+        kind = request.param
+        if kind == "delta":
+            yield Place(kind, str(tmp_path / "lake"), tmp_path)
+        elif kind in ("snow", "kinetica"):
+            server = request.getfixturevalue(kind)
+            yield Place(kind, server.url, tmp_path, server.environment)
+        else:
+            database = Database(kind, tmp_path)
+            own = Place(kind, database.url, tmp_path)
+            own.sql = database.sql
+            yield own
+            if kind != "sqlite":
+                database.sql(f"DROP SCHEMA {database.name}" + (" CASCADE" if kind == "postgres" else ""))
+
+    return place
+
+
+anywhere = places("delta", "postgres", "mariadb", "sqlite", "snow", "kinetica")
+lake = places("delta")
+lake_or_postgres = places("delta", "postgres")
+on_postgres = places("postgres")
+transactional = places("delta", "postgres", "sqlite")
+retyping = places("delta", "postgres", "mariadb")

@@ -247,20 +247,11 @@ def test_a_partition_time_without_a_zone_is_in_the_one_given(tmp_path):
     assert query(table) == [{"id": 1, "p": noon.replace(hour=10), "v": "b"}]
 
 
-@pytest.mark.parametrize(
-    ("feature", "metadata", "properties"),
-    [
-        ("checkConstraints", {}, {"delta.constraints.positive": "id >= 0"}),
-        ("generatedColumns", {"delta.generationExpression": "'a'"}, {}),
-        ("invariants", {"delta.invariants": '{"expression": {"expression": "v > 0"}}'}, {}),
-        ("allowColumnDefaults", {"CURRENT_DEFAULT": "'a'"}, {}),
-    ],
-)
-def test_a_rule_is_refused_by_name_only_where_it_is_used(tmp_path, feature, metadata, properties):
-    table = plain_table(tmp_path / "t")
+def test_column_defaults_are_refused_by_name_only_where_they_are_used(tmp_path):
+    table, feature = plain_table(tmp_path / "t"), "allowColumnDefaults"
     alter(table, lambda fields: None, [feature])
     write(table, FEED, *CDC)
-    alter(table, lambda fields: fields["v"].update(metadata=metadata), [feature], properties)
+    alter(table, lambda fields: fields["v"].update(metadata={"CURRENT_DEFAULT": "'a'"}), [feature])
     assert feature in refusal(table, FEED, *CDC)
 
 

@@ -80,10 +80,15 @@ def test_the_commands_of_a_page_work(name, tmp_path, request):
     follow(PAGES[name], tmp_path, request)
 
 
-def test_the_first_jobs_work_on_delta_too(tmp_path, request):
-    assert CHOICE_OF_POSTGRES in PAGES["first-jobs.md"]
-    follow(PAGES["first-jobs.md"].replace(CHOICE_OF_POSTGRES, ""), tmp_path, request)
+@pytest.mark.parametrize("name", ["first-jobs.md", "warehouse.md"])
+def test_a_walk_through_works_on_delta_too(name, tmp_path, request):
+    assert CHOICE_OF_POSTGRES in PAGES[name]
+    follow(PAGES[name].replace(CHOICE_OF_POSTGRES, ""), tmp_path, request)
     assert (tmp_path / "lake/products/_delta_log").exists()
+
+
+def test_the_manual_shows_the_example_job_as_it_is():
+    assert (ROOT / "examples/star/star.toml").read_text() in PAGES["warehouse.md"]
 
 
 @pytest.mark.parametrize(

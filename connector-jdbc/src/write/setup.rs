@@ -100,7 +100,7 @@ fn alter_table(connection: &Connection, table: &Location, plan: &TablePlan, stat
     let drop_column = |name: &str| run(name, Ok(format!("ALTER TABLE {quoted} DROP COLUMN {}", vendor.quote(name))));
     // Not every database lets a table be without columns meanwhile.
     let stand_in =
-        plan.kept_columns().is_empty().then(|| Column::new(Field::new("mergesink_stand_in", DataType::Int32, true)));
+        plan.kept_columns().is_empty().then(|| Column::new(Field::new("mergesink_stand_in", DataType::Int64, true)));
     stand_in.iter().try_for_each(|column| run(column.name(), statements.add_column(column)))?;
     plan.dropped_columns().iter().try_for_each(|name| drop_column(name))?;
     for (old, new) in plan.renamed_columns() {

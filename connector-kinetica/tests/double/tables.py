@@ -220,7 +220,8 @@ class Tables:
             column = next(own for own in table.columns if own.name == changed[3])
             if column.has("primary_key") or column.has("shard_key"):
                 raise Refusal(f"Cannot alter key column '{column.name}'")
-            self.engine.execute(statement.replace(changed[1], identifier(table.name), 1))
+            names = " TO ".join(identifier(own) for own in changed.groups()[2:] if own)
+            self.engine.execute(f"ALTER TABLE {identifier(table.name)} {changed[2]} COLUMN {names}")
             if changed[4]:
                 column.name = changed[4]
             else:

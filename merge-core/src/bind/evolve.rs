@@ -96,11 +96,7 @@ pub(crate) fn as_retyped(column: &Column, wanted: &Column, destination: &dyn Des
         }
         _ => before.is_integer() && after.is_integer() && before.primitive_width() < after.primitive_width(),
     };
-    let feature = match is_wider {
-        _ if before.is_nested() => Feature::AddColumns,
-        true => Feature::WidenColumns,
-        false => Feature::RetypeColumns,
-    };
+    let feature = if is_wider || before.is_nested() { Feature::WidenColumns } else { Feature::RetypeColumns };
     let refuse = |why: String| Error::unsupported(why, "write the rows to a new table");
     if !destination.capabilities().has(feature) {
         return Err(refuse(format!("the destination cannot {}", feature.describe())));

@@ -125,6 +125,8 @@ pub enum Hint {
     TopLevel,
     /// It is text that people have typed. A text column keeps it, and a column of numbers reads their spellings.
     Typed,
+    /// It is a member of records, each of which may leave some out.
+    Member,
     /// An expression or a look-up reads it, so a table need not have it.
     Operand,
 }

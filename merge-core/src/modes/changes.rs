@@ -138,9 +138,10 @@ pub(super) fn lower(
     let (mut by_key, truncations): (Vec<usize>, Vec<usize>) =
         (0..steps.len()).partition(|&step| steps[step].event.has_key());
     by_key.par_sort_by_key(|&step| steps[step].key);
-    let mut steps_of_key: Vec<&[usize]> =
-        by_key.chunk_by(|left, right| steps[*left].key == steps[*right].key).collect();
-    steps_of_key.resize(stored.key_count, &[]);
+    let mut steps_of_key: Vec<&[usize]> = vec![&[]; stored.key_count];
+    for own in by_key.chunk_by(|left, right| steps[*left].key == steps[*right].key) {
+        steps_of_key[steps[own[0]].key as usize] = own;
+    }
 
     // A row that changes its key needs both keys in its frame.
     let most_rows = if timeline.moves.is_empty() {

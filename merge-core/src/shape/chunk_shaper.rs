@@ -16,7 +16,7 @@ use super::operand::{Operand, Typing};
 use super::shaping::{Round, Shaping, find};
 use crate::contract::{Column, Error, Name, Result, positions};
 use crate::events::Faults as BadRows;
-use crate::input::{Chunk, ChunkChange, Input, NewColumn};
+use crate::input::{Chunk, ChunkChange, Hint, Input, NewColumn};
 use crate::spec::{Event, Markers, is_delta_feed};
 
 /// Shapes the chunks of one input.
@@ -171,7 +171,7 @@ impl<'a> ChunkShaper<'a> {
             let mut operand = match position {
                 Some(position) if let Some((derived, _)) = rows.derived.get(&position) => derived.clone(),
                 Some(position) if position < rows.chunk.rows.num_columns() => self.operands.of(rows.chunk, position)?,
-                _ => self.absent(name, formula, rows.count)?,
+                _ => self.absent(name, formula, rows.chunk)?,
             };
             if path.len() > 1 {
                 let values = member(&operand.values, &path[1..]).map_err(|error| error.within(&formula.to_string()))?;
@@ -188,9 +188,13 @@ impl<'a> ChunkShaper<'a> {
     }
 
     /// A column that the input lacks. Partial rows may all leave out one of the table's.
-    fn absent(&self, name: &Name, formula: &Formula, count: usize) -> Result<Operand> {
+    fn absent(&self, name: &Name, formula: &Formula, chunk: &Chunk) -> Result<Operand> {
+        let count = chunk.rows.num_rows();
         let known: Vec<&str> = self.operands.known().iter().map(Column::name).collect();
-        let stored = name.find(&known)?.filter(|_| self.operands.spool().provenance.has_partial_rows);
+        let spool = self.operands.spool();
+        let may_be_left_out = spool.provenance.has_partial_rows && !chunk.has_fixed_columns
+            || spool.schema.fields().iter().any(|field| Hint::Member.is_on(field));
+        let stored = name.find(&known)?.filter(|_| may_be_left_out);
         let Some(stored) = stored else { return Err(formula.lacks(name, "the input", &self.names)) };
         let mut operand = Operand::new(new_null_array(self.operands.known()[stored].data_type(), count));
         if self.operands.write().takes("unchanged_value") {

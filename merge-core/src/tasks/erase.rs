@@ -96,7 +96,7 @@ pub(super) async fn costs(destination: &dyn Destination, name: &str) -> Result<V
 }
 
 async fn read_keys(driver: &Driver, write: &Write, input: Input) -> Result<(RecordBatch, Recalled)> {
-    let (batch, recalled) = plain_rows(driver, write.as_erasure()?, input).await?;
+    let (batch, recalled) = Box::pin(plain_rows(driver, write.as_erasure()?, input)).await?;
     let (key, mut keys) = (&batch.binding.roles.key, Vec::new());
     for bucket in 0..batch.buckets().map_or(1, |buckets| buckets.len()) {
         let Some(timeline) = batch.timeline(bucket).await? else { continue };
@@ -118,10 +118,20 @@ async fn own_keys(
     if keys.schema_ref().fields().iter().all(|field| key.contains(field.name())) || key.is_empty() {
         return Ok(None);
     }
-    let schema = Table::new(key.iter().filter_map(|name| table.column(name).cloned()).collect()).nullable_schema();
-    let rows = read_by_keys(destination, (name, table), keys, key).await?;
+    other_columns(destination, (name, table), keys, key).await.map(Some)
+}
+
+/// The distinct values of some `columns` in the rows of the `keys`.
+async fn other_columns(
+    destination: &dyn Destination,
+    (name, table): (&str, &Table),
+    keys: &RecordBatch,
+    columns: &[String],
+) -> Result<RecordBatch> {
+    let schema = Table::new(columns.iter().filter_map(|name| table.column(name).cloned()).collect()).nullable_schema();
+    let rows = read_by_keys(destination, (name, table), keys, columns).await?;
     let rows = rows.iter().map(|rows| with_columns_of(&schema, rows)).collect::<Result<Vec<_>>>()?;
-    blocking(move || distinct_rows(&concat_batches(&schema, &rows)?).map(Some)).await
+    blocking(move || distinct_rows(&concat_batches(&schema, &rows)?)).await
 }
 
 struct Deleted {
@@ -132,11 +142,19 @@ struct Deleted {
 /// Deletes the rows of the last of some sets of keys, and the remembered events of all, in one commit.
 async fn delete(destination: &dyn Destination, name: &str, all_keys: &[RecordBatch], dry_run: bool) -> Result<Deleted> {
     let recalled = Recalled::read(destination, &Write::upsert(name), vec![LAST_WRITE_KEY.to_owned()]).await?;
-    let (table, keys) = (recalled.table.clone().ok_or_else(no_such_table)?, &all_keys[all_keys.len() - 1]);
+    let (table, mut keys) = (recalled.table.clone().ok_or_else(no_such_table)?, all_keys[all_keys.len() - 1].clone());
+    let (kind, is_convergent) =
+        (&recalled.profile.kind, destination.capabilities().atomicity() == Atomicity::Convergent);
+    // Such a destination matches rows by their whole primary key.
+    if is_convergent && !kind.key.is_empty() {
+        let whole: Vec<String> =
+            kind.key.iter().chain(kind.history.iter().flat_map(|own| own.first())).cloned().collect();
+        keys = other_columns(destination, (name, &table), &keys, &whole).await?;
+    }
     let key: Vec<String> = keys.schema_ref().fields().iter().map(|field| field.name().clone()).collect();
     let (change, events) = forget(destination, name, &recalled, all_keys).await?;
     if dry_run {
-        let rows = read_by_keys(destination, (name, &table), keys, &key).await?;
+        let rows = read_by_keys(destination, (name, &table), &keys, &key).await?;
         return Ok(Deleted { rows: rows.iter().map(|rows| rows.num_rows() as u64).sum(), events });
     }
     let plan = TablePlan {
@@ -150,7 +168,7 @@ async fn delete(destination: &dyn Destination, name: &str, all_keys: &[RecordBat
     let staged = async {
         let mut parts =
             ready(Vec::from_iter((keys.num_rows() > 0).then(|| Part::new(Action::Delete, keys.clone(), &[]))));
-        if destination.capabilities().atomicity() == Atomicity::Convergent {
+        if is_convergent {
             let (own, counts) = resolve(parts, &plan, &mut Lowering::new(session.as_mut(), 0, &plan, None)).await?;
             (parts, resolved) = (ready(own), counts);
         }

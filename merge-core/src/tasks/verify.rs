@@ -19,7 +19,7 @@ use crate::write::Driver;
 
 pub(super) async fn verify(driver: &Driver, write: &Write, input: Input) -> Result<Verification> {
     let destination = driver.destination.as_ref();
-    let (batch, recalled) = plain_rows(driver, write.as_comparison()?, input).await?;
+    let (batch, recalled) = Box::pin(plain_rows(driver, write.as_comparison()?, input)).await?;
     let binding = Arc::clone(&batch.binding);
     if !batch.summary.partial.is_empty() && binding.write.keys_may_repeat() {
         let cause = "a key may repeat and its rows may be partial, so they do not say what the table should have";

@@ -77,7 +77,7 @@ impl Driver {
                 }
                 self.attempt_until_done(&mut tables, budget).await
             };
-            written.await.map_err(|error| with_committed(error, done.values()))?;
+            Box::pin(written).await.map_err(|error| with_committed(error, done.values()))?;
             done.extend(phase.iter().copied().zip(tables));
         }
         Ok(Report { tables: done.values().map(|table| table.report(self.destination.as_ref())).collect() })
@@ -161,7 +161,7 @@ impl Driver {
     async fn prepare(&self, tables: &mut [TableRun]) -> Result<()> {
         for table in tables.iter_mut().filter(|table| table.outcome.is_none()) {
             let started = Instant::now();
-            let prepared = table.prepare(self.destination.as_ref()).instrument(debug_span!("prepare")).await;
+            let prepared = Box::pin(table.prepare(self.destination.as_ref())).instrument(debug_span!("prepare")).await;
             table.seconds.prepare += started.elapsed();
             prepared.map_err(|error| table.explain(error))?;
         }

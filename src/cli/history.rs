@@ -35,8 +35,8 @@ pub(super) fn describe(write: &PastWrite) -> String {
     facts.extend(write.version.map(|version| format!("version {version}")));
     facts.push(match write.repair {
         Some(Repair::Undo) => "undo".to_owned(),
-        Some(_) => format!("redo in {}", write.mode),
-        None => write.task.map_or_else(|| write.mode.to_string(), |task| task.to_string()),
+        Some(_) => format!("redo in {}", write.operation()),
+        None => write.operation(),
     });
     let number = write.batch_number.map(|number| format!(" number {number}")).unwrap_or_default();
     facts.extend(write.batch_id.as_ref().map(|id| format!("batch {id}{number}")));

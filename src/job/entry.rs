@@ -1,27 +1,13 @@
 //! The keys and values of a job file, read from TOML with their variables expanded.
 
-use std::path::Path;
-
 use merge_core::kit::Entry;
 use merge_core::{Error, Result};
 use serde_json::{Value, json};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::lines::{Lines, line_at};
-use crate::files::read_text;
-
-/// A job file's entries, and the lines that they are on.
-pub(crate) fn parse(path: &Path) -> Result<(Entry, Lines)> {
-    let text = read_text(path)?;
-    // The parser's own message quotes the line, which may hold a password.
-    let table = DeTable::parse(&text).map_err(|error| {
-        let line = line_at(&text, error.span().map_or(0, |span| span.start));
-        let cause = format!("{} line {line} is not TOML: {}", path.display(), error.message());
-        Error::usage(cause, "save it as UTF-8 with straight quotes, and put a path with backslashes in 'single quotes'")
-    })?;
-    let locate = |offset: usize| format!("{} line {}", path.display(), line_at(&text, offset));
-    Ok((to_entry(table.get_ref(), &locate)?, Lines::new(path, &text, table.get_ref())))
+pub(super) fn line_at(text: &str, offset: usize) -> usize {
+    text.as_bytes()[..offset.min(text.len())].split(|byte| *byte == b'\n').count()
 }
 
 /// One TOML value, as a flag gives it.
@@ -33,7 +19,7 @@ pub(crate) fn parse_value(text: &str, flag: &str) -> Result<Value> {
 }
 
 /// Its keys stay in the file's order. `locate` names the place of a byte.
-fn to_entry(table: &DeTable, locate: &dyn Fn(usize) -> String) -> Result<Entry> {
+pub(super) fn to_entry(table: &DeTable, locate: &dyn Fn(usize) -> String) -> Result<Entry> {
     let mut members = Vec::from_iter(table);
     members.sort_by_key(|(key, _)| key.span().start);
     members.into_iter().map(|(key, value)| Ok((key.get_ref().to_string(), to_json(value, locate)?))).collect()

@@ -5,15 +5,17 @@ use std::path::{Path, PathBuf};
 use merge_core::kit::{Declared, Entry, Reach};
 use merge_core::{Error, Mode, Result, Write};
 use serde_json::Value;
+use toml::de::DeTable;
 
 use super::definition::{Job, TableJob};
-use super::entry::{as_list, as_text, check_keys, parse, take_text};
+use super::entry::{as_list, as_text, check_keys, line_at, take_text, to_entry};
 use super::from_entry::{imply_mode_of_format, table_options};
+use super::lines::Lines;
 use super::options::JobOptions;
 use super::places::{resolve_destination, resolve_location};
 use super::spellings::{jdbc_sink, load_options, other_tools_keys, translate_entry};
 use crate::connectors::{Connectors, Options, is_delta};
-use crate::files::{ReadOptions, is_in_cloud};
+use crate::files::{ReadOptions, is_in_cloud, read_text};
 
 /// The options that name a file, whose path counts from the job file's folder.
 const FILE_OPTIONS: [&str; 5] =
@@ -279,4 +281,17 @@ fn flatten_options(name: &str, value: Value, own: &[&str], options: &mut Options
     let text = text.ok_or_else(|| Error::usage(format!("the option `{name}` is a list"), "give it one value"))?;
     options.insert(name.to_owned(), text);
     Ok(())
+}
+
+/// A job file's entries, and the lines that they are on.
+fn parse(path: &Path) -> Result<(Entry, Lines)> {
+    let text = read_text(path)?;
+    // The parser's own message quotes the line, which may hold a password.
+    let table = DeTable::parse(&text).map_err(|error| {
+        let line = line_at(&text, error.span().map_or(0, |span| span.start));
+        let cause = format!("{} line {line} is not TOML: {}", path.display(), error.message());
+        Error::usage(cause, "save it as UTF-8 with straight quotes, and put a path with backslashes in 'single quotes'")
+    })?;
+    let locate = |offset: usize| format!("{} line {}", path.display(), line_at(&text, offset));
+    Ok((to_entry(table.get_ref(), &locate)?, Lines::new(path, &text, table.get_ref())))
 }

@@ -24,10 +24,6 @@ pub(crate) struct Lines {
     entries: Vec<(usize, Keys)>,
 }
 
-pub(super) fn line_at(text: &str, offset: usize) -> usize {
-    text.as_bytes()[..offset.min(text.len())].split(|byte| *byte == b'\n').count()
-}
-
 impl Lines {
     pub(super) fn new(path: &Path, text: &str, top: &DeTable) -> Self {
         let starts: Vec<usize> = text.match_indices('\n').map(|(offset, _)| offset).collect();

@@ -12,7 +12,10 @@ from test_other_engines import ask
 
 
 def create(table, fields, **how):
-    generated = [Field(name, kind, metadata={"delta.generationExpression": sql[0]} if sql else None) for name, kind, *sql in fields]
+    generated = [
+        Field(name, kind, metadata={"delta.generationExpression": sql[0]} if sql else None)
+        for name, kind, *sql in fields
+    ]
     DeltaTable.create(table, Schema(generated), **how)
 
 
@@ -105,7 +108,9 @@ def test_generated_columns_have_the_values_that_real_spark_gives(tmp_path):
     generated = [(kind, sql) for kind, all_sql in AS_IN_SPARK.items() for sql in all_sql]
     generated = [(f"g{nth}", kind, sql) for nth, (kind, sql) in enumerate(generated)]
     create(table, own + generated)
-    instants = [datetime(*parts, tzinfo=UTC) for parts in [(2025, 12, 31, 23, 30), (2026, 3, 29, 1), (1969, 12, 31, 22)]]
+    instants = [
+        datetime(*parts, tzinfo=UTC) for parts in [(2025, 12, 31, 23, 30), (2026, 3, 29, 1), (1969, 12, 31, 22)]
+    ]
     rows = {
         "id": [-7, 0, 5, 11],
         "n": [-3, 1, 0, None],

@@ -123,7 +123,9 @@ def test_each_fact_finds_the_version_of_its_time(lake_or_postgres):
 def test_a_history_of_another_tool_is_read_in_its_spelling(on_postgres):
     place = on_postgres
     place.sql("CREATE TABLE customers (sk int, id int, valid_from date, valid_to date, current_flag char(1))")
-    place.sql("INSERT INTO customers VALUES (1, 1, '2026-01-01', '2026-01-31', 'N'), (2, 1, '2026-02-01', '9999-12-31', 'Y')")
+    place.sql(
+        "INSERT INTO customers VALUES (1, 1, '2026-01-01', '2026-01-31', 'N'), (2, 1, '2026-02-01', '9999-12-31', 'Y')"
+    )
     place.write("customer,sold\n1,2026-01-31 12:00:00\n1,2026-02-01 00:00:00\n", "--mode append", *lookup(',at="sold"'))
     assert place.sql("SELECT customer_sk FROM t ORDER BY sold") == ["1", "2"]
 

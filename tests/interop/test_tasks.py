@@ -24,15 +24,26 @@ def verify(place, csv, *flags):
 
 def test_verify_tells_what_is_missing_extra_and_different(anywhere):
     anywhere.write("id,v,day\n1,a,2026-01-02\n2,b,\n3,c,2026-01-03\n", UPSERT)
-    assert verify(anywhere, "day,id,v\n02.01.2026,1,a\n,2,b\n03.01.2026,3,c\n", "--date-format", "%d.%m.%Y")[0] == [3, 0, 0, 0]
+    assert verify(anywhere, "day,id,v\n02.01.2026,1,a\n,2,b\n03.01.2026,3,c\n", "--date-format", "%d.%m.%Y")[0] == [
+        3,
+        0,
+        0,
+        0,
+    ]
     counts, found = verify(anywhere, "id,v,day\n1,A,2026-01-02\n2,b,\n4,d,\n")
     assert counts == [1, 1, 1, 1] and "4" in found["missing"]["samples"][0] and "3" in found["extra"]["samples"][0]
     (column,) = found["columns"]
-    assert (column["column"].lower(), column["samples"][0]["input"], column["samples"][0]["table"]) == ("v", '"A"', '"a"')
+    assert (column["column"].lower(), column["samples"][0]["input"], column["samples"][0]["table"]) == (
+        "v",
+        '"A"',
+        '"a"',
+    )
 
 
 def test_verify_goes_by_the_current_rows_and_changes_nothing(lake):
-    lake.write("op,id,v,seq\ni,1,a,1\nu,1,b,2\ni,2,a,1\nd,2,,2\n", "--mode type-2 --key id --op-column op --sequence seq")
+    lake.write(
+        "op,id,v,seq\ni,1,a,1\nu,1,b,2\ni,2,a,1\nd,2,,2\n", "--mode type-2 --key id --op-column op --sequence seq"
+    )
     before = files(lake.folder / "lake")
     assert verify(lake, "id,v\n1,b\n")[0] == [1, 0, 0, 0]
     assert verify(lake, "id,v\n1,a\n2,a\n")[0] == [0, 1, 0, 1]
@@ -55,7 +66,15 @@ def test_alter_keeps_the_rows_and_the_record(anywhere):
     anywhere.write(first, f"{FEED} --batch-id a")
     # Kinetica cannot rename a key.
     key = "id" if anywhere.kind == "kinetica" else "no"
-    changes = ["--rename", "town=city", "--rename", "seq=version", "--drop", "fax", *["--rename", "id=no"] * (key == "no")]
+    changes = [
+        "--rename",
+        "town=city",
+        "--rename",
+        "seq=version",
+        "--drop",
+        "fax",
+        *["--rename", "id=no"] * (key == "no"),
+    ]
     anywhere.do("alter", *changes, "--dry-run")
     assert anywhere.rows()[0] == "id,town,fax,seq"
     anywhere.do("alter", *changes)
@@ -92,7 +111,8 @@ def test_a_conversion_of_the_databases_own_is_taken_back(on_postgres):
 
 
 @pytest.mark.parametrize(
-    ("flags", "why"), [("--drop id", "its key"), ("--rename a=B", "taken"), ("--drop c", "no column"), ("--retype a=x", "not a type")]
+    ("flags", "why"),
+    [("--drop id", "its key"), ("--rename a=B", "taken"), ("--drop c", "no column"), ("--retype a=x", "not a type")],
 )
 def test_a_wrong_alteration_is_refused(lake, flags, why):
     lake.write("id,a,b\n1,2,3\n", UPSERT)
@@ -110,12 +130,23 @@ def test_a_rename_that_was_made_without_the_record_is_finished(on_postgres):
 @pytest.mark.parametrize("configuration", [{}, VECTORS, MAPPED, {"delta.enableChangeDataFeed": "true"}], ids=str)
 def test_delta_rs_reads_an_altered_table(tmp_path, configuration):
     table = tmp_path / "t"
-    write(table, [{"id": n, "a": n, "b": "old", "s": {"x": n}} for n in range(4)], *UPSERT.split(), *options(configuration))
+    write(
+        table,
+        [{"id": n, "a": n, "b": "old", "s": {"x": n}} for n in range(4)],
+        *UPSERT.split(),
+        *options(configuration),
+    )
     write(table, [{"id": 1, "a": 9}], "--mode", "upsert")
     run("alter", "--to", table, "--rename", "a=c", "--rename", "s=r", "--drop", "b")
     write(table, [{"id": 4, "b": "new", "r": {"x": 4, "y": "z"}}], "--mode", "upsert", "--schema", "evolve")
     rows = query(table)
-    assert [(row["c"], row["b"], row["r"]["y"]) for row in rows] == [(0, None, None), (9, None, None), (2, None, None), (3, None, None), (None, "new", "z")]
+    assert [(row["c"], row["b"], row["r"]["y"]) for row in rows] == [
+        (0, None, None),
+        (9, None, None),
+        (2, None, None),
+        (3, None, None),
+        (None, "new", "z"),
+    ]
     assert [row["r"]["x"] for row in rows] == [0, 1, 2, 3, 4] and query(table, "c = 9") == rows[1:2]
 
 
@@ -146,7 +177,9 @@ def test_an_overwrite_may_replace_the_columns(transactional):
 
 def test_erase_removes_versions_events_and_rejects(anywhere):
     history = "--mode type-2 --key id --op-column op --sequence seq --on-error skip --rejects-table bad"
-    anywhere.write("op,id,n,seq\ni,7,1,1\nu,7,2,2\nu,7,2,3\nu,7,2,4\ni,8,7,1\n", f"{history} --batch-id a --keep-undo 1d")
+    anywhere.write(
+        "op,id,n,seq\ni,7,1,1\nu,7,2,2\nu,7,2,3\nu,7,2,4\ni,8,7,1\n", f"{history} --batch-id a --keep-undo 1d"
+    )
     anywhere.write("op,id,n,seq\nu,7,x,4\nu,8,7,x\n", history)
     keys = anywhere.file("id,reason\n7,asked\n7,again\n99,unknown\n")
     tried = anywhere.do("erase", keys, "--key", "id", "--dry-run")
@@ -181,7 +214,11 @@ def contents(path):
 
 
 def traces(folder, secret):
-    return [str(path) for path in folder.rglob("*") if secret in path.name or path.is_file() and secret.encode() in contents(path)]
+    return [
+        str(path)
+        for path in folder.rglob("*")
+        if secret in path.name or path.is_file() and secret.encode() in contents(path)
+    ]
 
 
 @pytest.mark.parametrize("partition_by", [None, ["id"]])

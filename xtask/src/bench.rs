@@ -31,6 +31,8 @@ enum Benchmark {
     Record,
     /// A feed that is in order, with and without --in-order
     Order,
+    /// Expressions, a look-up beside DuckDB, and the memory of verify
+    Shaping,
     /// A merge handed to Sail, beside the same MERGE typed into it
     Cluster,
     /// A large CSV file, beside Polars
@@ -50,6 +52,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
         Benchmark::SmallMerges => "bench/small_merges.py",
         Benchmark::Record => "bench/record.py",
         Benchmark::Order => "bench/order.py",
+        Benchmark::Shaping => "bench/shaping.py",
         Benchmark::Cluster => "bench/cluster.py",
         Benchmark::CsvLoad => "bench/csv_load.py",
         Benchmark::Databases => "bench/databases.py",

@@ -215,7 +215,9 @@ class Tables:
             self.engine.execute("DELETE FROM ki_catalog.ki_depend WHERE src_obj_oid = ?", [table.name])
             self.monitors = {id: own for id, own in self.monitors.items() if own != table.name}
             return 0, []
-        if changed := re.fullmatch(rf'ALTER TABLE ({name}) (DROP|RENAME) COLUMN "([^"]+)"(?: TO "([^"]+)")?', statement):
+        if changed := re.fullmatch(
+            rf'ALTER TABLE ({name}) (DROP|RENAME) COLUMN "([^"]+)"(?: TO "([^"]+)")?', statement
+        ):
             table = self.get(changed[1].replace('"', ""))
             column = next(own for own in table.columns if own.name == changed[3])
             if column.has("primary_key") or column.has("shard_key"):

@@ -32,7 +32,7 @@ scenarios! {
 /// Each write's mode and counts, the last one first.
 async fn history(place: &Place) -> HarnessResult<Vec<(Mode, [u64; 3])>> {
     let writes = place.sink().await?.history(&quoted_name("t"), usize::MAX).await?;
-    Ok(writes.iter().map(|write| (write.mode, [write.inserted, write.updated, write.deleted])).collect())
+    Ok(writes.iter().filter_map(|write| Some((write.mode?, [write.inserted, write.updated, write.deleted]))).collect())
 }
 
 async fn expect_history(place: &Place, expected: &[(Mode, [u64; 3])]) -> HarnessResult<()> {

@@ -22,8 +22,8 @@ pub struct PastWrite {
     pub batch_id: Option<String>,
     /// Its batch number, or the position that it took a stream to.
     pub batch_number: Option<u64>,
-    /// Its mode.
-    pub mode: Mode,
+    /// Its mode. A task has none.
+    pub mode: Option<Mode>,
     /// The first five files that its rows came from.
     pub inputs: Vec<String>,
     /// How many such files there were.
@@ -90,7 +90,7 @@ impl PastWrite {
             time: Utc::now(),
             batch_id: write.batch_name(),
             batch_number: write.batch_number,
-            mode: write.mode,
+            mode: Some(write.mode),
             inputs: files.iter().take(MOST_INPUTS).map(|file| redact(file).into_owned()).collect(),
             input_count: files.len(),
             received: spool.rows,
@@ -110,7 +110,7 @@ impl PastWrite {
             time: Utc::now(),
             batch_id: None,
             batch_number: None,
-            mode: Mode::Cdc,
+            mode: None,
             inputs: Vec::new(),
             input_count: 0,
             received: 0,
@@ -122,6 +122,11 @@ impl PastWrite {
             repair: None,
             task: Some(task),
         }
+    }
+
+    /// The name of its task, or of its mode.
+    pub fn operation(&self) -> String {
+        self.task.map(|task| task.to_string()).or(self.mode.map(|mode| mode.to_string())).unwrap_or_default()
     }
 
     pub(crate) fn committed(&self, counts: Counts, version: Option<u64>) -> Self {

@@ -9,9 +9,9 @@ use arrow::buffer::BooleanBuffer;
 use arrow::compute::nullif;
 use arrow::datatypes::{DataType, Field, Schema};
 
-use super::faults::{Fault, where_is};
+use super::faults::{Fault, unknown_in, where_is};
 use super::formula::{Formula, member};
-use super::open_text::{Operands, unknown_in};
+use super::input_columns::Operands;
 use super::operand::{Operand, Typing};
 use super::shaping::{Round, Shaping, find};
 use crate::contract::{Column, Error, Name, Result, positions};

@@ -3,12 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, BooleanArray, BooleanBufferBuilder, new_null_array};
+use arrow::array::{Array, BooleanArray, BooleanBufferBuilder};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::concat;
-
-use super::operand::Operand;
-use crate::contract::Result;
 
 /// Why a row has no value.
 #[derive(Debug, Clone, derive_more::Display)]
@@ -60,32 +56,14 @@ impl Faults {
     }
 }
 
+/// The faults of the `rows` that do not bring a column.
+pub(super) fn unknown_in(rows: &BooleanBuffer, column: &str) -> Faults {
+    let fault = Fault::Unknown(column.into());
+    Faults(rows.set_indices().map(|row| (row, fault.clone())).collect())
+}
+
 /// The rows in which a condition has this value, and is not NULL.
 pub fn where_is(truth: &BooleanArray, wanted: bool) -> BooleanBuffer {
     let values = if wanted { truth.values().clone() } else { !truth.values() };
     truth.nulls().map_or_else(|| values.clone(), |nulls| &values & nulls.inner())
-}
-
-/// The values that `work` gives for so many `rows`. It gets the first row and the count of a stretch of them. Where it
-/// fails, it is tried on ever shorter stretches, and its error becomes the fault of each row that it still fails on.
-///
-/// # Errors
-/// It fails for no rows at all, so the fault is not theirs.
-pub fn row_by_row(rows: usize, work: impl Fn(usize, usize) -> Result<ArrayRef>) -> Result<Operand> {
-    if let Ok(values) = work(0, rows) {
-        return Ok(Operand::new(values));
-    }
-    let (none, mut faults) = (work(0, 0)?, Faults::default());
-    let (mut pieces, mut due) = (vec![Arc::clone(&none)], vec![(0, rows)]);
-    while let Some((start, count)) = due.pop() {
-        match work(start, count) {
-            Ok(values) => pieces.push(values),
-            Err(_) if count > 1 => due.extend([(start + count / 2, count - count / 2), (start, count / 2)]),
-            Err(error) => {
-                faults.0.insert(start, Fault::Bad(error.reason().into()));
-                pieces.push(new_null_array(none.data_type(), count));
-            }
-        }
-    }
-    Ok(Operand { faults, ..Operand::new(concat(&pieces.iter().map(AsRef::as_ref).collect::<Vec<&dyn Array>>())?) })
 }

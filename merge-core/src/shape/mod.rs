@@ -2,19 +2,21 @@
 //!
 //! Core has no SQL of its own. A [`Language`] parses and evaluates, and core says what its results mean.
 
+mod apply;
 mod chunk_shaper;
 mod faults;
 mod formula;
+mod input_columns;
 mod names;
 mod open_text;
 mod operand;
 mod shaping;
 
-pub use self::faults::{Fault, Faults, row_by_row, where_is};
+pub use self::faults::{Fault, Faults, where_is};
 pub(crate) use self::formula::Formula;
 pub use self::formula::{ColumnPath, Expression, Language, member};
+pub(crate) use self::input_columns::Operands;
 pub(crate) use self::names::with_own_names;
-pub(crate) use self::open_text::Operands;
 pub use self::open_text::{Family, OpenText};
-pub use self::operand::{Operand, Typing};
+pub use self::operand::{Operand, Typing, row_by_row};
 pub(crate) use self::shaping::{Shaping, with_new_columns};

@@ -1,19 +1,15 @@
-//! The input's columns as operands. Text of no type is read as the write would read it for a column.
+//! Text of no type, which is read as the write would read it for a column.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use arrow::array::Array;
-use arrow::buffer::BooleanBuffer;
 use arrow::datatypes::{DataType, Field, TimeUnit};
 use parking_lot::Mutex;
 
-use super::faults::{Fault, Faults};
-use super::operand::{Operand, Typing};
 use crate::bind::survey_one;
-use crate::cast::{Guesses, Reading, TypeGuess, cast_exactly, plain_type};
-use crate::contract::{Column, Name, Result};
-use crate::input::{Chunk, Spool, is_free_text, is_untyped};
+use crate::cast::{Guesses, Reading, TypeGuess, plain_type};
+use crate::contract::{Column, Result};
+use crate::input::Spool;
 use crate::spec::Write;
 
 /// The kinds of value that text may stand for.
@@ -47,12 +43,12 @@ impl Family {
 }
 
 /// What a write knows before it has bound its input.
-struct Setting {
-    spool: Arc<Spool>,
-    write: Write,
+pub(super) struct Setting {
+    pub(super) spool: Arc<Spool>,
+    pub(super) write: Write,
     /// The columns of the table, and what it remembers of them.
-    known: Vec<Column>,
-    earlier: BTreeMap<String, Guesses>,
+    pub(super) known: Vec<Column>,
+    pub(super) earlier: BTreeMap<String, Guesses>,
 }
 
 /// A column of text whose type is open. It is surveyed once an expression needs more than its text.
@@ -69,8 +65,13 @@ pub struct OpenText {
 
 impl OpenText {
     /// Plainly spelt text that is not known to compare as text.
-    pub(crate) fn plain() -> Typing {
-        Typing::Open(Arc::new(Self { source: None, stored: None, surveys: Mutex::default() }))
+    pub(crate) fn plain() -> Arc<Self> {
+        Arc::new(Self { source: None, stored: None, surveys: Mutex::default() })
+    }
+
+    /// The input's column at a `position`, which its table has `stored` as values of a family.
+    pub(super) fn of_input(setting: &Arc<Setting>, position: usize, stored: Option<Family>) -> Arc<Self> {
+        Arc::new(Self { source: Some((Arc::clone(setting), position)), stored, surveys: Mutex::default() })
     }
 
     pub(super) fn family(&self) -> Result<Option<Family>> {
@@ -117,63 +118,4 @@ impl OpenText {
         self.surveys.lock().insert(family, found.clone());
         Ok(found)
     }
-}
-
-/// The columns of a write's input, for expressions to read.
-pub(crate) struct Operands {
-    setting: Arc<Setting>,
-    open: Vec<Option<Arc<OpenText>>>,
-}
-
-impl Operands {
-    pub(crate) fn new(spool: Arc<Spool>, write: Write, known: Vec<Column>, earlier: BTreeMap<String, Guesses>) -> Self {
-        let setting = Arc::new(Setting { spool, write, known, earlier });
-        let names: Vec<&str> = setting.known.iter().map(Column::name).collect();
-        let open = setting.spool.schema.fields().iter().enumerate().map(|(position, field)| {
-            let stored = Name::literal(field.name()).find(&names).ok().flatten().map(|own| &setting.known[own]);
-            // A database may keep numbers of any size as text.
-            let stored = stored.filter(|own| !own.is_parsed() && !own.is_respelt());
-            let stored = stored.and_then(|own| Family::of(own.data_type()));
-            let is_open = is_untyped(field) || is_free_text(field) || stored.is_some_and(|own| own != Family::Text);
-            let source = Some((Arc::clone(&setting), position));
-            is_open.then(|| Arc::new(OpenText { source, stored, surveys: Mutex::default() }))
-        });
-        Self { open: open.collect(), setting }
-    }
-
-    pub(crate) fn spool(&self) -> &Arc<Spool> {
-        &self.setting.spool
-    }
-
-    pub(crate) fn write(&self) -> &Write {
-        &self.setting.write
-    }
-
-    /// The columns of the table.
-    pub(super) fn known(&self) -> &[Column] {
-        &self.setting.known
-    }
-
-    /// A chunk's column. In an update, a cell that the row does not bring is unknown. In a new row it is NULL.
-    pub(crate) fn of(&self, chunk: &Chunk, position: usize) -> Result<Operand> {
-        let (name, mut operand) =
-            (chunk.rows.schema_ref().field(position).name(), Operand::new(Arc::clone(chunk.rows.column(position))));
-        if let (Some(open), DataType::Utf8) = (&self.open[position], plain_type(operand.values.data_type())) {
-            operand.values = cast_exactly(&operand.values, &DataType::Utf8)?;
-            operand.typing = Typing::Open(Arc::clone(open));
-        }
-        let unknown = match operand.values.logical_nulls() {
-            Some(nulls) if self.write().ignore_null_updates => Some(!nulls.inner()),
-            _ if self.write().takes("unchanged_value") => chunk.unchanged.get(name).cloned(),
-            _ => None,
-        };
-        operand.faults = unknown.map(|cells| unknown_in(&cells, name)).unwrap_or_default();
-        Ok(operand)
-    }
-}
-
-/// The faults of the `rows` that do not bring a column.
-pub(super) fn unknown_in(rows: &BooleanBuffer, column: &str) -> Faults {
-    let fault = Fault::Unknown(column.into());
-    Faults(rows.set_indices().map(|row| (row, fault.clone())).collect())
 }

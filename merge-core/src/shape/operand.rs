@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, StringArray};
-use arrow::compute::nullif;
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, StringArray, new_null_array};
+use arrow::compute::{concat, nullif};
 use arrow::datatypes::{DataType, Field};
 
-use super::faults::{Fault, Faults, row_by_row};
+use super::faults::{Fault, Faults};
 use super::open_text::{Family, OpenText};
 use crate::cast::{
     Misfit, Reading, TypeGuess, narrowest_numbers, short_decimals, shortest_texts, show_value, to_column,
@@ -149,6 +149,30 @@ impl Operand {
         });
         (plain.collect(), faults)
     }
+}
+
+/// The values that `work` gives for so many `rows`. It gets the first row and the count of a stretch of them. Where it
+/// fails, it is tried on ever shorter stretches, and its error becomes the fault of each row that it still fails on.
+///
+/// # Errors
+/// It fails for no rows at all, so the fault is not theirs.
+pub fn row_by_row(rows: usize, work: impl Fn(usize, usize) -> Result<ArrayRef>) -> Result<Operand> {
+    if let Ok(values) = work(0, rows) {
+        return Ok(Operand::new(values));
+    }
+    let (none, mut faults) = (work(0, 0)?, Faults::default());
+    let (mut pieces, mut due) = (vec![Arc::clone(&none)], vec![(0, rows)]);
+    while let Some((start, count)) = due.pop() {
+        match work(start, count) {
+            Ok(values) => pieces.push(values),
+            Err(_) if count > 1 => due.extend([(start + count / 2, count - count / 2), (start, count / 2)]),
+            Err(error) => {
+                faults.0.insert(start, Fault::Bad(error.reason().into()));
+                pieces.push(new_null_array(none.data_type(), count));
+            }
+        }
+    }
+    Ok(Operand { faults, ..Operand::new(concat(&pieces.iter().map(AsRef::as_ref).collect::<Vec<&dyn Array>>())?) })
 }
 
 fn explain(misfit: Misfit, values: &ArrayRef) -> Error {

@@ -1,17 +1,10 @@
-//! The expressions of one write, and the input that they make of the one that it was given.
+//! The expressions of one write, and the columns that they make of its input.
 
-use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-
-use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema};
-use rayon::prelude::*;
 
-use super::chunk_shaper::ChunkShaper;
 use super::formula::{Formula, Language};
-use super::open_text::Operands;
 use crate::contract::{Column, Error, Name, Result};
-use crate::input::{Hint, Reshaping, Spool};
+use crate::input::Hint;
 use crate::spec::Write;
 
 #[derive(Default)]
@@ -68,7 +61,7 @@ impl Shaping {
     }
 
     /// The columns to derive, for a table that has the `known` ones.
-    fn rounds(&self, known: &[Column]) -> Result<Vec<Round<'_>>> {
+    pub(super) fn rounds(&self, known: &[Column]) -> Result<Vec<Round<'_>>> {
         if self.transformations.iter().any(Option::is_some) && self.transformations.len() != known.len() {
             let (given, wanted) = (self.transformations.len(), known.len());
             return Err(Error::usage(
@@ -86,28 +79,6 @@ impl Shaping {
     pub(crate) fn schema(&self, input: &Schema, known: &[Column]) -> Result<Schema> {
         let derived = self.rounds(known)?.into_iter().flatten().map(|(name, _)| name);
         with_new_columns(input, derived, self.columns().cloned())
-    }
-
-    /// The input with its derived columns, without the rows that the filters leave out. Past `memory` bytes of input,
-    /// the new columns wait in a file. It blocks.
-    pub(crate) fn apply(&self, operands: &Operands, memory: usize) -> Result<Spool> {
-        let (spool, rejected) = (operands.spool(), AtomicU64::new(0));
-        let schema = self.schema(&spool.schema, operands.known())?;
-        let shaper = ChunkShaper::new(self, self.rounds(operands.known())?, operands, &schema, &rejected)?;
-        let reshaping = Reshaping::new(Arc::clone(spool), memory);
-        // An expression that is wrong is so without any row, and the surveys that it needs then run only once.
-        let typed = shaper.shape(&RecordBatch::new_empty(Arc::clone(&spool.schema)).into())?;
-        let chunks = (0..spool.len()).into_par_iter().map(|index| {
-            let mut shaped = shaper.shape(&spool.columns(index, &shaper.wanted)?)?;
-            reshaping.put_aside(&mut shaped.change).map(|()| shaped)
-        });
-        let mut chunks = chunks.collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>>>()?;
-        for position in 1..chunks.len() {
-            if chunks[position].starts_left_out {
-                chunks[position - 1].end_with_delete();
-            }
-        }
-        reshaping.finish(&schema, typed.change, chunks.into_iter().map(|chunk| chunk.change).collect())
     }
 
     pub(super) fn columns(&self) -> impl Iterator<Item = &Name> {

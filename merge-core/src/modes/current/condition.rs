@@ -16,7 +16,7 @@ use crate::events::{RowRef, Step, Timeline};
 use crate::modes::lowering::Lowering;
 use crate::modes::missing::flags;
 use crate::modes::stored::Stored;
-use crate::shape::{Formula, OpenText, Operand, member, where_is};
+use crate::shape::{Formula, OpenText, Operand, Typing, member, where_is};
 use crate::spec::Event;
 
 /// An array, and a row in it. The arrays are a NULL, the batch's chunks, and the stored batches.
@@ -96,7 +96,7 @@ impl Side {
     fn operand(&self, values: ArrayRef) -> Result<Operand> {
         let operand = Operand::new(member(&values, &self.members)?);
         let is_open = self.column.is_respelt() && operand.values.data_type().is_string();
-        Ok(if is_open { Operand { typing: OpenText::plain(), ..operand } } else { operand })
+        Ok(if is_open { Operand { typing: Typing::Open(OpenText::plain()), ..operand } } else { operand })
     }
 }
 

@@ -48,7 +48,7 @@ impl AppendRepair {
             let (link, is_removed) = (&chain.links[position], chain.removed.contains(&position));
             let is_append = match &link.step {
                 Some(step) => step.key.is_empty(),
-                None => Write::new("", link.write.mode).only_adds() && link.write.deleted == 0,
+                None => link.write.mode.is_some_and(|mode| Write::new("", mode).only_adds()) && link.write.deleted == 0,
             };
             if !is_append {
                 return Err(not_kept(link, source.destination));

@@ -53,8 +53,7 @@ impl Link {
         let time = self.write.time.format("%Y-%m-%d %H:%M:%S UTC");
         match &self.write.batch_id {
             Some(id) => format!("the batch `{id}` of {time}"),
-            None if let Some(task) = self.write.task => format!("the {task} of {time}"),
-            None => format!("the {} of {time}", self.write.mode),
+            None => format!("the {} of {time}", self.write.operation()),
         }
     }
 

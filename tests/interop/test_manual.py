@@ -131,7 +131,7 @@ def shell_blocks():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("script", shell_blocks())
+@pytest.mark.parametrize("script", list(shell_blocks()))
 def test_a_shell_block_works(script, tmp_path):
     """Builds are unoptimised, and the test servers stand for the reader's own."""
     stand_ins = {

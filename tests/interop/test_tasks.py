@@ -2,6 +2,7 @@
 
 import base64
 import json
+from uuid import uuid4
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -193,6 +194,14 @@ def test_erase_removes_versions_events_and_rejects(anywhere):
     assert "erase" in anywhere.refusal("undo", "--batch-id", "a")
 
 
+def test_erasing_no_keys_costs_nothing(lake):
+    lake.write("id,n\n1,1\n", "--mode upsert --key id --batch-id a")
+    lake.write("id,n\n1,2\n", "--mode upsert --batch-id b")
+    assert lake.do("erase", lake.file("id\n"))["costs"] == []
+    lake.do("undo", "--batch-id", "b")
+    assert lake.rows("n") == ["1"]
+
+
 def test_erasing_by_another_column_takes_all_versions(lake):
     lake.write("id,mail,seq\n1,old,1\n1,new,2\n2,other,1\n", "--mode type-2 --key id --sequence seq")
     assert lake.do("erase", lake.file("mail\nnew\n"), "--key", "mail")["rows"] == 2
@@ -235,6 +244,9 @@ def test_erased_values_leave_a_delta_folder(tmp_path, configuration, partition_b
         flags = [*FEED.split(), "--batch-id", f"b{seq}", *options(configuration)]
         run("write", tmp_path / "in.jsonl", "--to", table, *flags)
     assert any("_mergesink" in path for path in traces(table, "SECRET"))
+    # What killed writers leave: our draft of a commit, and those of Spark and delta-rs.
+    for draft in (f".{uuid4()}.tmp", f".{20:020}.json.{uuid4()}.tmp", f"_commit_{uuid4()}.json.tmp"):
+        (table / "_delta_log" / draft).write_text('{"add": {"stats": "zSECRET"}}')
     (tmp_path / "keys.csv").write_text("id\nzSECRET\n")
     printed = run("erase", tmp_path / "keys.csv", "--to", table, "--key", "id").stdout
     assert printed.startswith("An erasure ends time travel") and "backups" in printed

@@ -1,7 +1,7 @@
 //! Takes what is left of deleted rows out of a table's folder: out of its data files, its change data and its log.
 //! Each step may be repeated, and the table stays readable between any two. Everything here blocks.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use crate::data::is_ours;
 use crate::format::{DataFile, actions, protocol};
 use crate::log::{Commit, Definition, Log, Races, Version, damage, manifests, retention, scrub, vacuums};
 use crate::record::Pointer;
-use crate::storage::{Listed, UncommittedFiles};
+use crate::storage::{LOG_FOLDER, Listed, UncommittedFiles};
 
 /// Returns the places beyond its reach, or `None` if there is no table.
 pub(crate) fn purge(log: &Log, is_dry_run: bool) -> Result<Option<Vec<String>>> {
@@ -55,7 +55,10 @@ fn leftovers(log: &Log, version: &Version, listed: &[Listed]) -> Result<(Vec<Str
     };
     let (known, strays): (Vec<_>, Vec<_>) =
         unneeded_files(log, version, listed, (i64::MAX, Duration::ZERO))?.into_iter().partition(is_known);
-    Ok((known.into_iter().map(name).collect(), strays.iter().filter(|file| file.name.ends_with(".parquet")).count()))
+    // Any engine's draft of a commit or a checkpoint has statistics. One that is listed here has lost to our commit.
+    let is_draft = |file: &&Listed| file.name.starts_with(&format!("{LOG_FOLDER}/")) && file.name.ends_with(".tmp");
+    let unneeded: BTreeSet<String> = known.into_iter().chain(listed.iter().filter(is_draft)).map(name).collect();
+    Ok((unneeded.into_iter().collect(), strays.iter().filter(|file| file.name.ends_with(".parquet")).count()))
 }
 
 /// Removes the files, and all that the log says of their rows. Returns false if another writer has committed first.

@@ -48,6 +48,9 @@ pub(super) async fn erase(driver: &Driver, write: &Write, input: Input) -> Resul
     all_keys.extend(own_keys(destination, name, &recalled, &keys).await?);
     let mut erased =
         Erased { table: destination.display_name(name), keys: keys.num_rows() as u64, ..Erased::default() };
+    if erased.keys == 0 {
+        return Ok(erased);
+    }
     erased.costs = costs(destination, name).await?;
     // Whatever would stop the last step has to stop the first.
     erased.out_of_reach = destination.purge(name, true).await?;

@@ -45,7 +45,11 @@ pub(in crate::cli) async fn run(arguments: Arguments, connectors: &Connectors, s
         let counts = [(rows, "row"), (events, "remembered event"), (rejects, "reject")];
         let counts = counts.map(|(number, noun)| count(*number, noun)).join(", ");
         let places = out_of_reach.iter().map(|place| format!("  out of reach: {place}"));
-        [format!("{table}{what} {}: {counts}", count(*keys, "key"))].into_iter().chain(places)
+        let summary = match keys {
+            0 => format!("{table}: the input has no keys, so nothing changed"),
+            _ => format!("{table}{what} {}: {counts}", count(*keys, "key")),
+        };
+        [summary].into_iter().chain(places)
     });
     Ok(Answer {
         text: lines.map(|line| output::line(&line)).collect(),

@@ -11,7 +11,7 @@ use merge_core::kit::Family;
 use merge_core::{Error, Result};
 
 use crate::node::Operator;
-use crate::value::{Argument, Context, Value, describe, fault, wrong};
+use crate::value::{Argument, Context, Dialect, Value, describe, fault, wrong};
 
 const OVERFLOW: &str = "the result is too large";
 const DIVISION_BY_ZERO: &str = "it divides by zero";
@@ -52,7 +52,7 @@ impl Context<'_> {
         if pair.iter().any(|value| value.data_type() == &DataType::Float32) {
             self.differs_in_spark("arithmetic on floats")?;
         }
-        match digits(pair[0].data_type()).zip(digits(pair[1].data_type())) {
+        match self.digits(&pair[0]).zip(self.digits(&pair[1])) {
             None => self.calculate_doubles(operator, [self.double(&pair[0])?, self.double(&pair[1])?]),
             Some(_) if operator == Operator::Divide => self.divide(pair),
             Some(_) if pair.iter().all(|value| value.data_type().is_integer()) => {
@@ -62,6 +62,15 @@ impl Context<'_> {
             }
             Some(both) => self.calculate_decimals(operator, pair, both),
         }
+    }
+
+    /// The [`digits`] of a value. A whole constant has only its own, so that `1 - rate` stays narrow.
+    fn digits(&self, value: &Value) -> Option<(i16, i16)> {
+        if !(value.is_constant && value.data_type().is_integer() && self.dialect == Dialect::Own) {
+            return digits(value.data_type());
+        }
+        let whole = cast(&value.operand.values, &DataType::Int64).ok()?.as_primitive::<Int64Type>().value(0);
+        Some((whole.unsigned_abs().checked_ilog10().map_or(1, |power| power as i16 + 1), 0))
     }
 
     fn apply(&self, operator: Operator, pair: &[Value]) -> Result<Value> {

@@ -120,6 +120,15 @@ def test_each_fact_finds_the_version_of_its_time(lake_or_postgres):
     assert place.rows("n,customer_sk") == sorted(f"{n},{expected[fact]}" for n, fact in enumerate(facts))
 
 
+def test_versions_that_overlap_count_only_where_they_agree(lake):
+    versions = "1,1,10,30\n1,2,20,\n2,3,10,90\n2,3,20,30\n3,4,20,30\n3,5,10,15\n"
+    lake.write("id,sk,valid_from,valid_to\n" + versions, "--mode append", table="customers")
+    sales = "n,customer,sold\n1,1,19\n2,1,20\n3,1,30\n4,2,25\n5,2,40\n6,2,90\n7,3,14\n8,3,15\n9,3,20\n"
+    flags = "--mode append --on-error skip --rejects bad.csv"
+    assert lake.write(sales, flags, *lookup(',at="sold",default=0'))["rejected"] == 1
+    assert lake.rows("n,customer_sk") == ["1,1", "3,2", "4,3", "5,3", "6,0", "7,5", "8,0", "9,4"]
+
+
 def test_a_history_of_another_tool_is_read_in_its_spelling(on_postgres):
     place = on_postgres
     place.sql("CREATE TABLE customers (sk int, id int, valid_from date, valid_to date, current_flag char(1))")

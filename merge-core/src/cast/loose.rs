@@ -1,15 +1,16 @@
-//! Numbers in text, as decimals with just the digits that they need, and such decimals as text again.
+//! Numbers and dates in text, in the narrowest types that keep them, and such decimals as text again.
 
 use std::fmt::Write as _;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Decimal128Array, StringArray, StringBuilder};
+use arrow::array::{Array, ArrayRef, AsArray, Date32Array, Decimal128Array, StringArray, StringBuilder};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, Decimal128Type};
 
 use super::exact::to_type;
 use super::misfit::Misfit;
 use super::number::{Digits, Short};
+use super::text::iso_date;
 
 /// The decimals of plainly spelt short numbers, if all texts are such.
 pub(crate) fn short_decimals(texts: &StringArray) -> Option<ArrayRef> {
@@ -22,6 +23,15 @@ pub(crate) fn short_decimals(texts: &StringArray) -> Option<ArrayRef> {
     let values = shorts.into_iter().map(|short| short.scaled(scale).unwrap_or_default()).collect();
     let decimals = Decimal128Array::new(values, texts.nulls().cloned());
     Some(Arc::new(decimals.with_precision_and_scale((whole + scale) as u8, scale as i8).ok()?))
+}
+
+/// The dates of texts such as `2026-01-31`, if all are such.
+pub(crate) fn iso_dates(texts: &StringArray) -> Option<ArrayRef> {
+    let mut days = Vec::with_capacity(texts.len());
+    for text in texts {
+        days.push(text.map_or(Some(0), iso_date)?);
+    }
+    Some(Arc::new(Date32Array::new(days.into(), texts.nulls().cloned())))
 }
 
 /// The narrowest decimals that keep plainly spelt numbers. They are doubles if no decimal does.

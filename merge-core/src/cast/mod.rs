@@ -29,7 +29,7 @@ pub(crate) use self::column::to_column;
 pub(crate) use self::exact::to_type;
 pub use self::exact::{cast_exactly, cast_stored};
 pub(crate) use self::guess::{TypeGuess, has_lost_digits, is_code};
-pub(crate) use self::loose::{narrowest_numbers, short_decimals, shortest_texts};
+pub(crate) use self::loose::{iso_dates, narrowest_numbers, short_decimals, shortest_texts};
 pub(crate) use self::misfit::{Misfit, refuse_first, show_value};
 pub(crate) use self::native::{Spellings, in_plain_spelling};
 pub(crate) use self::plain::is_whole;

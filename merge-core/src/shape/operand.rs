@@ -10,7 +10,7 @@ use arrow::datatypes::{DataType, Field};
 use super::faults::{Fault, Faults};
 use super::open_text::{Family, OpenText};
 use crate::cast::{
-    Misfit, Reading, TypeGuess, narrowest_numbers, short_decimals, shortest_texts, show_value, to_column,
+    Misfit, Reading, TypeGuess, iso_dates, narrowest_numbers, short_decimals, shortest_texts, show_value, to_column,
 };
 use crate::contract::{Column, Error, ErrorKind, Result};
 
@@ -116,6 +116,9 @@ impl Operand {
                 };
                 let typing = if values.data_type().is_decimal() { Typing::Loose } else { Typing::Fixed };
                 Ok(Self { values, faults, typing })
+            }
+            Family::Moment if let Some(values) = iso_dates(texts).filter(|_| !reading.overrides_plain_text()) => {
+                Ok(Self { faults: self.faults.clone(), ..Self::new(values) })
             }
             Family::Moment => {
                 let is_moment = |text: &Cow<str>| Family::of_text(text) == Family::Moment;

@@ -157,8 +157,7 @@ impl Filler {
         let wanted: Vec<usize> = self.read.iter().chain(self.marker.as_ref().map(|(own, _)| own)).copied().collect();
         let asked = window.into_par_iter().map(|index| self.ask(spool.columns(index, &wanted)?));
         let mut asked = asked.collect::<Vec<_>>().into_iter().collect::<Result<Vec<_>>>()?;
-        let count = asked.iter().map(|own| own.needs.len()).sum();
-        let mut index = KeyIndex::new(key.iter().map(|column| column.data_type().clone()), count)?;
+        let mut index = KeyIndex::new(key.iter().map(|column| column.data_type().clone()), 0)?;
         let (mut is_listed, mut firsts, mut listed) = (Vec::new(), Vec::new(), Vec::new());
         for (nth, Questions { operands, needs, numbers, .. }) in asked.iter_mut().enumerate() {
             let own: Vec<ArrayRef> =
@@ -205,14 +204,14 @@ impl Filler {
         const DEFAULT: (usize, usize) = (2, 0);
         let (Questions { operands, needs, numbers, .. }, dimension) = (questions, &self.dimension);
         let (key, time) = operands.split_at(dimension.key.len());
-        let find = versions.finder(time.first().map(|time| &time.values))?;
+        let found = versions.find(numbers, time.first().map(|time| &time.values))?;
         let nulls = operands.iter().filter_map(|own| own.values.logical_nulls());
         let is_whole = nulls.fold(BooleanBuffer::new_set(needs.len()), |all, own| &all & own.inner());
         let (mut picks, mut unchanged) = (vec![NULL; needs.len()], vec![false; needs.len()]);
         let mut bad = BadRows::new(self.operands.write(), &self.rejected);
         for row in needs.set_indices() {
             let is_left_out = |own: &Operand| matches!(own.faults.0.get(&row), Some(Fault::Unknown(_)));
-            let found = if is_whole.value(row) { find(numbers[row], row) } else { Found::Nothing };
+            let found = if is_whole.value(row) { found[row] } else { Found::Nothing };
             match found {
                 Found::Row(stored) => picks[row] = (0, stored as usize),
                 _ if key.iter().all(is_left_out) && !self.is_for_deletes => unchanged[row] = true,

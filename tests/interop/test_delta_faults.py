@@ -48,6 +48,7 @@ def noise(count):
     return pa.table({"id": range(count), "v": [rng.randbytes(1000) for _ in range(count)]})
 
 
+@pytest.mark.slow
 def test_a_commit_whose_reply_is_lost_counts_once(s3):
     s3.write(rows([1], "a"), "--mode", "append")
     s3.meddle = lambda method, path: method == "PUT" and path.endswith("01.json") and "lose the reply"

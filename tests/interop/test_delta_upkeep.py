@@ -114,6 +114,7 @@ def test_a_file_is_rewritten_once_over_half_of_it_is_hidden(tmp_path):
     assert read(table) == rows(range(51), "b") + rows(range(51, 100), "a")
 
 
+@pytest.mark.slow
 def test_small_merges_leave_few_files_unless_told_not_to_join_them(tmp_path):
     for name, flags, count in [("on", [], 6), ("off", ["-o", "delta.autoOptimize.autoCompact=false"], 20)]:
         for id in range(20):

@@ -105,6 +105,7 @@ def test_a_restore_takes_the_record_back(tmp_path, by_time):
     assert [past["batch_number"] for past in history(tmp_path)] == [3, 2, 1]
 
 
+@pytest.mark.slow
 def test_a_long_record_outlives_checkpoints_and_the_vacuums_of_both_engines(tmp_path):
     table, inbox = tmp_path / "t", tmp_path / "in"
     inbox.mkdir()

@@ -71,6 +71,7 @@ def test_a_restore_takes_remembered_deletes_back(tmp_path):
 
 
 @both_kinds
+@pytest.mark.slow
 def test_the_record_does_not_grow_with_the_rows(tmp_path, configuration):
     table, flags = tmp_path / "t", [*UPSERT, "--sequence", "s", *options(configuration)]
     for day in range(3):

@@ -136,6 +136,7 @@ def test_killing_the_client_never_loses_or_doubles_a_row(db):
     assert kill_at_random(db, int(os.environ.get("MERGESINK_KILLS", 20)), lambda writer: writer.kill()) > 0
 
 
+@pytest.mark.slow
 def test_killing_the_server_never_loses_or_doubles_a_row(server):
     pid_file = server.own_file("_PID_FILE")
 

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use arrow::array::{Array, BooleanArray, Int64Array, RecordBatch, UInt32Array};
-use arrow::compute::{filter_record_batch, not, take_record_batch};
+use arrow::array::{Array, ArrayRef, BooleanArray, Int64Array, RecordBatch, UInt32Array};
+use arrow::compute::{SortColumn, filter_record_batch, lexsort_to_indices, not, take_record_batch};
 use futures::future::BoxFuture;
 use merge_core::kit::blocking;
 use merge_core::kit::sql::{BatchRows, Contents, Purpose, Shape};
@@ -56,15 +56,20 @@ impl Stages {
         purpose: Purpose,
         rows: &RecordBatch,
     ) -> Result<()> {
-        let batch_size = self.transaction.pool.settings.options.batch_size;
+        let (options, staged) = (&self.transaction.pool.settings.options, &self.tables[table]);
+        let (batch_size, first_row) = (options.batch_size, staged.contents.rows.cast_signed());
+        // In the order of their keys, staged rows meet the table's index in order. A stage with a key keeps its own.
+        let key = shape.key.iter().filter(|_| !staged.target.has_keyed_stage(options.auto_commit));
+        let (key, rows) = (key.filter_map(|(name, _)| rows.column_by_name(name).cloned()).collect(), rows.clone());
+        let (rows, positions) = blocking(move || sorted_by(key, rows)).await?;
         for start in (0..rows.num_rows()).step_by(batch_size) {
             let rows = rows.slice(start, batch_size.min(rows.num_rows() - start));
             let StagedTable { target, contents, .. } = &mut self.tables[table];
             let is_checked = purpose != Purpose::LookUp && target.may_equate_keys();
             let key_numbers =
                 if is_checked { contents.keys.number(&rows, target.plan.key(), &target.table).await? } else { None };
-            let (shape, first_row) = contents.add(shape, purpose, rows.num_rows());
-            let order = Int64Array::from_iter_values((first_row.cast_signed()..).take(rows.num_rows()));
+            let (shape, _) = contents.add(shape, purpose, rows.num_rows());
+            let order = positions.slice(start, rows.num_rows()).unary(|position| first_row + i64::from(position));
             let (piece, most) =
                 (Piece { rows, shape, order, key_numbers, old_keys: None }, target.plan.most_violations());
             if purpose == Purpose::Change || most == 0 {
@@ -192,4 +197,15 @@ impl Stages {
         }
         Ok(())
     }
+}
+
+/// The rows in the order of the `key`'s columns, if there are any, and the position that each had.
+fn sorted_by(key: Vec<ArrayRef>, rows: RecordBatch) -> Result<(RecordBatch, UInt32Array)> {
+    if key.is_empty() {
+        let positions = UInt32Array::from_iter_values(0..rows.num_rows() as u32);
+        return Ok((rows, positions));
+    }
+    let key: Vec<SortColumn> = key.into_iter().map(|values| SortColumn { values, options: None }).collect();
+    let positions = lexsort_to_indices(&key, None)?;
+    Ok((take_record_batch(&rows, &positions)?, positions))
 }

@@ -114,11 +114,14 @@ impl Target {
         key.into_iter().map(|(_, stored)| (self.statements().old_key_column(stored.column.name()), stored)).collect()
     }
 
+    /// Whether `n` is the stage's primary key. Statements that take a range of rows each must find it without a scan.
+    pub(crate) fn has_keyed_stage(&self, auto_commit: bool) -> bool {
+        auto_commit || self.is_stepwise || self.vendor.facts().needs_primary_keys
+    }
+
     /// The statement that creates the stage. `connection` must see the table.
     pub(crate) fn stage_definition(&self, connection: &Connection) -> Result<String> {
-        // Statements that take a range of rows each must find it without a scan.
-        let has_key =
-            connection.settings.options.auto_commit || self.is_stepwise || self.vendor.facts().needs_primary_keys;
+        let has_key = self.has_keyed_stage(connection.settings.options.auto_commit);
         let mut items =
             vec![format!("shape INTEGER, n BIGINT{}, k BIGINT", if has_key { " NOT NULL PRIMARY KEY" } else { "" })];
         let columns = self.staged_values().into_iter().chain(self.staged_old_key());

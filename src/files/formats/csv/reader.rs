@@ -227,7 +227,9 @@ impl<'a> File<'a> {
         if self.line_numbers.is_empty() {
             return Ok(None);
         }
-        let columns = self.columns.iter_mut().map(|column| Ok(Arc::new(column.take()?) as ArrayRef));
+        // A row that was refused halfway has left its first cells.
+        let count = self.line_numbers.len();
+        let columns = self.columns.iter_mut().map(|column| Ok(Arc::new(column.take()?.slice(0, count)) as ArrayRef));
         let rows = RecordBatch::try_new(Arc::clone(&self.schema), columns.collect::<Result<_>>()?)?;
         let source = self.lines.source;
         let chunk = Chunk::of_lines(rows, &source.found.name, std::mem::take(&mut self.line_numbers));

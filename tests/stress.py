@@ -38,6 +38,17 @@ def as_feed(events: dict[int, str | None]) -> str:
     return "op,id,v\n" + "".join(f"{'u' if v else 'd'},{id},{v or ''}\n" for id, v in events.items())
 
 
+def without_room(rng: random.Random) -> list[str]:
+    """The start of a command whose files stop growing at some size, or whose syncs or links fail from some call on.
+
+    strace cannot do the first: it would also fail the writes with which threads wake each other.
+    """
+    if rng.random() < 0.5:
+        return ["env", "--ignore-signal=XFSZ", "prlimit", f"--fsize={int(2 ** rng.uniform(6, 13))}"]
+    fault = f"inject={rng.choice(['fsync', 'linkat'])}:error=ENOSPC:when={rng.randint(1, 6)}+"
+    return ["strace", "-f", "-o", "/dev/null", "-e", fault]
+
+
 def disturb(table: Table, accident: str, count: int, rng: random.Random) -> str:
     """After each accident the table is the old one or the new one, as its record says. The retry gives the new one."""
     rows: Rows = [(id, "first") for id in range(200)]
@@ -53,10 +64,7 @@ def disturb(table: Table, accident: str, count: int, rng: random.Random) -> str:
             csv, flags, after = as_feed(events), CDC, merged(rows, events)
         flags = [*flags, "--batch-id", "stress", "--batch-number", str(number)]
         if accident == "full disks":
-            # From some call on, no write or no sync of a thread finds room.
-            fault = f"inject={rng.choice(['write', 'fsync', 'linkat'])}:error=ENOSPC:when={rng.randint(1, 6)}+"
-            strace = ["strace", "-f", "-o", "/dev/null", "-e", fault]
-            code = table.start(csv, *flags, under=strace, stderr=subprocess.DEVNULL).wait()
+            code = table.start(csv, *flags, under=without_room(rng), stderr=subprocess.DEVNULL).wait()
         elif accident == "kills" and isinstance(table, Delta) and number % 3 == 0:
             code = table.kill_after_commit(csv, *flags)
         else:

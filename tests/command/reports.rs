@@ -48,7 +48,7 @@ fn a_point_in_a_file_of_semicolons_may_group_digits() {
 fn the_escapes_of_mysql_are_read_or_asked_about() {
     let outfile = "id\tv\n1\t\\N\n2\ta\\0b\\Z\n";
     refused(outfile, &["line 2", "--null-string"]);
-    refused(&format!("id\tv\n{}2\t\\N\n", "1\ta\n".repeat(200)), &["line 202", "--null-string"]);
+    refused(format!("id\tv\n{}2\t\\N\n", "1\ta\n".repeat(200)), &["line 202", "--null-string"]);
     assert_eq!(loaded(outfile, "--null-string \\N --escape \\"), ["1,", "2,a\0b\x1a"]);
 }
 

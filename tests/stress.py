@@ -111,9 +111,12 @@ def race(table: Table, rounds: int, rng: random.Random) -> str:
             rows = merged(rows, events)
         return rows
 
+    # Azurite lists from the start whatever the offset, so delta-rs fails there on the first race that it loses.
+    has_peer = isinstance(table, Delta) and not table.url.startswith("az:")
+
     def theirs() -> Rows:
         rows: Rows = []
-        while isinstance(table, Delta) and len(rows) < rounds:
+        while has_peer and isinstance(table, Delta) and len(rows) < rounds:
             if not DeltaTable.is_deltatable(table.url, table.store):
                 time.sleep(0.05)
                 continue
@@ -135,7 +138,7 @@ def race(table: Table, rounds: int, rng: random.Random) -> str:
     check(found == [(id, last) for id in shared] + expected, "the race lost or doubled rows")
     check(last.endswith(f" n{rounds - 1}"), "an earlier batch overwrote a later one")
     check(len(table.history(WRITERS * rounds + 1) or []) == WRITERS * rounds, "the history lacks or repeats a write")
-    beside = ", beside delta-rs's appends and compactions" * isinstance(table, Delta)
+    beside = ", beside delta-rs's appends and compactions" * has_peer
     return f"{WRITERS} writers of {rounds} merges each{beside}"
 
 

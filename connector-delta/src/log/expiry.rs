@@ -20,7 +20,7 @@ use serde_json::Value;
 use super::version::Version;
 use super::{checkpoint, retention};
 use crate::error::log_error;
-use crate::storage::{LOG_FOLDER, Listed, Storage, commit_name, commit_number, wait};
+use crate::storage::{LOG_FOLDER, Listed, Storage, commit_name, commit_number, file_name, wait};
 
 /// The part of a log that has expired.
 pub(crate) struct Expired {
@@ -97,10 +97,6 @@ pub(super) fn after_checkpoint(committed: &Version) -> Result<()> {
 pub(super) fn has_passed(base: &Version) -> Result<bool> {
     let may_have = retention::may_have_expired(&base.metadata, base.read_at.elapsed().unwrap_or_default());
     Ok(may_have && base.storage.stamp(&commit_name(base.number()))?.is_none())
-}
-
-pub(super) fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }
 
 /// The version that the name of a log's file starts with. Hadoop's checksum of one has a dot before that.

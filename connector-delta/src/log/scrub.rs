@@ -8,12 +8,12 @@ use std::collections::HashSet;
 use merge_core::Result;
 use serde_json::Value;
 
-use super::expiry::{file_name, list_log, version_of};
+use super::expiry::{list_log, version_of};
 use super::restore::actions_of;
 use super::version::Version;
 use super::{checkpoint, retention};
 use crate::format::{DeletionVector, actions, protocol};
-use crate::storage::{Listed, commit_name, commit_number};
+use crate::storage::{Listed, commit_name, commit_number, file_name};
 
 const OF_FILES: [&str; 3] = ["add", "remove", "cdc"];
 

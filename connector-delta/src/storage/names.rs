@@ -5,6 +5,11 @@ pub(crate) const LOG_FOLDER: &str = "_delta_log";
 /// How the name of a folder starts that holds rows staged for a cluster.
 pub(crate) const STAGE_PREFIX: &str = "_mergesink_stage_";
 
+/// The last part of a path.
+pub(crate) fn file_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}
+
 pub(crate) fn commit_name(version: u64) -> String {
     format!("{LOG_FOLDER}/{version:020}.json")
 }

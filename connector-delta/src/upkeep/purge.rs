@@ -8,12 +8,12 @@ use std::time::Duration;
 use merge_core::Result;
 
 use super::compact::replace;
-use super::vacuum::{file_name, unneeded_files};
+use super::vacuum::unneeded_files;
 use crate::data::is_ours;
 use crate::format::{DataFile, actions, protocol};
 use crate::log::{Commit, Definition, Log, Races, Version, damage, manifests, retention, scrub, vacuums};
 use crate::record::Pointer;
-use crate::storage::{LOG_FOLDER, Listed, UncommittedFiles};
+use crate::storage::{LOG_FOLDER, Listed, UncommittedFiles, file_name};
 
 /// Returns the places beyond its reach, or `None` if there is no table.
 pub(crate) fn purge(log: &Log, is_dry_run: bool) -> Result<Option<Vec<String>>> {

@@ -15,7 +15,7 @@ use crate::data::is_ours;
 use crate::error::log_error;
 use crate::format::{DeletionVector, Layout, actions, protocol};
 use crate::log::{Commit, Definition, Expired, Log, Races, Version, damage, manifests, retention, vacuums};
-use crate::storage::{LOG_FOLDER, Listed, STAGE_PREFIX, UncommittedFiles, commit_number};
+use crate::storage::{LOG_FOLDER, Listed, STAGE_PREFIX, UncommittedFiles, commit_number, file_name};
 
 /// How to vacuum a table.
 #[derive(Debug, Clone, Default)]
@@ -137,10 +137,6 @@ pub(super) fn unneeded_files<'a>(
     let mut unneeded = without_older_files(log, version, listed.iter().filter(is_unneeded).collect(), listed)?;
     unneeded.extend(unneeded_record_files(version, listed, is_old)?);
     Ok(unneeded)
-}
-
-pub(super) fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }
 
 /// The actions of the commits among the `files`.

@@ -1,18 +1,18 @@
 //! A write that is bound to one state of its table, and the questions that later steps ask of it.
 
 use std::collections::BTreeMap;
-use std::hash::BuildHasher;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{Schema, SchemaRef};
 use arrow::row::{RowConverter, SortField};
-use foldhash::quality::FixedState;
+use twox_hash::XxHash64;
 
 use super::incoming::Incoming;
 use super::index::{BoundIndex, InputIndex};
 use super::layout::{Layout, Validity};
 use super::matching::Matching;
+use super::open_shift::OpenShift;
 use super::order::{Order, Position, in_order};
 use super::roles::{Assignment, BoundColumn, Roles};
 use super::survey::Surveyed;
@@ -43,6 +43,8 @@ pub(crate) struct Binding {
     pub(crate) remembers: bool,
     /// The place before which the table has forgotten those events.
     pub(crate) floor: Option<Position>,
+    /// The shift of keys that the table's last batch may have ended in.
+    pub(crate) open_shift: OpenShift,
     /// Whether each event is applied as a step of its own, since the destination has refused their net effect.
     pub(crate) is_stepwise: bool,
     /// The destination's reasons for the rows that it has refused, by their number in the input.
@@ -89,6 +91,7 @@ impl Binding {
             dropped: matching.dropped,
             remembers: false,
             floor: None,
+            open_shift: OpenShift::default(),
             is_stepwise: false,
             violations: Arc::default(),
         })
@@ -230,8 +233,7 @@ impl Binding {
         let key = self.by_meaning(key);
         let converter =
             RowConverter::new(key.iter().map(|column| SortField::new(column.data_type().clone())).collect())?;
-        let hasher = FixedState::default();
-        Ok(converter.convert_columns(&key)?.iter().map(|key| hasher.hash_one(key.data())).collect())
+        Ok(converter.convert_columns(&key)?.iter().map(|key| XxHash64::oneshot(0, key.data())).collect())
     }
 
     /// The key's columns, which `columns` start with, in one spelling where the destination has several for a value.

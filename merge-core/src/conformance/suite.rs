@@ -35,6 +35,7 @@ pub(super) const CASE_FILES: &[(&str, &str)] = case_files!(
     "adoption",
     "repair",
     "logs",
+    "shifts",
     "partial",
     "snapshots",
     "drift",

@@ -78,9 +78,11 @@ impl Summary {
 
     /// Whether rows change their key, and are followed through that.
     pub(crate) fn moves_rows(&self, binding: &Binding) -> bool {
-        let is_needed =
-            binding.capabilities.takes_steps() || self.leaves_cells_out(binding) || self.changed_keys.is_chained;
-        !self.changed_keys.hashes.is_empty()
+        let is_needed = binding.capabilities.takes_steps()
+            || self.leaves_cells_out(binding)
+            || self.changed_keys.is_chained
+            || !binding.open_shift.left.is_empty();
+        self.changes_keys()
             && is_needed
             && binding.validity.is_none()
             && binding.roles.soft_delete.is_none()
@@ -97,7 +99,11 @@ impl Summary {
 
     /// Whether a row may take a key that another has yet to leave. Only the stored rows can tell.
     pub(crate) fn may_shift_keys(&self, binding: &Binding) -> bool {
-        self.changed_keys.is_chained && binding.capabilities.has(Feature::StoredRows)
+        (self.changes_keys() || binding.open_shift.is_open()) && binding.capabilities.has(Feature::StoredRows)
+    }
+
+    pub(crate) fn changes_keys(&self) -> bool {
+        !self.changed_keys.hashes.is_empty()
     }
 
     /// Whether the destination gets the changes as [`Steps`](crate::Steps).

@@ -34,7 +34,7 @@ pub(crate) struct Timeline {
     pub(crate) rejected: Vec<RowRef>,
     /// The images before and after each update that [moves its row](super::Summary::moves_rows) to another key.
     pub(crate) moves: Vec<[RowRef; 2]>,
-    /// The same for every update that changes a key, if some key is both taken and left.
+    /// The same for every update that changes a key, if [keys may shift](super::Summary::may_shift_keys).
     pub(crate) chained: Vec<[RowRef; 2]>,
     /// The numbers in the input that decide among the steps with one sequence, where they are not the rows' own.
     pub(crate) turns: HashMap<RowRef, u64>,

@@ -7,6 +7,7 @@ use arrow::datatypes::DataType;
 use futures::TryStreamExt;
 
 use super::history::Stamps;
+use crate::bind::OpenShift;
 use crate::cast::cast_exactly;
 use crate::contract::{Error, Result, Session, TablePlan};
 use crate::events::{Buckets, Piles};
@@ -48,6 +49,8 @@ pub(crate) struct Lowering<'a> {
     /// What the table remembers, if it does, and what the write adds to that.
     pub(super) recall: Option<Arc<Recall>>,
     pub(crate) new_past: NewPast,
+    /// The shift of keys that the events so far may have ended in.
+    pub(crate) open_shift: OpenShift,
     /// The largest identity that a row is known to have had, in an earlier write or in this one.
     pub(crate) highest_identity: Option<i64>,
     /// Whether that takes the stored rows into account yet.
@@ -78,6 +81,7 @@ impl<'a> Lowering<'a> {
             written_versions: Vec::new(),
             recall: None,
             new_past: NewPast::default(),
+            open_shift: OpenShift::default(),
             highest_identity: None,
             has_read_maximum: false,
             violations: Vec::new(),

@@ -66,7 +66,7 @@ impl Strategy {
             key_is_unique: write.has_unique_keys() && write.null_keys == NullKeys::Refuse,
             clears: write.clears_table() || summary.truncates && !binding.deletes_need_stored_rows(),
             has_batch_id: write.batch_id.is_some() || write.is_dated_snapshot(),
-            reads: write.reads_stored_rows() || self == Self::Current,
+            reads: write.reads_stored_rows() || self == Self::Current || summary.may_shift_keys(binding),
             memory,
             recalled: None,
             dropped: binding.replaced.clone(),

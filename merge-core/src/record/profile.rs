@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::keys::{PROFILE_KEY, decode, encode};
 use super::kind::TableKind;
-use crate::bind::{Binding, BoundColumn, ColumnSource};
+use crate::bind::{Binding, BoundColumn, ColumnSource, OpenShift};
 use crate::cast::Guesses;
 use crate::contract::{Column, Entries, Error, Result, Table};
 use crate::events::{Reject, Summary};
@@ -29,6 +29,8 @@ pub(crate) struct Profile {
     /// The tables that its rejects have gone to, each with some of the headers that their files had.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) rejects_tables: BTreeMap<String, BTreeSet<String>>,
+    #[serde(skip_serializing_if = "OpenShift::is_empty")]
+    pub(crate) open_shift: OpenShift,
 }
 
 impl Default for Profile {
@@ -40,6 +42,7 @@ impl Default for Profile {
             highest_identity: None,
             has_batch_ids: false,
             rejects_tables: BTreeMap::new(),
+            open_shift: OpenShift::default(),
         }
     }
 }

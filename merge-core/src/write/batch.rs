@@ -9,7 +9,7 @@ use tracing::{Instrument, debug, debug_span};
 
 use super::keeping::Keeping;
 use super::resolve::resolve;
-use crate::bind::Binding;
+use crate::bind::{Binding, OpenShift};
 use crate::contract::{Counts, Error, Part, Result, Session, TablePlan};
 use crate::destinations::blocking;
 use crate::events::{Buckets, Events, Kept, Shown, Summary, Timeline, cast_all, constant};
@@ -65,6 +65,7 @@ pub(crate) struct Staged {
     /// The largest identity that a row has had, this batch's included.
     pub(crate) highest_identity: Option<i64>,
     pub(crate) past: NewPast,
+    pub(crate) open_shift: OpenShift,
     /// The rows that the stored ones make bad, by their number in the input.
     pub(crate) violations: Vec<(u64, Error)>,
     /// The order of the events, if the destination gets them as steps.
@@ -155,6 +156,7 @@ impl Batch {
         }
         let waiting =
             if self.plan.is_stepwise { as_steps(waiting, std::mem::take(&mut staged.ranks)).await? } else { waiting };
+        staged.open_shift = std::mem::take(&mut lowering.open_shift);
         (staged.highest_identity, staged.past) = (lowering.highest_identity, lowering.new_past);
         stage_parts(waiting, lowering.session, table).await.map(|()| staged)
     }
@@ -177,6 +179,7 @@ impl Batch {
     ) -> Result<(Staged, Vec<LazyParts>)> {
         let count = if let Rows::Spilled(buckets) = &self.rows { Some(buckets.len()) } else { None };
         let (mut staged, file, mut waiting) = (Staged::default(), Arc::new(SpillFile::default()), Vec::new());
+        lowering.open_shift = self.binding.open_shift.clone();
         for bucket in 0..count.unwrap_or(1) {
             lowering.bucket = bucket;
             let mut timeline = match self.timeline(bucket).await? {

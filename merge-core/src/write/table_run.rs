@@ -239,6 +239,7 @@ impl TableRun {
         if let Some(Prepared { batch, recalled: before, .. }) = &self.prepared
             && (&before.table, &before.profile.kind) == (&recalled.table, &recalled.profile.kind)
             && before.profile.guesses == recalled.profile.guesses
+            && before.profile.open_shift == recalled.profile.open_shift
             && before.index.order_types(&batch.binding)? == recalled.index.order_types(&batch.binding)?
             && batch.binding.floor == recalled.index.floor(&batch.binding)?
         {
@@ -247,6 +248,9 @@ impl TableRun {
         let spool = self.source.shape(&self.write, recalled, destination).await?;
         let mut binding = bind(&self.write, &spool, recalled, destination).await?;
         (binding.is_stepwise, binding.violations) = (self.is_stepwise, Arc::clone(&self.violations));
+        if !binding.write.clears_table() && !self.write.redo && !self.write.redefine {
+            binding.open_shift = recalled.profile.open_shift.clone();
+        }
         let condition = self.source.shaping.update_when.as_ref().filter(|_| !spool.schema.fields().is_empty());
         let condition = condition.map(|formula| Condition::bind(formula, &binding).map(Arc::new)).transpose()?;
         let (shared, budget) = (Arc::clone(&spool), self.source.budget);
@@ -334,6 +338,7 @@ impl TableRun {
             };
             change.entries.extend(pages.unwrap_or_default());
             let mut profile = recalled.profile.after(binding, &batch.summary, self.staged.highest_identity);
+            profile.open_shift = std::mem::take(&mut self.staged.open_shift);
             profile.note_rejects(self.write.rejects_table.as_deref(), self.rejects());
             profile.has_batch_ids |= self.once.own_id().is_some() && step.is_some();
             profile.kind = repair.as_ref().and_then(|repair| repair.kind.clone()).unwrap_or(profile.kind);

@@ -1,5 +1,6 @@
 //! The cases in which one key's events bear on another key.
 
+mod cut;
 mod other_key;
 mod shifts;
 

@@ -52,6 +52,19 @@ def test_portable_statements_give_the_same_table(db, option):
     assert db.sql("SELECT * FROM t ORDER BY id") == ["1|x", "3|c"]
 
 
+def test_portable_statements_pass_over_the_tables_of_other_schemas(postgres):
+    other = f"{postgres.name}_other"
+    postgres.sql(f"CREATE SCHEMA {other}")
+    try:
+        flags = ["--mode", "upsert", "--key", "id", "--batch-id"]
+        postgres.write("id,w\n9,other\n", *flags, "a", table=f"{other}.t")
+        assert postgres.write("id,v\n1,a\n", *flags, "a", "-o", "dialect=portable")["created"]
+        assert postgres.write("id,v\n1,b\n", *flags, "b", "-o", "dialect=portable")["updated"] == 1
+        assert postgres.sql("SELECT * FROM t") + postgres.sql(f"SELECT * FROM {other}.t") == ["1|b", "9|other"]
+    finally:
+        postgres.sql(f"DROP SCHEMA {other} CASCADE")
+
+
 def test_a_query_runs_once_and_in_one_transaction(db):
     db.sql(TABLE)
     by_name = options(query="INSERT INTO t (v, id) VALUES (:v, :ID)", batch_size=1)

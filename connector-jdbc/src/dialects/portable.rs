@@ -2,7 +2,7 @@
 
 use arrow::datatypes::{DataType, TimeUnit};
 use merge_core::sql::{Dialect, JoinSyntax};
-use merge_core::{Column, Error, Result};
+use merge_core::{Column, Error, ErrorKind, Result};
 use odbc_api::sys::SqlDataType;
 
 use super::location::{Location, StoredColumn, lossy};
@@ -77,11 +77,19 @@ impl Vendor for Portable {
             odbc.columns(&odbc.current_catalog()?, schema, &table.name, "%")?.collect::<Result<Vec<_>, _>>()
         })?;
         rows.retain(|row| lossy(row.table.as_bytes()) == table.name);
-        if rows.iter().any(|row| row.schema.as_bytes() != rows[0].schema.as_bytes()) {
-            return Err(Error::usage(
-                format!("several schemas have a table `{}`", table.name),
-                "name it as SCHEMA.TABLE",
-            ));
+        if table.schema.is_empty() && !rows.is_empty() {
+            // The catalog also lists the tables of schemas that a bare name does not reach.
+            if attempt(connection, &format!("SELECT 1 FROM {} WHERE 1 = 0", self.quote(&table.name)))?.is_none() {
+                rows.clear();
+            }
+            if rows.iter().any(|row| row.schema.as_bytes() != rows[0].schema.as_bytes()) {
+                let current = current_schema(connection)?;
+                rows.retain(|row| Some(lossy(row.schema.as_bytes())) == current);
+                if rows.is_empty() {
+                    let cause = format!("several schemas have a table `{}`", table.name);
+                    return Err(Error::usage(cause, "name it as SCHEMA.TABLE"));
+                }
+            }
         }
         let columns = rows.iter().map(|row| {
             let (size, digits) = (row.column_size.into_opt(), i32::from(row.decimal_digits.into_opt().unwrap_or(0)));
@@ -124,5 +132,25 @@ impl Vendor for Portable {
 
     fn drop_stage(&self, name: &str, _: bool) -> String {
         format!("DROP TABLE {name}")
+    }
+}
+
+/// The connection's own schema, if the database knows one of the usual ways to ask for it.
+fn current_schema(connection: &Odbc) -> Result<Option<String>> {
+    for query in ["SELECT CURRENT_SCHEMA", "VALUES CURRENT_SCHEMA", "SELECT SCHEMA_NAME()", "SELECT USER FROM DUAL"] {
+        if let Some(rows) = attempt(connection, query)? {
+            return Ok(rows.into_iter().flatten().flatten().next());
+        }
+    }
+    Ok(None)
+}
+
+/// The rows of a query, unless the database refuses it. A savepoint keeps the refusal from ending a transaction.
+fn attempt(connection: &Odbc, query: &str) -> Result<Option<Vec<Vec<Option<String>>>>> {
+    let has_savepoint = connection.execute("SAVEPOINT mergesink_attempt", &[]).is_ok();
+    match connection.rows(query, &[]) {
+        Err(error) if matches!(error.kind(), ErrorKind::Connection | ErrorKind::Conflict) => Err(error),
+        Err(_) if has_savepoint => connection.execute("ROLLBACK TO SAVEPOINT mergesink_attempt", &[]).map(|_| None),
+        rows => Ok(rows.ok()),
     }
 }

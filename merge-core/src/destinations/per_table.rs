@@ -127,18 +127,24 @@ impl PerTable {
         Scan { destination: self.destination.as_ref(), plan: &self.tables[table].plan }
     }
 
-    /// Commits the prepared tables in the write's order. An error names those that were committed before it.
+    /// Commits the prepared tables in the write's order. An error names those that were committed before it. The commits
+    /// are one piece of work, so that a write which is dropped meanwhile does not stop between two tables.
     async fn commit_each(&self) -> Result<Vec<Counts>> {
         let prepared = || self.tables.iter().enumerate().filter(|(_, table)| table.is_prepared);
-        let mut counts = vec![Counts::default(); self.tables.len()];
-        for (position, table) in prepared() {
-            counts[position] = self.on(position, |transaction| transaction.commit()).await.map_err(|error| {
-                let error = error.in_table(&self.destination.display_name(table.plan.name()));
-                let committed = prepared().take_while(|(earlier, _)| *earlier < position);
-                committed
-                    .fold(error, |error, (earlier, table)| error.with_committed(table.plan.name(), counts[earlier]))
-            })?;
-        }
+        let due: Vec<_> = prepared()
+            .map(|(position, table)| (position, table.plan.name().to_owned(), Arc::clone(&table.transaction)))
+            .collect();
+        let (destination, mut counts) = (Arc::clone(&self.destination), vec![Counts::default(); self.tables.len()]);
+        let counts = blocking(move || {
+            for (turn, (position, name, transaction)) in due.iter().enumerate() {
+                counts[*position] = transaction.lock().commit().map_err(|error| {
+                    let error = error.in_table(&destination.display_name(name));
+                    due[..turn].iter().fold(error, |error, (own, name, _)| error.with_committed(name, counts[*own]))
+                })?;
+            }
+            Ok(counts)
+        })
+        .await?;
         for (position, _) in prepared() {
             if let Err(error) = self.on(position, |transaction| transaction.after_commit()).await {
                 warn!(%error, "the write is done, but the upkeep after it failed");

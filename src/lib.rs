@@ -45,6 +45,9 @@ pub use merge_core::{
 #[cfg(feature = "expr")]
 pub use merge_expr::Sql;
 
+#[cfg(feature = "cli")]
+#[doc(hidden)]
+pub use crate::builtin::compact::{Upkeep, compact};
 pub use crate::connectors::{Answer, Connectors, Options};
 
 /// Opens the destination at `url` with the connectors that are compiled in. A path means Delta tables.

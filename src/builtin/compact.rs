@@ -7,18 +7,18 @@ use merge_core::{Error, Result};
 use serde_json::json;
 
 use crate::cli::DestinationOptions;
-use crate::connectors::{Answer, Connectors, is_delta};
+use crate::connectors::{Answer, Connectors, Options, is_delta};
 use crate::job::grouped;
 
+const ABOUT: &str = "Join a Delta table's small files and vacuum it, or have any table forget old events";
 const EXAMPLES: &str = "\
 Examples:
   mergesink compact --to lake/orders
   mergesink compact --to s3://lake --table crm.customers --vacuum --dry-run
   mergesink compact --to postgresql://db/shop --table orders --forget-before 2026-01-01";
 
-/// Join a Delta table's small files and vacuum it, or have any table forget old events
 #[derive(Args)]
-#[command(after_help = EXAMPLES)]
+#[command(about = ABOUT, after_help = EXAMPLES)]
 pub(super) struct Arguments {
     /// The destination: a Delta table's folder or cloud URL, or a connector's URL
     #[arg(long, value_name = "URL")]
@@ -26,6 +26,16 @@ pub(super) struct Arguments {
     /// The table's name
     #[arg(long, value_name = "NAME", default_value = "", hide_default_value = true)]
     table: String,
+    #[command(flatten)]
+    upkeep: Upkeep,
+    #[command(flatten)]
+    destination: DestinationOptions,
+}
+
+/// What is done to a table beside joining its files.
+#[derive(Debug, Default, Args, serde::Deserialize)]
+#[serde(default)]
+pub struct Upkeep {
     /// Forget the deletes, repeats and snapshots before this sequence or time; an older event is then a bad row
     #[arg(long, value_name = "VALUE", allow_hyphen_values = true)]
     forget_before: Option<String>,
@@ -41,17 +51,26 @@ pub(super) struct Arguments {
     /// Say what would be done, and change nothing
     #[arg(long)]
     dry_run: bool,
-    #[command(flatten)]
-    destination: DestinationOptions,
 }
 
 pub(super) fn run(arguments: Arguments, connectors: &Connectors) -> BoxFuture<'_, Result<Answer>> {
-    async move { compact(&arguments, connectors).await }.boxed()
+    let Arguments { to, table, upkeep, destination } = arguments;
+    async move { compact(&to, &table, destination.parse()?, &upkeep, connectors).await }.boxed()
 }
 
-async fn compact(arguments: &Arguments, connectors: &Connectors) -> Result<Answer> {
-    let Arguments { to, table, dry_run, forget_before, vacuum, .. } = arguments;
-    let (options, has_files) = (arguments.destination.parse()?, cfg!(feature = "delta") && is_delta(to));
+/// Does what `mergesink compact` does.
+pub async fn compact(
+    to: &str,
+    table: &str,
+    options: Options,
+    upkeep: &Upkeep,
+    connectors: &Connectors,
+) -> Result<Answer> {
+    let Upkeep { dry_run, forget_before, vacuum, retain_hours, force } = upkeep;
+    if !vacuum && retain_hours.is_some() || *force && retain_hours.is_none() {
+        return Err(Error::usage("--force needs --retain-hours, which needs --vacuum", "give those too"));
+    }
+    let has_files = cfg!(feature = "delta") && is_delta(to);
     if !has_files && (*vacuum || forget_before.is_none()) {
         return Err(Error::usage(
             "only Delta tables have files to compact",
@@ -70,7 +89,7 @@ async fn compact(arguments: &Arguments, connectors: &Connectors) -> Result<Answe
     if has_files {
         // Either may be refused, and neither should then have changed anything.
         forget(true).await?;
-        let vacuum = vacuum.then_some((arguments.retain_hours, arguments.force));
+        let vacuum = vacuum.then_some((*retain_hours, *force));
         answer = super::delta_upkeep::run((to, table, &options), vacuum, *dry_run).await?;
     }
     if let Some(forgotten) = forget(*dry_run).await? {

@@ -2,7 +2,7 @@
 
 mod all;
 #[cfg(feature = "cli")]
-mod compact;
+pub(crate) mod compact;
 #[cfg(feature = "delta")]
 mod delta;
 #[cfg(all(feature = "delta", feature = "cli"))]

@@ -19,4 +19,6 @@ mod trace;
 mod write;
 
 pub(crate) use self::flags::DestinationOptions;
-pub use self::process::main;
+pub use self::process::{main, main_with};
+#[doc(hidden)]
+pub use self::resources::{bytes as memory_limit, return_freed_memory_soon};

@@ -1,5 +1,6 @@
 //! The life of the process: its arguments, its threads, its signals and its exit code.
 
+use std::ffi::OsString;
 use std::io::{self, Write as _};
 use std::process::ExitCode;
 use std::sync::Arc;
@@ -34,8 +35,15 @@ use crate::job::{Job, json_schema};
 /// }
 /// ```
 pub fn main(connectors: Connectors) -> ExitCode {
-    let parsed =
-        definition(&connectors).try_get_matches().and_then(|matches| Ok((Cli::from_arg_matches(&matches)?, matches)));
+    main_with(std::env::args_os().collect(), connectors)
+}
+
+/// The same on other arguments than the process's. The first is the command's name.
+#[doc(hidden)]
+pub fn main_with(arguments: Vec<OsString>, connectors: Connectors) -> ExitCode {
+    let parsed = definition(&connectors)
+        .try_get_matches_from(arguments)
+        .and_then(|matches| Ok((Cli::from_arg_matches(&matches)?, matches)));
     let (cli, matches) = match parsed {
         Ok(parsed) => parsed,
         // The message quotes the argument.

@@ -38,7 +38,7 @@ impl Resources {
 }
 
 /// A size, in units that are powers of 1,024 as in Docker and Java.
-fn bytes(text: &str) -> Result<usize, &'static str> {
+pub fn bytes(text: &str) -> Result<usize, &'static str> {
     match parse_size::Config::new().with_binary().parse_size(text).map(usize::try_from) {
         Ok(Ok(bytes)) if bytes >= LEAST_BYTES => Ok(bytes),
         _ => Err("give at least 128MB, as a number and a unit, such as 512MB or 1.5GB"),
@@ -48,7 +48,7 @@ fn bytes(text: &str) -> Result<usize, &'static str> {
 /// Has the allocator return freed memory sooner. The command's allocator keeps freed memory for a second, in which a
 /// busy write piles up that of ten batches.
 #[expect(unsafe_code, reason = "the allocator has no safe way to set an option")]
-pub(super) fn return_freed_memory_soon() {
+pub fn return_freed_memory_soon() {
     // The crate has no name for it.
     const PURGE_DELAY_MILLISECONDS: libmimalloc_sys::mi_option_t = 15;
     // SAFETY: it stores a number that the allocator only reads, and either value is a valid delay.

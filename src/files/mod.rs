@@ -24,6 +24,7 @@ mod shape;
 pub(crate) use self::bytes::{Reading, Source, read_text};
 pub use self::combined::open;
 pub(crate) use self::combined::open_checked;
+pub use self::find::Rows;
 pub(crate) use self::find::{
     Found, Listing, Place, Stamp, Writers, has_unfinished_name, in_name_order, is_full_load, is_in_cloud, is_pipe,
     list, unreadable, would_list,

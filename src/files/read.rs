@@ -10,14 +10,17 @@ use merge_core::kit::{DEEPEST_NESTING, Hint, is_within_depth};
 use merge_core::{Chunk, Error, Result};
 
 use super::bytes::{Reading, Source};
-use super::find::{Listing, as_meant, list};
-use super::formats::{Emit, binary, csv_columns, json_lines, read_csv, read_workbook, workbook_columns};
+use super::find::{Found, Listing, Place, as_meant, list};
+use super::formats::{Emit, binary, csv_columns, json_lines, read_csv, read_rows, read_workbook, workbook_columns};
 use super::options::{Format, ReadOptions};
 use super::progress::Meter;
 use super::shape;
 
 pub(crate) fn sources(paths: &[PathBuf], reading: Reading, progress: &Meter) -> Result<Vec<Source>> {
     let (reading, mut sources) = (Arc::new(reading), Vec::new());
+    if let Some(rows) = reading.rows.clone() {
+        sources.push(Source::new(Found::in_memory(rows), Arc::clone(&reading))?);
+    }
     for path in &as_meant(paths) {
         let found = list(path, &reading.options, Listing::Whole)?;
         if found.is_empty() {
@@ -51,6 +54,10 @@ pub(crate) fn decoding<T>(source: &Source, decode: impl FnOnce() -> Result<T>) -
 
 pub(crate) fn columns_of(source: &Source) -> Result<Vec<Field>> {
     let columns = match source.format {
+        Format::Jsonl if let Place::Memory(rows) = &source.found.place => {
+            rows.columns()?.into_iter().map(|column| Hint::Member.on(column)).collect()
+        }
+        _ if let Place::Memory(rows) = &source.found.place => rows.columns()?,
         Format::Parquet => binary::parquet::columns(source)?,
         Format::Arrow => binary::arrow_ipc::columns(source)?,
         Format::Avro => binary::avro::columns(source)?,
@@ -78,6 +85,7 @@ pub(crate) fn read(source: &Source, known: &[Field], progress: &Meter, emit: &mu
         emit(chunk.with_rows(rows)?)
     };
     match source.format {
+        _ if let Place::Memory(rows) = &source.found.place => read_rows(source, rows, known, emit),
         Format::Parquet => binary::parquet::read(source, progress, emit),
         Format::Arrow => binary::arrow_ipc::read(source, progress, emit),
         Format::Avro => binary::avro::read(source, progress, emit),

@@ -9,7 +9,7 @@ use merge_core::{Error, Result, Write};
 use super::lines::Lines;
 use super::options::JobOptions;
 use crate::connectors::{Answer, AtUrl, Options};
-use crate::files::{Meter, Progress, ReadOptions, with_own_markers};
+use crate::files::{Meter, Progress, ReadOptions, Rows, with_own_markers};
 
 /// Files to write to the tables of one destination, in one write or as a stream.
 #[derive(derive_more::Debug)]
@@ -41,6 +41,8 @@ pub struct TableJob {
     pub write: Write,
     /// Files, folders, patterns, cloud URLs, or `-` for standard input.
     pub input: Vec<PathBuf>,
+    /// Rows in memory, in place of those.
+    pub(crate) rows: Option<Rows>,
     /// How they are read.
     pub read: ReadOptions,
     /// Counted as the input is read.
@@ -100,6 +102,7 @@ impl TableJob {
         Ok(Self {
             write,
             input: input.into_iter().map(Into::into).collect(),
+            rows: None,
             read,
             blank_rows: Arc::default(),
             entry: None,

@@ -10,11 +10,12 @@ use tracing::warn;
 
 use super::definition::{Job, TableJob};
 use super::rejects::check_not_mended;
-use crate::files::{ReadOptions, Reading, Route, Routes, open_checked, read_events};
+use crate::files::{ReadOptions, Reading, Route, Routes, Rows, open_checked, read_events};
 
 pub(crate) struct Feed<'a> {
     job: &'a Job,
     pub(crate) input: &'a [PathBuf],
+    pub(crate) rows: Option<&'a Rows>,
     pub(crate) options: &'a ReadOptions,
     pub(crate) positions: Vec<usize>,
 }
@@ -23,12 +24,13 @@ impl<'a> Feed<'a> {
     /// The inputs of a job. Tables share one reading of a stream, or of a feed's events.
     pub(crate) fn all_of(job: &'a Job) -> Vec<Self> {
         let mut feeds: Vec<Self> = Vec::new();
-        for (position, TableJob { input, read, .. }) in job.tables.iter().enumerate() {
+        for (position, TableJob { input, rows, read, .. }) in job.tables.iter().enumerate() {
             let is_shared =
                 job.options.is_stream() && !read.matches_by_position() && !read.is_dms() || read.has_events();
-            match feeds.iter_mut().find(|feed| is_shared && feed.input == input && reads_alike(feed.options, read)) {
+            let is_same = |feed: &&mut Self| rows.is_none() && feed.input == input && reads_alike(feed.options, read);
+            match feeds.iter_mut().find(|feed| is_shared && is_same(feed)) {
                 Some(feed) => feed.positions.push(position),
-                None => feeds.push(Self { job, input, options: read, positions: vec![position] }),
+                None => feeds.push(Self { job, input, rows: rows.as_ref(), options: read, positions: vec![position] }),
             }
         }
         feeds
@@ -36,6 +38,7 @@ impl<'a> Feed<'a> {
 
     pub(crate) async fn reading(&self, sink: &Sink) -> Result<Reading> {
         Ok(Reading {
+            rows: self.rows.cloned(),
             is_stream: self.job.options.is_stream(),
             blank_rows: Arc::clone(&self.job.tables[self.positions[0]].blank_rows),
             ..Reading::for_writes(self.input, self.options, sink, &self.writes()).await?

@@ -15,21 +15,25 @@ use super::options::JobOptions;
 use super::places::{resolve_destination, resolve_location};
 use super::spellings::{jdbc_sink, load_options, other_tools_keys, translate_entry};
 use crate::connectors::{Connectors, Options, is_delta};
-use crate::files::{ReadOptions, is_in_cloud, read_text};
+use crate::files::{ReadOptions, Rows, is_in_cloud, read_text};
 
 /// The options that name a file, whose path counts from the job file's folder.
 const FILE_OPTIONS: [&str; 5] =
     ["password_file", "private_key_file", "private_key_path", "token_file", "token_file_path"];
 
-/// What one run of a job file has in place of the file's own.
-#[derive(Default)]
-pub(crate) struct Overrides {
-    pub(crate) flags: Entry,
-    /// The destination, which counts from the current folder, and options of that.
-    pub(crate) to: Option<String>,
-    pub(crate) options: Options,
+/// What one run of a job has in place of its own.
+#[derive(Default, derive_more::Debug, serde::Deserialize)]
+#[debug("Overrides")]
+#[serde(default)]
+pub struct Overrides {
+    /// Options of the job, or of all its tables.
+    pub flags: Entry,
+    /// The destination, which counts from the current folder.
+    pub to: Option<String>,
+    /// Options of the destination.
+    pub options: Options,
     /// The only tables to write. None means all.
-    pub(crate) tables: Vec<String>,
+    pub tables: Vec<String>,
 }
 
 impl Job {
@@ -42,10 +46,39 @@ impl Job {
     }
 
     /// The same for one run, whose flags win over the file.
-    pub(crate) fn from_file_with(path: &Path, overrides: Overrides, connectors: &Connectors) -> Result<Self> {
+    #[doc(hidden)]
+    pub fn from_file_with(path: &Path, overrides: Overrides, connectors: &Connectors) -> Result<Self> {
+        let (top, lines) = parse(path)?;
+        Self::of_keys(top, Some((path, lines)), Vec::new(), overrides, connectors)
+    }
+
+    /// The job of a program that gives a job file's keys. A table that has `rows` at its position needs no `input`.
+    #[doc(hidden)]
+    pub fn from_keys(
+        top: Entry,
+        rows: Vec<Option<Rows>>,
+        overrides: Overrides,
+        connectors: &Connectors,
+    ) -> Result<Self> {
+        Self::of_keys(top, None, rows, overrides, connectors)
+    }
+
+    fn of_keys(
+        top: Entry,
+        origin: Option<(&Path, Lines)>,
+        rows: Vec<Option<Rows>>,
+        overrides: Overrides,
+        connectors: &Connectors,
+    ) -> Result<Self> {
         let Overrides { flags, to, options, tables: wanted } = overrides;
-        let ((top, lines), folder) = (parse(path)?, path.parent().unwrap_or(Path::new("")));
-        let mut file = JobFile::read(top, path).map_err(|error| lines.explain(error, None))?;
+        let ((path, lines), mut rows) = (origin.unzip(), rows.into_iter());
+        let folder = path.and_then(Path::parent).unwrap_or(Path::new(""));
+        let explain = |error: Error, entry: Option<usize>| match &lines {
+            Some(lines) => lines.explain(error, entry),
+            None => error,
+        };
+        let mut file =
+            JobFile::read(top, path.unwrap_or(Path::new("the job"))).map_err(|error| explain(error, None))?;
         file.to = to.clone().or(file.to);
         let (mut of_job, of_writes): (Entry, Entry) = flags.into_iter().partition(|(key, _)| is_job_option(key));
         if !file.loads.is_empty() && (of_writes.contains_key("dry_run") || file.top.contains_key("dry_run")) {
@@ -61,11 +94,8 @@ impl Job {
 
         let mut tables = Vec::new();
         for (position, entry) in std::mem::take(&mut file.tables).into_iter().enumerate() {
-            let table = file.table(position, entry, &of_writes, own_options, folder);
-            tables.push(TableJob {
-                entry: Some(position),
-                ..table.map_err(|error| lines.explain(error, Some(position)))?
-            });
+            let table = file.table(position, (entry, rows.next().flatten()), &of_writes, own_options, folder);
+            tables.push(TableJob { entry: Some(position), ..table.map_err(|error| explain(error, Some(position)))? });
         }
         if !wanted.is_empty() {
             (tables, file.loads) = (only(tables, &wanted)?, Vec::new());
@@ -84,8 +114,8 @@ impl Job {
             None => Err(Error::usage("the destination runs no [[loads]]", "write its files with [[tables]]")),
         });
         let loads = loads.collect::<Result<_>>()?;
-        let job = Self::of_entry(&to, file.options, &mut of_job).map_err(|error| lines.explain(error, None))?;
-        let mut job = Self { tables, loads, lines: Some(lines), ..job };
+        let job = Self::of_entry(&to, file.options, &mut of_job).map_err(|error| explain(error, None))?;
+        let mut job = Self { tables, loads, lines, ..job };
         job.options.rejects = job.options.rejects.map(|path| folder.join(path).display().to_string());
         Ok(job)
     }
@@ -185,7 +215,7 @@ impl JobFile {
     fn table(
         &mut self,
         position: usize,
-        mut entry: Entry,
+        (mut entry, rows): (Entry, Option<Rows>),
         flags: &Entry,
         own_options: &[&str],
         folder: &Path,
@@ -208,10 +238,11 @@ impl JobFile {
         entry.extend(flags.clone());
         let name = entry.get("table").and_then(as_text).unwrap_or_else(|| format!("entry {}", position + 1));
         let input = take_input(&mut entry, folder);
-        let table = TableJob::of_entry(input, entry, folder).and_then(|table| match table.input.is_empty() {
-            true => Err(Error::usage("`input` is missing", "give a path, or a list of them")),
-            false => Ok(table),
-        });
+        let table =
+            TableJob::of_entry(input, entry, folder).and_then(|table| match table.input.is_empty() && rows.is_none() {
+                true => Err(Error::usage("`input` is missing", "give a path, or a list of them")),
+                false => Ok(TableJob { rows, ..table }),
+            });
         let mut table = table.map_err(|error| error.in_table(&name))?;
         table.read.usual_null_string = is_load.then_some("\\N");
         if names_database && self.to.as_deref().is_none_or(is_delta) {

@@ -65,12 +65,20 @@ fn option_of(flag: &str) -> Option<&'static Declaration> {
 
 /// The text with a key for each flag that `mergesink run` lacks, as in `on_error = "skip"`.
 fn with_keys(text: &str, own_name: impl Fn(&'static str) -> &'static str) -> String {
+    respell_flags(text, |option, choice| {
+        let value = choice.map(|choice| format!(" = \"{choice}\"")).unwrap_or_default();
+        (option.reach != Reach::Run).then(|| format!("`{}{value}`", own_name(option.name)))
+    })
+}
+
+/// The text with the flags of declared options as `spell` gives them. That also gets the choice that follows a flag.
+pub fn respell_flags(text: &str, spell: impl Fn(&'static Declaration, Option<&str>) -> Option<String>) -> String {
     let (mut words, mut reworded) = (text.split(' ').peekable(), Vec::new());
     let bare = |word: &str| word.trim_end_matches([',', ';', ':', ')']).len();
     while let Some(word) = words.next() {
         let (start, rest) = word.split_at(usize::from(word.starts_with('(')));
         let (flag, mut end) = rest.split_at(bare(rest));
-        let Some(option) = option_of(flag).filter(|option| option.reach != Reach::Run) else {
+        let Some(option) = option_of(flag).filter(|option| spell(option, None).is_some()) else {
             reworded.push(word.to_owned());
             continue;
         };
@@ -81,12 +89,11 @@ fn with_keys(text: &str, own_name: impl Fn(&'static str) -> &'static str) -> Str
         let is_value = |next: &&str| {
             end.is_empty() && (is_choice(&next[..bare(next)]) || next[..bare(next)] == *option.value_name)
         };
-        let mut key = own_name(option.name).to_owned();
+        let mut choice = None;
         if let Some((value, after)) = words.next_if(is_value).map(|next| next.split_at(bare(next))) {
-            key.extend(is_choice(value).then(|| format!(" = \"{value}\"")));
-            end = after;
+            (choice, end) = (is_choice(value).then_some(value), after);
         }
-        reworded.push(format!("{start}`{key}`{end}"));
+        reworded.push(format!("{start}{}{end}", spell(option, choice).unwrap_or_default()));
     }
     reworded.join(" ")
 }

@@ -32,7 +32,10 @@ mod tasks;
 pub use self::definition::{Job, TableJob};
 pub(crate) use self::entry::{as_list, as_text, split_columns, take_text};
 pub(crate) use self::from_entry::{in_its_type, read_table_def};
-pub(crate) use self::job_file::Overrides;
+#[doc(hidden)]
+pub use self::job_file::Overrides;
+#[doc(hidden)]
+pub use self::lines::respell_flags;
 pub use self::options::JobOptions;
 pub(crate) use self::places::sqlite_file;
 pub use self::rejects::{rejected_lines, save_rejected_lines};

@@ -12,7 +12,7 @@ use merge_core::{Error, Result, Sink, Write};
 use super::compression::{self, Refusal, unpack};
 use super::contents::{Contents, Copies};
 use super::text::decode;
-use crate::files::find::{Found, Lines, Place, Writers, has_folder_values, objects, unreadable};
+use crate::files::find::{Found, Lines, Place, Rows, Writers, has_folder_values, objects, unreadable};
 use crate::files::options::{Format, ReadOptions};
 use crate::files::progress::Meter;
 
@@ -20,6 +20,8 @@ use crate::files::progress::Meter;
 #[derive(Default)]
 pub(crate) struct Reading {
     pub(crate) options: ReadOptions,
+    /// What is read in place of any file.
+    pub(crate) rows: Option<Rows>,
     pub(crate) is_stream: bool,
     /// Whether bad rows are set aside. Each row's text is then kept, and one that cannot be read is handed on as a fault.
     pub(crate) keeps_texts: bool,
@@ -82,6 +84,14 @@ pub(crate) struct Source {
 impl Source {
     /// Copies an object, a pipe that is not streamed, and a packed file that cannot be read from start to end. It blocks.
     pub(crate) fn new(found: Found, reading: Arc<Reading>) -> Result<Self> {
+        if let Place::Memory(rows) = &found.place {
+            if reading.options.format.is_some() {
+                return Err(Error::usage("--format is for files, and the rows are in memory", "leave it out"));
+            }
+            let format = if rows.are_records { Format::Jsonl } else { Format::Arrow };
+            reading.options.check_for(format, &found.name)?;
+            return Ok(Self { found, format, reading, copy: None });
+        }
         let format = format_of(&found.name, &reading.options).ok_or_else(|| {
             let remedy = match extension_of(&found.name).as_deref() {
                 Some("xls" | "xlsb" | "ods") => "save it as .xlsx",

@@ -26,7 +26,7 @@ impl Found {
         let whole = match &self.place {
             Place::File(path) => std::path::absolute(path).unwrap_or_else(|_| path.clone()),
             Place::Object(..) => self.name.as_str().into(),
-            Place::Pipe(_) => return Ok(Vec::new()),
+            Place::Pipe(_) | Place::Memory(_) => return Ok(Vec::new()),
         };
         let below = self.relative.matches('/').count();
         let folders = whole.parent().into_iter().flat_map(Path::iter).rev().map(|name| name.as_encoded_bytes());

@@ -9,6 +9,7 @@ use merge_cloud::object_store::{ObjectMeta, ObjectStore};
 use merge_core::Error;
 use tokio::runtime::Handle;
 
+use super::rows::Rows;
 use super::whole::Stamp;
 
 pub(crate) const WILDCARDS: [char; 3] = ['*', '?', '['];
@@ -34,6 +35,7 @@ pub(crate) enum Place {
     Pipe(PathBuf),
     File(PathBuf),
     Object(Arc<dyn ObjectStore>, ObjectMeta, Handle),
+    Memory(Rows),
 }
 
 /// What a listing stands for.
@@ -48,6 +50,11 @@ pub(crate) enum Listing {
 }
 
 impl Found {
+    pub(crate) fn in_memory(rows: Rows) -> Self {
+        let name = "the input".to_owned();
+        Self { relative: name.clone(), name, stamp: Stamp::default(), place: Place::Memory(rows) }
+    }
+
     /// The file on disk that it is read from, also where the shell has put that on standard input.
     pub(crate) fn saved_file(&self) -> Option<&Path> {
         match &self.place {
@@ -55,7 +62,7 @@ impl Found {
             Place::Pipe(path) if path == Path::new("-") => {
                 Some(Path::new(STANDARD_INPUT)).filter(|path| path.is_file())
             }
-            Place::Pipe(_) | Place::Object(..) => None,
+            Place::Pipe(_) | Place::Object(..) | Place::Memory(_) => None,
         }
     }
 

@@ -19,6 +19,7 @@ pub(super) fn end_mark(found: &Found) -> io::Result<u64> {
     let mut sample = Vec::new();
     match &found.place {
         Place::Object(_, object, _) => sample.extend(object.e_tag.iter().flat_map(|tag| tag.trim_matches('"').bytes())),
+        Place::Memory(_) => {}
         Place::File(path) | Place::Pipe(path) => {
             let mut file = File::open(path)?;
             for start in [0, found.stamp.size.saturating_sub(END)] {

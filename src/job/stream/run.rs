@@ -47,7 +47,8 @@ pub(crate) async fn run_stream(job: &Job, sink: &Sink, settings: StreamSettings,
         let totals = sink.stream(feed.writes())?.flush().await?;
         let mut stream = Stream { feed, sink, settings, stop, totals };
         match feed.input {
-            [path] if is_pipe(path) => stream.follow_pipe(path).await?,
+            [] if let Some(rows) = feed.rows => stream.follow_pipe(vec![Found::in_memory(rows.clone())]).await?,
+            [path] if is_pipe(path) => stream.follow_pipe(list(path, feed.options, Listing::SoFar)?).await?,
             [path] => stream.follow_files(path).await?,
             _ => return Err(Error::usage("a stream has one input", "name one folder, or - for standard input")),
         }
@@ -89,11 +90,11 @@ struct Stream<'a> {
 }
 
 impl Stream<'_> {
-    async fn follow_pipe(&mut self, path: &Path) -> Result<()> {
+    async fn follow_pipe(&mut self, pipes: Vec<Found>) -> Result<()> {
         if self.feed.writes().iter().any(|write| write.batch_id.is_none()) {
             warn!("without --batch-id no position is stored, so a restart applies all of its input");
         }
-        for pipe in list(path, self.feed.options, Listing::SoFar)? {
+        for pipe in pipes {
             let reading = Arc::new(self.feed.reading(self.sink).await?);
             self.take(move || Source::new(pipe, reading), self.feed.writes(), Vec::new(), None, Next::Nothing).await?;
         }

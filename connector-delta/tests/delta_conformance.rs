@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use merge_core::conformance::{self, Harness, HarnessResult};
+use merge_core::conformance::{self, Harness, HarnessResult, Helper};
 use tempfile::TempDir;
 use url::Url;
 
@@ -17,6 +17,8 @@ use self::harness::{CLOUD, Delta, VECTORS};
 const S3: &str = "MERGESINK_TEST_S3";
 /// The connection string of an emulator with the container `conformance`.
 const AZURE: &str = "MERGESINK_TEST_AZURE";
+/// The script that writes through the Python package.
+const BINDING: &str = "MERGESINK_TEST_BINDING";
 const MANY_FEATURES: &[(&str, &str)] =
     &[VECTORS, ("delta.columnMapping.mode", "name"), ("delta.enableChangeDataFeed", "true")];
 
@@ -26,6 +28,10 @@ fn main() -> HarnessResult<ExitCode> {
         Delta::new(name, properties, folder.path().join(name).display().to_string(), BTreeMap::new())
     };
     let mut harnesses = vec![local("delta", &[])?, local("delta_vectors", &[VECTORS])?];
+    let mut in_python = local("delta_python", &[])?;
+    in_python.binding = std::env::var(BINDING).ok().map(|script| Helper::python(&[&script])).transpose()?;
+    in_python.missing = in_python.binding.is_none().then_some(BINDING);
+    harnesses.push(in_python);
 
     let (mut root, mut options) = (String::new(), BTreeMap::new());
     if let Ok(server) = std::env::var(S3) {

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use crate::process::{cargo, run as check, target_folder};
-use crate::python::Python;
+use crate::python::{Python, link_module};
 use crate::{packages, test};
 
 #[derive(clap::Args)]
@@ -39,12 +39,19 @@ enum Benchmark {
     CsvLoad,
     /// PostgreSQL, MariaDB and SQLite, beside their own shells
     Databases,
+    /// The Python package, beside the command, deltalake and pandas
+    Python,
 }
 
 pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     packages::install()?;
-    check(&mut cargo("build --release --all-features"))?;
     let python = Python::install()?;
+    if arguments.benchmark == Benchmark::Python {
+        check(&mut cargo("build --release --all-features --package mergesink --package mergesink-python"))?;
+        link_module("release")?;
+    } else {
+        check(&mut cargo("build --release --all-features"))?;
+    }
     python.add("bench/requirements.txt")?;
     let script = match arguments.benchmark {
         Benchmark::Delta => "bench/delta.py",
@@ -56,12 +63,16 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
         Benchmark::Cluster => "bench/cluster.py",
         Benchmark::CsvLoad => "bench/csv_load.py",
         Benchmark::Databases => "bench/databases.py",
+        Benchmark::Python => "bench/frames.py",
     };
-    let servers = matches!(arguments.benchmark, Benchmark::Databases | Benchmark::Order)
+    let servers = matches!(arguments.benchmark, Benchmark::Databases | Benchmark::Order | Benchmark::Python)
         .then(|| test::AllServers::start(&python, false))
         .transpose()?;
     let mut command = python.command();
-    command.arg(script).args(["release/mergesink", "bench"].map(|path| target_folder().join(path)));
+    command
+        .env("PYTHONPATH", "python")
+        .arg(script)
+        .args(["release/mergesink", "bench"].map(|path| target_folder().join(path)));
     command
         .arg(arguments.runs.to_string())
         .args(arguments.case.iter().filter(|_| arguments.benchmark == Benchmark::Delta));

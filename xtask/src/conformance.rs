@@ -22,7 +22,7 @@ pub(crate) struct Connector {
 
 pub(crate) const CONNECTORS: &[Connector] = &[
     Connector { name: "memory", backends: &["memory"] },
-    Connector { name: "delta", backends: &["delta", "delta_vectors", "delta_s3", "delta_azure"] },
+    Connector { name: "delta", backends: &["delta", "delta_vectors", "delta_s3", "delta_azure", "delta_python"] },
     Connector { name: "spark", backends: &["sail", "sail_workers", "spark"] },
     Connector { name: "jdbc", backends: &["postgresql", "mariadb", "mysql", "sqlite"] },
     Connector { name: "kinetica", backends: &["kinetica"] },
@@ -65,6 +65,9 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
             .env("MERGESINK_SEED", arguments.seed.to_string());
         let servers = (*name == "jdbc").then(|| Servers::start()?.with_more()).transpose()?;
         suite.envs(servers.iter().flat_map(|servers| servers.environment.clone()));
+        if *name == "delta" {
+            suite.envs(Python::install()?.build_module()?);
+        }
         let running = match *name {
             "delta" => vec![object_storage::start()?, object_storage::start_azurite(&Python::install()?)?],
             "spark" => sail::start(&Python::install()?)?,

@@ -50,7 +50,9 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     install("git", &["--locked", "--git", &format!("file://{}", project_root().display()), "mergesink"])?;
 
     // Building them below is the verification, and a registry that lacks them cannot serve as their source.
-    check(&mut cargo("package --workspace --exclude xtask --exclude file-connector --locked --no-verify"))?;
+    check(&mut cargo(
+        "package --workspace --exclude xtask --exclude file-connector --exclude mergesink-python --locked --no-verify",
+    ))?;
     let mut patches = "[patch.crates-io]\n".to_owned();
     for name in LIBRARIES.iter().chain(&["mergesink"]) {
         let archive = target_folder().join(format!("package/{name}-{VERSION}.crate"));
@@ -114,5 +116,21 @@ fn wheel(folder: &Path, arguments: &Arguments, python: &Python) -> Result<()> {
     ensure!(contents.contains("libodbc"), "the wheel would need the system's ODBC driver manager");
     check(python.module("venv").arg(folder))?;
     check(Command::new(folder.join("bin/pip")).args(["install", "--quiet", "--no-index"]).arg(&wheel))?;
-    main_job(folder, &format!("pip install {}", wheel.display()))
+    from_python(folder, &format!("pip install {}", wheel.display()))?;
+
+    let mut install = Command::new(folder.join("bin/pip"));
+    install.args(["install", "--quiet", "--force-reinstall"]).arg(format!("git+file://{}", project_root().display()));
+    if arguments.debug {
+        install.env("MATURIN_PEP517_ARGS", "--profile dev");
+    }
+    check(install.current_dir(folder))?;
+    from_python(folder, "pip install from git")
+}
+
+/// The installed package's command and its module each write a table.
+fn from_python(environment: &Path, how: &str) -> Result<()> {
+    const SCRIPT: &str =
+        "import mergesink; assert mergesink.write([{'id': 1}], 'rows', mode='overwrite').inserted == 1";
+    check(Command::new(environment.join("bin/python")).args(["-c", SCRIPT]).current_dir(environment))?;
+    main_job(environment, how)
 }

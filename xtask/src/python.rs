@@ -1,11 +1,12 @@
 //! A Python environment with pinned linters, readers, clients and emulators, kept in the target folder.
 
+use std::env::consts::DLL_SUFFIX;
 use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::Result;
 
-use crate::process::{project_root, run, target_folder};
+use crate::process::{cargo, project_root, run, target_folder};
 
 pub(crate) struct Python {
     programs: PathBuf,
@@ -30,6 +31,15 @@ impl Python {
         python.add(requirements).map(|()| python)
     }
 
+    /// Builds the package's native module, with all else that the tests need, and links it into the package's folder.
+    /// Returns the variables with which the conformance suite writes through it.
+    pub(crate) fn build_module(&self) -> Result<[(&'static str, PathBuf); 2]> {
+        run(&mut cargo("build --locked --workspace --all-features --all-targets"))?;
+        link_module("debug")?;
+        let script = project_root().join("tests/interop/python/conformance.py");
+        Ok([("MERGESINK_TEST_BINDING", script), ("MERGESINK_TEST_PYTHON", self.programs.join("python"))])
+    }
+
     pub(crate) fn add(&self, requirements: &str) -> Result<()> {
         run(self.module("pip install --quiet --disable-pip-version-check --requirement").arg(requirements))
     }
@@ -48,4 +58,11 @@ impl Python {
         command.arg("-m").args(arguments.split(' '));
         command
     }
+}
+
+/// Has the package in the checkout use the native module of this profile.
+pub(crate) fn link_module(profile: &str) -> Result<()> {
+    let link = project_root().join("python/mergesink/_native.abi3.so");
+    let _ = std::fs::remove_file(&link);
+    Ok(std::os::unix::fs::symlink(target_folder().join(format!("{profile}/libmergesink_native{DLL_SUFFIX}")), link)?)
 }

@@ -10,7 +10,8 @@ use crate::process::project_root;
 
 const PAGE: &str = "docs/support.md";
 /// The example, and the other ways to a destination that has a column already.
-const LEFT_OUT: [&str; 5] = ["delta_azure", "example", "mysql_own_driver", "pgbouncer", "postgresql_12"];
+const LEFT_OUT: [&str; 6] =
+    ["delta_azure", "delta_python", "example", "mysql_own_driver", "pgbouncer", "postgresql_12"];
 const INTRODUCTION: &str = "\
 # What each destination supports
 

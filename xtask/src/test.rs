@@ -43,12 +43,16 @@ pub(crate) fn run(&Arguments { full }: &Arguments) -> Result<()> {
     let python = timed("Python's packages", Python::install)?;
     let servers = timed("the servers", || AllServers::start(&python, full))?;
     timed("the lints", || lint(&python))?;
+    let binding = timed("the build", || python.build_module())?;
 
     // The conformance suites are test targets, so one run gives both the tests and the matrix. A suite that is not told
     // of its server reports "not run".
     let report = tempfile::NamedTempFile::new()?;
     let mut tests = cargo("test --locked --workspace --all-features --no-fail-fast");
     tests.envs(if full { servers.environment() } else { servers.0.environment.clone() });
+    if full {
+        tests.envs(binding);
+    }
     let mut all_passed = timed("cargo test", || succeeds(tests.env(conformance::REPORT_VARIABLE, report.path())))?;
     let mut pytest = python.module("pytest -v --durations=25");
     pytest.envs(servers.environment()).env("MERGESINK", target_folder().join("debug/mergesink"));

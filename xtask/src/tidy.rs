@@ -40,7 +40,7 @@ const LICENCES: [&str; 13] = [
 const UNDER_MPL: (&str, &str) = ("option-ext", "MPL-2.0");
 
 /// Each crate's source folder, with its layers: a layer imports only those before it.
-const LAYERS: [(&str, &[&str]); 9] = [
+const LAYERS: [(&str, &[&str]); 10] = [
     (
         "merge-core/src",
         &[
@@ -84,6 +84,7 @@ const LAYERS: [(&str, &[&str]); 9] = [
     ("src", &["connectors", "files", "job", "cli", "builtin", "main"]),
     ("merge-cloud/src", &[]),
     ("merge-expr/src", &[]),
+    ("python/src", &[]),
     ("xtask/src", &[]),
 ];
 /// The folders of core that may name a mode.
@@ -202,7 +203,7 @@ fn dependencies() -> Result<Vec<String>> {
     forbid("--package mergesink --all-features", &|name| name == "datafusion")?;
     forbid("--package mergesink --no-default-features --features cli,delta", &|name| name.starts_with("datafusion"))?;
 
-    let all = linked("--package mergesink --all-features")?;
+    let all = linked("--package mergesink --package mergesink-python --all-features")?;
     let arrows = all.iter().filter(|(name, ..)| name == "arrow-array").count();
     if arrows != 1 {
         faults.push(format!("there are {arrows} versions of Arrow"));

@@ -19,12 +19,13 @@ use deltalake::kernel::Action;
 use deltalake::operations::create::CreateBuilder;
 use deltalake::writer::{DeltaWriter, RecordBatchWriter};
 use futures::{StreamExt, TryStreamExt};
-use merge_core::conformance::{Backend, Harness, HarnessResult};
+use merge_core::conformance::{Backend, Harness, HarnessResult, Helper};
 use merge_core::{Destination, async_trait};
 use object_store::local::LocalFileSystem;
 use object_store::prefix::PrefixStore;
 use object_store::{ObjectStore, ObjectStoreExt};
 use parquet::file::properties::WriterProperties;
+use serde_json::Value;
 use tempfile::TempDir;
 use url::Url;
 
@@ -43,6 +44,8 @@ pub(crate) struct Delta {
     pub(crate) missing: Option<&'static str>,
     /// The address of a Spark Connect engine.
     pub(crate) engine: Option<String>,
+    /// The Python program that makes the cases' writes.
+    pub(crate) binding: Option<Helper>,
     pub(crate) gaps: Vec<(&'static str, &'static str)>,
 }
 
@@ -57,7 +60,17 @@ impl Delta {
             Some((bucket, _)) => merge_cloud::open(bucket, &store_options)?,
             None => Arc::new(LocalFileSystem::new()),
         };
-        Ok(Self { name, properties, root, store_options, store, missing: None, engine: None, gaps: Vec::new() })
+        Ok(Self {
+            name,
+            properties,
+            root,
+            store_options,
+            store,
+            missing: None,
+            engine: None,
+            binding: None,
+            gaps: Vec::new(),
+        })
     }
 
     fn below(&self, path: &str) -> HarnessResult<Arc<dyn ObjectStore>> {
@@ -95,6 +108,17 @@ impl Harness for Delta {
 
     fn gaps(&self) -> Vec<(&'static str, &'static str)> {
         self.gaps.clone()
+    }
+
+    async fn write_by_front_end(
+        &self,
+        place: &str,
+        request: &(dyn Fn() -> HarnessResult<Value> + Sync),
+    ) -> HarnessResult<Option<Value>> {
+        let Some(binding) = &self.binding else { return Ok(None) };
+        let mut request = request()?;
+        request["to"] = format!("{}/{place}", self.root).into();
+        binding.ask(request).await.map(Some)
     }
 
     async fn destination(&self, place: &str) -> HarnessResult<Arc<dyn Destination>> {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
+use serde_json::Value;
 
 use crate::contract::{Destination, Result};
 
@@ -78,6 +79,18 @@ pub trait Harness: Send + Sync + 'static {
     async fn run_script(&self, place: &str, script: &str) -> HarnessResult<()> {
         let _ = (place, script);
         Err("the harness runs no scripts".into())
+    }
+
+    /// Has a front end make a case's write in place of this library, and gives its answer. The request has the `write`,
+    /// whether to `undo` it, and the `rows` as an Arrow stream in hexadecimal. The answer has a `table` or an `error`.
+    #[doc(hidden)]
+    async fn write_by_front_end(
+        &self,
+        place: &str,
+        request: &(dyn Fn() -> HarnessResult<Value> + Sync),
+    ) -> HarnessResult<Option<Value>> {
+        let _ = (place, request);
+        Ok(None)
     }
 
     /// Why no case can run, such as a server that is not configured. All then report "not run".

@@ -4,18 +4,18 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
-use futures::{FutureExt, TryStreamExt};
+use arrow::ipc::writer::StreamWriter;
+use futures::{FutureExt, StreamExt, TryStreamExt};
 use serde_json::{Value, json};
 
 use super::case::{Case, Step, quoted_name};
 use super::grid::{DefaultTypes, Grid, quote};
 use super::harness::{Harness, HarnessResult};
 use crate::cast::plain_type;
-use crate::contract::{Capabilities, ErrorKind, Feature, Name, Result, ValueType};
+use crate::contract::{Capabilities, Error, ErrorKind, Feature, Name, Result, ValueType};
 use crate::input::Input;
 use crate::spec::{NullKeys, SchemaPolicy, Write};
 use crate::tasks::Sink;
-use crate::write::TableReport;
 
 /// Something that a case needs of a destination.
 #[derive(Debug, Clone, PartialEq)]
@@ -177,22 +177,11 @@ impl Step {
             true => RecordBatch::new_empty(Arc::new(arrow::datatypes::Schema::empty())),
             false => Grid::parse(&self.rows, types)?.to_batch()?,
         };
-        let size = self.rows_per_batch.unwrap_or(usize::MAX).max(1);
-        let input = || {
-            let starts = (0..rows.num_rows()).step_by(size);
-            let batches: Vec<_> =
-                starts.map(|start| Ok(rows.slice(start, size.min(rows.num_rows() - start)))).collect();
-            Input::stream(rows.schema(), futures::stream::iter(batches))
-        };
-        let run = async |write: Write| match (self.undo, &write.batch_id) {
-            (true, Some(id)) => sink.undo(&write.table, id, write.batch_number, write.dry_run).await,
-            _ => sink.write(&write, input()).await,
-        };
+        let run = async |write: Write| self.run(&write, &rows, place, sink).await;
         if self.dry_run_first {
             let before = place.read_back(table).await?;
-            let report = run(self.write_to(table)?.dry_run(true)).await?;
-            self.check_report(&report.tables[0], rows.num_rows(), "dry_run")
-                .map_err(|error| format!("dry run: {error}"))?;
+            let report = run(self.write_to(table)?.dry_run(true)).await??;
+            self.check_report(&report, rows.num_rows(), "dry_run").map_err(|error| format!("dry run: {error}"))?;
             match (before, place.read_back(table).await?) {
                 (None, None) => {}
                 (Some(before), Some(now)) => Grid::of(&before)?.check(&now)?,
@@ -201,10 +190,10 @@ impl Step {
         }
         let before = if self.after.is_none() { place.read_back(table).await? } else { None };
 
-        match (run(self.write_to(table)?).await, self.error) {
-            (Ok(report), None) => self.check_report(&report.tables[0], rows.num_rows(), "applied")?,
+        match (run(self.write_to(table)?).await?, self.error) {
+            (Ok(report), None) => self.check_report(&report, rows.num_rows(), "applied")?,
             (Ok(report), Some(kind)) => {
-                return Err(format!("expected an error of kind {kind:?}, but got {report:?}").into());
+                return Err(format!("expected an error of kind {kind:?}, but got {report}").into());
             }
             (Err(error), expected) if expected != Some(error.kind()) => {
                 return Err(format!("unexpected {:?}: {error}", error.kind()).into());
@@ -228,7 +217,28 @@ impl Step {
         }
     }
 
-    fn check_report(&self, report: &TableReport, received: usize, status: &str) -> HarnessResult<()> {
+    /// Makes the write, and returns its table's report as JSON.
+    async fn run(&self, write: &Write, rows: &RecordBatch, place: &Place, sink: &Sink) -> HarnessResult<Result<Value>> {
+        let size = self.rows_per_batch.unwrap_or(usize::MAX).max(1);
+        let starts = (0..rows.num_rows()).step_by(size);
+        let batches: Vec<_> = starts.map(|start| rows.slice(start, size.min(rows.num_rows() - start))).collect();
+        let request = || {
+            let mut stream = StreamWriter::try_new(Vec::new(), rows.schema_ref())?;
+            batches.iter().try_for_each(|batch| stream.write(batch))?;
+            Ok(json!({"write": write, "undo": self.undo, "rows": hex::encode(stream.into_inner()?)}))
+        };
+        if let Some(mut answer) = place.harness.write_by_front_end(&place.name, &request).await? {
+            let failure: Option<(ErrorKind, String)> = serde_json::from_value(answer["error"].take())?;
+            return Ok(failure.map_or(Ok(answer["table"].take()), |(kind, message)| Err(Error::new(kind, message))));
+        }
+        let report = match (self.undo, &write.batch_id) {
+            (true, Some(id)) => sink.undo(&write.table, id, write.batch_number, write.dry_run).await,
+            _ => sink.write(write, Input::stream(rows.schema(), futures::stream::iter(batches).map(Ok))).await,
+        };
+        Ok(report.map(|report| json!(report.tables[0])))
+    }
+
+    fn check_report(&self, actual: &Value, received: usize, status: &str) -> HarnessResult<()> {
         if self.has_any_counts {
             return Ok(());
         }
@@ -236,7 +246,6 @@ impl Step {
         for (field, value) in &self.report {
             expected[field] = json!(value);
         }
-        let actual = json!(report);
         // Columns are named as the destination spells them.
         let differs =
             |(field, value): &(&String, &Value)| !actual[*field].to_string().eq_ignore_ascii_case(&value.to_string());

@@ -79,3 +79,13 @@ fn a_bad_row_after_many_good_ones_leaves_no_table() {
     folder.fails("write feed.csv --to lake/t --mode append --partition-by day", 1, &["empty text"]);
     assert!(!folder.path("lake").exists());
 }
+
+#[test]
+fn a_header_that_is_far_too_wide_is_not_taken_for_one_column() {
+    let header = (0..200_000).map(|number| format!("c{number}")).collect::<Vec<_>>().join(",");
+    Folder::new().save("a.csv", format!("{header}\n1\n")).fails(
+        "write a.csv --to t --mode append",
+        1,
+        &["over 10000 cells"],
+    );
+}

@@ -14,6 +14,8 @@ struct Sample {
     /// For each row, how many separators it has outside quotes, and whether a space follows them all.
     separators: Vec<usize>,
     is_padded: Vec<bool>,
+    /// Whether the first row has more cells than can be read.
+    is_too_wide: bool,
 }
 
 /// The first rows from the header on, and whether a title is above them.
@@ -37,7 +39,8 @@ pub(super) fn detect(
     let claim = |own: &Sample| {
         (Some(own.separator) == promised && own.in_first() > 0, own.is_even(), own.is_even() && own.separator == b'\t')
     };
-    let width = |own: &Sample| own.rows.first().map_or(0, |first| first.cells.len());
+    let width =
+        |own: &Sample| if own.is_too_wide { usize::MAX } else { own.rows.first().map_or(0, |first| first.cells.len()) };
     let best = (0..samples.len()).max_by_key(|&nth| (claim(&samples[nth]), width(&samples[nth]))).unwrap_or(0);
     let usual = &samples[best];
     if let Some(rival) = samples
@@ -58,9 +61,16 @@ pub(super) fn detect(
 impl Sample {
     fn of(bytes: &[u8], dialect: Dialect) -> Self {
         let (separator, quote) = (dialect.separator, dialect.quote);
-        let mut sample = Self { separator, rows: Vec::new(), separators: Vec::new(), is_padded: Vec::new() };
+        let mut sample =
+            Self { separator, rows: Vec::new(), separators: Vec::new(), is_padded: Vec::new(), is_too_wide: false };
         let (mut rows, mut follows_blank) = (Rows::new(bytes, dialect), false);
-        while sample.rows.len() < SAMPLE_ROWS && rows.advance(true).is_ok_and(|next| next == Next::Row) {
+        while sample.rows.len() < SAMPLE_ROWS
+            && let Ok(next) = rows.advance(true)
+        {
+            sample.is_too_wide = next == Next::TooWide && sample.rows.is_empty();
+            if next != Next::Row {
+                break;
+            }
             let Ok(text) = str::from_utf8(rows.bytes()) else { break };
             let cells = rows.cells.iter().map(|cell| rows.spelling(text, *cell).to_owned()).collect();
             let row = SampleRow { line: rows.line, cells, follows_blank };

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import datetime
 import decimal
 import enum
@@ -22,8 +23,8 @@ def classify(value: Any) -> tuple[str, object]:
         return "instant", value.astimezone(datetime.timezone.utc).isoformat()
     if isinstance(value, datetime.date):
         return "date", value.isoformat()
-    if isinstance(value, datetime.time) and value.tzinfo is None:
-        return "time", value.isoformat()
+    if isinstance(value, datetime.time):
+        return "time" if value.tzinfo is None else "plain", value.isoformat()
     if isinstance(value, decimal.Decimal):
         return ("decimal", format(value, "f")) if value.is_finite() else ("plain", float(value))
     if isinstance(value, int):
@@ -35,6 +36,12 @@ def classify(value: Any) -> tuple[str, object]:
     if isinstance(value, bytearray | memoryview):
         return "plain", bytes(value)
     if isinstance(value, Mapping):
+        return "plain", dict(value)
+    if dataclasses.is_dataclass(value):
+        return "plain", {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if hasattr(type(value), "model_dump"):
+        return "plain", value.model_dump()
+    if type(value).__module__ == "sqlite3" and hasattr(value, "keys"):
         return "plain", dict(value)
     if numpy and isinstance(value, numpy.ndarray):
         return "plain", list(value)

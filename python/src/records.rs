@@ -5,18 +5,31 @@ use std::sync::Arc;
 
 use arrow::array::{
     ArrayRef, BinaryArray, BooleanArray, Float64Array, Int64Array, ListArray, NullArray, RecordBatch,
-    RecordBatchOptions, StringArray, StructArray,
+    RecordBatchOptions, RecordBatchReader, StringArray, StructArray,
 };
 use arrow::buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};
+use arrow::compute::concat_batches;
 use arrow::datatypes::{DataType, Field, Schema, TimeUnit};
 use merge_core::kit::{DEEPEST_NESTING, cast_exactly};
 use merge_core::{Chunk, Error, Input};
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
+use pyo3::types::{PyBool, PyBytes, PyCapsule, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
 
+use crate::capsules;
+
+/// Why values have not become a column: they do not fit one, or their own code has raised an exception.
 pub(crate) enum Failure {
     Refused(Error),
     Raised(PyErr),
+}
+
+impl Failure {
+    fn in_column(self, name: &str) -> Self {
+        match self {
+            Self::Refused(error) => Self::Refused(error.in_column(name)),
+            raised => raised,
+        }
+    }
 }
 
 impl From<PyErr> for Failure {
@@ -66,37 +79,54 @@ pub(crate) fn of_records(records: &Object) -> Result<Chunk> {
     chunk(members(&rows, 0)?, rows.len())
 }
 
-/// The rows of a dictionary that has a list of values for each column.
-pub(crate) fn of_columns<'py>(columns: &Bound<'py, PyDict>) -> Result<Chunk> {
-    let of_column = |(name, values): (Object<'py>, Object<'py>)| {
-        Ok((name.str()?.to_string(), values.try_iter()?.map(|own| cell(&own?, 0)).collect::<Result<Vec<_>>>()?))
-    };
-    let columns = columns.iter().map(of_column).collect::<Result<Vec<_>>>()?;
-    let count = columns.first().map_or(0, |(_, cells)| cells.len());
-    match columns.iter().find(|(_, cells)| cells.len() != count) {
-        Some((name, _)) => Err(refuse(format!("the column `{name}` has another length than the first"), "fill it up")),
-        None => chunk(columns, count),
+/// The rows of a dictionary of columns. Each is a list of values, or the capsule of a stream with that one column.
+pub(crate) fn of_columns(columns: &Bound<PyDict>) -> Result<Chunk> {
+    let mut laid_out: Vec<(Field, ArrayRef)> = Vec::new();
+    for (name, values) in columns {
+        let name = name.str()?.to_string();
+        let own = match values.cast::<PyCapsule>() {
+            Ok(capsule) => only_column(capsule).map(|(field, values)| (field.with_name(&name), values)),
+            Err(_) => values
+                .try_iter()?
+                .map(|own| cell(&own?, 0))
+                .collect::<Result<_>>()
+                .and_then(|own| column(&name, own, 0)),
+        };
+        let (field, values) = own.map_err(|failure| failure.in_column(&name))?;
+        if laid_out.first().is_some_and(|(_, first)| first.len() != values.len()) {
+            return Err(refuse(format!("the column `{name}` has another length than the first"), "fill it up"));
+        }
+        laid_out.push((field, values));
     }
+    let count = laid_out.first().map_or(0, |(_, values)| values.len());
+    batch(laid_out, count).map(Chunk::from)
+}
+
+fn only_column(capsule: &Bound<PyCapsule>) -> Result<(Field, ArrayRef)> {
+    let stream = capsules::import(capsule)??;
+    let schema = stream.schema();
+    let rows = capsule.py().detach(|| concat_batches(&schema, &stream.collect::<std::result::Result<Vec<_>, _>>()?))?;
+    Ok((schema.field(0).clone(), Arc::clone(rows.column(0))))
 }
 
 fn chunk(columns: Vec<(String, Vec<Cell>)>, count: usize) -> Result<Chunk> {
-    let (mut fields, mut arrays, mut omitted) = (Vec::new(), Vec::new(), Vec::new());
+    let (mut laid_out, mut omitted) = (Vec::new(), Vec::new());
     for (name, cells) in columns {
         let is_omitted: BooleanBuffer = cells.iter().map(|cell| matches!(cell, Cell::Omitted)).collect();
-        let (field, values) = column(&name, cells, 0).map_err(|failure| match failure {
-            Failure::Refused(error) => Failure::Refused(error.in_column(&name)),
-            raised => raised,
-        })?;
-        fields.push(field);
-        arrays.push(values);
+        laid_out.push(column(&name, cells, 0).map_err(|failure| failure.in_column(&name))?);
         omitted.extend((is_omitted.count_set_bits() > 0).then_some((name, is_omitted)));
     }
-    let options = RecordBatchOptions::new().with_row_count(Some(count));
-    let rows = Chunk::from(RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), arrays, &options)?);
+    let rows = Chunk::from(batch(laid_out, count)?);
     omitted
         .into_iter()
         .try_fold(rows, |rows, (name, cells)| rows.with_unchanged(&name, cells))
         .map_err(Failure::Refused)
+}
+
+fn batch(columns: Vec<(Field, ArrayRef)>, count: usize) -> Result<RecordBatch> {
+    let (fields, arrays): (Vec<Field>, _) = columns.into_iter().unzip();
+    let options = RecordBatchOptions::new().with_row_count(Some(count));
+    Ok(RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), arrays, &options)?)
 }
 
 /// The cells of each member that any of the records has.

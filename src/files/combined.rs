@@ -53,6 +53,7 @@ pub(crate) async fn open_checked(
     check: impl FnOnce(usize, &[Field]) -> Result<()> + Send + 'static,
 ) -> Result<Input> {
     let (mut wanted_rows, bar) = (reading.options.limit.map_or(usize::MAX, |limit| limit as usize), progress.clone());
+    let is_in_memory = reading.rows.is_some();
     let (files, schema) = blocking(move || {
         let files = sources(&paths, reading, &bar)?.into_iter().map(|source| {
             let own = decoding(&source, || columns_of(&source))?;
@@ -93,7 +94,8 @@ pub(crate) async fn open_checked(
             futures::stream::once(reader).filter_map(|end| async { end.map_err(Error::from).flatten().err().map(Err) });
         futures::stream::poll_fn(move |context| receiver.poll_recv(context)).map(Ok).chain(end)
     });
-    Ok(Input::stream(schema, chunks.flatten()).of_files())
+    let input = Input::stream(schema, chunks.flatten()).of_files();
+    Ok(if is_in_memory { input.with_open_types() } else { input })
 }
 
 /// The position in `schema` of a column of another file, which may spell it in another case.

@@ -32,6 +32,8 @@ pub(crate) struct Provenance {
     pub(crate) is_from_files: bool,
     /// Whether a column may be missing only because none of these rows happens to bring it.
     pub(crate) has_partial_rows: bool,
+    /// Whether the schema has only the first batch's types.
+    pub(crate) has_open_types: bool,
 }
 
 impl Input {
@@ -50,6 +52,13 @@ impl Input {
     #[must_use]
     pub fn of_files(mut self) -> Self {
         self.provenance.is_from_files = true;
+        self
+    }
+
+    /// Marks a stream whose schema is that of its first batch. A new column then gets a type that holds all batches.
+    #[must_use]
+    pub fn with_open_types(mut self) -> Self {
+        self.provenance.has_open_types = true;
         self
     }
 

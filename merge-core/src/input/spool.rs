@@ -10,7 +10,7 @@ use futures::TryStreamExt;
 use super::chunk::{Chunk, Origin};
 use super::rows::{Input, Provenance, is_untyped};
 use super::spill::{SpillFile, Spilled};
-use crate::cast::TypeGuess;
+use crate::cast::{TypeGuess, common_type};
 use crate::contract::{Error, Result};
 use crate::destinations::blocking;
 
@@ -22,6 +22,8 @@ pub(crate) struct Spool {
     /// What each column's values look like, if it is untyped text throughout. They are looked at as they come,
     /// beside the reader and before any are spilled.
     pub(crate) guesses: Vec<Option<TypeGuess>>,
+    /// The columns in which some chunk has had a value, while the types are open.
+    have_values: Vec<bool>,
     /// A chunk that was spilled lacks its columns and its texts, which follow it in that order.
     chunks: Vec<(Chunk, Vec<Spilled>)>,
     /// What all chunks would need in memory, and what each would.
@@ -49,6 +51,7 @@ impl Spool {
             provenance: input.provenance,
             rows: 0,
             guesses,
+            have_values: Vec::new(),
             chunks: Vec::new(),
             bytes: 0,
             sizes: Vec::new(),
@@ -73,6 +76,7 @@ impl Spool {
             provenance: source.base().provenance,
             rows,
             guesses,
+            have_values: Vec::new(),
             chunks: Vec::new(),
             bytes: sizes.iter().sum(),
             sizes,
@@ -91,6 +95,9 @@ impl Spool {
             return Ok(());
         }
         self.rows += chunk.rows.num_rows() as u64;
+        if self.provenance.has_open_types {
+            self.widen_types(&chunk.rows);
+        }
         for (guess, values) in self.guesses.iter_mut().zip(chunk.rows.columns()) {
             if guess.is_some_and(|guess| !matches!(guess, TypeGuess::Text)) && !values.data_type().is_null() {
                 let own = values.as_string_opt::<i32>().map(TypeGuess::of_column);
@@ -177,6 +184,24 @@ impl Spool {
         };
         let schema = Schema::new(own.iter().enumerate().map(field).collect::<Vec<_>>());
         Ok(Chunk { rows: RecordBatch::try_new(schema.into(), columns)?, texts, ..chunk.clone() })
+    }
+
+    /// Gives each column a type that also holds these rows. The type of a column that is NULL throughout shows nothing.
+    fn widen_types(&mut self, rows: &RecordBatch) {
+        let mut fields = self.schema.fields().to_vec();
+        self.have_values.resize(fields.len(), false);
+        for (position, (own, values)) in rows.schema_ref().fields().iter().zip(rows.columns()).enumerate() {
+            if values.logical_null_count() == values.len() {
+                continue;
+            }
+            let (known, had_values) = (&fields[position], std::mem::replace(&mut self.have_values[position], true));
+            if known.data_type() != own.data_type() && !is_untyped(known) {
+                let both =
+                    if had_values { common_type(known.data_type(), own.data_type()) } else { own.data_type().clone() };
+                fields[position] = Arc::new(Field::clone(known).with_data_type(both));
+            }
+        }
+        self.schema = Arc::new(Schema::new(fields));
     }
 
     fn check_columns(&self, rows: &RecordBatch, origin: &Origin) -> Result<()> {

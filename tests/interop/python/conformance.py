@@ -37,9 +37,9 @@ def with_flags(message):
 
 logging.getLogger("mergesink").disabled = True
 with tempfile.TemporaryDirectory() as folder:
-    for line in sys.stdin:
+    for number, line in enumerate(sys.stdin):
         try:
-            answer = {"table": report_of(json.loads(line), f"{folder}/rejects.csv").to_dict()["tables"][0]}
+            answer = {"table": report_of(json.loads(line), f"{folder}/{number}.csv").to_dict()["tables"][0]}
         except mergesink.Error as error:
             answer = {"error": [error.kind, with_flags(str(error))]}
         print(json.dumps(answer), flush=True)

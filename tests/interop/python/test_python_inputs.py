@@ -1,7 +1,9 @@
 """Each kind of input of `mergesink.write`, into real Delta tables that Polars reads back."""
 
+import dataclasses
 import datetime as dt
 import decimal
+import io
 import sqlite3
 import uuid
 
@@ -83,6 +85,42 @@ def test_the_values_of_pandas_keep_their_meaning(hides_pyarrow, tmp_path):
     at, zoned = dt.datetime(2026, 1, 31, 10, 0, 0, 500000), dt.datetime(2026, 1, 31, 9, tzinfo=dt.UTC)
     assert first == (1, 1.5, pytest.approx(0.1, abs=1e-8 * (not hides_pyarrow)), 7, at, zoned, "s", "2026-01")
     assert second == (2, *[None] * 7)
+
+
+NOON, ZONE = dt.datetime(2026, 1, 1, 12), dt.timezone(dt.timedelta(hours=2))
+# Each frame with the values that its table must get. The libraries' own ways to Arrow change or refuse these.
+ODD_COLUMNS = {
+    "a date before a time": (pd.DataFrame({"v": [NOON.date(), NOON]}), [NOON.replace(hour=0), NOON]),
+    "a time before a number": (pd.DataFrame({"v": [NOON, 5]}), ["2026-01-01T12:00:00", "5"]),
+    "a number before a boolean": (pd.DataFrame({"v": [1.5, True]}), ["1.5", "true"]),
+    "a time of day with its zone": (pd.DataFrame({"v": [dt.time(1, tzinfo=ZONE)]}), ["01:00:00+02:00"]),
+    "categories of periods": (pd.DataFrame({"v": pd.Categorical(pd.PeriodIndex(["2026-01"], freq="M"))}), ["2026-01"]),
+    "a series in a dictionary": ({"v": pd.Series([1.5, np.nan])}, [1.5, None]),
+    "objects of Polars": (pl.DataFrame({"v": pl.Series([NOON], dtype=pl.Object), "w": [1]}), [NOON]),
+    "nulls of Polars": (pl.DataFrame({"v": [[], None], "w": [None, None]}), [[], None]),
+    "wide integers of Polars": (pl.DataFrame({"v": pl.Series([2**70], dtype=pl.Int128)}), [2**70]),
+    "bits of DuckDB": (duckdb.sql("SELECT '101'::BIT AS v"), ["101"]),
+    "a zoned time of DuckDB": (duckdb.sql("SELECT '10:00:00+02'::TIMETZ AS v"), ["10:00:00+02"]),
+    "chunks that turn to fractions": (pd.read_csv(io.StringIO("v\n1\n1.5\n"), chunksize=1), [1.0, 1.5]),
+    "chunks that start without values": (pd.read_csv(io.StringIO("k,v\n1,\n2,x\n"), chunksize=1), [None, "x"]),
+    "data classes": ([dataclasses.make_dataclass("Row", ["v"])(1)], [1]),
+}
+
+
+@pytest.mark.parametrize("kind", ODD_COLUMNS)
+def test_no_value_changes_on_its_way_to_arrow(kind, tmp_path):
+    frame, values = ODD_COLUMNS[kind]
+    mergesink.write(frame, tmp_path / "t", mode="append")
+    assert pl.read_delta(str(tmp_path / "t"))["v"].to_list() == values
+
+
+def test_nanoseconds_among_objects_are_not_cut_and_decimals_leave_room(tmp_path):
+    times = pd.DataFrame({"v": [pd.Timestamp("2026-01-01 00:00:00.000000001")]}, dtype=object)
+    with pytest.raises(mergesink.BadRowError, match="round=True"):
+        mergesink.write(times, tmp_path / "times", mode="append")
+    for price in ["1.50", "1000.25"]:
+        mergesink.write(pd.DataFrame({"v": [decimal.Decimal(price)]}), tmp_path / "t", mode="append")
+    assert [str(price) for (price,) in stored(tmp_path / "t")] == ["1.50", "1000.25"]
 
 
 def test_python_values_keep_their_types(tmp_path):
@@ -174,7 +212,8 @@ def circle():
         ([pa.table({"a": [1]}), pa.table({"a": [1], "b": [2]})], "only some of its batches have the column `b`"),
         (pd.DataFrame([[1, 2]], columns=["a", "a"]), "two columns named `a`"),
         (pd.DataFrame([[1]], columns=pd.MultiIndex.from_tuples([("a", "b")])), "several levels"),
-        (pa.chunked_array([[1]]), "no table of columns"),
+        (pd.DataFrame({"a": [1]}, index=pd.Index([7], name="a")), "counting its index"),
+        (pa.chunked_array([[{"a": 1}, None]]), "no table of columns"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

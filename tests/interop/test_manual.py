@@ -14,6 +14,7 @@ from delta_tables import run
 ROOT = Path(__file__).parents[2]
 PAGES = {page.name: page.read_text() for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 COMMANDS = re.compile(r"^```sh\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.M | re.S)
+SCRIPTS = re.compile(r"^```python\n(.*?)^```\n(?:\n```text\n(.*?)^```)?", re.M | re.S)
 SHELL_BLOCKS = re.compile(r"^```shell\n(.*?)^```", re.M | re.S)
 TABLES = re.compile(r"^`(--mode [^`]*)`.*\n\n(\| Before: .*\n(?:\|.*\n)+)", re.M)
 CHOICE_OF_POSTGRES = "export TO=postgres://app@localhost/shop\n"
@@ -85,6 +86,51 @@ def test_a_walk_through_works_on_delta_too(name, tmp_path, request):
     assert CHOICE_OF_POSTGRES in PAGES[name]
     follow(PAGES[name].replace(CHOICE_OF_POSTGRES, ""), tmp_path, request)
     assert (tmp_path / "lake/products/_delta_log").exists()
+
+
+def run_python(script, folder, interpreter=sys.executable, **more):
+    shutil.copytree(ROOT / "examples", folder / "examples", ignore=shutil.ignore_patterns("file-connector"))
+    (folder / "page.py").write_text(script)
+    own = {"PYTHONPATH": ROOT / "python", "RUNTIME__DLTHUB_TELEMETRY": "false", "DLT_DATA_DIR": folder / "dlt"}
+    done = subprocess.run(
+        [interpreter, "page.py"], cwd=folder, env=os.environ | own | more, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("name", [name for name, page in PAGES.items() if SCRIPTS.search(page)])
+def test_the_python_of_a_page_works(name, tmp_path, request):
+    blocks = SCRIPTS.findall(PAGES[name])
+    script = with_test_servers("".join(code for code, _ in blocks), request)
+    printed = run_python(f"frame = [{{'id': 1}}]\n{script}", tmp_path)
+    assert printed == "".join(shown for _, shown in blocks)
+
+
+# How each orchestrator's example is run, and the table that it then has written.
+ORCHESTRATORS = {
+    "airflow": ("from airflow.utils.db import initdb; initdb(); shop().test()", "orders"),
+    "dagster": ("dagster.materialize([customers], partition_key='2026-01-01')", "customers"),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ORCHESTRATORS)
+def test_an_orchestrator_runs_its_example(name, tmp_path):
+    start, table = ORCHESTRATORS[name]
+    environment = Path(os.environ["MERGESINK"]).parents[1] / f"python-{name}"
+    subprocess.run([sys.executable, "-m", "venv", environment], check=True)
+    subprocess.run([environment / "bin/pip", "install", "-qr", ROOT / f"tests/requirements-{name}.txt"], check=True)
+    [script] = re.findall(rf"^```python {name}\n(.*?)^```", PAGES["orchestrators.md"], re.M | re.S)
+    settings = {
+        "AIRFLOW_HOME": tmp_path,
+        "AIRFLOW__CORE__DAGS_FOLDER": tmp_path,
+        "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
+        "SCARF_ANALYTICS": "false",
+        "DAGSTER_DISABLE_TELEMETRY": "1",
+    }
+    run_python(f"{script}if __name__ == '__main__':\n    {start}\n", tmp_path, environment / "bin/python", **settings)
+    assert "batch" in run("history", "--to", tmp_path / "lake" / table).stdout
 
 
 def test_the_manual_shows_the_example_job_as_it_is():

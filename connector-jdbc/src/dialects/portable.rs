@@ -148,9 +148,16 @@ fn current_schema(connection: &Odbc) -> Result<Option<String>> {
 /// The rows of a query, unless the database refuses it. A savepoint keeps the refusal from ending a transaction.
 fn attempt(connection: &Odbc, query: &str) -> Result<Option<Vec<Vec<Option<String>>>>> {
     let has_savepoint = connection.execute("SAVEPOINT mergesink_attempt", &[]).is_ok();
-    match connection.rows(query, &[]) {
-        Err(error) if matches!(error.kind(), ErrorKind::Connection | ErrorKind::Conflict) => Err(error),
-        Err(_) if has_savepoint => connection.execute("ROLLBACK TO SAVEPOINT mergesink_attempt", &[]).map(|_| None),
-        rows => Ok(rows.ok()),
+    let rows = match connection.rows(query, &[]) {
+        Err(error) if matches!(error.kind(), ErrorKind::Connection | ErrorKind::Conflict) => return Err(error),
+        rows => rows.ok(),
+    };
+    // Outside a transaction, some databases forget a savepoint at once, and SQLite begins one that lasts until its release.
+    if has_savepoint {
+        if rows.is_none() {
+            let _ = connection.execute("ROLLBACK TO SAVEPOINT mergesink_attempt", &[]);
+        }
+        let _ = connection.execute("RELEASE SAVEPOINT mergesink_attempt", &[]);
     }
+    Ok(rows)
 }

@@ -64,6 +64,9 @@ pub(in crate::cast) fn parse_with_extremes(
     parse(values).or_else(|misfit| {
         let Some(texts) = values.as_string_opt::<i32>() else { return Err(misfit) };
         let extremes: Int64Array = texts.iter().map(|text| ticks_of(text?.trim(), to)).collect();
+        if extremes.null_count() == extremes.len() {
+            return Err(misfit);
+        }
         let is_extreme = is_not_null(&extremes)?;
         Ok(zip(&is_extreme, &from_ticks(&extremes, to)?, &parse(&nullif(values, &is_extreme)?)?)?)
     })

@@ -21,7 +21,7 @@ def write_options(table: Hints, created_at: object) -> dict[str, Any]:
     if partitions := _having(table, "partition"):
         options["partition_by"] = partitions
     if table["write_disposition"] == "replace":
-        return options | {"mode": "overwrite", "allow_empty": True}
+        return options | {"mode": "overwrite", "allow_empty": True, "redefine": True}
     if table["write_disposition"] != "merge":
         return options | {"mode": "append"}
     if table.get("parent"):
@@ -55,19 +55,21 @@ def _of_merge(table: Hints, strategy: str | None) -> dict[str, Any]:
 def _of_history(table: Hints, created_at: object) -> dict[str, Any]:
     """dlt knows a version by its row's hash, and closes those that a load lacks."""
     valid_from, valid_to = _having(table, "x-valid-from")[0], _having(table, "x-valid-to")[0]
-    row_hash = _having(table, "x-row-version")[:1]
+    key = _having(table, "x-row-version")[:1]
+    # Rows that differ may share a hash that the user has given.
+    is_hash_of_row = key == _having(table, "row_key")
+    key += [] if is_hash_of_row else [name for name in _having(table, "primary_key") if name not in key]
     return {
         "mode": "type-2",
-        "key": row_hash,
-        "duplicates": "allow",
+        "key": key,
+        "duplicates": "allow" if is_hash_of_row else "refuse",
         "delete_missing": True,
         "allow_empty": True,
         "max_delete_percent": 100,
         "scope": _having(table, "merge_key") or None,
         "valid_from": valid_from,
         "valid_to": valid_to,
-        "exclude": [name for name in ("_dlt_load_id", "_dlt_id") if name in table["columns"] and name not in row_hash]
-        or None,
+        "exclude": [name for name in table["columns"] if name not in (*key, valid_from, valid_to)] or None,
         "as_of": table.get("x-boundary-timestamp") or created_at,
         "open_end": get_active_record_timestamp(table),  # type: ignore[arg-type]
     }
@@ -91,11 +93,13 @@ def batches(table: Hints, paths: list[str], capabilities: Any) -> Iterator[pyarr
     if first is None:
         yield pyarrow.schema(types).empty_table()
     elif order and table["write_disposition"] == "merge":
-        # The order holds within one load only, unlike a sequence. The row that is to win goes last.
+        # The order holds within one load only, unlike a sequence.
+        # The last row of a key wins, or in insert-only the first.
         rows = pyarrow.concat_tables([first, *parts], promote_options="permissive")
         direction = "ascending" if order[1] == "desc" else "descending"
-        yield rows.filter(rows[order[0]].is_null())
-        yield rows.filter(rows[order[0]].is_valid()).sort_by([(order[0], direction)])
+        with_value = rows.filter(rows[order[0]].is_valid()).sort_by([(order[0], direction)])
+        rows = pyarrow.concat_tables([rows.filter(rows[order[0]].is_null()), with_value])
+        yield rows[::-1] if table.get("x-merge-strategy") == "insert-only" else rows
     else:
         yield first
         yield from parts

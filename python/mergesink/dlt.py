@@ -6,12 +6,14 @@ pipeline = dlt.pipeline("shop", destination=mergesink.dlt.destination("lake"), d
 from __future__ import annotations
 
 import dataclasses
+import datetime
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pyarrow
+from dlt.common import json
 from dlt.common.configuration import configspec
 from dlt.common.configuration.container import Container
 from dlt.common.destination import Destination, DestinationCapabilitiesContext
@@ -24,6 +26,7 @@ from dlt.common.destination.client import (
     WithStateSync,
 )
 from dlt.common.destination.exceptions import DestinationTerminalException, DestinationTransientException
+from dlt.common.schema.utils import get_nested_tables, has_table_seen_data
 from dlt.common.storages.load_package import LoadPackageStateInjectableContext, ParsedLoadJobFileName
 from dlt.common.typing import TSecretStrValue
 from dlt.destinations.job_impl import FinalizedLoadJob
@@ -57,23 +60,50 @@ class Client(JobClientBase, WithStateSync):
         folder = package.storage.storage.make_full_path(
             package.storage.get_job_state_folder_path(load_id, "completed_jobs")
         )
-        # A file's name is random, and its time tells where its rows came.
         for entry in sorted(os.scandir(folder), key=lambda entry: (entry.stat().st_mtime_ns, entry.name)):
             files[ParsedLoadJobFileName.parse(entry.name).table_name].append(entry.path)
+        # A replace also empties the nested tables that have no rows in this load.
+        for root in [name for name in files if self.should_truncate_table_before_load(name)]:
+            for nested in get_nested_tables(self.schema.tables, root):
+                if has_table_seen_data(nested):
+                    files.setdefault(str(nested["name"]), [])
         # The pipeline's state goes last, so that it never runs ahead of its rows.
         names = sorted(files, key=lambda name: name == self.schema.state_table_name)
         tables = [self._table(name, files[name], package.state["created_at"]) for name in names]
+        if self.get_stored_schema_by_hash(self.schema.stored_version_hash) is None:
+            tables.insert(0, self._schema_version())
         try:
             if tables:
                 mergesink.write_all(tables, self.config.to, options=self.config.options, batch_id=f"dlt:{load_id}")
         except mergesink.Error as error:
             failure = DestinationTransientException if error.is_transient else DestinationTerminalException
-            raise failure(str(error)) from error
+            raise failure(f'{error} (a table takes options as `tables={{"NAME": {{...}}}}`)') from error
 
     def _table(self, name: str, paths: list[str], created_at: object) -> mergesink.Table:
         hints = self.prepare_load_table(name)
         options = _dlt_hints.write_options(hints, created_at) | (self.config.tables or {}).get(name, {})
         return mergesink.Table(_dlt_hints.batches(hints, paths, self.capabilities), self._name(name), **options)
+
+    def _schema_version(self) -> mergesink.Table:
+        """The row from which another machine restores dlt's schema."""
+        schema, now = self.schema, datetime.datetime.now(datetime.timezone.utc)
+        text = json.dumps(schema.to_dict())
+        row = StorageSchemaInfo(
+            schema.stored_version_hash, schema.name, schema.version, schema.ENGINE_VERSION, now, text
+        )
+        return mergesink.Table([row], self._name(schema.version_table_name), mode="append", trust_batch_id=True)
+
+    def _stored(self, table: str) -> list[dict[str, Any]]:
+        """The rows of one of dlt's own tables."""
+        try:
+            rows = mergesink.read(self.config.to, self._name(table), options=self.config.options)
+        except mergesink.NotFoundError:
+            return []
+        return [{name.lower(): value for name, value in row.items()} for row in pyarrow.table(rows).to_pylist()]
+
+    def _latest_schema(self, column: str, value: str | None) -> StorageSchemaInfo | None:
+        rows = [row for row in self._stored(self.schema.version_table_name) if value in (None, row[column])]
+        return StorageSchemaInfo(**max(rows, key=lambda row: row["inserted_at"])) if rows else None
 
     def _name(self, table: str) -> str:
         parts = [self.config.normalize_dataset_name(self.schema), table]
@@ -92,20 +122,15 @@ class Client(JobClientBase, WithStateSync):
         return FinalizedLoadJob(file_path)
 
     def get_stored_state(self, pipeline_name: str) -> StateInfo | None:
-        try:
-            rows = mergesink.read(self.config.to, self._name(self.schema.state_table_name), options=self.config.options)
-        except mergesink.NotFoundError:
-            return None
-        states = [{name.lower(): value for name, value in row.items()} for row in pyarrow.table(rows).to_pylist()]
-        own = [state for state in states if state["pipeline_name"] == pipeline_name]
+        own = [state for state in self._stored(self.schema.state_table_name) if state["pipeline_name"] == pipeline_name]
         latest = max(own, key=lambda state: state["_dlt_load_id"], default=None)
         return None if latest is None else StateInfo.from_normalized_mapping(latest, self.schema.naming)
 
     def get_stored_schema(self, schema_name: str | None = None) -> StorageSchemaInfo | None:
-        return None
+        return self._latest_schema("schema_name", schema_name)
 
-    def get_stored_schema_by_hash(self, version_hash: str) -> StorageSchemaInfo:
-        return None  # type: ignore[return-value]
+    def get_stored_schema_by_hash(self, version_hash: str) -> Any:
+        return self._latest_schema("version_hash", version_hash)
 
     def initialize_storage(self, truncate_tables: Iterable[str] | None = None) -> None:
         """A write creates its tables, and a replace empties them in its own commit."""
@@ -123,7 +148,10 @@ class Client(JobClientBase, WithStateSync):
         """No connection outlives a write."""
 
 
-_NO_DROPS = 'mergesink drops no table; drop it yourself, or load it with write_disposition="replace"'
+_NO_DROPS = (
+    "mergesink drops no table; call the pipeline's abort_packages(), and then drop the table yourself"
+    ' or load it with write_disposition="replace"'
+)
 
 
 class destination(Destination[Configuration, Client]):

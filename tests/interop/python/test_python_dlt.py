@@ -113,3 +113,39 @@ def test_what_cannot_be_followed_is_refused(hints, refresh, message, pipeline):
     with pytest.raises(PipelineStepFailed, match=message):
         own.run(dlt.resource(rows(2), name="t", **hints), refresh=refresh)
     assert stored("lake/shop/t", "id") == [(1,)]
+
+
+def test_another_machine_knows_the_columns_of_earlier_loads(pipeline):
+    hints = {"table_name": "t", "write_disposition": "merge", "primary_key": "id"}
+    pipeline().run([{"id": 1, "n": 1, "note": "old"}], **hints)
+    pipeline(folder="other").run([{"id": 1, "n": "x", "note": None}], **hints)
+    assert stored("lake/shop/t", "id", "n", "n__v_text", "note") == [(1, None, "x", None)]
+    pipeline(folder="third").run(dlt.resource([], name="t", write_disposition="replace"))
+    assert stored("lake/shop/t") == []
+
+
+def test_a_replace_empties_a_nested_table_that_it_has_no_rows_for(pipeline):
+    load = pipeline().run
+    for row in [{"id": 1, "items": [1, 2]}, {"id": 2}]:
+        load(dlt.resource([row], name="t", write_disposition="replace", max_table_nesting=2))
+    assert stored("lake/shop/t__items") == []
+
+
+def test_a_row_version_of_the_users_decides_what_is_a_change(pipeline):
+    disposition = {"disposition": "merge", "strategy": "scd2", "row_version_column_name": "h"}
+    load = pipeline().run
+    for v in "ab":
+        batch = [row | {"h": 1} for row in rows(1, 2, v=v)]
+        load(dlt.resource(batch, name="t", write_disposition=disposition, primary_key="id"))
+    assert stored("lake/shop/t", "id", "v", "_dlt_valid_to") == [(1, "a", None), (2, "a", None)]
+    with pytest.raises(PipelineStepFailed, match="in the batch twice"):
+        load(dlt.resource(batch, name="keyless", write_disposition=disposition))
+
+
+def test_insert_only_takes_the_row_that_sorts_first(pipeline):
+    hints = {"primary_key": "id", "columns": {"n": {"dedup_sort": "desc"}}}
+    batch = [{"id": 1, "n": n} for n in (1, 3, 2)]
+    pipeline().run(
+        batch, table_name="t", write_disposition={"disposition": "merge", "strategy": "insert-only"}, **hints
+    )
+    assert stored("lake/shop/t", "n") == [(3,)]

@@ -51,6 +51,11 @@ def pieces(frame: Any) -> Iterator[object]:
         raise InputError(f"the input has a {type(frame).__name__} among its frames; give all batches as frames")
 
 
+def kept(frame: Any) -> Any:
+    """A copy, if it is a frame whose values can be changed in place."""
+    return frame.copy() if _is_of(frame, "pandas", "DataFrame", "Series") else frame
+
+
 def column(values: Any) -> object:
     """One column of a dictionary, as plain values."""
     if _is_of(values, "pandas", "Series", "Index"):

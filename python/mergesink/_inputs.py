@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import copy
 import io
 import itertools
 import os
+import time
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import is_dataclass
 from typing import Any, NamedTuple
 
 from mergesink import _frames
 from mergesink.errors import UsageError
 
+_SECONDS_BETWEEN_PAUSES = 0.05
 _KINDS = "give a data frame, an iterator of them, a list of dictionaries, or paths"
 
 
@@ -35,7 +39,7 @@ def of(data: Any, is_stream: bool) -> Input:
         return Input(pieces=iter([{name: _frames.column(values) for name, values in data.items()}]))
     if isinstance(data, io.IOBase | bytes) or not isinstance(data, Iterable):
         raise UsageError(f"the input is of the type {type(data).__name__}; {_KINDS}")
-    rest = iter(data)
+    rest = iter(data) if isinstance(data, list | tuple) else map(_kept, data)
     head = list(itertools.islice(rest, 1))
     items = itertools.chain(head, rest)
     if head and _is_path(head[0]):
@@ -55,6 +59,15 @@ def _is_column(values: object) -> bool:
     return isinstance(values, Iterable) and not isinstance(values, str | bytes | Mapping | set)
 
 
+def _kept(item: Any) -> Any:
+    """An iterator's item as it is now. A generator may change it, and yield it again."""
+    if isinstance(item, list):
+        return [_kept(row) for row in item]
+    if isinstance(item, Mapping):
+        return {name: _kept(value) if isinstance(value, list | dict) else value for name, value in item.items()}
+    return copy.copy(item) if is_dataclass(item) else _frames.kept(item)
+
+
 def _page(item: Any) -> list[object]:
     """The records of an item, which is one of them or a list."""
     rows = item if isinstance(item, list) else [item]
@@ -62,5 +75,12 @@ def _page(item: Any) -> list[object]:
 
 
 def _joined(pages: Iterator[list[object]]) -> Iterator[object]:
-    if records := list(itertools.chain.from_iterable(pages)):
+    records: list[object] = []
+    last_pause = time.monotonic()
+    for page in pages:
+        records += page
+        if time.monotonic() > last_pause + _SECONDS_BETWEEN_PAUSES:
+            yield None
+            last_pause = time.monotonic()
+    if records:
         yield records

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -54,7 +54,8 @@ def delta_merge(
     }
     options, memory_limit, progress = (kwargs.pop(name, None) for name in ("options", "memory_limit", "progress"))
     table = Table(dataframe, "")
-    table.entry = {name: value for name, value in entry.items() if value} | given(kwargs)
+    is_empty = {name for name, value in entry.items() if isinstance(value, Sized) and len(value) == 0}
+    table.entry = given({name: value for name, value in entry.items() if name not in is_empty} | kwargs)
     run_tables("write", [table], None, options, memory_limit, progress=progress)
     return dataframe
 

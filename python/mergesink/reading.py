@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Mapping
 
 from mergesink import _native
@@ -18,16 +17,16 @@ class Rows:
     def __init__(self, request: str, limit: int | None) -> None:
         self._request, self._limit = request, limit
         # A missing table should be an exception of ours, and not one of the consumer's.
-        self._opened = {os.getpid(): self._open()}
+        self._open(0)
 
-    def _open(self) -> _native.Reader:
-        reader: _native.Reader = native().Reader(self._request, self._limit)
+    def _open(self, limit: int | None) -> _native.Reader:
+        reader: _native.Reader = native().Reader(self._request, limit)
         if details := reader.take_error():
             raise from_details(json.loads(details))
         return reader
 
     def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return (self._opened.pop(os.getpid(), None) or self._open()).take_stream()
+        return self._open(self._limit).take_stream()
 
 
 def read(

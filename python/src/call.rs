@@ -85,6 +85,7 @@ pub(crate) fn call<'py>(
         warnings,
         fed_rows: 0,
         phase: Phase::Running,
+        waiting: None,
         raised: None,
         unanswered: Vec::new(),
     }
@@ -104,8 +105,8 @@ fn work(request: &str, rows: Vec<Option<Rows>>, shared: &Arc<Shared>, warnings: 
     let outcome = threads::run_to_end(warnings, async move || {
         tokio::select! {
             biased;
-            outcome = Box::pin(parse::<Request>(request)?.run(own, shared.stop.notified())) => outcome,
             () = shared.cancel.notified() => Err(Error::new(ErrorKind::CommitUnknown, CANCELLED)),
+            outcome = Box::pin(parse::<Request>(request)?.run(own, shared.stop.notified())) => outcome,
         }
     });
     let _ = done.send(Message::Done(match outcome {
@@ -133,6 +134,8 @@ struct Caller<'py> {
     warnings: Warnings,
     fed_rows: usize,
     phase: Phase,
+    /// A demand whose input is still gathering its rows.
+    waiting: Option<Demand>,
     /// The first exception of the caller's own code, or of a signal.
     raised: Option<PyErr>,
     /// The demands of a stream that is stopping. To refuse them would fail it.
@@ -142,6 +145,11 @@ struct Caller<'py> {
 impl Caller<'_> {
     fn wait(mut self, mut messages: Receiver<Message>) -> PyResult<String> {
         let answer = loop {
+            if let Some(demand) = self.waiting.take() {
+                self.serve(demand);
+                self.listen();
+                continue;
+            }
             let waiting = &mut messages;
             match self.py.detach(move || waiting.recv_timeout(TICK)) {
                 Ok(Message::Done(answer)) => break answer,
@@ -161,7 +169,13 @@ impl Caller<'_> {
     fn serve(&mut self, demand: Demand) {
         let Some(supply) = self.supplies.get_mut(demand.input).and_then(Option::as_mut) else { return };
         let next = match self.phase {
-            Phase::Running => Some(supply.next_chunk()),
+            Phase::Running => match supply.next_chunk().transpose() {
+                None => {
+                    self.waiting = Some(demand);
+                    return;
+                }
+                drawn => drawn,
+            },
             Phase::Stopping => supply.rest_of_piece().map(Ok),
             Phase::Cancelled => return,
         };
@@ -204,8 +218,8 @@ impl Caller<'_> {
             self.phase = Phase::Stopping;
         } else {
             self.phase = Phase::Cancelled;
-            self.unanswered.clear();
             self.shared.cancel.notify_one();
+            self.unanswered.clear();
         }
     }
 }

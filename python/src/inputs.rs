@@ -27,6 +27,7 @@ pub(crate) fn demanding(input: usize, send: impl Fn(Demand) + Send) -> impl Iter
 }
 
 /// One table's input. Each of its pieces is a capsule with a stream, a list of records, or a dictionary of columns.
+/// In between, a `None` lets the caller look for signals.
 pub(crate) struct Supply<'py> {
     pieces: Bound<'py, PyIterator>,
     open: Option<ArrowArrayStreamReader>,
@@ -54,12 +55,19 @@ impl<'py> Supply<'py> {
         Some(rows?.map(|rows| Some(rows.into())))
     }
 
-    /// The next chunk. The outer error is one that the caller's own code has raised.
-    pub(crate) fn next_chunk(&mut self) -> PyResult<Result<Option<Chunk>>> {
+    /// The next chunk, unless that is not ready yet. The outer error is one that the caller's own code has raised.
+    pub(crate) fn next_chunk(&mut self) -> PyResult<Option<Result<Option<Chunk>>>> {
         if let Some(chunk) = self.next_of_piece() {
-            return Ok(chunk);
+            return Ok(Some(chunk));
         }
-        let Some(piece) = self.pieces.next().transpose()? else { return Ok(Ok(None)) };
+        match self.pieces.next().transpose()? {
+            None => Ok(Some(Ok(None))),
+            Some(piece) if piece.is_none() => Ok(None),
+            Some(piece) => self.first_chunk(&piece).map(Some),
+        }
+    }
+
+    fn first_chunk(&mut self, piece: &Bound<'py, PyAny>) -> PyResult<Result<Option<Chunk>>> {
         if let Ok(capsule) = piece.cast::<PyCapsule>() {
             let stream = match capsules::import(capsule)? {
                 Ok(stream) => stream,
@@ -77,7 +85,7 @@ impl<'py> Supply<'py> {
         let chunk = catching(|| {
             let chunk = match piece.cast::<PyDict>() {
                 Ok(columns) => records::of_columns(columns),
-                Err(_) => records::of_records(&piece),
+                Err(_) => records::of_records(piece),
             };
             chunk.map_err(|failure| match failure {
                 records::Failure::Refused(error) => error,

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch, RecordBatchIterator, RecordBatchOptions, StringArray};
-use arrow::datatypes::SchemaRef;
+use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, RecordBatchIterator, RecordBatchOptions, StringArray};
+use arrow::datatypes::{SchemaRef, Time64MicrosecondType};
 use arrow::error::ArrowError;
 use futures::TryStreamExt;
-use merge_core::kit::cast_exactly;
+use merge_core::kit::{cast_exactly, clock_text};
 use merge_core::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
 use pyo3::exceptions::PyValueError;
@@ -83,8 +83,22 @@ async fn send_rows(place: &Place, mut wanted: usize, sender: &SyncSender<Next>) 
         let columns = columns.map(|(values, field)| cast_exactly(&values.slice(0, count), field.data_type()));
         let options = RecordBatchOptions::new().with_row_count(Some(count));
         let rows = RecordBatch::try_new_with_options(Arc::clone(&schema), columns.collect::<Result<_>>()?, &options)?;
+        check_times(&rows)?;
         wanted -= count;
         next = if sender.send(Ok(Some(rows))).is_ok() && wanted > 0 { batches.try_next().await? } else { None };
+    }
+    Ok(())
+}
+
+/// Refuses a time outside a day, which some databases store. A consumer would take it for another time, or for NULL.
+fn check_times(rows: &RecordBatch) -> Result<()> {
+    const DAY: std::ops::Range<i64> = 0..86_400_000_000;
+    for (field, values) in rows.schema_ref().fields().iter().zip(rows.columns()) {
+        let mut times = values.as_primitive_opt::<Time64MicrosecondType>().into_iter().flatten().flatten();
+        if let Some(time) = times.find(|time| !DAY.contains(time)) {
+            let cause = format!("Arrow has no time of day {}", clock_text(time));
+            return Err(Error::unsupported(cause, "read a view that gives it as text").in_column(field.name()));
+        }
     }
     Ok(())
 }

@@ -293,7 +293,8 @@ impl Buffer {
             entries.insert(key, encode(&PositionEntry { stream, is_finished: is_last, prefix })?);
         }
         let is_of_files = chunks.iter().any(|chunk| chunk.origin.file.is_some());
-        let input = if is_of_files { Input::from_chunks(chunks).of_files() } else { Input::from_chunks(chunks) };
+        let input = Input::from_chunks(chunks);
+        let input = if is_of_files { input.of_files() } else { input.with_open_types() };
         let stream = Some(StreamBatch { follows: self.stored.flatten(), replays: prefix.is_some(), is_last });
         Ok((Request { stream, entries, ..(write, input).into() }, prefix))
     }

@@ -1,6 +1,7 @@
 """The Python package's calls beside a plain write, its errors and its types."""
 
 import datetime as dt
+import itertools
 import json
 import logging
 import pickle
@@ -114,6 +115,27 @@ def test_a_table_is_read_by_any_consumer_and_again():
     assert stored("copy") == stored("t")
     with pytest.raises(mergesink.NotFoundError):
         mergesink.read("absent")
+
+
+def test_a_read_holds_nothing_until_it_is_consumed():
+    mergesink.write({"id": range(30_000)}, "sqlite:db", "t", mode="append")
+    rows = mergesink.read("sqlite:db", "t")
+    mergesink.write({"id": [-1]}, "sqlite:db", "t", mode="append", options={"lock_timeout_sec": 5})
+    assert len(pa.table(rows)) == 30_001
+
+
+@pytest.mark.parametrize(("kind", "value"), [("time", "24:00:00"), ("numeric(5,2)", "NaN")])
+def test_a_value_that_arrow_lacks_fails_the_read_and_is_named(kind, value, postgres):
+    postgres.sql(f"CREATE TABLE t (v {kind}); INSERT INTO t VALUES ('{value}')")
+    with pytest.raises(pa.ArrowException, match=f"column `v`.*{value}"):
+        pa.table(mergesink.read(postgres.url, "t"))
+
+
+def test_a_write_that_gathers_records_without_end_can_be_stopped():
+    stop = threading.Event()
+    threading.Timer(0.2, stop.set).start()
+    with pytest.raises(mergesink.CommitUnknownError, match="it was stopped"):
+        mergesink.write(({"id": key} for key in itertools.count()), "t", mode="append", stop=stop)
 
 
 def test_a_read_that_fails_midway_does_not_pass_for_the_end(tmp_path):

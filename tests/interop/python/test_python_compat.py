@@ -17,7 +17,7 @@ KEPT, OLD, NEW = [(1, "Oslo", "a")], [(2, "Lima", "b")], [(2, "Rome", "c"), (3, 
 
 
 def merge(frame, path, merge_type, **more):
-    return delta_merge(None, frame, [], merge_type, ["id"], ["city"], path, "crm", "customers", **more)
+    return delta_merge(None, frame, [], merge_type, pd.Index(["id"]), ["city"], path, "crm", "customers", **more)
 
 
 @pytest.mark.parametrize(

@@ -179,6 +179,26 @@ def test_a_generator_runs_on_the_callers_thread(tmp_path):
     assert stored(tmp_path / "t") == [(1,), (2,), (3,)]
 
 
+@pytest.mark.parametrize("row", [{"id": 0}, pd.DataFrame({"id": [0]})], ids=["dictionary", "pandas"])
+def test_a_generator_may_change_what_it_has_yielded(row, tmp_path):
+    def rows():
+        for key in range(3):
+            if isinstance(row, dict):
+                row["id"] = key
+            else:
+                row.loc[:, "id"] = key
+            yield row
+
+    mergesink.write(rows(), tmp_path / "t", mode="append")
+    assert stored(tmp_path / "t") == [(0,), (1,), (2,)]
+
+
+def test_a_streams_batch_gets_types_that_hold_all_of_its_records(tmp_path):
+    rows = [{"n": None, "s": {"a": 1}}, {"n": 2.5}, {"n": 1, "s": {"b": 1}}]
+    mergesink.write(rows, tmp_path / "t", mode="append", stream=True)
+    assert stored(tmp_path / "t") == [(1.0, {"a": None, "b": 1}), (2.5, None), (None, {"a": 1, "b": None})]
+
+
 def test_a_generator_that_fails_writes_nothing(tmp_path):
     def batches():
         yield pa.table(COLUMNS)

@@ -57,7 +57,8 @@ pub(crate) async fn open_checked(
     let (files, schema) = blocking(move || {
         let files = sources(&paths, reading, &bar)?.into_iter().map(|source| {
             let own = decoding(&source, || columns_of(&source))?;
-            let shaped = shape::shape(&source, &RecordBatch::new_empty(Arc::new(Schema::new(own.clone()))))?.schema();
+            let no_rows = || RecordBatch::new_empty(Arc::new(Schema::new(own.clone())));
+            let shaped = decoding(&source, || shape::shape(&source, &no_rows()))?.schema();
             Ok(Opened { source, own, shaped })
         });
         let files: Vec<Opened> = files.collect::<Result<_>>()?;

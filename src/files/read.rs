@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::Field;
-use merge_core::kit::{DEEPEST_NESTING, Hint, is_within_depth};
+use arrow::datatypes::{DataType, Field, Schema};
+use merge_core::kit::{DEEPEST_NESTING, Hint, is_within_depth, plain_type};
 use merge_core::{Chunk, Error, Result};
 
 use super::bytes::{Reading, Source};
@@ -67,13 +67,22 @@ pub(crate) fn columns_of(source: &Source) -> Result<Vec<Field>> {
             json_lines::columns(source)?.into_iter().map(|column| Hint::Member.on(column)).collect()
         }
     };
-    match columns.iter().find(|column| !is_within_depth(column.data_type(), DEEPEST_NESTING)) {
-        Some(deep) => Err(source.error(
-            format!("the column `{}` is nested over {DEEPEST_NESTING} deep", deep.name()),
-            "export it as JSON text",
-        )),
+    if let Some(deep) = columns.iter().find(|column| !is_within_depth(column.data_type(), DEEPEST_NESTING)) {
+        let cause = format!("the column `{}` is nested over {DEEPEST_NESTING} deep", deep.name());
+        return Err(source.error(cause, "export it as JSON text"));
+    }
+    match columns.iter().find(|column| has_decimal_without_digits(column)) {
+        Some(column) => {
+            Err(source.error(format!("the type of the column `{}` is damaged", column.name()), "export it again"))
+        }
         None => Ok(columns),
     }
+}
+
+/// Arrow decodes such a type, and panics when it prints a value.
+fn has_decimal_without_digits(column: &Field) -> bool {
+    let plain = Schema::new(vec![Field::new("", plain_type(column.data_type()), true)]);
+    plain.flattened_fields().iter().any(|field| matches!(field.data_type(), DataType::Decimal128(0, _)))
 }
 
 /// Reads a file, and gives its rows the columns that the options ask for. `known` are the file's own columns, if they

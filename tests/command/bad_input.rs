@@ -89,3 +89,19 @@ fn a_header_that_is_far_too_wide_is_not_taken_for_one_column() {
         &["over 10000 cells"],
     );
 }
+
+#[test]
+fn an_arrow_file_with_a_malformed_type_is_named() {
+    use mergesink::arrow::datatypes::{DataType, Field, Schema, UnionFields, UnionMode};
+    use mergesink::arrow::ipc::writer::StreamWriter;
+
+    for malformed in [
+        DataType::Map(Field::new("entries", DataType::Int64, false).into(), false),
+        DataType::Union(UnionFields::empty(), UnionMode::Sparse),
+        DataType::new_list(DataType::Decimal128(0, 2), true),
+    ] {
+        let schema = Schema::new(vec![Field::new("v", malformed, true)]);
+        let bytes = StreamWriter::try_new(Vec::new(), &schema).unwrap().into_inner().unwrap();
+        Folder::new().save("a.arrow", bytes).fails("write a.arrow --to t --mode append", 1, &["a.arrow", "damaged"]);
+    }
+}

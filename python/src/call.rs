@@ -51,10 +51,9 @@ impl Progress for Shared {
 
 /// Does a request, and returns JSON with its `result` or its `error`.
 ///
-/// Each table has its pieces in `inputs`, unless it reads files, with whether those are records and whether they are
-/// one frame. `tick` gets the new
-/// warnings, the bytes found and read and the rows fed, and returns whether to stop. An exception of either is raised
-/// once the work has ended.
+/// A table that reads no files has its pieces in `inputs`, with whether those are records and whether they are one frame.
+/// `tick` gets the new warnings, the bytes found and read and the rows fed, and returns whether to stop. An exception of
+/// either is raised once the work has ended.
 #[pyfunction]
 pub(crate) fn call<'py>(
     py: Python<'py>,

@@ -171,7 +171,7 @@ impl Test {
         let tests = cases.into_iter().map(|case| {
             let name = format!("{group}::{}", case.name);
             let mut needs = case.needs(types).map_err(|error| format!("{name}: {error}"))?;
-            if ["record", "arrival", "adoption", "repair"].contains(&group) {
+            if ["record", "arrival", "adoption", "repair", "shifts"].contains(&group) {
                 needs.push(Need::Record);
             }
             let shared = Arc::new((case, types.clone()));

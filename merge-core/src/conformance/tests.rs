@@ -350,3 +350,16 @@ fn every_case_file_is_in_the_suite_and_every_name_is_unique() {
     let names: Vec<String> = suite::tests(0).unwrap().into_iter().map(|test| test.name).collect();
     assert_eq!(names.iter().collect::<std::collections::HashSet<_>>().len(), names.len());
 }
+
+#[tokio::test]
+async fn without_a_record_a_batch_may_not_end_inside_a_shift() {
+    let sink = crate::Sink::new(Broken { memory: Memory::new(), flaw: Flaw::KeepsNoRecord });
+    let write = async |rows: &str| {
+        let feed = crate::Write::cdc("t").key(["id"]).op_column("op");
+        sink.write_all(super::faults::writes([(feed, rows)]).unwrap()).await
+    };
+    write("op | id; i | 1; i | 2").await.unwrap();
+    let error = write("op | id; -U | 1; +U | 2").await.unwrap_err();
+    assert_eq!(error.kind(), crate::ErrorKind::Unsupported, "{error}");
+    write("op | id; -U | 1; +U | 2; -U | 2; +U | 3").await.unwrap();
+}

@@ -4,7 +4,7 @@
 //! and key 2 is not deleted.
 
 use crate::bind::OpenShift;
-use crate::contract::Result;
+use crate::contract::{Error, Result};
 use crate::events::{RowRef, Step, Timeline};
 
 /// A table's open shift, while a batch's steps are followed.
@@ -34,7 +34,7 @@ impl<'a> Cut<'a> {
         self.timeline.steps.iter().take_while(|step| self.is_open() && self.is_repeat(step.at)).count()
     }
 
-    /// The timeline's keys whose rows an earlier batch has displaced.
+    /// The timeline's keys whose rows have been displaced.
     pub(super) fn displaced_keys(&self) -> impl Iterator<Item = usize> {
         let keys = &self.timeline.keys;
         (0..keys.len()).filter(|&key| self.shift.displaced.contains(&self.hash(keys[key].first)))
@@ -74,13 +74,24 @@ impl<'a> Cut<'a> {
         self.shift.displaced.clear();
     }
 
-    /// What the table is to remember.
-    pub(super) fn finish(mut self) -> OpenShift {
+    /// What the table is to remember. One without a record cannot, and its shift must not be open.
+    pub(super) fn finish(mut self) -> Result<OpenShift> {
         let events = &self.timeline.events;
+        if !events.binding.capabilities.keeps_record()
+            && let Some(key) = self.displaced_keys().next()
+        {
+            let key = events.show_key(self.timeline.keys[key].first);
+            return Err(Error::unsupported(
+                format!(
+                    "a row takes the key {key} from another, and the destination cannot remember that for the next batch"
+                ),
+                "write it in one batch with the events that follow, or delete the other row first",
+            ));
+        }
         let firm = self.timeline.chained.iter().filter(|[_, after]| events.has_firm_place(*after));
         let last = firm.filter_map(|[_, after]| events.log_position(*after)).max();
         self.shift.reached = self.shift.reached.max(last.map(str::to_owned));
-        self.shift
+        Ok(self.shift)
     }
 
     fn hash(&self, at: RowRef) -> u64 {

@@ -44,7 +44,7 @@ pub(crate) async fn order_shifts(timeline: Arc<Timeline>, lowering: &mut Lowerin
             true => Arc::clone(&timeline),
             false => Arc::new(in_working_order(&timeline, &changes, statements, dropped)?),
         };
-        Ok((ordered, cut.finish()))
+        Ok((ordered, cut.finish()?))
     })
     .await?;
     lowering.open_shift = open_shift;

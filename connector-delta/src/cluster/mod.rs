@@ -10,6 +10,7 @@ mod reads;
 mod runner;
 mod sql;
 mod stage;
+mod take_back;
 mod write;
 
 pub(crate) use self::catalog::register;

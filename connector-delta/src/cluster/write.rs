@@ -17,11 +17,15 @@ use super::reads::{Reads, first_number};
 use super::runner::{Landed, Runner, find_landed};
 use super::sql::{self, Spark, Stored};
 use super::stage::Stage;
+use super::take_back::take_back;
 use crate::error::conflict;
 use crate::format::Properties;
 use crate::log::{Commit, Definition, Log, MERGE_MARK, Races, manifests};
 use crate::storage::UncommittedFiles;
 use crate::write::View;
+
+const RACED: &str =
+    "the rows are committed, but another writer got in before their record, and may have had later events";
 
 pub(crate) struct ClusterWrite {
     /// First, so that its job has ended before the stages go.
@@ -156,11 +160,30 @@ impl ClusterWrite {
             if self.remembers_events() && latest.pointer()? != recalled_from {
                 return Err(conflict("wrote between the MERGE and its record"));
             }
+            if let Some(query) = self.plan.record_query() {
+                self.plan.check_record(&latest.record(query)?)?;
+            }
             if commit.write(Some(&latest), &Definition::unchanged(&latest), &uncommitted)? {
                 return Ok(());
             }
             races.lost()?;
         }
+    }
+
+    /// Takes back a MERGE whose record has lost a race, if it can. Returns whether a redo gives the right rows, as it
+    /// also does if the rival's record came after the MERGE.
+    fn make_redoable(&self, landed: &Landed) -> Result<bool> {
+        // A redo would find that batch id, and do nothing.
+        if self.batch_of_merge().is_some() {
+            return Ok(false);
+        }
+        if take_back(&self.log, landed.version)? {
+            return Ok(true);
+        }
+        let (Some(merged), Some(query)) = (self.log.at(Some(landed.version))?, self.plan.record_query()) else {
+            return Ok(false);
+        };
+        Ok(self.plan.check_record(&merged.record(query)?).is_ok())
     }
 
     /// The commit, or `None` if the engine found nothing to commit.
@@ -244,7 +267,13 @@ impl Transaction for ClusterWrite {
     fn commit(&mut self) -> Result<Counts> {
         if let Some(landed) = if self.stage.is_empty() { None } else { self.merge()? } {
             match self.record_after(&landed) {
-                Err(error) if self.remembers_events() && error.kind() == ErrorKind::Conflict => return Err(error),
+                Err(error) if error.kind() == ErrorKind::Conflict => {
+                    if self.make_redoable(&landed).unwrap_or(false) {
+                        return Err(error);
+                    }
+                    let remedy = "compare the table with its source, and let one writer at a time use the cluster";
+                    return Err(Error::new(ErrorKind::CommitUnknown, RACED).with_remedy(remedy));
+                }
                 Err(error) if self.remembers_events() => {
                     let cause = format!("the rows are committed, but not what the table remembers of them: {error}");
                     return Err(Error::new(ErrorKind::CommitUnknown, cause).with_remedy("run the same write again"));
@@ -258,6 +287,10 @@ impl Transaction for ClusterWrite {
                 tracing::warn!(%error, "could not renew the manifests, so their readers see old rows until `compact --vacuum`");
             }
             return Ok(landed.counts);
+        }
+        // No MERGE has checked the stored rows that the remembered events were judged by.
+        if self.remembers_events() {
+            self.view.depend_on_all_rows();
         }
         // A rival with the same batch id, for whose sake the engine did nothing, shows here as a conflict.
         self.commit_without_rows(self.batch.iter().cloned().collect(), self.record.clone())?;

@@ -57,6 +57,12 @@ impl View {
         self.positions.iter().find(|(name, _)| name == batch_name)?.1
     }
 
+    /// Has any change of the table's files count as a conflict.
+    #[cfg(feature = "spark")]
+    pub(crate) fn depend_on_all_rows(&mut self) {
+        self.depends_on_all_rows = true;
+    }
+
     pub(crate) fn read(&mut self, table: &Table, keys: &RecordBatch, columns: &[String]) -> Result<Vec<RecordBatch>> {
         let Some(base) = &self.base else { return Ok(Vec::new()) };
         // Only the last rows are kept, so there is no telling whether earlier ones have changed.

@@ -89,12 +89,18 @@ impl Summary {
             && binding.capabilities.has(Feature::StoredRows)
     }
 
-    /// Whether a stored row has more than the batch's updates bring.
+    /// Whether a stored row has more than the batch's updates bring, apart from what marks it as a version or as deleted.
     pub(crate) fn leaves_cells_out(&self, binding: &Binding) -> bool {
-        let is_brought = |column| binding.roles.key.contains(&column) || binding.roles.updated.contains(&column);
-        binding.unbound_columns().next().is_some()
-            || !self.partial.is_empty()
-            || !binding.stored_columns().all(is_brought)
+        let (roles, validity) = (&binding.roles, binding.validity.iter().flat_map(|own| own.columns()));
+        let mut marks: Vec<String> = validity.map(|own| binding.table[own].name().to_owned()).collect();
+        marks.extend(binding.names(&roles.soft_delete));
+        if binding.validity.is_some() {
+            marks.extend(binding.names(&roles.identity));
+        }
+        let is_brought = |column: &BoundIndex| roles.key.contains(column) || roles.updated.contains(column);
+        let never_updated = binding.stored_columns().filter(|column| !is_brought(column));
+        let mut lacking = never_updated.map(|column| binding.column(column)).chain(binding.unbound_columns());
+        !self.partial.is_empty() || lacking.any(|column| !marks.iter().any(|mark| mark == column.name()))
     }
 
     /// Whether a row may take a key that another has yet to leave. Only the stored rows can tell.

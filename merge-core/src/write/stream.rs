@@ -177,7 +177,7 @@ impl StreamWriter {
     }
 
     /// As [`flush`](Self::flush), while more rows are still coming. Changes of key at the end wait too, since one
-    /// statement may have shifted keys onto each other. After a cut among those, the rest must bring whole rows.
+    /// statement may have shifted keys onto each other. A cut among those needs events that bring whole rows.
     ///
     /// # Errors
     /// Those of `flush`.

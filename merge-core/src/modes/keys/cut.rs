@@ -74,19 +74,20 @@ impl<'a> Cut<'a> {
         self.shift.displaced.clear();
     }
 
-    /// What the table is to remember. One without a record cannot, and its shift must not be open.
+    /// What the table is to remember. The shift must not be open if the table has no record, or if the displaced row and
+    /// the one that took its key have cells that no event could give back.
     pub(super) fn finish(mut self) -> Result<OpenShift> {
         let events = &self.timeline.events;
-        if !events.binding.capabilities.keeps_record()
-            && let Some(key) = self.displaced_keys().next()
-        {
-            let key = events.show_key(self.timeline.keys[key].first);
-            return Err(Error::unsupported(
-                format!(
-                    "a row takes the key {key} from another, and the destination cannot remember that for the next batch"
-                ),
-                "write it in one batch with the events that follow, or delete the other row first",
-            ));
+        if let Some(key) = self.displaced_keys().next() {
+            let taken = format!("a row takes the key {} from another", events.show_key(self.timeline.keys[key].first));
+            let remedy = "write it in one batch with the events that follow, or delete the other row first";
+            if !events.binding.capabilities.keeps_record() {
+                let cause = format!("{taken}, and the destination cannot remember that for the next batch");
+                return Err(Error::unsupported(cause, remedy));
+            }
+            if events.summary.leaves_cells_out(&events.binding) {
+                return Err(Error::input(format!("{taken}, and both have cells that the events do not bring"), remedy));
+            }
         }
         let firm = self.timeline.chained.iter().filter(|[_, after]| events.has_firm_place(*after));
         let last = firm.filter_map(|[_, after]| events.log_position(*after)).max();

@@ -82,12 +82,10 @@ fn in_working_order(
 fn check_whole_rows(timeline: &Timeline, change: Option<RowRef>, reason: &str) -> Result<()> {
     let events = &timeline.events;
     match change {
-        Some(at) if events.summary.leaves_cells_out(&events.binding) && !timeline.moves.is_empty() => {
-            Err(Error::input(
-                format!("{}: {reason}, and the table has cells that the events do not bring", events.locate(at)),
-                "send whole rows, or load the table from a snapshot",
-            ))
-        }
+        Some(at) if events.summary.leaves_cells_out(&events.binding) => Err(Error::input(
+            format!("{}: {reason}, and the table has cells that the events do not bring", events.locate(at)),
+            "send whole rows, or load the table from a snapshot",
+        )),
         _ => Ok(()),
     }
 }

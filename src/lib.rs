@@ -20,7 +20,10 @@
 //! Each connector is a Cargo feature. So are the readers of [`files`], whole jobs in [`job`], and the command, [`cli`].
 //! To write a connector, depend on `merge-core` and [register](Connectors::register) it here.
 
-#![cfg_attr(not(all(feature = "cli", feature = "delta", feature = "kinetica")), allow(dead_code, unused_imports))]
+#![cfg_attr(
+    not(all(feature = "cli", feature = "delta", feature = "kinetica", feature = "source-postgres")),
+    allow(dead_code, unused_imports)
+)]
 
 mod builtin;
 #[cfg(feature = "cli")]

@@ -17,7 +17,13 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 '''
-CLASSES = [("WriteOptions", "write"), ("RunOptions", "run"), ("VerifyOptions", "verify"), ("EraseOptions", "erase")]
+CLASSES = [
+    ("WriteOptions", "write"),
+    ("RunOptions", "run"),
+    ("ReplicateOptions", "replicate"),
+    ("VerifyOptions", "verify"),
+    ("EraseOptions", "erase"),
+]
 TYPES = {
     "Flag": "bool",
     "Text": "str",

@@ -23,7 +23,7 @@ use crate::write::{TableTransaction, read_past};
 pub struct DeltaLake {
     pub(crate) places: Places,
     properties: Properties,
-    version: Option<u64>,
+    pub(crate) version: Option<u64>,
     /// The tables that a cluster is to have in its catalog.
     registered: BTreeSet<String>,
     #[cfg(feature = "spark")]

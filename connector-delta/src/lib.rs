@@ -22,6 +22,7 @@ mod format;
 mod log;
 mod record;
 mod scratch;
+mod source;
 mod storage;
 mod upkeep;
 mod write;
@@ -30,4 +31,6 @@ mod write;
 #[doc(hidden)]
 pub use crate::cluster::gaps as gaps_of_cluster;
 pub use crate::destination::DeltaLake;
+#[doc(hidden)]
+pub use crate::source::DeltaSource;
 pub use crate::upkeep::{Compaction, Vacuum, Vacuumed};

@@ -37,7 +37,12 @@ impl Database {
     /// The URL cannot be read, or an option is unknown or has a wrong value.
     pub fn new<'a>(url: &str, options: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<Self> {
         let options = SinkOptions::parse(&options.into_iter().collect::<Vec<_>>(), &[])?;
-        Self::with_settings(Settings { address: Address::parse(url, &options)?, options, schema: None })
+        Self::with_settings(Settings {
+            address: Address::parse(url, &options)?,
+            options,
+            schema: None,
+            is_source: false,
+        })
     }
 
     pub(crate) fn with_settings(settings: Settings) -> Result<Self> {

@@ -16,7 +16,10 @@ mod destination;
 mod dialects;
 mod odbc;
 mod scratch;
+mod source;
 mod tables;
 mod write;
 
 pub use crate::destination::Database;
+#[doc(hidden)]
+pub use crate::source::Extractor;

@@ -21,10 +21,15 @@ impl Database {
     fn at(&self, place: &str) -> Result<Self> {
         let (mut address, options) = (self.pool.settings.address.clone(), self.pool.settings.options.clone());
         let Some(file) = self.scratch_file(place) else {
-            return Self::with_settings(Settings { address, options, schema: Some(Name::parse(place)) });
+            return Self::with_settings(Settings {
+                address,
+                options,
+                schema: Some(Name::parse(place)),
+                is_source: false,
+            });
         };
         (address.database, address.access) = (file.display().to_string(), Default::default());
-        Self::with_settings(Settings { address, options, schema: None })
+        Self::with_settings(Settings { address, options, schema: None, is_source: false })
     }
 }
 

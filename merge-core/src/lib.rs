@@ -18,6 +18,7 @@ mod modes;
 mod past;
 mod record;
 mod shape;
+mod sources;
 mod spec;
 #[cfg(feature = "sql")]
 pub mod sql;

@@ -25,7 +25,7 @@ from mergesink.errors import (
 from mergesink.reading import Rows, read
 from mergesink.reports import Reject, Rejects, Report, TableReport
 from mergesink.tasks import alter, compact, erase, history, infer, status, undo, verify
-from mergesink.writing import Table, run, write, write_all
+from mergesink.writing import Table, replicate, run, write, write_all
 
 __all__ = [
     "BadRowError",
@@ -55,6 +55,7 @@ __all__ = [
     "history",
     "infer",
     "read",
+    "replicate",
     "run",
     "run_async",
     "status",

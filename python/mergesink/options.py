@@ -170,14 +170,35 @@ class WriteOptions(TypedDict, total=False):
     flush_interval: str | int | datetime.date | datetime.timedelta | None
     """Commit when a row has waited this long, such as 500ms or 2m."""
     until_idle: bool | None
-    """Stream the folder's new files, and then end."""
+    """Stream the folder's new files or the database's changes until now, and then end."""
+    replicate: bool | None
+    """Copy the tables from PostgreSQL, and then follow their changes."""
+    slot: str | None
+    """The name of the slot and of its publication."""
+    copy_again: str | Sequence[str] | None
+    """Copy these tables, or all, from their source again."""
+    drop: bool | None
+    """Remove the slot and its publication from the source, and leave the tables as they are."""
     format: (
-        Literal["parquet", "csv", "jsonl", "arrow", "avro", "xlsx", "debezium", "maxwell", "canal", "wal2json", "dms"]
+        Literal[
+            "parquet",
+            "csv",
+            "jsonl",
+            "arrow",
+            "avro",
+            "xlsx",
+            "debezium",
+            "maxwell",
+            "canal",
+            "wal2json",
+            "dms",
+            "delta",
+        ]
         | str
         | None
     )
     """The input's format, where its name does not tell: parquet, csv, jsonl, arrow, avro, xlsx, debezium, maxwell,
-    canal, wal2json or dms."""
+    canal, wal2json, dms or delta."""
     encoding: str | None
     """The encoding of text without a byte-order mark, such as windows-1252."""
     columns: str | Sequence[str] | None
@@ -197,11 +218,21 @@ class WriteOptions(TypedDict, total=False):
     limit: float | None
     """Read at most this many rows."""
     input_options: Mapping[str, object] | None
-    """An option of the input's cloud store."""
+    """An option of the input's cloud store, database or Delta table."""
     source: str | None
-    """Of a feed's events, take those of this table, as TABLE or DATABASE.TABLE."""
+    """The table to read from a database, or whose events to take from a feed, as TABLE or SCHEMA.TABLE."""
     source_schema: str | os.PathLike[str] | None
     """The types of events that lack their schema: one event that has it, or a table definition."""
+    query: str | None
+    """Read the rows of this query."""
+    cursor: str | None
+    """Read on from last time by this column, such as updated_at or a serial number."""
+    cursor_lag: str | None
+    """How far back a cursor looks for rows that were committed late, as a time or a number."""
+    source_name: str | None
+    """The name under which the table stores its cursor."""
+    changes: bool | None
+    """Read a Delta table's changes since the version that was last taken, and the first time its rows."""
     delimiter: str | None
     """The character between cells, or `tab`."""
     quote: str | None
@@ -243,6 +274,51 @@ class RunOptions(TypedDict, total=False):
     batch_size: float | None
     flush_interval: str | int | datetime.date | datetime.timedelta | None
     until_idle: bool | None
+    slot: str | None
+    copy_again: str | Sequence[str] | None
+    drop: bool | None
+
+
+class ReplicateOptions(TypedDict, total=False):
+    """The options of `replicate`."""
+
+    mode: (
+        Literal[
+            "append",
+            "overwrite",
+            "overwrite-by-key",
+            "insert",
+            "insert-missing",
+            "type-1",
+            "type-1-identity",
+            "type-2",
+            "cdc",
+            "merge",
+        ]
+        | str
+        | None
+    )
+    key: str | Sequence[str] | None
+    schema: Literal["strict", "ignore", "evolve", "replace"] | str | None
+    names: Literal["as-given", "snake"] | str | None
+    soft_delete: str | None
+    open_end: str | int | datetime.date | datetime.timedelta | None
+    valid_from: str | None
+    valid_to: str | None
+    is_current: str | None
+    on_error: Literal["abort", "skip", "permissive"] | str | None
+    rejects_table: str | None
+    max_rejects: float | None
+    round: bool | None
+    truncate_strings: bool | None
+    rejects: str | os.PathLike[str] | None
+    batch_size: float | None
+    flush_interval: str | int | datetime.date | datetime.timedelta | None
+    until_idle: bool | None
+    slot: str | None
+    copy_again: str | Sequence[str] | None
+    drop: bool | None
+    input_options: Mapping[str, object] | None
 
 
 class VerifyOptions(TypedDict, total=False):
@@ -279,7 +355,20 @@ class VerifyOptions(TypedDict, total=False):
     bytes: Literal["hex", "base64", "text"] | str | None
     column_format: Mapping[str, object] | None
     format: (
-        Literal["parquet", "csv", "jsonl", "arrow", "avro", "xlsx", "debezium", "maxwell", "canal", "wal2json", "dms"]
+        Literal[
+            "parquet",
+            "csv",
+            "jsonl",
+            "arrow",
+            "avro",
+            "xlsx",
+            "debezium",
+            "maxwell",
+            "canal",
+            "wal2json",
+            "dms",
+            "delta",
+        ]
         | str
         | None
     )
@@ -295,6 +384,11 @@ class VerifyOptions(TypedDict, total=False):
     input_options: Mapping[str, object] | None
     source: str | None
     source_schema: str | os.PathLike[str] | None
+    query: str | None
+    cursor: str | None
+    cursor_lag: str | None
+    source_name: str | None
+    changes: bool | None
     delimiter: str | None
     quote: str | None
     escape: str | None
@@ -325,7 +419,20 @@ class EraseOptions(TypedDict, total=False):
     column_format: Mapping[str, object] | None
     dry_run: bool | None
     format: (
-        Literal["parquet", "csv", "jsonl", "arrow", "avro", "xlsx", "debezium", "maxwell", "canal", "wal2json", "dms"]
+        Literal[
+            "parquet",
+            "csv",
+            "jsonl",
+            "arrow",
+            "avro",
+            "xlsx",
+            "debezium",
+            "maxwell",
+            "canal",
+            "wal2json",
+            "dms",
+            "delta",
+        ]
         | str
         | None
     )
@@ -341,6 +448,11 @@ class EraseOptions(TypedDict, total=False):
     input_options: Mapping[str, object] | None
     source: str | None
     source_schema: str | os.PathLike[str] | None
+    query: str | None
+    cursor: str | None
+    cursor_lag: str | None
+    source_name: str | None
+    changes: bool | None
     delimiter: str | None
     quote: str | None
     escape: str | None

@@ -163,6 +163,8 @@ class TableStatus(TypedDict):
     remembered_events: int
     forgotten_before: str | None
     upkeep: list[str]
+    replication: dict[str, Any] | None
+    """What the `source` says: `slot`, `state`, `lag_bytes` and `held_bytes`."""
 
 
 class KeyDifferences(TypedDict):

@@ -27,9 +27,15 @@ def history(
     return cast("list[PastWrite]", call("history", {"place": place(to, table, options), "limit": limit})[0])
 
 
-def status(to: Location, table: str | None = None, *, options: _Options = None) -> TableStatus:
-    """A table's kind, its last write, its streams' positions, and the upkeep that is due."""
-    return cast("TableStatus", call("status", {"place": place(to, table, options)})[0])
+def status(
+    to: Location, table: str | None = None, *, source: str | None = None, options: _Options = None
+) -> TableStatus:
+    """A table's kind, its last write, its streams' positions, and the upkeep that is due.
+
+    With the URL of a replicated table's `source`, it also has the lag and the log that is held back.
+    """
+    found = call("status", {"place": place(to, table, options), "source": source})[0]
+    return cast("TableStatus", {"replication": None, **found})
 
 
 def undo(

@@ -1,4 +1,4 @@
-"""Writes: to one table, to several at once, or by a job file."""
+"""Writes: to one table, to several at once, by a job file, or from a database's log."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from mergesink.reports import Report
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from mergesink.options import RunOptions, WriteOptions
+    from mergesink.options import ReplicateOptions, RunOptions, WriteOptions
 
 
 class Table:
@@ -39,7 +39,7 @@ def write(
     """Writes rows to one table.
 
     Args:
-        data: A data frame, an iterator of them, a list of dictionaries, or paths.
+        data: A data frame, an iterator of them, a list of dictionaries, paths, or a database's URL.
         to: A Delta table's folder or cloud URL, or a connector's URL.
         table: The table's name, unless `to` is the table itself.
         options: The destination's own options.
@@ -84,6 +84,30 @@ def run(
     names = [tables] if isinstance(tables, str) else list(tables)
     overrides = {"flags": given(run_options), "to": to, "options": as_texts(options), "tables": names}
     request = {"file": job, "overrides": overrides, "memory_limit": _size(memory_limit)}
+    return Report._of(*call("write", request, progress=progress, stop=stop))
+
+
+def replicate(
+    source: str,
+    to: Location,
+    tables: Iterable[str] | str = (),
+    *,
+    options: Mapping[str, object] | None = None,
+    memory_limit: int | str | None = None,
+    progress: bool | None = None,
+    stop: threading.Event | None = None,
+    **replicate_options: Unpack[ReplicateOptions],
+) -> Report:
+    """Copies PostgreSQL's `tables` from the URL `source`, and then follows their changes until `stop` is set.
+
+    With `until_idle`, it ends once it has the changes until now. A table is named `SCHEMA.TABLE` or `SCHEMA.TABLE=NAME`.
+    """
+    request = {
+        "replication": [source, [tables] if isinstance(tables, str) else list(tables)],
+        "shared": given(replicate_options),
+        "overrides": {"to": to, "options": as_texts(options)},
+        "memory_limit": _size(memory_limit),
+    }
     return Report._of(*call("write", request, progress=progress, stop=stop))
 
 

@@ -52,6 +52,7 @@ mod _native {
             };
             let tasks = [
                 ("run", option.reach == Reach::Run),
+                ("replicate", option.name == "mode" || JobOptions::OF_REPLICATION.contains(&option.name)),
                 ("verify", is_of_reader || option.is_for_verify()),
                 ("erase", is_of_reader || option.is_for_erase()),
             ];

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use merge_core::kit::{Declared, Entry, Reach, redact};
-use mergesink::files::{Progress, Rows};
-use mergesink::job::{Job, JobOptions, JobReport, Overrides};
+use mergesink::files::{Progress, ReadOptions, Rows};
+use mergesink::job::{Job, JobOptions, JobReport, Overrides, slot_status};
 use mergesink::{Alteration, Connectors, Error, ErrorKind, Options, Result, Sink, Upkeep, Write};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -34,7 +34,7 @@ pub(crate) enum Request {
     Erase(JobRequest),
     Infer(JobRequest),
     History { place: Place, limit: Option<usize> },
-    Status { place: Place },
+    Status { place: Place, source: Option<String> },
     Undo { place: Place, batch_id: String, batch_number: Option<u64>, dry_run: bool },
     Alter { place: Place, alteration: Alteration },
     Compact { place: Place, upkeep: Upkeep },
@@ -45,6 +45,8 @@ pub(crate) enum Request {
 #[serde(default)]
 pub(crate) struct JobRequest {
     file: Option<PathBuf>,
+    /// For a replication, its source's URL and tables.
+    replication: Option<(String, Vec<String>)>,
     tables: Vec<Entry>,
     shared: Entry,
     overrides: Overrides,
@@ -82,7 +84,11 @@ impl Request {
                 let has_id = |write: &Write| write.batch_id.is_some() && !write.reapply;
                 let is_watched =
                     |input: &[PathBuf]| is_stream && input.iter().any(|path| path.is_dir() || path.is_file());
-                context.is_repeatable = job.tables.iter().all(|table| has_id(&table.write) || is_watched(&table.input));
+                let has_position = |read: &ReadOptions| job.options.replicate || read.cursor.is_some() || read.changes;
+                context.is_repeatable = job
+                    .tables
+                    .iter()
+                    .all(|table| has_id(&table.write) || is_watched(&table.input) || has_position(&table.read));
                 context.commits_midway = is_stream;
                 if is_stream {
                     mergesink::cli::return_freed_memory_soon();
@@ -100,7 +106,14 @@ impl Request {
             Self::History { place, limit } => {
                 json!(place.open().await?.history(&place.table, limit.unwrap_or(usize::MAX)).await?)
             }
-            Self::Status { place } => json!(place.open().await?.status(&place.table).await?),
+            Self::Status { place, source } => {
+                let mut status = json!(place.open().await?.status(&place.table).await?);
+                if let Some(from) = source {
+                    status["replication"] =
+                        slot_status(&from, (&place.to, place.options), &place.table, connectors).await?;
+                }
+                status
+            }
             Self::Undo { place, batch_id, batch_number, dry_run } => {
                 json!({"tables": place.open().await?.undo(&place.table, &batch_id, batch_number, dry_run).await?.tables})
             }
@@ -114,13 +127,16 @@ impl Request {
 
 impl JobRequest {
     fn into_job(self, context: &mut Context, connectors: &Connectors) -> Result<Job> {
-        let Self { file, mut tables, mut shared, overrides, memory_limit } = self;
+        let Self { file, replication, mut tables, mut shared, overrides, memory_limit } = self;
         let of_runs = || Write::OPTIONS.iter().chain(JobOptions::OPTIONS).filter(|option| option.reach == Reach::Run);
         if let Some(name) = overrides.flags.keys().find(|name| of_runs().all(|option| option.name != *name)) {
             return Err(Error::unknown_name("option of a run", name, of_runs().map(|option| option.name)));
         }
         let mut job = match file {
             Some(path) => Job::from_file_with(&path, overrides, connectors)?,
+            None if let Some((from, tables)) = replication => {
+                Job::of_replication(&from, &overrides.to.unwrap_or_default(), overrides.options, &tables, shared)?
+            }
             None => {
                 let mut top = Entry::new();
                 for entry in tables.iter_mut().chain([&mut shared]) {

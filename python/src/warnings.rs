@@ -23,7 +23,8 @@ impl Warnings {
     pub(crate) fn subscribe() {
         let writer = || OF_THREAD.with(|own| own.get().unwrap_or(&OF_SHARED_THREADS).clone());
         let lines = tracing_subscriber::fmt::layer().with_writer(writer).with_ansi(false).with_target(false);
-        let targets = Targets::new().with_targets(["merge", "connector_"].map(|prefix| (prefix, LevelFilter::WARN)));
+        let targets =
+            Targets::new().with_targets(["merge", "connector_", "source_"].map(|prefix| (prefix, LevelFilter::WARN)));
         let _ = tracing_subscriber::registry().with(lines.without_time().with_level(false)).with(targets).try_init();
     }
 

@@ -13,6 +13,8 @@ impl Connectors {
         let all = all.with_opening_subcommand("compact", Box::new(super::compact::run));
         #[cfg(feature = "jdbc")]
         let all = super::jdbc::register(all);
+        #[cfg(feature = "source-postgres")]
+        let all = super::postgres::register(all);
         #[cfg(feature = "snowflake")]
         let all = super::snowflake::register(all);
         #[cfg(feature = "kinetica")]

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use connector_delta::DeltaLake;
+use connector_delta::{DeltaLake, DeltaSource};
 use merge_core::{Error, ErrorKind, Result, Sink};
 
 use crate::connectors::{Connectors, Options, check_is_path, scheme};
 
-pub(super) fn register(all: Connectors) -> Connectors {
+pub(super) fn register(mut all: Connectors) -> Connectors {
+    all.sources.delta =
+        Some(|opening, wanted| Ok(Box::new(DeltaSource::new(delta_lake(&opening.url, &opening.options)?, wanted))));
     all.register_feature("delta", |url, options| async { open(url, options).await.map(Sink::new) })
         .extend_feature("delta", |delta| delta.advise = advise)
         .with_scratch("delta", |url, options| Box::pin(async { Ok(Arc::new(open(url, options).await?) as _) }))

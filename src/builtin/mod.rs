@@ -15,5 +15,7 @@ mod kinetica;
 mod kinetica_command;
 #[cfg(all(feature = "kinetica", feature = "job"))]
 mod kinetica_loads;
+#[cfg(feature = "source-postgres")]
+mod postgres;
 #[cfg(feature = "snowflake")]
 mod snowflake;

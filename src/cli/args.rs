@@ -4,7 +4,7 @@ use clap::{Arg, ArgAction, CommandFactory, Parser, Subcommand};
 
 use super::resources::Resources;
 use super::tasks::{alter, erase, undo, verify};
-use super::{check, history, infer, read, rejects, run, status, write};
+use super::{check, history, infer, read, rejects, replicate, run, status, write};
 use crate::connectors::Connectors;
 
 const EXAMPLES: &str = "\
@@ -26,8 +26,10 @@ pub(super) struct Cli {
 
 #[derive(Subcommand)]
 pub(super) enum Command {
-    /// Write files to one table
+    /// Write files, or a database's table or query, to one table
     Write(write::Arguments),
+    /// Copy PostgreSQL's tables, and then follow their changes
+    Replicate(replicate::Arguments),
     /// Write to the tables of a job file, in one write
     Run(run::Arguments),
     /// Take one batch back, and keep the later ones
@@ -65,7 +67,8 @@ pub(super) fn definition(connectors: &Connectors) -> clap::Command {
     let with_json = |subcommand: clap::Command| subcommand.arg(json.clone().help_heading("Output"));
     let own = Command::augment_subcommands(Cli::command()).subcommand_required(true);
     let own = own.mut_subcommands(|own| {
-        if ["write", "run", "undo", "verify", "alter", "erase", "history", "status", "check"].contains(&own.get_name())
+        if ["write", "replicate", "run", "undo", "verify", "alter", "erase", "history", "status", "check"]
+            .contains(&own.get_name())
         {
             with_json(own)
         } else {

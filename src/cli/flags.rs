@@ -130,6 +130,11 @@ impl OneTable {
         Job::of_one_table(&self.to, self.destination.parse()?, input, entry, connectors)
     }
 
+    /// The destination's URL and its options.
+    pub(super) fn destination(&self) -> Result<(&str, Options)> {
+        Ok((&self.to, self.destination.parse()?))
+    }
+
     /// The destination, and the table's name.
     pub(super) async fn open(&self, connectors: &Connectors) -> Result<(Sink, &str)> {
         Ok((connectors.open(&self.to, self.destination.parse()?).await?, self.table.as_deref().unwrap_or_default()))

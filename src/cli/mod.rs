@@ -10,6 +10,7 @@ mod process;
 mod progress;
 mod read;
 mod rejects;
+mod replicate;
 mod resources;
 mod run;
 mod signals;

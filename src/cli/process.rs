@@ -136,6 +136,7 @@ impl Invocation {
             .map_err(|error| Error::new(ErrorKind::Usage, error.to_string()))?
         {
             Command::Write(arguments) => self.run_job(arguments.into_job(connectors)?).await,
+            Command::Replicate(arguments) => self.run_job(arguments.into_job()?).await,
             Command::Run(arguments) if arguments.verify => return self.verify(arguments.into_job(connectors)?).await,
             Command::Verify(arguments) => return self.verify(arguments.into_job(connectors)?).await,
             Command::Alter(arguments) => self.print(alter::run(arguments, connectors).await?).await,

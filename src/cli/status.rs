@@ -10,7 +10,7 @@ use super::flags::OneTable;
 use super::history::{self, TIME_FORMAT};
 use super::output;
 use crate::connectors::{Answer, Connectors};
-use crate::job::grouped;
+use crate::job::{grouped, slot_status};
 
 #[derive(Args)]
 #[command(after_help = "Example:\n  mergesink status --to lake --table orders --max-age 26h")]
@@ -20,6 +20,9 @@ pub(super) struct Arguments {
     /// Exit with 3 if the last write is older than this, such as 90m, 26h or 7d, or if there is none
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     max_age: Option<Duration>,
+    /// For a replicated table: ask the source at this URL for the lag, and for the log that is held back
+    #[arg(long, value_name = "URL")]
+    from: Option<String>,
 }
 
 /// The answer, and whether the table is too old.
@@ -35,8 +38,21 @@ pub(super) async fn run(arguments: Arguments, connectors: &Connectors) -> Result
     ));
     lines.extend(age.map(|age| format!("age: {}", humantime::format_duration(Duration::from_secs(age.as_secs())))));
     lines.extend(limit.map(|limit| format!("too old: no write in the last {}", humantime::format_duration(limit))));
-    for StreamPosition { batch_id, position, time, .. } in &status.streams {
-        lines.push(format!("stream {batch_id}: at {} since {}", grouped(*position), time.format(TIME_FORMAT)));
+    for StreamPosition { batch_id, position, time, place, .. } in &status.streams {
+        let place = place.clone().unwrap_or_else(|| grouped(*position));
+        lines.push(format!("stream {batch_id}: at {place} since {}", time.format(TIME_FORMAT)));
+    }
+    let mut json = json!(status);
+    if let Some(from) = &arguments.from {
+        let slot = slot_status(from, arguments.table.destination()?, table, connectors).await?;
+        let [name, state] = ["slot", "state"].map(|key| slot[key].as_str().unwrap_or_default());
+        let [lag, held] = ["lag_bytes", "held_bytes"].map(|key| grouped(slot[key].as_u64().unwrap_or_default()));
+        lines.extend([
+            format!("slot {name}: {state}"),
+            format!("lag: {lag} bytes"),
+            format!("log held back: {held} bytes"),
+        ]);
+        json["replication"] = slot;
     }
     if status.files_taken > 0 {
         lines.push(format!("watched files taken whole: {}", grouped(status.files_taken as u64)));
@@ -46,7 +62,6 @@ pub(super) async fn run(arguments: Arguments, connectors: &Connectors) -> Result
     }
     lines.extend(status.forgotten_before.iter().map(|value| format!("events forgotten before: {value}")));
     lines.extend(status.upkeep.iter().map(|due| format!("upkeep: {due}")));
-    let mut json = json!(status);
     (json["age_seconds"], json["too_old"]) = (json!(age.map(|age| age.as_secs())), json!(limit.is_some()));
     Ok((Answer { json, text: lines.iter().map(|line| output::line(line)).collect() }, limit.is_some()))
 }

@@ -25,8 +25,9 @@ pub(super) fn quieten_caught_panics() {
 pub(super) fn trace(verbosity: u8) -> Warnings {
     let ours = if verbosity == 0 { LevelFilter::WARN } else { LevelFilter::DEBUG };
     let others = if verbosity > 1 { LevelFilter::INFO } else { LevelFilter::OFF };
-    let targets =
-        Targets::new().with_default(others).with_targets(["merge", "connector_"].map(|prefix| (prefix, ours)));
+    let targets = Targets::new()
+        .with_default(others)
+        .with_targets(["merge", "connector_", "source_"].map(|prefix| (prefix, ours)));
     let lines = tracing_subscriber::fmt::layer().with_writer(|| output::Trace).with_ansi(false).with_target(false);
     let lines = match verbosity {
         0 => lines.without_time().boxed(),

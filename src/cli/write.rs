@@ -22,13 +22,15 @@ Examples:
     mergesink write customers.jsonl --to lake --table crm.customers --mode type-2 --key id --track city
   Follow Debezium's events as they come, and go on from the same place after a restart:
     mergesink write - --format debezium --stream --batch-id orders --to lake/orders --key id
+  Take what is new in a database's table:
+    mergesink write postgresql://app@db/shop --source public.orders --to lake/orders --mode upsert --key id --cursor updated_at
   Write to a database, with its password in MERGESINK_PASSWORD (needs the feature `jdbc`):
     mergesink write new.csv --to postgres://app@localhost/shop --table orders --mode upsert --key id";
 
 #[derive(Args)]
 #[command(after_help = EXAMPLES, mut_arg("skip_other_sources", |flag| flag.requires("source")))]
 pub(super) struct Arguments {
-    /// Files, folders, patterns, cloud URLs, or - for standard input
+    /// Files, folders, patterns, cloud URLs, - for standard input, or one Delta table or database's URL
     #[arg(required = true)]
     input: Vec<PathBuf>,
     /// The destination: a Delta table's folder or cloud URL, or a connector's URL
@@ -39,7 +41,7 @@ pub(super) struct Arguments {
     /// The table, as NAME or SCHEMA.NAME; for Delta, db.name is the folder db/name below --to
     #[arg(long, value_name = "NAME")]
     table: Option<String>,
-    #[arg(long, help = modes_help(), required_unless_present_any = ["options", "format"])]
+    #[arg(long, help = modes_help(), required_unless_present_any = ["options", "format", "changes"])]
     mode: Option<Mode>,
     #[command(flatten)]
     flags: Flags<Self>,
@@ -47,7 +49,8 @@ pub(super) struct Arguments {
 
 impl Selection for Arguments {
     fn options() -> impl Iterator<Item = &'static Declaration> {
-        Write::OPTIONS.iter().chain(JobOptions::OPTIONS).chain(ReadOptions::OPTIONS)
+        let all = Write::OPTIONS.iter().chain(JobOptions::OPTIONS).chain(ReadOptions::OPTIONS);
+        all.filter(|option| !["replicate", "slot", "drop"].contains(&option.name))
     }
 }
 

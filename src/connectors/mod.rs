@@ -2,8 +2,10 @@
 
 mod location;
 mod registry;
+mod sources;
 
 pub(crate) use self::location::{check_is_path, is_delta, scheme};
 pub(crate) use self::registry::AtUrl;
 pub(crate) use self::registry::with_expressions;
 pub use self::registry::{Answer, Connectors, Options};
+pub(crate) use self::sources::{Opening, Replication, Sources, is_database, product_of};

@@ -13,6 +13,7 @@ use merge_core::{Error, Result, Sink};
 use serde_json::Value;
 
 use super::location::{FEATURES, scheme, schemes_of};
+use super::sources::Sources;
 
 /// A destination's own options, by name: the command's `-o NAME=VALUE`.
 pub type Options = BTreeMap<String, String>;
@@ -39,6 +40,7 @@ type OpenScratch = fn(String, Options) -> BoxFuture<'static, Result<Arc<dyn Scra
 #[debug("{:?}", by_scheme.keys())]
 pub struct Connectors {
     by_scheme: BTreeMap<String, Connector>,
+    pub(crate) sources: Sources,
     #[cfg(feature = "cli")]
     pub(crate) subcommands: Vec<Subcommand>,
 }
@@ -70,6 +72,7 @@ impl Connectors {
     pub(crate) fn none() -> Self {
         Self {
             by_scheme: BTreeMap::new(),
+            sources: Sources::default(),
             #[cfg(feature = "cli")]
             subcommands: Vec::new(),
         }

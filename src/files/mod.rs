@@ -30,6 +30,7 @@ pub(crate) use self::find::{
     list, unreadable, would_list,
 };
 pub(crate) use self::formats::{Portion, Route, Routes, with_own_markers};
+pub(crate) use self::options::DATABASE;
 pub use self::options::{FileOrder, Format, ReadOptions};
 pub(crate) use self::portions::{read_events, read_portions};
 pub(crate) use self::progress::Meter;

@@ -32,6 +32,8 @@ merge_core::declare_choice! {
         Wal2json = "wal2json",
         /// The CSV or Parquet files that AWS DMS writes for one table.
         Dms = "dms",
+        /// A Delta table.
+        Delta = "delta",
     }
 }
 
@@ -64,6 +66,10 @@ const SHEETS: &[&str] = &["csv", "xlsx"];
 const EVENTS: &[&str] = &["debezium", "maxwell", "canal", "wal2json"];
 const TEXT: &[&str] = &["csv", "jsonl", "debezium", "maxwell", "canal", "wal2json"];
 const ROWS: &[&str] = &["parquet", "csv", "jsonl", "arrow", "avro", "xlsx"];
+/// What stands for the format of a database's rows.
+pub(crate) const DATABASE: &str = "database";
+const ROWS_OR_TABLES: &[&str] = &["parquet", "csv", "jsonl", "arrow", "avro", "xlsx", "delta", DATABASE];
+const OF_SEVERAL_TABLES: &[&str] = &["debezium", "maxwell", "canal", "wal2json", "delta", DATABASE];
 
 merge_core::declare_options! {
     /// How an input is read. Each option is a field to read, and a method to set.
@@ -74,18 +80,18 @@ merge_core::declare_options! {
     }
 
     "Reading" {
-        /// The input's format, where its name does not tell: parquet, csv, jsonl, arrow, avro, xlsx, debezium, maxwell, canal, wal2json or dms.
+        /// The input's format, where its name does not tell: parquet, csv, jsonl, arrow, avro, xlsx, debezium, maxwell, canal, wal2json, dms or delta.
         format: Option<Format> = value("FORMAT"),
         /// The encoding of text without a byte-order mark, such as windows-1252.
         encoding: Option<String> = value("NAME").default("utf-8").only_for(TEXT),
         /// The columns to load, by name, position from 1 or range, as in id,4,7..9.
-        columns: Vec<String> = value("COLUMNS").comma_separated().only_for(ROWS),
+        columns: Vec<String> = value("COLUMNS").comma_separated().only_for(ROWS_OR_TABLES),
         /// The columns to leave out.
-        skip_columns: Vec<String> = value("COLUMNS").comma_separated().only_for(ROWS),
+        skip_columns: Vec<String> = value("COLUMNS").comma_separated().only_for(ROWS_OR_TABLES),
         /// Match the input's columns to the table's by position, whatever their names.
         by_position: bool = only_for(ROWS),
         /// Give a column, by name or position, another name.
-        rename: BTreeMap<String, String> = value("OLD=NEW").only_for(ROWS),
+        rename: BTreeMap<String, String> = value("OLD=NEW").only_for(ROWS_OR_TABLES),
         /// Make a column PARENT_MEMBER of each member of a struct or a JSON object.
         flatten: bool = only_for(ROWS),
         /// Take a member that a JSON object leaves out for NULL, if other objects of the write have it.
@@ -93,13 +99,26 @@ merge_core::declare_options! {
         /// What orders a folder's files: name, or arrival if their names mean nothing.
         file_order: FileOrder = value("ORDER").default("name"),
         /// Read at most this many rows.
-        limit: Option<u64> = value("ROWS").only_for(ROWS),
-        /// An option of the input's cloud store.
+        limit: Option<u64> = value("ROWS").only_for(ROWS_OR_TABLES),
+        /// An option of the input's cloud store, database or Delta table.
         input_options as input_option: BTreeMap<String, String> = long("input-option").value("NAME=VALUE"),
-        /// Of a feed's events, take those of this table, as TABLE or DATABASE.TABLE.
-        source: Option<String> = value("NAME").only_for(EVENTS),
+        /// The table to read from a database, or whose events to take from a feed, as TABLE or SCHEMA.TABLE.
+        source: Option<String> = value("NAME").only_for(OF_SEVERAL_TABLES),
         /// The types of events that lack their schema: one event that has it, or a table definition.
         source_schema: Option<String> = value("FILE").only_for(&["debezium", "maxwell"]),
+    }
+
+    "Databases and Delta tables" {
+        /// Read the rows of this query.
+        query: Option<String> = value("SQL").with_dashes().only_for(&[DATABASE]),
+        /// Read on from last time by this column, such as updated_at or a serial number.
+        cursor: Option<String> = value("COLUMN").only_for(&[DATABASE]),
+        /// How far back a cursor looks for rows that were committed late, as a time or a number.
+        cursor_lag: Option<String> = value("LAG").default("1h or 10000; on PostgreSQL, by its open transactions").only_for(&[DATABASE]),
+        /// The name under which the table stores its cursor.
+        source_name: Option<String> = value("NAME").default("the source's table and address").only_for(&[DATABASE]),
+        /// Read a Delta table's changes since the version that was last taken, and the first time its rows.
+        changes: bool = only_for(&["delta"]),
     }
 
     "CSV" {
@@ -158,9 +177,15 @@ impl ReadOptions {
         }
         if (self.source.is_some() || self.source_schema.is_some()) && !self.has_events() {
             return Err(Error::usage(
-                "only a feed's events have a source",
-                "give --format debezium, or the feed's own",
+                "only a database or a feed's events have a source",
+                "give a database's URL as the input, or --format debezium or the feed's own",
             ));
+        }
+        if self.query.is_some() || self.cursor.is_some() {
+            return Err(Error::usage("--query and --cursor are for a database", "give its URL as the only input"));
+        }
+        if self.format == Some(Format::Delta) || self.changes {
+            return Err(Error::usage("a Delta table is not read as files", "give it to a job as its only input"));
         }
         self.decoder().map(drop)
     }

@@ -63,6 +63,7 @@ pub(crate) fn columns_of(source: &Source) -> Result<Vec<Field>> {
         Format::Avro => binary::avro::columns(source)?,
         Format::Xlsx => workbook_columns(source)?,
         Format::Csv | Format::Dms => csv_columns(source)?,
+        Format::Delta => return Err(not_a_file(source)),
         Format::Jsonl | Format::Debezium | Format::Maxwell | Format::Canal | Format::Wal2json => {
             json_lines::columns(source)?.into_iter().map(|column| Hint::Member.on(column)).collect()
         }
@@ -77,6 +78,10 @@ pub(crate) fn columns_of(source: &Source) -> Result<Vec<Field>> {
         }
         None => Ok(columns),
     }
+}
+
+fn not_a_file(source: &Source) -> Error {
+    source.error("a Delta table is a folder", "give that as the only input")
 }
 
 /// Arrow decodes such a type, and panics when it prints a value.
@@ -100,6 +105,7 @@ pub(crate) fn read(source: &Source, known: &[Field], progress: &Meter, emit: &mu
         Format::Avro => binary::avro::read(source, progress, emit),
         Format::Xlsx => read_workbook(source, progress, emit),
         Format::Csv | Format::Dms => read_csv(source, progress, emit),
+        Format::Delta => Err(not_a_file(source)),
         Format::Jsonl | Format::Debezium | Format::Maxwell | Format::Canal | Format::Wal2json => {
             json_lines::read(source, known, progress, emit)
         }

@@ -34,12 +34,13 @@ pub struct Job {
 }
 
 /// One table of a job, and its input.
-#[derive(Debug)]
+#[derive(derive_more::Debug)]
 #[non_exhaustive]
 pub struct TableJob {
     /// What to do with the rows.
     pub write: Write,
-    /// Files, folders, patterns, cloud URLs, or `-` for standard input.
+    /// Files, folders, patterns, cloud URLs, `-` for standard input, or one Delta table or database's URL.
+    #[debug("{} inputs", input.len())]
     pub input: Vec<PathBuf>,
     /// Rows in memory, in place of those.
     pub(crate) rows: Option<Rows>,

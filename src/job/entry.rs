@@ -83,6 +83,11 @@ pub(crate) fn as_text(value: &Value) -> Option<String> {
     }
 }
 
+/// Whether a flag is set. It may be text, as a variable's value is.
+pub(crate) fn is_true(value: &Value) -> bool {
+    as_text(value).is_some_and(|text| text.eq_ignore_ascii_case("true"))
+}
+
 pub(crate) fn take_text(entry: &mut Entry, key: &str) -> Result<Option<String>> {
     let value = entry.shift_remove(key);
     value

@@ -10,6 +10,8 @@ use tracing::warn;
 
 use super::definition::{Job, TableJob};
 use super::rejects::check_not_mended;
+use super::sources::{Origin, Purpose};
+use crate::connectors::Sources;
 use crate::files::{ReadOptions, Reading, Route, Routes, Rows, open_checked, read_events};
 
 pub(crate) struct Feed<'a> {
@@ -26,7 +28,8 @@ impl<'a> Feed<'a> {
         let mut feeds: Vec<Self> = Vec::new();
         for (position, TableJob { input, rows, read, .. }) in job.tables.iter().enumerate() {
             let is_shared =
-                job.options.is_stream() && !read.matches_by_position() && !read.is_dms() || read.has_events();
+                job.options.is_stream() && !job.options.replicate && !read.matches_by_position() && !read.is_dms()
+                    || read.has_events();
             let is_same = |feed: &&mut Self| rows.is_none() && feed.input == input && reads_alike(feed.options, read);
             match feeds.iter_mut().find(|feed| is_shared && is_same(feed)) {
                 Some(feed) => feed.positions.push(position),
@@ -67,8 +70,31 @@ impl<'a> Feed<'a> {
         Ok(Some(Routes { tables, skips_others: self.job.options.skip_other_sources }))
     }
 
-    /// Each table's position and its rows.
-    pub(crate) async fn open(&self, sink: &Sink) -> Result<Vec<(usize, Input)>> {
+    /// Each table's position, its write and its rows.
+    pub(crate) async fn open(
+        &self,
+        sink: &Sink,
+        sources: Sources,
+        purpose: Purpose,
+    ) -> Result<Vec<(usize, Write, Input)>> {
+        let (position, tables) = (self.positions[0], &self.job.tables);
+        if let Some(origin) = Origin::of(self.job, &tables[position])? {
+            let opened = origin.open(sink, sources, purpose).await;
+            let (write, input) =
+                opened.map_err(|error| error.in_table(&sink.table_name(tables[position].write.table())))?;
+            return Ok(vec![(position, write, input)]);
+        }
+        let inputs = self.open_files(sink).await?.into_iter();
+        Ok(inputs.map(|(position, input)| (position, tables[position].write.clone(), input)).collect())
+    }
+
+    /// Checks the options of its reader.
+    pub(crate) fn validate(&self) -> Result<()> {
+        Origin::of(self.job, &self.job.tables[self.positions[0]])?
+            .map_or_else(|| self.options.validate(), Origin::validate_reading)
+    }
+
+    async fn open_files(&self, sink: &Sink) -> Result<Vec<(usize, Input)>> {
         let Some(routes) = self.routes(sink).await? else {
             let (write, reject_file) =
                 (&self.job.tables[self.positions[0]].write, self.job.options.rejects.clone().map(PathBuf::from));

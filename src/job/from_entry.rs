@@ -7,8 +7,9 @@ use merge_core::{Error, Mode, Result, TableDef, Write};
 use serde_json::{Value, json};
 
 use super::definition::{Job, TableJob};
-use super::entry::{as_list, as_text, check_keys, parse_value, split_columns, take_text};
+use super::entry::{as_list, as_text, check_keys, is_true, parse_value, split_columns, take_text};
 use super::options::JobOptions;
+use super::sources::table_for;
 use super::spellings::{jdbc_sink, other_tools_keys};
 use crate::connectors::{Connectors, Options};
 use crate::files::{Format, ReadOptions, read_text};
@@ -39,6 +40,36 @@ impl Job {
         }
         let job = Self::of_entry(to, options, &mut entry)?;
         Ok(Self { tables: vec![TableJob::of_entry(input, entry, Path::new(""))?], ..job })
+    }
+
+    /// A replication from the database at the URL `from`. Each of the `tables` is a source's name, or `SOURCE=TABLE`.
+    /// The entry has the options of the job and of all tables. It blocks.
+    ///
+    /// # Errors
+    /// An option is unknown, or its value has another type.
+    #[doc(hidden)]
+    pub fn of_replication(from: &str, to: &str, options: Options, tables: &[String], mut entry: Entry) -> Result<Self> {
+        entry.insert("replicate".to_owned(), true.into());
+        let job = Self::of_entry(to, options, &mut entry)?;
+        entry.entry("mode").or_insert(Mode::Cdc.name().into());
+        let of_table = |named: Option<&String>| {
+            let mut entry = entry.clone();
+            if let Some(named) = named {
+                let is_outside_quotes = |(at, _): &(usize, &str)| named[..*at].matches('"').count() % 2 == 0;
+                let (source, table) = match named.match_indices('=').find(is_outside_quotes) {
+                    Some((at, _)) => (&named[..at], named[at + 1..].to_owned()),
+                    None => (named.as_str(), table_for(named, to)),
+                };
+                entry.extend([("source".to_owned(), json!(source)), ("table".to_owned(), json!(table))]);
+            }
+            TableJob::of_entry(vec![from.into()], entry, Path::new(""))
+        };
+        let tables = match (tables, job.options.drop) {
+            ([], true) => vec![of_table(None)?],
+            ([], false) => return Err(Error::usage("no table is named", "list the source's tables")),
+            _ => tables.iter().map(Some).map(of_table).collect::<Result<_>>()?,
+        };
+        Ok(Self { tables, ..job })
     }
 
     /// A job with no table yet, and with the options that it takes out of the entry.
@@ -73,7 +104,8 @@ impl TableJob {
 
 /// Gives the entry the mode that its format implies. That of a feed is cdc, unless the entry says otherwise.
 pub(crate) fn imply_mode_of_format(entry: &mut Entry) {
-    if entry.get("format").and_then(|format| format.as_str()?.parse().ok()).is_some_and(Format::is_feed) {
+    let is_feed = entry.get("format").and_then(|format| format.as_str()?.parse().ok()).is_some_and(Format::is_feed);
+    if is_feed || ["changes", "replicate"].iter().any(|key| entry.get(*key).is_some_and(is_true)) {
         entry.entry("mode").or_insert(Mode::Cdc.name().into());
     }
 }

@@ -8,13 +8,14 @@ use serde_json::Value;
 use toml::de::DeTable;
 
 use super::definition::{Job, TableJob};
-use super::entry::{as_list, as_text, check_keys, line_at, take_text, to_entry};
+use super::entry::{as_list, as_text, check_keys, is_true, line_at, take_text, to_entry};
 use super::from_entry::{imply_mode_of_format, table_options};
 use super::lines::Lines;
 use super::options::JobOptions;
 use super::places::{resolve_destination, resolve_location};
+use super::sources::table_for;
 use super::spellings::{jdbc_sink, load_options, other_tools_keys, translate_entry};
-use crate::connectors::{Connectors, Options, is_delta};
+use crate::connectors::{Connectors, Options, is_database, is_delta};
 use crate::files::{ReadOptions, Rows, is_in_cloud, read_text};
 
 /// The options that name a file, whose path counts from the job file's folder.
@@ -87,6 +88,9 @@ impl Job {
         }
         for (key, value) in std::mem::take(&mut file.top) {
             if is_job_option(&key) { &mut of_job } else { &mut file.top }.entry(key).or_insert(value);
+        }
+        if of_job.get("replicate").is_some_and(is_true) {
+            file.name_replicated_tables();
         }
         let own_options = table_options(connectors, file.to.as_deref().unwrap_or_default());
         flatten_options("", std::mem::take(&mut file.connection).into(), own_options, &mut file.options)?;
@@ -163,7 +167,8 @@ struct JobFile {
 
 impl JobFile {
     fn read(mut top: Entry, path: &Path) -> Result<Self> {
-        let mut connection = jdbc_sink::take_connection(&mut top);
+        let shared_input = top.get("defaults").and_then(|defaults| defaults.get("input")).or(top.get("input")).cloned();
+        let mut connection = take_connection(&mut top, shared_input.as_ref());
         let of_writes = Write::OPTIONS.iter().filter(|option| option.reach >= Reach::Job);
         let declared = of_writes.chain(ReadOptions::OPTIONS).chain(JobOptions::OPTIONS).map(|option| option.name);
         check_keys(
@@ -193,7 +198,7 @@ impl JobFile {
                 return Err(Error::usage("the job names two reject files", "give `rejects` once, at its top"));
             }
         }
-        join_options(&mut connection, &mut top, &mut tables)?;
+        join_options(&mut connection, &mut top, &mut tables, shared_input.as_ref())?;
         let (url, to) = (take_text(&mut connection, "url")?, take_text(&mut top, "to")?);
         if url.is_some() && to.is_some() {
             return Err(Error::usage("`url` and `to` mean the same, and the job has both", "keep one of them"));
@@ -211,6 +216,16 @@ impl JobFile {
         })
     }
 
+    /// Gives a replication's tables their usual mode, and the names of their sources.
+    fn name_replicated_tables(&mut self) {
+        self.defaults.entry("mode").or_insert(Mode::Cdc.name().into());
+        for entry in &mut self.tables {
+            if let Some(source) = entry.get("source").and_then(as_text) {
+                entry.entry("table").or_insert(table_for(&source, self.to.as_deref().unwrap_or_default()).into());
+            }
+        }
+    }
+
     /// The table of an entry. What it says of the destination joins the options.
     fn table(
         &mut self,
@@ -222,7 +237,7 @@ impl JobFile {
     ) -> Result<TableJob> {
         let names_database = entry.contains_key("delta_db");
         let own_folder = translate_entry(&mut entry)?;
-        if entry.contains_key("format") {
+        if entry.contains_key("format") || entry.contains_key("changes") {
             imply_mode_of_format(&mut entry);
         }
         add_defaults(&mut entry, &self.defaults);
@@ -244,6 +259,9 @@ impl JobFile {
                 false => Ok(TableJob { rows, ..table }),
             });
         let mut table = table.map_err(|error| error.in_table(&name))?;
+        for (_, path) in table.read.input_options.iter_mut().filter(|(name, _)| FILE_OPTIONS.contains(&name.as_str())) {
+            *path = folder.join(&path).display().to_string();
+        }
         table.read.usual_null_string = is_load.then_some("\\N");
         if names_database && self.to.as_deref().is_none_or(is_delta) {
             self.options.entry(format!("register.{}", table.write.table)).or_insert_with(|| "true".to_owned());
@@ -261,8 +279,11 @@ impl JobFile {
 fn take_input(entry: &mut Entry, folder: &Path) -> Vec<PathBuf> {
     let paths: Option<Vec<PathBuf>> =
         entry.remove("input").and_then(|input| serde_json::from_value(as_list(input)).ok());
-    let from_folder =
-        |path: PathBuf| if path == Path::new("-") || is_in_cloud(&path) { path } else { folder.join(path) };
+    let from_folder = |path: PathBuf| match path.to_str().filter(|url| is_database(url)) {
+        Some(url) => resolve_destination(url, folder).map_or(path, PathBuf::from),
+        None if path == Path::new("-") || is_in_cloud(&path) => path,
+        None => folder.join(path),
+    };
     paths.into_iter().flatten().map(from_folder).collect()
 }
 
@@ -279,11 +300,24 @@ fn take_table_options(entry: &mut Entry, own: &[&str], options: &mut Options) ->
     Ok(())
 }
 
+/// Takes out the destination's options. Where the input is a database, `query` is what to read from that, and stays.
+fn take_connection(entry: &mut Entry, shared_input: Option<&Value>) -> Entry {
+    let input = entry.get("input").or(shared_input).map(|input| as_list(input.clone()));
+    let reads_database = input.is_some_and(|list| list[0].as_str().is_some_and(is_database));
+    let mut connection = jdbc_sink::take_connection(entry);
+    if reads_database {
+        entry.extend(connection.shift_remove_entry("query"));
+    }
+    connection
+}
+
 /// Adds the options under `[options]` and in the entries to those of the `connection`.
-fn join_options(connection: &mut Entry, top: &mut Entry, entries: &mut [Entry]) -> Result<()> {
+fn join_options(connection: &mut Entry, top: &mut Entry, entries: &mut [Entry], input: Option<&Value>) -> Result<()> {
     let listed = top.remove("options").map(serde_json::from_value::<Entry>).transpose();
     let listed = listed.map_err(|_| Error::usage("`options` is not a table", "put the options under [options]"))?;
-    for (key, value) in entries.iter_mut().flat_map(jdbc_sink::take_connection).chain(listed.unwrap_or_default()) {
+    for (key, value) in
+        entries.iter_mut().flat_map(|entry| take_connection(entry, input)).chain(listed.unwrap_or_default())
+    {
         if connection.insert(key.clone(), value.clone()).is_some_and(|other| other != value) {
             return Err(Error::usage(
                 format!("the job gives `{key}` two values, but a write has one connection"),

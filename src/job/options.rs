@@ -23,11 +23,22 @@ merge_core::declare_options! {
         /// Read standard input or watch a folder without end, and commit as the rows come.
         stream: bool = per_run(),
         /// Commit after this many rows.
-        batch_size: Option<u64> = value("ROWS").default("100000").per_run(),
+        batch_size: Option<u64> = value("ROWS").default("100000, or 500000 in a replication").per_run(),
         /// Commit when a row has waited this long, such as 500ms or 2m.
         flush_interval: Option<String> = value("TIME").default("5s").per_run(),
-        /// Stream the folder's new files, and then end.
+        /// Stream the folder's new files or the database's changes until now, and then end.
         until_idle: bool = per_run(),
+    }
+
+    "Replication" {
+        /// Copy the tables from PostgreSQL, and then follow their changes.
+        replicate: bool,
+        /// The name of the slot and of its publication.
+        slot: Option<String> = value("NAME").default("one for this destination").per_run(),
+        /// Copy these tables, or all, from their source again.
+        copy_again: Vec<String> = value("TABLES").comma_separated().per_run(),
+        /// Remove the slot and its publication from the source, and leave the tables as they are.
+        drop as drop_slot: bool = per_run(),
     }
 }
 
@@ -46,9 +57,35 @@ pub(crate) struct StreamSettings {
 }
 
 impl JobOptions {
+    /// The options of jobs, writes and readers that a replication takes for all of its tables. A job file has the others.
+    #[doc(hidden)]
+    pub const OF_REPLICATION: [&str; 21] = [
+        "batch_size",
+        "copy_again",
+        "drop",
+        "flush_interval",
+        "input_options",
+        "is_current",
+        "key",
+        "max_rejects",
+        "names",
+        "on_error",
+        "open_end",
+        "rejects",
+        "rejects_table",
+        "round",
+        "schema",
+        "slot",
+        "soft_delete",
+        "truncate_strings",
+        "until_idle",
+        "valid_from",
+        "valid_to",
+    ];
+
     /// Whether the job is a stream.
     pub fn is_stream(&self) -> bool {
-        self.stream || self.until_idle
+        self.stream || self.until_idle || self.replicate
     }
 
     /// `None` if the job is no stream.
@@ -62,6 +99,11 @@ impl JobOptions {
             }
             return Ok(None);
         }
+        self.settings().map(Some)
+    }
+
+    /// The same for a job that is known to be one.
+    pub(crate) fn settings(&self) -> Result<StreamSettings> {
         if self.batch_size == Some(0) {
             return Err(Error::usage("the batch size is no number of rows", "give 1 or more"));
         }
@@ -71,10 +113,10 @@ impl JobOptions {
             humantime::parse_duration(interval).or_else(|_| humantime::parse_duration(&format!("{interval}s")));
         let flush_interval = flush_interval
             .map_err(|_| Error::usage("the flush interval is no length of time", "give one such as 500ms, 5s or 2m"))?;
-        Ok(Some(StreamSettings {
-            batch_size: self.batch_size.unwrap_or(100_000),
+        Ok(StreamSettings {
+            batch_size: self.batch_size.unwrap_or(if self.replicate { 500_000 } else { 100_000 }),
             flush_interval,
             until_idle: self.until_idle,
-        }))
+        })
     }
 }

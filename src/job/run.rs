@@ -8,14 +8,19 @@ use merge_core::kit::blocking;
 use merge_core::{Error, Memory, Result, Sink, TableReport, Write};
 use serde_json::{Value, json};
 use tokio::sync::watch;
+use tracing::warn;
 
 use super::definition::{Job, TableJob};
 use super::feed::Feed;
 use super::rejects::RejectFile;
+use super::sources::{Origin, Purpose, drop_slot, replicate};
 use super::stream::{Stop, run_stream};
 use super::summary::{JobReport, TableOutcome};
-use crate::connectors::{Answer, Connectors, with_expressions};
+use crate::connectors::{Answer, Connectors, Sources, with_expressions};
 use crate::files::{Format, Meter, Progress};
+
+/// A replication runs beside other work for months, so one large transaction must not take half of the machine.
+const REPLICATION_MEMORY: usize = 2 << 30;
 
 impl Job {
     /// Runs the job. A stream ends only with its input, or by its option `until_idle`.
@@ -32,6 +37,15 @@ impl Job {
     /// As for [`run`](Self::run).
     pub async fn run_until(&self, connectors: &Connectors, stop: impl Future<Output = ()>) -> Result<JobReport> {
         self.validate().map_err(|error| self.explain(error))?;
+        if self.options.drop {
+            let removed_slot = drop_slot(self, connectors).await?;
+            if removed_slot.is_none() {
+                warn!(
+                    "the source has no slot for this destination; name another of its pg_replication_slots with --slot"
+                );
+            }
+            return Ok(JobReport { loads: Vec::new(), tables: Vec::new(), removed_slot });
+        }
         let mut loads = Vec::new();
         for load in &self.loads {
             let Answer { json, text } = load(self.to.clone(), self.destination_options.clone()).await?;
@@ -49,13 +63,21 @@ impl Job {
         tokio::select! {
             biased;
             never = relay => never,
-            tables = self.write(sink, &stopped) => Ok(JobReport { loads, tables: tables.map_err(|error| self.explain(advise(error, &self.destination_options)))? }),
+            tables = self.write(sink, connectors.sources, &stopped) => {
+                let tables = tables.map_err(|error| self.explain(advise(error, &self.destination_options)))?;
+                Ok(JobReport { loads, tables, removed_slot: None })
+            }
         }
     }
 
     pub(crate) fn validate(&self) -> Result<()> {
         self.options.stream_settings()?;
-        for TableJob { write, read, .. } in &self.tables {
+        self.validate_replication()?;
+        for table @ TableJob { write, read, .. } in &self.tables {
+            if let Some(origin) = Origin::of(self, table)? {
+                origin.validate().map_err(|error| error.in_table(&write.table))?;
+                continue;
+            }
             write.validate_all_but_key()?;
             read.validate().map_err(|error| error.in_table(&write.table))?;
             if read.limit.is_some() && self.options.is_stream() {
@@ -79,8 +101,23 @@ impl Job {
         Ok(())
     }
 
-    async fn write(&self, mut sink: Sink, stop: &Stop) -> Result<Vec<TableOutcome>> {
-        if let Some(bytes) = self.memory_limit {
+    fn validate_replication(&self) -> Result<()> {
+        let options = &self.options;
+        if !options.replicate && (options.drop || options.slot.is_some()) {
+            return Err(Error::usage("--slot and --drop are for a replication", "leave them out"));
+        }
+        let origins: Vec<Origin> = self.tables.iter().filter_map(|table| Origin::of(self, table).ok()?).collect();
+        match options.copy_again.iter().find(|name| !origins.iter().any(|origin| origin.is_copied_by(name))) {
+            Some(name) => Err(Error::usage(
+                format!("--copy-again names `{name}`, which is no table that follows its source's changes"),
+                "check the name; a cursor starts again with --truncate",
+            )),
+            None => Ok(()),
+        }
+    }
+
+    async fn write(&self, mut sink: Sink, sources: Sources, stop: &Stop) -> Result<Vec<TableOutcome>> {
+        if let Some(bytes) = self.memory_limit.or(self.options.replicate.then_some(REPLICATION_MEMORY)) {
             sink = sink.with_memory_limit(bytes);
         }
         let reject_file = self.reject_file().await?;
@@ -88,8 +125,11 @@ impl Job {
             sink = sink.keeping_rejects(move |rejects| file.keep(rejects));
         }
         let reports = match self.options.stream_settings()? {
+            Some(_) if self.options.replicate => {
+                replicate(self, &sink, sources, stop).await?.into_iter().enumerate().collect()
+            }
             Some(settings) => run_stream(self, &sink, settings, stop).await?.tables.into_iter().enumerate().collect(),
-            None => self.write_once(&sink).await?,
+            None => self.write_once(&sink, sources).await?,
         };
         let reject_file = reject_file.filter(|file| file.is_used()).map(|file| file.path.display().to_string());
         let outcome = |(position, report): (usize, TableReport)| TableOutcome {
@@ -117,16 +157,14 @@ impl Job {
     }
 
     /// Writes all tables in one write. Each report comes with its table's position.
-    pub(crate) async fn write_once(&self, sink: &Sink) -> Result<Vec<(usize, TableReport)>> {
+    pub(crate) async fn write_once(&self, sink: &Sink, sources: Sources) -> Result<Vec<(usize, TableReport)>> {
         let mut inputs = Vec::new();
         for feed in Feed::all_of(self) {
-            inputs.extend(feed.open(sink).await?);
+            inputs.extend(feed.open(sink, sources, Purpose::Write).await?);
         }
-        inputs.sort_by_key(|(position, _)| *position);
-        let (positions, writes): (Vec<usize>, _) = inputs
-            .into_iter()
-            .map(|(position, input)| (position, (self.tables[position].write.clone(), input)))
-            .unzip();
+        inputs.sort_by_key(|(position, ..)| *position);
+        let (positions, writes): (Vec<usize>, _) =
+            inputs.into_iter().map(|(position, write, input)| (position, (write, input))).unzip();
         Ok(positions.into_iter().zip(sink.write_all(writes).await?.tables).collect())
     }
 }
@@ -144,7 +182,7 @@ impl TableJob {
         self.write = self.write.dry_run(true);
         let job = Job { meter: Meter(progress), ..Job::new("", vec![self]) };
         job.validate()?;
-        let reports = job.write_once(&with_expressions(Sink::new(Memory::new()))).await?;
+        let reports = job.write_once(&with_expressions(Sink::new(Memory::new())), Connectors::new().sources).await?;
         let types = reports.into_iter().flat_map(|(_, report)| report.new_types);
         let fields = types.map(|(name, spelt)| json!({"name": name, "type": spelt, "nullable": true, "metadata": {}}));
         Ok(json!({"type": "struct", "fields": fields.collect::<Value>()}))

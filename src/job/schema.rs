@@ -13,7 +13,10 @@ use crate::files::ReadOptions;
 pub fn json_schema(connectors: &Connectors) -> Value {
     const MODE: Declaration = Declaration::new::<Mode>("mode", "", "How incoming rows meet the table's.");
     let described = |description: &str, kind: Value| json!({"description": description, "type": kind});
-    let input = described("Files, folders, patterns or cloud URLs.", json!(["string", "array"]));
+    let input = described(
+        "Files, folders, patterns or cloud URLs, or a Delta table or a database's URL.",
+        json!(["string", "array"]),
+    );
     let any = |key: &str| (key.to_owned(), json!({}));
 
     let mut entry: Entry = other_tools_keys().chain(connectors.table_options()).map(any).collect();

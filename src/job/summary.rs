@@ -13,6 +13,9 @@ pub struct JobReport {
     pub loads: Vec<Value>,
     /// What each table got.
     pub tables: Vec<TableOutcome>,
+    /// The slot and publication that `drop` has removed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub removed_slot: Option<String>,
 }
 
 /// What a job did to one of its tables.
@@ -35,7 +38,8 @@ pub struct TableOutcome {
 impl JobReport {
     /// The tables' outcomes in words. Names and values are in them as they came, control codes and all.
     pub fn lines(&self) -> Vec<String> {
-        self.tables.iter().flat_map(table_lines).collect()
+        let removed = self.removed_slot.iter().map(|name| format!("removed the slot and the publication {name}"));
+        self.tables.iter().flat_map(table_lines).chain(removed).collect()
     }
 }
 

@@ -4,6 +4,7 @@ use merge_core::{Erased, Error, Input, Result, Sink, Verification, Write};
 
 use super::definition::Job;
 use super::feed::Feed;
+use super::sources::Purpose;
 use crate::connectors::Connectors;
 
 impl Job {
@@ -28,15 +29,15 @@ impl Job {
         connectors: &Connectors,
         task: impl AsyncFn(&Sink, &Write, Input) -> Result<T>,
     ) -> Result<Vec<T>> {
-        if self.options.is_stream() {
+        if self.options.is_stream() && !self.options.replicate {
             return Err(Error::usage("a stream has no end to go by", "leave --stream out"));
         }
         let sink = connectors.open(&self.to, self.destination_options.clone()).await?;
         let (sink, mut done) = (self.memory_limit.into_iter().fold(sink, Sink::with_memory_limit), Vec::new());
         for feed in Feed::all_of(self) {
-            feed.options.validate()?;
-            for (position, input) in feed.open(&sink).await? {
-                let outcome = task(&sink, &self.tables[position].write, input).await;
+            feed.validate()?;
+            for (_, write, input) in feed.open(&sink, connectors.sources, Purpose::Task).await? {
+                let outcome = task(&sink, &write, input).await;
                 done.push(outcome.map_err(|error| self.explain(error))?);
             }
         }

@@ -114,6 +114,15 @@ def test_a_rival_between_the_read_and_the_merge_makes_the_write_start_again(gate
     assert sum(sql.startswith("MERGE") for sql in gateway.statements) == 2
 
 
+def test_a_merge_is_taken_back_if_a_rival_has_had_a_later_delete(gateway, tmp_path):
+    table, ordered = tmp_path / "t", [*CDC, "--sequence", "n"]
+    write(table, [{"op": "i", "id": 1, "n": 1}], *ordered)
+    before_first_merge(gateway, lambda: write(table, [{"op": "d", "id": 7, "n": 5}], *ordered))
+    write(table, [{"op": "i", "id": 7, "n": 3}], *ordered, *gateway.flags)
+    assert any(sql.startswith("MERGE") for sql in gateway.statements)
+    assert read(table) == [{"id": 1, "n": 1}]
+
+
 @pytest.mark.parametrize("mode", ["insert-missing", "upsert"])
 def test_racing_merges_add_a_key_once(engine, table, mode):
     def add(nth):

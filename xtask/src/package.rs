@@ -12,8 +12,9 @@ use crate::stand_ins::{KINETICA, Running, SNOWFLAKE};
 use crate::{packages, tidy};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-const LIBRARIES: [&str; 7] = [
+const LIBRARIES: [&str; 8] = [
     "merge-core",
+    "source-postgres",
     "merge-cloud",
     "merge-expr",
     "connector-delta",
@@ -63,7 +64,7 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     fs::write(folder.join(".cargo/config.toml"), patches + "[profile.dev]\ndebug = false\n")?;
     install("crates", &["--path", &format!("mergesink-{VERSION}")])?;
 
-    for (feature, _) in tidy::CONNECTORS {
+    for (feature, _) in tidy::CONNECTORS.iter().filter(|(feature, _)| !feature.starts_with("source-")) {
         as_library(&folder.join(feature), feature, &python)?;
     }
     wheel(&folder.join("wheel"), arguments, &python)

@@ -11,11 +11,12 @@ use crate::imports::Modules;
 use crate::process::{cargo, output, project_root};
 
 /// Each connector's feature, with the libraries that only it may bring.
-pub(crate) const CONNECTORS: [(&str, &[&str]); 4] = [
+pub(crate) const CONNECTORS: [(&str, &[&str]); 5] = [
     ("delta", &["connector-delta", "buoyant_kernel"]),
     ("jdbc", &["connector-jdbc", "odbc-api"]),
     ("snowflake", &["connector-snowflake"]),
     ("kinetica", &["connector-kinetica"]),
+    ("source-postgres", &["source-postgres", "postgres-protocol"]),
 ];
 const ONLY_ON_REQUEST: [&str; 3] = ["clap", "tonic", "xtask"];
 const MODES: [&str; 7] = ["Mode::", "overwrite-by-key", "insert-missing", "type-1", "type-2", "scd2", "mode append"];
@@ -40,7 +41,7 @@ const LICENCES: [&str; 13] = [
 const UNDER_MPL: (&str, &str) = ("option-ext", "MPL-2.0");
 
 /// Each crate's source folder, with its layers: a layer imports only those before it.
-const LAYERS: [(&str, &[&str]); 10] = [
+const LAYERS: [(&str, &[&str]); 11] = [
     (
         "merge-core/src",
         &[
@@ -57,6 +58,7 @@ const LAYERS: [(&str, &[&str]); 10] = [
             "record",
             "write",
             "tasks",
+            "sources",
             "kit",
             "sql",
             "conformance",
@@ -76,12 +78,14 @@ const LAYERS: [(&str, &[&str]); 10] = [
             "cluster",
             "destination",
             "scratch",
+            "source",
         ],
     ),
-    ("connector-jdbc/src", &["odbc", "dialects", "tables", "write", "destination", "scratch"]),
+    ("connector-jdbc/src", &["odbc", "dialects", "tables", "write", "destination", "scratch", "source"]),
     ("connector-snowflake/src", &["login", "protocol", "upload", "tables", "write", "destination", "scratch"]),
     ("connector-kinetica/src", &["protocol", "tables", "write", "destination", "load", "scratch"]),
     ("src", &["connectors", "files", "job", "cli", "builtin", "main"]),
+    ("source-postgres/src", &["wire", "read", "replication"]),
     ("merge-cloud/src", &[]),
     ("merge-expr/src", &[]),
     ("python/src", &[]),
@@ -138,7 +142,7 @@ fn source(path: &Path, text: &str) -> Vec<String> {
     let code: String =
         text.replace("PutMode::", "").lines().filter(|line| !line.trim_start().starts_with("///")).collect();
     let forbidden: &[&str] = match parts[..] {
-        [connector, "src", ..] if connector.starts_with("connector-") => &MODES,
+        [connector, "src", ..] if connector.starts_with("connector-") || connector.starts_with("source-") => &MODES,
         ["merge-core", "src", folder, ..] if !KNOW_MODES.contains(&folder) => &MODES[..1],
         ["src", "files" | "job", ..] => &["clap", "indicatif"],
         ["src", "cli", ..] => &["connector_delta", "inetica"],

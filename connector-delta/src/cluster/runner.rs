@@ -10,12 +10,13 @@ use crate::error::conflict;
 use crate::log::{Log, actions_of};
 
 /// How Delta on Spark and Sail say that they lost a race. Sail can also trip over a commit made while it lists the log.
-const LOST_RACE: [&str; 5] = [
+const LOST_RACE: [&str; 6] = [
     "DELTA_CONCURRENT_",
     "DELTA_METADATA_CHANGED",
     "DELTA_PROTOCOL_CHANGED",
     "Failed to commit transaction: 0",
     "Missing commit file",
+    "not active in Delta snapshot",
 ];
 
 pub(super) struct Runner {

@@ -1,5 +1,6 @@
 //! A table's Parquet files: finding keys in them, reading them, and writing new ones. Everything here blocks.
 
+mod changes;
 mod new_files;
 mod output;
 mod pages;
@@ -11,6 +12,7 @@ mod rewrite;
 pub(crate) mod scan;
 mod search;
 
+pub(crate) use self::changes::{CHANGE_TYPE, ChangeReader};
 pub(crate) use self::new_files::{FILE_BYTES, NewFiles};
 pub(crate) use self::output::Output;
 #[cfg(feature = "spark")]

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray};
-use arrow::datatypes::{DataType, Int64Type};
+use arrow::datatypes::{DataType, Int64Type, SchemaRef};
 use merge_core::kit::cast_exactly;
 use merge_core::{Batches, Result, Table};
 use rayon::prelude::*;
@@ -19,7 +19,13 @@ const WINDOW_BYTES: u64 = 256 << 20;
 
 /// Every column of every live row, a batch at a time.
 pub(crate) fn scan(version: Arc<Version>) -> Result<Batches> {
-    let (files, schema) = (version.files()?.to_vec(), version.layout.table.schema());
+    let schema = version.layout.table.schema();
+    scan_columns(version, schema)
+}
+
+/// The same for the columns of `schema`.
+pub(crate) fn scan_columns(version: Arc<Version>, schema: SchemaRef) -> Result<Batches> {
+    let files = version.files()?.to_vec();
     let read = move |file| Ok(OpenFile::new(&version, &file)?.read_except(&version.hidden_rows(&file)?, &schema));
     Ok(one_after_another(files.into_iter().map(read)))
 }

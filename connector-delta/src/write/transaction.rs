@@ -310,7 +310,7 @@ impl Transaction for TableTransaction {
     fn after_commit(&mut self) -> Result<()> {
         self.follow_up.take().map_or(Ok(()), |work| work())?;
         let (Some(base), Some(commit)) = (&self.view.base, &self.commit) else { return Ok(()) };
-        if self.plan.key().is_empty() || self.plan.clears() {
+        if self.plan.key().is_empty() && !self.plan.follows_source() || self.plan.clears() {
             return Ok(());
         }
         let partitions = self.written().flat_map(|written| &written.data).map(|file| &file.constants.partition_values);

@@ -1,12 +1,12 @@
 //! Any other database: standard SQL, the driver's own catalog and transactions, and no lock.
 
-use arrow::datatypes::{DataType, TimeUnit};
+use arrow::datatypes::DataType;
 use merge_core::sql::{Dialect, JoinSyntax};
 use merge_core::{Column, Error, ErrorKind, Result};
 use odbc_api::sys::SqlDataType;
 
 use super::location::{Location, StoredColumn, lossy};
-use super::types::{decimal, is_exact_type, no_type, sized_column, timestamp, with_signed_type};
+use super::types::{is_exact_type, no_type, of_odbc, sized_column, with_signed_type};
 use super::vendor::{Facts, Vendor};
 use crate::odbc::Odbc;
 
@@ -94,28 +94,7 @@ impl Vendor for Portable {
         let columns = rows.iter().map(|row| {
             let (size, digits) = (row.column_size.into_opt(), i32::from(row.decimal_digits.into_opt().unwrap_or(0)));
             let own_name = lossy(row.type_name.as_bytes());
-            let (data_type, size) = match SqlDataType(row.data_type) {
-                _ if own_name.to_lowercase().starts_with("bool") => (DataType::Boolean, None),
-                SqlDataType::EXT_BIT => (DataType::Boolean, None),
-                SqlDataType::EXT_TINY_INT | SqlDataType::SMALLINT => (DataType::Int16, None),
-                SqlDataType::INTEGER => (DataType::Int32, None),
-                SqlDataType::EXT_BIG_INT => (DataType::Int64, None),
-                SqlDataType::REAL => (DataType::Float32, None),
-                SqlDataType::FLOAT | SqlDataType::DOUBLE => (DataType::Float64, None),
-                SqlDataType::DECIMAL | SqlDataType::NUMERIC => {
-                    (decimal(size.unwrap_or(38).unsigned_abs(), digits), None)
-                }
-                SqlDataType::CHAR | SqlDataType::VARCHAR | SqlDataType::EXT_W_CHAR | SqlDataType::EXT_W_VARCHAR => {
-                    (DataType::Utf8, size)
-                }
-                SqlDataType::EXT_BINARY | SqlDataType::EXT_VAR_BINARY | SqlDataType::EXT_LONG_VAR_BINARY => {
-                    (DataType::Binary, None)
-                }
-                SqlDataType::DATE => (DataType::Date32, None),
-                SqlDataType::TIME => (DataType::Time64(TimeUnit::Microsecond), Some(digits)),
-                SqlDataType::TIMESTAMP => (timestamp(false), Some(digits)),
-                _ => (DataType::Utf8, None),
-            };
+            let (data_type, size) = of_odbc(SqlDataType(row.data_type), &own_name.to_lowercase(), size, digits);
             let column = sized_column(&lossy(row.column_name.as_bytes()), data_type, size, row.nullable != 0);
             let default = lossy(row.column_default.as_bytes());
             let column = column.with_default(!default.is_empty() && !default.eq_ignore_ascii_case("NULL"));

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
 use merge_core::{Column, Error};
+use odbc_api::sys::SqlDataType;
 
 pub(super) fn no_type(column: &Column) -> Error {
     Error::unsupported(
@@ -45,6 +46,35 @@ pub(super) fn timestamp(is_zoned: bool) -> DataType {
 /// nothing is rounded.
 pub(super) fn decimal(precision: u32, scale: i32) -> DataType {
     DataType::Decimal128(precision.max(scale.max(1).unsigned_abs()).min(38) as u8, scale.clamp(-38, 38) as i8)
+}
+
+/// The type for one of ODBC's, and its size. The database's own name for it is in lower case.
+pub(super) fn of_odbc(
+    sql_type: SqlDataType,
+    own_name: &str,
+    size: Option<i32>,
+    digits: i32,
+) -> (DataType, Option<i32>) {
+    match sql_type {
+        _ if own_name.starts_with("bool") => (DataType::Boolean, None),
+        SqlDataType::EXT_BIT => (DataType::Boolean, None),
+        SqlDataType::EXT_TINY_INT | SqlDataType::SMALLINT => (DataType::Int16, None),
+        SqlDataType::INTEGER => (DataType::Int32, None),
+        SqlDataType::EXT_BIG_INT => (DataType::Int64, None),
+        SqlDataType::REAL => (DataType::Float32, None),
+        SqlDataType::FLOAT | SqlDataType::DOUBLE => (DataType::Float64, None),
+        SqlDataType::DECIMAL | SqlDataType::NUMERIC => (decimal(size.unwrap_or(38).unsigned_abs(), digits), None),
+        SqlDataType::CHAR | SqlDataType::VARCHAR | SqlDataType::EXT_W_CHAR | SqlDataType::EXT_W_VARCHAR => {
+            (DataType::Utf8, size)
+        }
+        SqlDataType::EXT_BINARY | SqlDataType::EXT_VAR_BINARY | SqlDataType::EXT_LONG_VAR_BINARY => {
+            (DataType::Binary, None)
+        }
+        SqlDataType::DATE => (DataType::Date32, None),
+        SqlDataType::TIME => (DataType::Time64(TimeUnit::Microsecond), Some(digits)),
+        SqlDataType::TIMESTAMP => (timestamp(false), Some(digits)),
+        _ => (DataType::Utf8, None),
+    }
 }
 
 /// A type's name in lower case without its arguments, and those: `Decimal(10, 2) unsigned` gives `decimal unsigned` and 10, 2.

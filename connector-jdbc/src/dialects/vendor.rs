@@ -10,6 +10,7 @@ use merge_core::{Column, Error, Feature, Name, Result, ValueType};
 use super::location::{
     ForeignKey, Interference, Location, Parsed, Side, Staged, StoredColumn, foreign_keys, locations, lossy,
 };
+use super::selection::{Selection, SourceColumn};
 use super::types::no_type;
 use crate::odbc::{Driver, Odbc, Packing, Product, Timeouts};
 
@@ -30,6 +31,8 @@ pub(crate) struct Facts {
     pub(crate) purge: &'static [&'static str],
     /// The statement that begins a transaction. Without one, the driver's own calls are used.
     pub(crate) begin: Option<&'static str>,
+    /// The statements that begin one which cannot write. Without any, a source's transaction is only never committed.
+    pub(crate) begin_reading: &'static [&'static str],
     /// Whether CREATE and ALTER roll back. Otherwise they run before the transaction.
     pub(crate) has_transactional_ddl: bool,
     /// Whether writers to a table take turns.
@@ -65,6 +68,7 @@ impl Facts {
         alters_columns: false,
         purge: &[],
         begin: None,
+        begin_reading: &[],
         has_transactional_ddl: false,
         has_lock: true,
         commit_frees_locks: false,
@@ -277,16 +281,43 @@ pub(crate) trait Vendor: Dialect {
         [None, None]
     }
 
-    /// Begins to read the `expressions` of all rows of the table `t`, in pages of so many `rows`. It is `None` where the
+    /// Begins to read the `expressions` of the selected rows, in pages of so many `rows`. It is `None` where the
     /// driver needs no help, or none can be given. A transaction has begun.
     fn pages(
         &self,
         _connection: &Odbc,
-        _table: &Location,
+        _selection: &Selection,
         _expressions: &[String],
         _rows: usize,
     ) -> Result<Option<Pages>> {
         Ok(None)
+    }
+
+    /// The rows of a user's query, in its order.
+    fn of_query(&self, _connection: &Odbc, query: &str) -> Selection {
+        Selection::of_query(query)
+    }
+
+    /// Corrects the types that the catalog or the driver has given a source's columns.
+    fn retype_source(&self, _connection: &Odbc, _selection: &Selection, _columns: &mut [SourceColumn]) -> Result<()> {
+        Ok(())
+    }
+
+    /// [`read_expression`](Self::read_expression) for a source, whose session may be in the database's own zone.
+    fn source_expression(&self, source: &SourceColumn, quoted: &str) -> String {
+        self.read_expression(&source.column, quoted)
+    }
+
+    /// A condition that holds for all values from a `time` in UTC on, and perhaps for more.
+    fn is_since(&self, source: &SourceColumn, quoted: &str, time: &str) -> Option<String> {
+        // A day more allows for any zone that the database reads the literal in.
+        let day = chrono::NaiveDate::parse_from_str(time.get(..10)?, "%F").ok()?.pred_opt()?;
+        match source.column.data_type() {
+            DataType::Date32 => Some(format!("{quoted} >= {{d '{day}'}}")),
+            DataType::Timestamp(_, Some(_)) => Some(format!("{quoted} >= {{ts '{day} 00:00:00'}}")),
+            DataType::Timestamp(_, None) => Some(format!("{quoted} >= {{ts '{time}'}}")),
+            _ => None,
+        }
     }
 
     /// An expression whose text keeps all of the column's value.

@@ -23,6 +23,8 @@ pub(crate) struct Settings {
     pub(crate) options: SinkOptions,
     /// The schema of tables that are named without one, in place of the connection's.
     pub(crate) schema: Option<Name>,
+    /// Whether it is a source, which must not be sent the destination's password.
+    pub(crate) is_source: bool,
 }
 
 pub(crate) type Row = Vec<Option<String>>;

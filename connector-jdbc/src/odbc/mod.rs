@@ -3,6 +3,7 @@
 mod address;
 mod calls;
 mod connection_string;
+mod describe;
 pub(crate) mod encode;
 mod failure;
 mod tuning;
@@ -10,5 +11,6 @@ mod tuning;
 pub(crate) use self::address::{Access, Address, Product};
 pub(crate) use self::calls::{Driver, Odbc, Settings, Timeouts};
 pub(crate) use self::connection_string::ConnectionString;
+pub(crate) use self::describe::DriverColumn;
 pub(crate) use self::encode::Packing;
 pub(crate) use self::failure::{Broken, classify, is_denied};

@@ -29,11 +29,10 @@ impl Connection {
 
     pub(crate) fn open(settings: Arc<Settings>) -> Result<Self> {
         let mut address = settings.address.clone();
-        address.password = settings
-            .options
-            .password_from_file()?
-            .or(address.password)
-            .or_else(|| std::env::var("MERGESINK_PASSWORD").ok().filter(|password| !password.is_empty()));
+        address.password = settings.options.password_from_file()?.or(address.password);
+        if address.password.is_none() && !settings.is_source {
+            address.password = std::env::var("MERGESINK_PASSWORD").ok().filter(|password| !password.is_empty());
+        }
         let mut text = ConnectionString::new(&address, &settings.options)?;
         let mut connection = Self::connect(&settings, &address, &text)?;
         // Behind `odbc:`, only a connection shows which database it is.

@@ -10,7 +10,7 @@ use merge_core::{Column, Error, ErrorKind, Result};
 
 use super::catalog;
 use super::connection::Connection;
-use crate::dialects::Pages;
+use crate::dialects::{Pages, Selection};
 
 const BATCH_ROWS: usize = 8192;
 
@@ -73,20 +73,33 @@ pub(crate) fn scan(connection: &Connection, name: &str, take: &mut dyn FnMut(Rec
     if connection.vendor.facts().paged_reads {
         connection.begin()?;
     }
-    let Some(Pages { first, next, find_end }) =
-        connection.vendor.pages(connection, &location, &selected, BATCH_ROWS)?
-    else {
-        let select = format!("SELECT {} FROM {} t", selected.join(", "), location.quoted(connection.vendor));
-        return read(connection, &select, table.columns(), take);
-    };
-    for page in 0_usize.. {
+    let selection = Selection::of_table(location.clone(), &location.quoted(connection.vendor));
+    for_each_page(connection, &selection, &selected, |sql| {
         let (mut rows, mut goes_on) = (0, true);
-        read(connection, if page == 0 { &first } else { &next }, table.columns(), |batch| {
+        read(connection, sql, table.columns(), |batch| {
             rows += batch.num_rows();
             goes_on = take(batch);
             goes_on
         })?;
-        if !goes_on || rows < BATCH_ROWS {
+        Ok(goes_on.then_some(rows))
+    })
+}
+
+/// Has `run` read the `expressions` of the selected rows, by one query or several. It returns how many rows a query
+/// had, or `None` once it has seen enough.
+pub(crate) fn for_each_page(
+    connection: &Connection,
+    selection: &Selection,
+    expressions: &[String],
+    mut run: impl FnMut(&str) -> Result<Option<usize>>,
+) -> Result<()> {
+    let Some(Pages { first, next, find_end }) =
+        connection.vendor.pages(connection, selection, expressions, BATCH_ROWS)?
+    else {
+        return run(&selection.select(expressions)).map(drop);
+    };
+    for page in 0_usize.. {
+        if run(if page == 0 { &first } else { &next })? < Some(BATCH_ROWS) {
             break;
         }
         connection.execute_any(find_end.as_ref().map(|statements| statements[page.min(1)].as_str()))?;

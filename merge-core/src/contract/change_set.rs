@@ -94,6 +94,7 @@ pub struct TablePlan {
     pub(crate) key_is_unique: bool,
     pub(crate) clears: bool,
     pub(crate) has_batch_id: bool,
+    pub(crate) follows_source: bool,
     pub(crate) reads: bool,
     pub(crate) deletes_keys: bool,
     pub(crate) replaces_rows: bool,
@@ -218,6 +219,11 @@ impl TablePlan {
     /// How many violations fail the write, so that the session need look for no more.
     pub fn most_violations(&self) -> usize {
         self.most_violations
+    }
+
+    /// Whether it is one of the many writes that follow a source, whose small files nobody else will tend.
+    pub fn follows_source(&self) -> bool {
+        self.follows_source
     }
 
     /// Whether a batch id will be looked up and stored.

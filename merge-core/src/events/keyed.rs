@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
 use arrow::buffer::ScalarBuffer;
 use arrow::compute::interleave;
 
@@ -116,7 +116,8 @@ impl Events {
             let arrays: Vec<&dyn Array> = self.chunks.iter().map(|chunk| chunk.rows[*column].as_ref()).collect();
             interleave(&arrays, if self.binding.roles.updated.contains(column) { &last } else { &first })
         });
-        Ok(RecordBatch::try_new(schema, gathered.collect::<Result<_, _>>()?)?)
+        let count = RecordBatchOptions::new().with_row_count(Some(picks.len()));
+        Ok(RecordBatch::try_new_with_options(schema, gathered.collect::<Result<_, _>>()?, &count)?)
     }
 
     /// Gives the first row of each pair the second one's cells of the `columns`.

@@ -11,6 +11,7 @@ pub(crate) use self::budget::Budget;
 pub use self::chunk::Chunk;
 pub(crate) use self::chunk::Origin;
 pub(crate) use self::reshape::{ChunkChange, NewColumn, Reshaping};
+pub(crate) use self::rows::Advance;
 pub use self::rows::{Hint, Input, is_free_text, is_untyped};
 pub(crate) use self::spill::SpillFile;
 pub use self::spool::own_bytes;

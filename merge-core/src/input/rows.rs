@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_arrow::schema::{SchemaLike, TracingOptions};
 
 use super::chunk::Chunk;
-use crate::contract::{Error, Result};
+use crate::contract::{Entries, Error, Result};
 
 const UNTYPED: &str = "mergesink.untyped";
 const LITERAL: &str = "literal";
@@ -24,6 +24,17 @@ pub struct Input {
     pub(crate) schema: SchemaRef,
     pub(crate) chunks: BoxStream<'static, Result<Chunk>>,
     pub(crate) provenance: Provenance,
+    pub(crate) advance: Option<Advance>,
+}
+
+/// The step that a source's rows take their table, from one checkpoint to the next.
+pub(crate) struct Advance {
+    /// The source's name, under which the table counts its commits.
+    pub(crate) name: String,
+    /// The count that the table must have.
+    pub(crate) follows: Option<u64>,
+    /// Gives the checkpoint's entries, once all rows are read. It blocks.
+    pub(crate) entries: Box<dyn FnOnce() -> Result<Entries> + Send>,
 }
 
 /// What is known of how an input was made, by which the guards tell an accident from intent.
@@ -44,7 +55,8 @@ impl Input {
         S: Stream<Item = Result<C>> + Send + 'static,
         C: Into<Chunk>,
     {
-        Self { schema, chunks: batches.map(|batch| batch.map(Into::into)).boxed(), provenance: Provenance::default() }
+        let chunks = batches.map(|batch| batch.map(Into::into)).boxed();
+        Self { schema, chunks, provenance: Provenance::default(), advance: None }
     }
 
     /// Marks rows that were read from files or a pipe. A producer that fails leaves those empty, so an overwrite

@@ -19,7 +19,12 @@ pub use crate::record::{decode, encode, file_key};
 pub use crate::shape::{
     ColumnPath, Expression, Family, Fault, Faults, Language, OpenText, Operand, Typing, member, row_by_row, where_is,
 };
+pub use crate::sources::{
+    Checkpoint, Chunks, Cursor, Extraction, Floor, Following, Halt, Intake, Portion, Reached, SendRows, Source,
+    TextRows, Wanted, on_threads, stored_checkpoint, typed,
+};
 pub use crate::spec::{
-    Declaration, Declared, Entry, Kind, LOG_POSITION, LOG_TIME, LogPosition, OptionType, Reach, UNAVAILABLE,
+    Contents, Declaration, Declared, Entry, FEED_MARKER, Kind, LOG_POSITION, LOG_TIME, LogPosition, OptionType, Reach,
+    UNAVAILABLE,
 };
 pub use crate::{declare_choice, declare_options};

@@ -65,6 +65,7 @@ impl Strategy {
             key: binding.matched_names(),
             key_is_unique: write.has_unique_keys() && write.null_keys == NullKeys::Refuse,
             clears: write.clears_table() || summary.truncates && !binding.deletes_need_stored_rows(),
+            follows_source: false,
             has_batch_id: write.batch_id.is_some() || write.is_dated_snapshot(),
             reads: write.reads_stored_rows() || self == Self::Current || summary.may_shift_keys(binding),
             memory,

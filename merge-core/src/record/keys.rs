@@ -6,6 +6,7 @@
 //! | `n` and a hash | The numbers of one batch name |
 //! | `b` and a hash | One batch |
 //! | `s` and a hash | One stream's position |
+//! | `c` and a hash | A page of a source's checkpoint |
 //! | `f` and a hash | A watched file |
 //! | `r` and a hash | A reject that a rejects table has taken |
 //! | `w` and a time | One write |
@@ -47,6 +48,10 @@ pub(crate) fn batch_key(batch_name: &str, number: i64) -> String {
 
 pub(crate) fn stream_key(batch_name: &str) -> String {
     hashed('s', &[batch_name])
+}
+
+pub(crate) fn checkpoint_key(source_name: &str, page: usize) -> String {
+    hashed('c', &[source_name, &page.to_string()])
 }
 
 pub(crate) fn all_streams() -> Range<String> {

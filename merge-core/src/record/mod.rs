@@ -21,8 +21,8 @@ pub(crate) use self::digest::{Digest, Prefix};
 pub use self::history::{PastWrite, Repair, Task};
 pub(crate) use self::history::{WriteEntry, read_history, read_writes};
 pub(crate) use self::keys::{
-    INDEX_KEY, LAST_WRITE_KEY, PROFILE_KEY, batch_key, expired, is_page_key, reject_key, series_key, stream_key,
-    write_key,
+    INDEX_KEY, LAST_WRITE_KEY, PROFILE_KEY, all_streams, batch_key, checkpoint_key, expired, is_page_key, reject_key,
+    series_key, stream_key, write_key,
 };
 pub use self::keys::{decode, encode, file_key};
 pub use self::kind::TableKind;

@@ -15,6 +15,9 @@ pub struct StreamPosition {
     pub position: u64,
     /// When it last moved.
     pub time: DateTime<Utc>,
+    /// For a database or a Delta table, the place in its own terms. The position then counts commits.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub place: Option<String>,
 }
 
 /// A stream's entry in the record.

@@ -16,7 +16,7 @@ pub use self::faults::{Fault, Faults, where_is};
 pub(crate) use self::formula::Formula;
 pub use self::formula::{ColumnPath, Expression, Language, member};
 pub(crate) use self::input_columns::Operands;
-pub(crate) use self::names::with_own_names;
+pub(crate) use self::names::{snake_case, with_own_names};
 pub use self::open_text::{Family, OpenText};
 pub use self::operand::{Operand, Typing, row_by_row};
 pub(crate) use self::shaping::{Shaping, with_new_columns};

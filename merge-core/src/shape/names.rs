@@ -66,11 +66,11 @@ pub(crate) fn with_own_names(input: Input, write: &mut Write) -> Result<Input> {
     let chunks = input
         .chunks
         .and_then(move |chunk| std::future::ready(if is_alike(&chunk) { rename(chunk) } else { Ok(chunk) }));
-    Ok(Input { schema, chunks: chunks.boxed(), provenance: input.provenance })
+    Ok(Input { schema, chunks: chunks.boxed(), ..input })
 }
 
 /// Underscores at the start stay, since `_id` is seldom the same as `id`.
-fn snake_case(name: &str) -> Result<String> {
+pub(crate) fn snake_case(name: &str) -> Result<String> {
     let words = name.trim_start_matches('_');
     match words.to_snake_case() {
         snake if snake.is_empty() => Err(Error::schema(

@@ -16,7 +16,7 @@ use crate::contract::{Error, ErrorKind, Name, Result, positions};
 use crate::input::{Chunk, Input};
 
 /// The op column of Delta's change data feed, and the columns that come with it.
-const CHANGE_TYPE: &str = "_change_type";
+pub(super) const CHANGE_TYPE: &str = "_change_type";
 pub(crate) const COMMIT_VERSION: &str = "_commit_version";
 const COMMIT_TIMESTAMP: &str = "_commit_timestamp";
 

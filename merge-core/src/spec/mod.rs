@@ -8,6 +8,7 @@ mod markers;
 mod meaning;
 mod replay;
 mod rules;
+mod sourced;
 mod tasks;
 mod write;
 
@@ -21,4 +22,5 @@ pub(crate) use self::markers::{
 };
 pub(crate) use self::replay::REPLAY_MARKER;
 pub(crate) use self::rules::{MEND_THE_INPUT, marker_is_key};
+pub use self::sourced::{Contents, FEED_MARKER};
 pub use self::write::Write;

@@ -43,6 +43,10 @@ impl Sink {
         Self { driver: Driver { destination, keep_rejects: None, memory_limit: None, language: None } }
     }
 
+    pub(crate) fn destination(&self) -> Arc<dyn Destination> {
+        Arc::clone(&self.driver.destination)
+    }
+
     /// Lets its writes have expressions, in a language such as `merge_expr::Sql`.
     #[must_use]
     pub fn with_language(self, language: impl Language) -> Self {

@@ -27,7 +27,7 @@ pub(crate) struct Once {
     /// That of the rows, unless the batch has no id or is a stream's.
     digest: Option<Digest>,
     /// What the caller wants stored, and the keys among that which the record must not have yet.
-    entries: Entries,
+    pub(crate) entries: Entries,
     new_keys: Vec<String>,
     /// The version that the connector has last said its commit makes.
     version: Arc<Mutex<Option<u64>>>,

@@ -113,7 +113,8 @@ pub struct TableReport {
 
 impl TableReport {
     /// The report of a table that was left alone.
-    pub(crate) fn untouched(table: String) -> Self {
+    #[doc(hidden)]
+    pub fn untouched(table: String) -> Self {
         Self { table, ..Self::default() }
     }
 

@@ -1,7 +1,7 @@
 //! What a caller asks of one table.
 
 use crate::contract::Entries;
-use crate::input::Input;
+use crate::input::{Advance, Input};
 use crate::spec::Write;
 
 pub(crate) struct Request {
@@ -29,7 +29,11 @@ pub(crate) struct StreamBatch {
 }
 
 impl From<(Write, Input)> for Request {
-    fn from((write, input): (Write, Input)) -> Self {
-        Self { write, input, stream: None, entries: Entries::new(), new_keys: Vec::new(), undoes: false }
+    fn from((mut write, input): (Write, Input)) -> Self {
+        let stream = input.advance.as_ref().map(|Advance { name, follows, .. }| {
+            (write.batch_id, write.batch_number) = (Some(name.clone()), Some(follows.map_or(0, |last| last + 1)));
+            StreamBatch { follows: *follows, replays: false, is_last: false }
+        });
+        Self { write, input, stream, entries: Entries::new(), new_keys: Vec::new(), undoes: false }
     }
 }

@@ -289,7 +289,7 @@ impl Buffer {
         let (mut entries, is_last) = (self.entries.clone(), self.has_ended && self.fed_through.is_some());
         if let Some((batch_id, position)) = write.batch_id.clone().zip(write.batch_number) {
             let key = stream_key(&batch_id);
-            let stream = StreamPosition { batch_id, position, time: chrono::Utc::now() };
+            let stream = StreamPosition { batch_id, position, time: chrono::Utc::now(), place: None };
             entries.insert(key, encode(&PositionEntry { stream, is_finished: is_last, prefix })?);
         }
         let is_of_files = chunks.iter().any(|chunk| chunk.origin.file.is_some());

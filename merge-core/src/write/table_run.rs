@@ -39,6 +39,7 @@ pub(crate) struct TableRun {
     pub(crate) name: String,
     pub(crate) once: Once,
     source: Source,
+    follows_source: bool,
     /// The table as it was found while the input was read, for the first attempt.
     first_look: Option<Recalled>,
     prepared: Option<Prepared>,
@@ -76,8 +77,8 @@ impl TableRun {
         language: Option<&dyn Language>,
         budget: Budget,
     ) -> Result<Self> {
-        let Request { write, input, stream, entries, new_keys, undoes } = request;
-        let (started, mut write) = (Instant::now(), write.effective());
+        let Request { write, mut input, stream, entries, new_keys, undoes } = request;
+        let (started, mut write, advance) = (Instant::now(), write.effective(), input.advance.take());
         let input = Unread::new(input, &mut write, language)?;
         let mut once = Once::new(&write, stream, entries, new_keys, undoes);
         let (mut first_look, mut is_keyed) = (None, write.is_keyed());
@@ -94,12 +95,16 @@ impl TableRun {
             }
         }
         let source = input.read(&write, budget, is_keyed).await?;
+        let follows_source = advance.is_some();
+        if let Some(advance) = advance {
+            once.entries.extend(blocking(advance.entries).await?);
+        }
         if destination.capabilities().keeps_record() {
             once.take_digest(&source.given, &write).await?;
         }
         let seconds = Seconds { read: started.elapsed(), ..Seconds::default() };
         let name = destination.display_name(&write.table);
-        Ok(Self { first_look, seconds, ..Self::new(write, name, once, source) })
+        Ok(Self { follows_source, first_look, seconds, ..Self::new(write, name, once, source) })
     }
 
     fn new(write: Write, name: String, once: Once, source: Source) -> Self {
@@ -108,6 +113,7 @@ impl TableRun {
             name,
             once,
             source,
+            follows_source: false,
             first_look: None,
             prepared: None,
             staged: Staged::default(),
@@ -173,7 +179,12 @@ impl TableRun {
         let plan = repair.as_ref().map_or(&batch.plan, |repair| &repair.plan);
         let reads_images = kept_until.is_some() && !plan.key.is_empty() && !batch.binding.capabilities.keeps_versions();
         let reads = plan.reads || reads_images || recalled.profile.kind.identity.is_some();
-        Some(TablePlan { reads, recalled: recalled.answer.clone(), ..plan.clone() })
+        Some(TablePlan {
+            reads,
+            follows_source: self.follows_source,
+            recalled: recalled.answer.clone(),
+            ..plan.clone()
+        })
     }
 
     /// Makes the rows ready for the table as it is now, unless that turns out to have the batch already.

@@ -19,7 +19,7 @@ const EXAMPLE: &str =
 #[derive(Args)]
 #[command(after_help = EXAMPLE)]
 pub(in crate::cli) struct Arguments {
-    /// Files, folders, patterns, cloud URLs, or - for standard input
+    /// Files, folders, patterns, cloud URLs, - for standard input, or one Delta table or database's URL
     #[arg(required = true)]
     input: Vec<PathBuf>,
     #[command(flatten)]

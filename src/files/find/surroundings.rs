@@ -14,7 +14,7 @@ pub(crate) const WORK_FOLDERS: [&str; 2] = ["_temporary", "__magic"];
 const UNFINISHED: [&str; 7] = [".tmp", ".part", ".partial", ".crdownload", ".filepart", ".inprogress", "._COPYING_"];
 /// The folders that make the one above them a table, each with what it is then and the way to read that.
 pub(crate) const TABLE_LOGS: [(&str, &str, &str); 2] = [
-    ("_delta_log", "Delta", "pipe in `mergesink read --format arrow` instead"),
+    ("_delta_log", "Delta", "give its folder as the only input, with --format delta"),
     (".hoodie", "Hudi", "export it with its own engine"),
 ];
 

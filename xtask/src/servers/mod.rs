@@ -98,7 +98,12 @@ impl Servers {
         let mut server = self.command(&program("postgres"))?;
         server.args(["-D", &data, "-h", "127.0.0.1", "-p", &port, "-k", "", "-l"]);
         // A zone other than UTC shows whether the connector keeps instants apart from it.
-        for setting in ["TimeZone=Asia/Kolkata", "ssl_cert_file=../certificate.pem", "ssl_key_file=../key.pem"] {
+        for setting in [
+            "TimeZone=Asia/Kolkata",
+            "wal_level=logical",
+            "ssl_cert_file=../certificate.pem",
+            "ssl_key_file=../key.pem",
+        ] {
             server.args(["-c", setting]);
         }
         let mut is_ready = self.command("pg_isready")?;

@@ -10,7 +10,8 @@ use merge_core::{Column, Error, Feature, Result, ValueType};
 
 use self::columns::{BOOLEAN_COMMENT, OF_TABLE, STAND_IN_KEY, UTC_COMMENT};
 use super::location::{ForeignKey, Location, Parsed, Side, Staged, StoredColumn, foreign_keys, locations};
-use super::types::{cannot_widen, no_type};
+use super::selection::{Selection, SourceColumn};
+use super::types::{cannot_widen, no_type, timestamp};
 use super::vendor::{Facts, Pages, Vendor, lock_timed_out};
 use crate::odbc::{Driver, Odbc, Product, classify, is_denied};
 
@@ -88,6 +89,7 @@ impl Vendor for MySql {
             alters_columns: true,
             more_features: &[Feature::WidenColumns, Feature::RetypeColumns],
             begin: Some("START TRANSACTION"),
+            begin_reading: &["START TRANSACTION READ ONLY"],
             has_savepoints: true,
             paged_reads: true,
             own_zone: Some(["SET time_zone = @mergesink_zone", "SET time_zone = '+00:00'"]),
@@ -219,8 +221,38 @@ impl Vendor for MySql {
             .map(|any| format!("SELECT 1 FROM {stage} WHERE {any} LIMIT 1"))
     }
 
-    fn pages(&self, connection: &Odbc, table: &Location, expressions: &[String], rows: usize) -> Result<Option<Pages>> {
-        pages::pages(self, connection, table, expressions, rows)
+    fn pages(
+        &self,
+        connection: &Odbc,
+        selection: &Selection,
+        expressions: &[String],
+        rows: usize,
+    ) -> Result<Option<Pages>> {
+        pages::pages(self, connection, selection, expressions, rows)
+    }
+
+    /// MariaDB keeps the order of a subquery only if that has a limit. A query that has its own takes no second one.
+    fn of_query(&self, connection: &Odbc, query: &str) -> Selection {
+        let _ = connection.execute(pages::AS_USERS_HAVE_IT, &[]);
+        let limited = Selection::of_query(&format!("{query}\nLIMIT {}", u64::MAX));
+        let is_valid = connection.execute(&format!("SELECT 1 FROM {} WHERE 1 = 0", limited.from), &[]).is_ok();
+        if is_valid { limited } else { Selection::of_query(query) }
+    }
+
+    /// The driver takes an instant for a time without a zone.
+    fn retype_source(&self, _: &Odbc, _: &Selection, columns: &mut [SourceColumn]) -> Result<()> {
+        columns.iter_mut().filter(|own| own.declared == "timestamp").for_each(|own| own.retype(timestamp(true)));
+        Ok(())
+    }
+
+    /// The seconds of an instant are the same in any zone. The zero date has none.
+    fn source_expression(&self, source: &SourceColumn, quoted: &str) -> String {
+        if !source.declared.starts_with("timestamp") {
+            return self.read_expression(&source.column, quoted);
+        }
+        let seconds = format!("UNIX_TIMESTAMP({quoted})");
+        let instant = format!("TIMESTAMP '1970-01-01 00:00:00.000000' + INTERVAL {seconds} * 1000000 MICROSECOND");
+        format!("IF({seconds} > 0, CAST({instant} AS CHAR), CAST({quoted} AS CHAR))")
     }
 
     fn check_writable(&self, connection: &Odbc, table: &Location, _: &[String]) -> Result<()> {

@@ -5,44 +5,54 @@ use tracing::warn;
 
 use super::columns::OF_TABLE;
 use crate::dialects::location::Location;
+use crate::dialects::selection::Selection;
 use crate::dialects::vendor::{Pages, Vendor};
 use crate::odbc::Odbc;
 
-/// The pages follow the primary key. A table without a usable one is first copied, on the server, into one that has.
+/// Gives a source's session the zone and the dialect that the user's own would have, by which a view or a query works.
+pub(super) const AS_USERS_HAVE_IT: &str = "SET SESSION time_zone = @mergesink_zone, sql_mode = @@global.sql_mode";
+
+/// The pages follow the primary key. Rows without a usable one are first copied, on the server, into a temporary table.
 pub(super) fn pages(
     vendor: &dyn Vendor,
     connection: &Odbc,
-    table: &Location,
+    selection: &Selection,
     expressions: &[String],
     rows: usize,
 ) -> Result<Option<Pages>> {
-    let key = primary_key(vendor, connection, table)?;
-    if !key.is_empty() {
-        // All pages have to see the same rows.
-        for sql in ["COMMIT", "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ", "START TRANSACTION"] {
-            connection.execute(sql, &[])?;
-        }
-        return Ok(Some(by_key(&table.quoted(vendor), &expressions.join(", "), &key, rows)));
+    let key = selection.table.as_ref().map_or(Ok(Vec::new()), |table| primary_key(vendor, connection, table))?;
+    let (condition, from) = (selection.condition.as_deref().unwrap_or("TRUE"), &selection.from);
+    if key.is_empty() && connection.settings.is_source {
+        connection.execute(AS_USERS_HAVE_IT, &[])?;
     }
-    let few = connection.value(&format!("SELECT 1 FROM {} LIMIT {rows}, 1", table.quoted(vendor)), &[])?.is_none();
-    if few {
+    let beyond_page = format!("SELECT 1 FROM {from} WHERE {condition} LIMIT {rows}, 1");
+    if selection.table.is_some() && connection.value(&beyond_page, &[])?.is_none() {
         return Ok(None);
     }
-    let copy = table.beside("mergesink_scan").quoted(vendor);
+    connection.execute("COMMIT", &[])?;
+    if !key.is_empty() && selection.order.is_none() {
+        // All pages have to see the same rows.
+        for sql in ["SET TRANSACTION ISOLATION LEVEL REPEATABLE READ", "START TRANSACTION READ ONLY"] {
+            connection.execute(sql, &[])?;
+        }
+        return Ok(Some(by_key(from, condition, &expressions.join(", "), &key, rows)));
+    }
+    let copy =
+        selection.table.as_ref().map_or("mergesink_scan".to_owned(), |own| own.beside("mergesink_scan").quoted(vendor));
     let names: Vec<String> = (0..expressions.len()).map(|position| format!("c{position}")).collect();
     let definitions: Vec<String> = names.iter().map(|name| format!("{name} LONGTEXT CHARACTER SET utf8mb4")).collect();
     let create =
         format!("CREATE TEMPORARY TABLE {copy} (n BIGINT AUTO_INCREMENT PRIMARY KEY, {})", definitions.join(", "));
-    if let Err(error) = connection.execute(&create, &[]) {
-        warn!("the table has no primary key and cannot be copied, so it is held in memory: {error}");
+    let created = connection.execute(&create, &[]);
+    connection.execute("START TRANSACTION READ ONLY", &[])?;
+    if let Err(error) = created {
+        warn!("the rows have no primary key to go by and cannot be copied, so they are held in memory: {error}");
         return Ok(None);
     }
+    // What is a mere warning in a query, such as a division by zero, would fail an INSERT.
     let names = names.join(", ");
-    connection.execute(
-        &format!("INSERT INTO {copy} ({names}) SELECT {} FROM {} t", expressions.join(", "), table.quoted(vendor)),
-        &[],
-    )?;
-    Ok(Some(by_key(&copy, &names, &["n".to_owned()], rows)))
+    connection.execute(&format!("INSERT IGNORE INTO {copy} ({names}) {}", selection.select(expressions)), &[])?;
+    Ok(Some(by_key(&format!("{copy} t"), "TRUE", &names, &["n".to_owned()], rows)))
 }
 
 /// The quoted columns of the primary key, if a variable keeps the values and the order of each.
@@ -59,18 +69,19 @@ fn primary_key(vendor: &dyn Vendor, connection: &Odbc, table: &Location) -> Resu
 }
 
 /// Variables hold the key at which the last page ended.
-fn by_key(table: &str, selected: &str, key: &[String], rows: usize) -> Pages {
+fn by_key(from: &str, wanted: &str, selected: &str, key: &[String], rows: usize) -> Pages {
     let variables: Vec<String> = (0..key.len()).map(|position| format!("@mergesink_key{position}")).collect();
     // A comparison of rows would not use the index.
     let after = key.iter().zip(&variables).rfold("FALSE".to_owned(), |later, (column, last)| {
         format!("(t.{column} > {last} OR t.{column} = {last} AND {later})")
     });
     let order = key.iter().map(|column| format!("t.{column}")).collect::<Vec<_>>().join(", ");
-    let page =
-        |condition: &str| format!("SELECT {selected} FROM {table} t WHERE {condition} ORDER BY {order} LIMIT {rows}");
+    let page = |condition: &str| {
+        format!("SELECT {selected} FROM {from} WHERE ({wanted}) AND {condition} ORDER BY {order} LIMIT {rows}")
+    };
     let end = |condition: &str| {
         format!(
-            "SELECT {order} INTO {} FROM {table} t WHERE {condition} ORDER BY {order} LIMIT {}, 1",
+            "SELECT {order} INTO {} FROM {from} WHERE ({wanted}) AND {condition} ORDER BY {order} LIMIT {}, 1",
             variables.join(", "),
             rows - 1
         )

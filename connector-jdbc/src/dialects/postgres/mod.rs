@@ -10,6 +10,7 @@ use merge_core::{Column, Error, Feature, Result, ValueType};
 use super::location::{
     ForeignKey, Interference, Location, Parsed, Side, Staged, StoredColumn, foreign_keys, locations,
 };
+use super::selection::{Selection, SourceColumn};
 use super::types::{cannot_widen, no_type, with_signed_type};
 use super::vendor::{Facts, Pages, Vendor};
 use crate::odbc::{Driver, Odbc, Packing, Product, Timeouts};
@@ -52,6 +53,7 @@ impl Vendor for Postgres {
             more_features: &[Feature::WidenColumns, Feature::RetypeColumns],
             // A stricter level would take its snapshot before the lock, and miss the writer that it waited for.
             begin: Some("BEGIN ISOLATION LEVEL READ COMMITTED"),
+            begin_reading: &["BEGIN READ ONLY"],
             has_transactional_ddl: true,
             has_savepoints: true,
             paged_reads: true,
@@ -63,9 +65,14 @@ impl Vendor for Postgres {
     }
 
     /// The driver would hold the whole result in memory.
-    fn pages(&self, connection: &Odbc, table: &Location, expressions: &[String], rows: usize) -> Result<Option<Pages>> {
-        let select = format!("SELECT {} FROM {} t", expressions.join(", "), table.quoted(self));
-        connection.execute(&format!("DECLARE scan NO SCROLL CURSOR FOR {select}"), &[])?;
+    fn pages(
+        &self,
+        connection: &Odbc,
+        selection: &Selection,
+        expressions: &[String],
+        rows: usize,
+    ) -> Result<Option<Pages>> {
+        connection.execute(&format!("DECLARE scan NO SCROLL CURSOR FOR {}", selection.select(expressions)), &[])?;
         let fetch = format!("FETCH {rows} FROM scan");
         Ok(Some(Pages { first: fetch.clone(), next: fetch, find_end: None }))
     }
@@ -257,6 +264,13 @@ impl Vendor for Postgres {
     }
 
     /// In the session's zone, an old instant would have an offset with seconds.
+    /// The driver gives a `numeric` without a size one of its own.
+    fn retype_source(&self, _: &Odbc, selection: &Selection, columns: &mut [SourceColumn]) -> Result<()> {
+        let numbers = columns.iter_mut().filter(|own| selection.table.is_none() && own.declared == "numeric");
+        numbers.for_each(|own| own.retype(DataType::Utf8));
+        Ok(())
+    }
+
     fn read_expression(&self, column: &Column, quoted: &str) -> String {
         match (column.item_type(), column.data_type().is_nested()) {
             (DataType::Timestamp(_, Some(_)), false) => format!("({quoted} AT TIME ZONE 'UTC')::text"),

@@ -1,5 +1,6 @@
 //! SQLite, which checks no type: a column's declared name is all that says what its values are.
 
+mod source_types;
 mod spellings;
 
 use std::borrow::Cow;
@@ -11,6 +12,7 @@ use merge_core::{Column, Error, ErrorKind, Result, ValueType};
 
 use self::spellings::{HOLDS_NOTHING, HOLDS_NUMBERS, HOLDS_TEXT};
 use super::location::{ForeignKey, Location, Side, Staged, StoredColumn, foreign_keys, locations};
+use super::selection::{Selection, SourceColumn};
 use super::types::{decimal, marked, no_type, parse_type, sized_column, timestamp};
 use super::vendor::{Facts, Vendor};
 use crate::odbc::{Driver, Odbc, Packing, Product, Timeouts};
@@ -126,6 +128,7 @@ impl Vendor for Sqlite {
             more_types: &[ValueType::Binary, ValueType::Timestamp],
             // Takes the file's write lock at once, which is all the locking that a write needs.
             begin: Some("BEGIN IMMEDIATE"),
+            begin_reading: &["PRAGMA query_only = 1", "BEGIN"],
             has_transactional_ddl: true,
             has_savepoints: true,
             alters_columns: true,
@@ -317,6 +320,18 @@ impl Vendor for Sqlite {
             format!("INSERT INTO {stage} ({}) SELECT {} FROM ({rows})", names.join(", "), values.join(", ")),
             Packing::JsonRows,
         ))
+    }
+
+    fn retype_source(&self, connection: &Odbc, selection: &Selection, columns: &mut [SourceColumn]) -> Result<()> {
+        if selection.table.is_none() {
+            columns.iter_mut().for_each(|own| own.retype(data_type(&own.declared).0));
+        }
+        source_types::retype_by_values(self, connection, selection, columns)
+    }
+
+    /// Times are text in any spelling. What the database cannot read is left for the cursor to judge.
+    fn is_since(&self, _: &SourceColumn, quoted: &str, time: &str) -> Option<String> {
+        Some(format!("coalesce(julianday({quoted}) >= julianday('{time}') - 0.001, 1)"))
     }
 
     /// The driver gives doubles 15 digits and ends text at a NUL. A letter in front says how the rest is spelt.

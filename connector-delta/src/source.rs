@@ -86,6 +86,7 @@ impl DeltaSource {
                 state.time = time_of(&actions, old.as_ref().map_or(0, |old| old.time));
                 let contents = Contents::Copy {
                     time: DateTime::from_timestamp_micros(state.time).unwrap_or_default(),
+                    has_distinct_keys: false,
                     has_other_columns: old
                         .is_some_and(|old| old.columns.iter().any(|own| !state.columns.contains(own))),
                 };

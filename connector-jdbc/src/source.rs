@@ -120,7 +120,7 @@ impl Extractor {
             extraction: Arc::clone(&extraction),
             halt: Arc::clone(&self.halt),
         };
-        let chunks = on_threads([move |send: &SendRows| reading.run(send).map_err(of_source)])?;
+        let chunks = on_threads(vec![move |send: &SendRows| reading.run(send).map_err(of_source)]);
         Ok(extraction.portion(self.wanted.origin(), chunks))
     }
 }

@@ -100,7 +100,7 @@ def replicate(
 ) -> Report:
     """Copies PostgreSQL's `tables` from the URL `source`, and then follows their changes until `stop` is set.
 
-    With `until_idle`, it ends once it has the changes until now. A table is named `SCHEMA.TABLE` or `SCHEMA.TABLE=NAME`.
+    With `until_idle`, it ends once it has the changes until now. `SCHEMA.TABLE=NAME` gives a table another name.
     """
     request = {
         "replication": [source, [tables] if isinstance(tables, str) else list(tables)],

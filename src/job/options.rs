@@ -23,7 +23,7 @@ merge_core::declare_options! {
         /// Read standard input or watch a folder without end, and commit as the rows come.
         stream: bool = per_run(),
         /// Commit after this many rows.
-        batch_size: Option<u64> = value("ROWS").default("100000, or 500000 in a replication").per_run(),
+        batch_size: Option<u64> = value("ROWS").default("100000").per_run(),
         /// Commit when a row has waited this long, such as 500ms or 2m.
         flush_interval: Option<String> = value("TIME").default("5s").per_run(),
         /// Stream the folder's new files or the database's changes until now, and then end.
@@ -59,7 +59,7 @@ pub(crate) struct StreamSettings {
 impl JobOptions {
     /// The options of jobs, writes and readers that a replication takes for all of its tables. A job file has the others.
     #[doc(hidden)]
-    pub const OF_REPLICATION: [&str; 21] = [
+    pub const OF_REPLICATION: [&str; 22] = [
         "batch_size",
         "copy_again",
         "drop",
@@ -75,6 +75,7 @@ impl JobOptions {
         "rejects_table",
         "round",
         "schema",
+        "skip_columns",
         "slot",
         "soft_delete",
         "truncate_strings",
@@ -114,7 +115,7 @@ impl JobOptions {
         let flush_interval = flush_interval
             .map_err(|_| Error::usage("the flush interval is no length of time", "give one such as 500ms, 5s or 2m"))?;
         Ok(StreamSettings {
-            batch_size: self.batch_size.unwrap_or(if self.replicate { 500_000 } else { 100_000 }),
+            batch_size: self.batch_size.unwrap_or(100_000),
             flush_interval,
             until_idle: self.until_idle,
         })

@@ -42,6 +42,7 @@ def with_test_servers(script, request):
         r"postgres://app@localhost/shop|jdbc:postgresql://localhost/shop\?user=app": lambda: (
             request.getfixturevalue("own_postgres").url
         ),
+        r"postgresql://app@localhost/shop": lambda: request.getfixturevalue("empty_database"),
         r"snowflake://acme-main/shop/public\?warehouse=loading": snowflake,
         r"kinetica://loader@db:9191": kinetica,
         r"s3://lake/orders": s3,
@@ -61,6 +62,13 @@ def own_postgres(tmp_path):
     database = Database("postgres", tmp_path)
     yield database
     database.sql(f"DROP SCHEMA {database.name} CASCADE")
+
+
+@pytest.fixture
+def empty_database(own_postgres):
+    own_postgres.sql(f"CREATE DATABASE {own_postgres.name}")
+    yield own_postgres.parts._replace(path=f"/{own_postgres.name}").geturl()
+    own_postgres.sql(f"DROP DATABASE {own_postgres.name}")
 
 
 def follow(page, folder, request):

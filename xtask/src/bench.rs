@@ -39,6 +39,8 @@ enum Benchmark {
     CsvLoad,
     /// PostgreSQL, MariaDB and SQLite, beside their own shells
     Databases,
+    /// PostgreSQL as a source, beside ConnectorX and pg_recvlogical
+    Sources,
     /// The Python package, beside the command, deltalake and pandas
     Python,
 }
@@ -63,11 +65,13 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
         Benchmark::Cluster => "bench/cluster.py",
         Benchmark::CsvLoad => "bench/csv_load.py",
         Benchmark::Databases => "bench/databases.py",
+        Benchmark::Sources => "bench/sources.py",
         Benchmark::Python => "bench/frames.py",
     };
-    let servers = matches!(arguments.benchmark, Benchmark::Databases | Benchmark::Order | Benchmark::Python)
-        .then(|| test::AllServers::start(&python, false))
-        .transpose()?;
+    let servers =
+        matches!(arguments.benchmark, Benchmark::Databases | Benchmark::Order | Benchmark::Sources | Benchmark::Python)
+            .then(|| test::AllServers::start(&python, false))
+            .transpose()?;
     let mut command = python.command();
     command
         .env("PYTHONPATH", "python")

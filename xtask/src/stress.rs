@@ -1,4 +1,4 @@
-//! Kills and races writers of Delta tables and of PostgreSQL, fills their disk and restarts their servers.
+//! Kills and races writers of Delta tables and of PostgreSQL, and a replication, fills their disk and restarts their servers.
 
 use std::process::Command;
 
@@ -11,7 +11,7 @@ use crate::servers::Servers;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
-    /// How many writes to kill
+    /// How many writes to kill. A replication is killed a tenth as often
     #[arg(long, value_name = "N", default_value_t = 1000)]
     kills: u32,
     /// How many merges each racing writer does
@@ -30,12 +30,18 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     let python = Python::install()?;
     let (databases, stores) = (Servers::start()?, [object_storage::start()?, object_storage::start_azurite(&python)?]);
     let environment = stores.iter().flat_map(|store| &store.environment).chain(&databases.environment);
-    check(command(&python, arguments).envs(environment.cloned()))
+    commands(&python, arguments).iter_mut().try_for_each(|command| check(command.envs(environment.clone().cloned())))
 }
 
-pub(crate) fn command(python: &Python, Arguments { kills, rounds, seed }: &Arguments) -> Command {
-    let mut command = python.command();
-    command.arg("tests/stress.py").arg(target_folder().join("debug/mergesink"));
-    command.args([kills.to_string(), rounds.to_string(), seed.to_string()]);
-    command
+pub(crate) fn commands(python: &Python, Arguments { kills, rounds, seed }: &Arguments) -> [Command; 2] {
+    let script = |path: &str, arguments: &[u64]| {
+        let mut command = python.command();
+        command.arg(path).arg(target_folder().join("debug/mergesink")).args(arguments.iter().map(u64::to_string));
+        command
+    };
+    let (kills, rounds) = (u64::from(*kills), u64::from(*rounds));
+    [
+        script("tests/stress.py", &[kills, rounds, *seed]),
+        script("tests/stress_replication.py", &[(kills / 10).max(10), *seed]),
+    ]
 }

@@ -63,7 +63,9 @@ pub(crate) fn run(&Arguments { full }: &Arguments) -> Result<()> {
     }
     all_passed &= timed("pytest", || succeeds(&mut pytest))?;
     if full {
-        all_passed &= succeeds(stress::command(&python, &stress::SHORT).envs(servers.environment()))?;
+        for mut command in stress::commands(&python, &stress::SHORT) {
+            all_passed &= succeeds(command.envs(servers.environment()))?;
+        }
         all_passed &= succeeds(conformance::probes(&python).envs(servers.environment()))?;
     }
 

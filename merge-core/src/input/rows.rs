@@ -45,6 +45,8 @@ pub(crate) struct Provenance {
     pub(crate) has_partial_rows: bool,
     /// Whether the schema has only the first batch's types.
     pub(crate) has_open_types: bool,
+    /// Whether its source lets no key repeat, so that a new table can take the rows as they come.
+    pub(crate) has_distinct_keys: bool,
 }
 
 impl Input {

@@ -60,11 +60,17 @@ impl Extraction {
     }
 }
 
-/// The rows that the `readers` send, each from a thread of its own. A failure never passes for the end.
-///
-/// # Errors
-/// A thread cannot be started.
-pub fn on_threads<R>(readers: impl IntoIterator<Item = R>) -> Result<Chunks>
+/// The rows that the `readers` send, each from a thread that starts when the first are asked for. A failure never passes
+/// for the end.
+pub fn on_threads<R>(readers: Vec<R>) -> Chunks
+where
+    R: FnOnce(&SendRows) -> Result<()> + Send + 'static,
+{
+    let started = std::iter::once_with(|| start_threads(readers));
+    Box::new(started.flat_map(|chunks| chunks.unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))))
+}
+
+fn start_threads<R>(readers: Vec<R>) -> Result<Chunks>
 where
     R: FnOnce(&SendRows) -> Result<()> + Send + 'static,
 {
@@ -93,7 +99,7 @@ mod tests {
     #[test]
     #[allow(clippy::panic, reason = "it stands for a bug in a reader")]
     fn a_reader_that_panics_does_not_end_the_rows_quietly() {
-        let mut chunks = on_threads([|_: &SendRows| -> Result<()> { panic!("on purpose") }]).unwrap();
+        let mut chunks = on_threads(vec![|_: &SendRows| -> Result<()> { panic!("on purpose") }]);
         assert!(chunks.next().unwrap().is_err());
     }
 }

@@ -153,6 +153,9 @@ impl Intake {
             blocking(move || Ok(rows.next()?.map(|chunk| (chunk, rows))))
         };
         let mut input = Input::stream(schema, stream::try_unfold(rows, next).boxed());
+        input.provenance.has_distinct_keys = matches!(contents, Contents::Copy { has_distinct_keys: true, .. })
+            && !exists
+            && write.adds_rows_as_they_are();
         input.advance = reached.map(|reached| {
             let (follows, entries_of) = (stored.number, stored.advance(&self.name));
             Advance { name: self.name.clone(), follows, entries: Box::new(move || entries_of(reached()?)) }

@@ -35,7 +35,9 @@ pub struct Following {
     pub destination: String,
     /// A portion ends with the first transaction that takes it to so many rows.
     pub batch_size: u64,
-    /// Or else once its first row has waited this long.
+    /// While the last portion is still being written, it grows up to so many.
+    pub most_rows: u64,
+    /// It also ends once its first row has waited this long.
     pub flush_interval: Duration,
     /// Whether it ends with the changes that were committed when it began.
     pub until_idle: bool,

@@ -22,6 +22,8 @@ pub enum Contents {
         time: DateTime<Utc>,
         /// Whether the source has dropped or retyped a column, or has another key.
         has_other_columns: bool,
+        /// Whether the source lets no key repeat.
+        has_distinct_keys: bool,
     },
     /// Changes in their order, with their markers in [`FEED_MARKER`].
     Changes,
@@ -68,6 +70,12 @@ impl Write {
         !self.only_adds() && (self.mode != Mode::Type1Identity || !self.key.is_empty())
     }
 
+    /// Whether a new table gets the input's rows as they are: with no other value, type or column.
+    pub(crate) fn adds_rows_as_they_are(&self) -> bool {
+        let has_own_columns = self.keeps_history() || self.soft_delete.is_some() || self.identity.is_some();
+        !has_own_columns && self.table_def.is_none() && !self.is_lenient() && self.shaping_texts().next().is_none()
+    }
+
     /// How `--copy-again` names its table.
     #[doc(hidden)]
     pub fn table_or_all(&self) -> &str {
@@ -101,7 +109,7 @@ impl Write {
         match contents {
             Contents::Changes => marked(write, FEED_MARKER).op_map("t", "truncate"),
             Contents::Commits => marked(write, CHANGE_TYPE),
-            Contents::Copy { time, has_other_columns } => write.for_copy(time, has_other_columns, exists),
+            Contents::Copy { time, has_other_columns, .. } => write.for_copy(time, has_other_columns, exists),
             Contents::Additions | Contents::Rows => write.without_key(Mode::Append),
         }
     }

@@ -79,7 +79,8 @@ impl Batch {
         let (width, row_count) = (binding.columns.len().max(1), spool.rows);
         let lowered_width = if binding.write.keeps_history() { binding.table.columns.len() } else { 0 };
         let bytes = spool.bytes.saturating_mul(lowered_width.max(width)) / width;
-        let (binding, summary, rows) = if !binding.write.is_keyed() {
+        let are_all_new = spool.provenance.has_distinct_keys && binding.before.is_none();
+        let (binding, summary, rows) = if !binding.write.is_keyed() || are_all_new {
             // Such rows are cast as they are staged, and before that only if there may be losses to know of.
             let mut summary = Summary::default();
             if binding.write.is_lenient() {

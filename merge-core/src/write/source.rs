@@ -42,6 +42,7 @@ impl Unread {
     }
 
     pub(crate) async fn read(self, write: &Write, budget: Budget, is_keyed: bool) -> Result<Source> {
+        let is_keyed = is_keyed && !self.input.provenance.has_distinct_keys;
         let given = Spool::fill(without_placeholders(self.input, write), budget.input(is_keyed)).await?;
         if given.rows > 0 && given.schema.fields().is_empty() {
             return Err(Error::schema("the input has rows but no columns", "check that it is the right input"));

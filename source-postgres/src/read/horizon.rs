@@ -11,7 +11,7 @@ use merge_core::kit::Cursor;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::session::{Scope, apply_settings, begin_reading};
+use super::session::{READING, Scope, apply_settings, begin_reading};
 use crate::wire::{Connection, quote};
 
 /// Most transactions end within this time, and the table then has few rows to remember.
@@ -22,6 +22,7 @@ const PREPARED: &str = "prepared";
 /// Any user may see these. Vacuums have no user.
 const OPEN: &str = "SELECT l.virtualxid FROM pg_locks l JOIN pg_stat_activity a ON a.pid = l.pid \
     WHERE l.virtualxid = l.virtualtransaction AND l.pid <> pg_backend_pid() AND a.datname = current_database() AND a.usesysid IS NOT NULL \
+    AND a.application_name NOT LIKE '%{READING}' \
     UNION SELECT 'prepared' FROM pg_prepared_xacts WHERE database = current_database()";
 
 /// A value, and the transactions that may still undercut it.
@@ -82,5 +83,5 @@ pub(super) fn hold_back(
 }
 
 fn open_transactions(connection: &mut Connection) -> Result<Vec<String>> {
-    Ok(connection.rows(OPEN)?.into_iter().map(|[id]| id).collect())
+    Ok(connection.rows(&OPEN.replace("{READING}", READING))?.into_iter().map(|[id]| id).collect())
 }

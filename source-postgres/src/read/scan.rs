@@ -40,7 +40,7 @@ impl Scan {
         let count = self.count_ranges(&mut leader)?;
         let helpers = rayon::current_num_threads().min(MOST_CONNECTIONS).min(count as usize).saturating_sub(1);
         let Some(table) = self.whole_table.clone().filter(|_| helpers > 0) else {
-            return on_threads([move |send: &SendRows| self.read(&mut leader, &self.sql, send)]);
+            return Ok(on_threads(vec![move |send: &SendRows| self.read(&mut leader, &self.sql, send)]));
         };
         let [snapshot] = leader.row("SELECT pg_export_snapshot()")?;
         let (address, halt, heeds_stop) = (address.clone(), Arc::clone(&leader.halt), leader.heeds_stop);
@@ -54,7 +54,7 @@ impl Scan {
         });
         let ranges = Arc::new(Ranges { scan: self, count, next: AtomicU64::new(0) });
         let connections = std::iter::once(Some(leader)).chain((0..helpers).map(|_| None));
-        on_threads(connections.map(|leader| {
+        let readers = connections.map(|leader| {
             let (ranges, join) = (Arc::clone(&ranges), Arc::clone(&join));
             move |send: &SendRows| match leader.map_or_else(|| join(), Ok) {
                 Ok(mut connection) => ranges.read(&mut connection, send),
@@ -63,7 +63,8 @@ impl Scan {
                     Ok(())
                 }
             }
-        }))
+        });
+        Ok(on_threads(readers.collect()))
     }
 
     /// A range applies to each partition, so the largest decides.

@@ -4,6 +4,9 @@ use merge_core::Result;
 
 use crate::wire::{Connection, literal};
 
+/// How the application's name ends during a transaction that only reads, so that no cursor waits for that.
+pub(super) const READING: &str = " (mergesink reads)";
+
 /// For how long settings hold.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Scope {
@@ -35,7 +38,10 @@ pub(crate) fn apply_settings(connection: &mut Connection, scope: Scope, keeps_zo
             ("tcp_keepalives_idle", "60"),
         ]);
     }
-    let pairs: Vec<String> = settings.iter().map(|(name, value)| format!("('{name}', '{value}')")).collect();
+    let mut pairs: Vec<String> = settings.iter().map(|(name, value)| format!("('{name}', '{value}')")).collect();
+    if scope == Scope::Transaction {
+        pairs.push(format!("('application_name', current_setting('application_name') || '{READING}')"));
+    }
     // Only on Linux can every server look whether its client is still there.
     connection.run(&format!(
         "SELECT set_config(name, value, {}) FROM (VALUES {}) own (name, value) WHERE current_setting(name, true) IS NOT NULL \

@@ -75,8 +75,6 @@ pub(super) struct Described {
     pub(super) columns: Columns,
     /// Also those that are left out.
     pub(super) all_names: Vec<String>,
-    /// The chosen columns that the log does not have.
-    pub(super) generated: Vec<String>,
     /// The columns whose default fills older rows.
     pub(super) filled: Vec<String>,
     pub(super) parts: Vec<Part>,
@@ -102,6 +100,14 @@ pub(super) fn describe(
     let all_names: Vec<&str> = entries.columns.iter().map(|column| column.name.as_str()).collect();
     let chosen = wanted.choose(&all_names)?.into_iter().map(|position| &entries.columns[position]);
     let (generated, chosen): (Vec<&Attribute>, Vec<_>) = chosen.partition(|column| column.is_generated);
+    if let Some(first) = generated.first() {
+        let names: Vec<String> =
+            generated.iter().map(|column| format!("{}.{}", wanted.origin(), column.name)).collect();
+        return Err(Error::unsupported(
+            format!("its column `{}` is generated, and the log does not have such values", first.name),
+            format!("leave it out with --skip-columns {}; a job file can `derive` it again", names.join(",")),
+        ));
+    }
     let key = key_of(&entries, &chosen.iter().map(|column| column.name.as_str()).collect::<Vec<_>>(), wanted)?;
     let as_result = |column: &&Attribute| ResultColumn {
         name: column.name.clone(),
@@ -130,7 +136,6 @@ pub(super) fn describe(
         },
         columns,
         all_names: all_names.into_iter().map(str::to_owned).collect(),
-        generated: generated.into_iter().map(|column| column.name.clone()).collect(),
         filled: entries.filled,
         parts: entries.parts,
     })
@@ -183,7 +188,7 @@ fn key_of(entries: &Entries, chosen: &[&str], wanted: &Wanted) -> Result<Vec<Str
     let key = if given.is_empty() { entries.key.clone() } else { given };
     if let Some(name) = key.iter().find(|name| !chosen.contains(&name.as_str())) {
         return Err(Error::usage(
-            format!("its key's column `{name}` is left out or generated"),
+            format!("its key's column `{name}` is left out"),
             "replicate it, or give another key",
         ));
     }

@@ -108,7 +108,7 @@ impl Stream {
             self.connection.halt.check()?;
             let is_last = gatherer.is_between && (gatherer.has_reached_goal() || self.connection.halt.is_stopped());
             let is_full = is_last || gatherer.is_between && gatherer.is_full();
-            let is_due = is_full || gatherer.is_between && gatherer.has_waited();
+            let is_due = is_full || gatherer.is_between && gatherer.is_due();
             if is_due && !has_ended && self.shared.is_awaited.swap(false, Ordering::AcqRel) {
                 has_ended = is_last;
                 let _ = self.sender.send(Ok(gatherer.take(is_last)));
@@ -206,12 +206,13 @@ impl Gatherer {
     }
 
     fn is_full(&self) -> bool {
-        self.rows >= self.plan.following.batch_size || self.bytes >= STRETCH_BYTES
+        self.rows >= self.plan.following.most_rows || self.bytes >= STRETCH_BYTES
     }
 
-    fn has_waited(&self) -> bool {
+    fn is_due(&self) -> bool {
         let interval = self.plan.following.flush_interval;
-        self.since.elapsed() >= if self.rows > 0 { interval } else { interval.max(SHORTEST_IDLE_STRETCH) }
+        let longest_wait = if self.rows > 0 { interval } else { interval.max(SHORTEST_IDLE_STRETCH) };
+        self.rows >= self.plan.following.batch_size || self.since.elapsed() >= longest_wait
     }
 
     /// Notes that the server has sent all transactions that have committed before this.

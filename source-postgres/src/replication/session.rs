@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use merge_core::kit::{Checkpoint, Following, Halt, Wanted};
 use merge_core::{Error, Result};
-use tracing::warn;
 
 use super::catalog::{Described, describe};
 use super::lsn::Lsn;
@@ -115,13 +114,6 @@ impl Session {
             )),
             _ => error,
         })?;
-        if !now.generated.is_empty() {
-            warn!(
-                "the log has no generated columns, so {} comes without {}",
-                wanted.origin(),
-                now.generated.join(", ")
-            );
-        }
         Ok(Followed {
             wanted,
             relation,

@@ -152,6 +152,7 @@ impl Followed {
         };
         let contents = Contents::Copy {
             time: DateTime::from_timestamp_micros(time).unwrap_or_default(),
+            has_distinct_keys: self.wanted.write.key.is_empty(),
             has_other_columns: self.given_up.as_ref().is_some_and(|old| old.has_other_columns(&self.now.shape)),
         };
         self.portion(table, contents, Box::new(chunks.map(dated)), state, progress)

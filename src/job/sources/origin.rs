@@ -129,6 +129,17 @@ impl<'a> Origin<'a> {
         self.follows_changes() && names.iter().any(|own| own.eq_ignore_ascii_case(name))
     }
 
+    /// One that is given as `SOURCE.COLUMN` is left out of that source alone.
+    fn skipped_columns(self) -> Vec<String> {
+        let within =
+            |table: &TableJob, name: &'a str| name.strip_prefix(table.read.source.as_deref()?)?.strip_prefix('.');
+        let own = |name: &'a String| match within(self.table, name) {
+            None if self.job.tables.iter().any(|other| within(other, name).is_some()) => None,
+            column => Some(column.unwrap_or(name).to_owned()),
+        };
+        self.table.read.skip_columns.iter().filter_map(own).collect()
+    }
+
     pub(super) fn opening(self) -> Opening {
         opening(self.url, self.table.read.input_options.clone(), &self.job.to)
     }
@@ -149,7 +160,7 @@ impl<'a> Origin<'a> {
             source: read.source,
             query: read.query,
             columns: read.columns,
-            skip_columns: read.skip_columns,
+            skip_columns: self.skipped_columns(),
             rename: read.rename,
             limit: read.limit,
             cursor: read.cursor.filter(|_| is_write),

@@ -11,6 +11,9 @@ use crate::connectors::{Connectors, Options, Replication, Sources, product_of, s
 use crate::job::definition::Job;
 use crate::job::places::sqlite_file;
 
+/// How many usual batches one commit may hold, where commits are slower than the source.
+const GROWTH: u64 = 5;
+
 /// A replication's tables, which have one source, and what follows that.
 pub(super) fn origins_of(job: &Job, sources: Sources) -> Result<(Vec<Origin<'_>>, Replication, Following)> {
     let origins: Option<Vec<Origin>> = job.tables.iter().map(|table| Origin::of(job, table)).collect::<Result<_>>()?;
@@ -33,6 +36,7 @@ pub(super) fn origins_of(job: &Job, sources: Sources) -> Result<(Vec<Origin<'_>>
         slot: job.options.slot.clone(),
         destination: in_one_spelling(&job.to),
         batch_size: settings.batch_size,
+        most_rows: job.options.batch_size.unwrap_or(GROWTH * settings.batch_size),
         flush_interval: settings.flush_interval,
         until_idle: settings.until_idle,
     };

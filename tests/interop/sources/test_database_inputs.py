@@ -179,7 +179,8 @@ def test_a_large_table_is_read_in_ranges_of_one_snapshot(postgres, tmp_path):
 def test_any_odbc_source_is_read(postgres, tmp_path):
     postgres.sql("CREATE TABLE t AS SELECT 1 AS id, 1.5::numeric(4,2) AS n, '2026-01-31 10:00'::timestamp AS at")
     parts = postgres.parts
-    url = f"odbc:Driver=psqlodbcw.so;Server={parts.hostname};Port={parts.port};Database={parts.path[1:]};Uid={parts.username}"
+    url = f"odbc:Driver=psqlodbcw.so;Server={parts.hostname};Port={parts.port}"
+    url += f";Database={parts.path[1:]};Uid={parts.username}"
     for dialect in ["portable", "postgresql"]:
         for kind, source in [("source", f"{postgres.name}.t"), ("query", f"SELECT * FROM {postgres.name}.t")]:
             table = tmp_path / f"{dialect}_{kind}"

@@ -17,7 +17,8 @@ import mergesink
 TABLE = "CREATE TABLE t (id int PRIMARY KEY, n int, v text); INSERT INTO t VALUES (1, 1, 'a'), (2, 2, 'b')"
 PARTITIONED = """CREATE TABLE t (id int PRIMARY KEY, n int, v text) PARTITION BY RANGE (id);
     CREATE TABLE low PARTITION OF t FOR VALUES FROM (0) TO (10);
-    CREATE TABLE high (v text, n int, id int NOT NULL); ALTER TABLE t ATTACH PARTITION high FOR VALUES FROM (10) TO (20);
+    CREATE TABLE high (v text, n int, id int NOT NULL);
+    ALTER TABLE t ATTACH PARTITION high FOR VALUES FROM (10) TO (20);
     INSERT INTO t VALUES (1, 1, 'a'), (11, 2, 'b')"""
 
 
@@ -44,7 +45,7 @@ def test_changes_that_the_log_tells_need_no_copy(replica, identity):
     steps = [
         f"UPDATE t SET n = 5; INSERT INTO t VALUES (3, 3, {LARGE} || '3'); UPDATE t SET n = NULL WHERE id = 3",
         "UPDATE t SET id = 4 WHERE id = 3; UPDATE t SET id = id - 1; DELETE FROM t WHERE id = 1",
-        "BEGIN; UPDATE t SET id = -1 WHERE id = 0; UPDATE t SET id = 0 WHERE id = 3; UPDATE t SET id = 3 WHERE id = -1; END",
+        "UPDATE t SET id = -1 WHERE id = 0; UPDATE t SET id = 0 WHERE id = 3; UPDATE t SET id = 3 WHERE id = -1",
         "ALTER TABLE t ADD w text; UPDATE t SET w = 'w' WHERE id = 0; BEGIN; DELETE FROM t; ROLLBACK",
         "VACUUM FULL t",
         "INSERT INTO t VALUES (7); TRUNCATE t; INSERT INTO t VALUES (8)",
@@ -194,6 +195,15 @@ def test_a_history_does_not_lose_a_large_value_with_its_key(replica):
 def test_a_first_run_that_fails_leaves_nothing_in_the_source(replica, table, words):
     replica.sql(table)
     assert words in replica.refusal() and replica.has_left_nothing()
+
+
+def test_a_generated_column_has_to_be_left_out(replica):
+    replica.sql(f"{TABLE}; CREATE TABLE u (id int PRIMARY KEY, twice int GENERATED ALWAYS AS (2 * id) STORED, n int)")
+    assert "--skip-columns u.twice" in replica.refusal(tables="t,u")
+    for change in ["INSERT INTO u VALUES (1, DEFAULT, 5)", "UPDATE u SET n = 6"]:
+        replica.sql(change)
+        replica.catch_up("--skip-columns", "u.twice", tables="t,u")
+    assert replica.rows(table="u") == [(1, 6)] and replica.is_level()
 
 
 def test_a_table_with_other_rows_is_not_replaced(replica):

@@ -79,7 +79,7 @@ def check_equal(mergesink: str, url: str, lake: Path) -> int:
     for table, columns in COLUMNS.items():
         key = ["--key", ",".join(columns)] * (table == "pgbench_history")
         subprocess.run([mergesink, "verify", url, "--source", table, "--to", lake / table, *key], check=True)
-        rows = DeltaTable(lake / table).to_pyarrow_table(columns=columns).to_pylist()
+        rows = DeltaTable(lake / table).to_pyarrow_table(engine="datafusion").select(columns).to_pylist()
         spelt = [
             "|".join(f"{cell:%F %T.%f}" if name == "mtime" else str(cell) for name, cell in row.items()) for row in rows
         ]

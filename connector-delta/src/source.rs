@@ -7,11 +7,12 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use chrono::DateTime;
 use merge_core::kit::{Checkpoint, Contents, LOG_TIME, Portion, Reached, Source, Wanted, encode};
 use merge_core::{Batches, Error, ErrorKind, Result};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::data::scan::scan_columns;
-use crate::data::{CHANGE_TYPE, ChangeReader, one_after_another};
+use crate::data::{CHANGE_TYPE, ChangeReader, LostKeys, one_after_another};
 use crate::destination::DeltaLake;
 use crate::log::{Version, actions_of};
 
@@ -77,7 +78,7 @@ impl DeltaSource {
         let (contents, stamp, rows) = match old {
             Some((old, false)) => {
                 let stamp = Stamp { has_version: true, is_log, has_times };
-                let rows = self.commits_since(&old, &mut state, (&version, reader), stamp, &origin)?;
+                let rows = self.commits_since(&old, &mut state, (&version, &columns, reader), stamp, &origin)?;
                 (Contents::Commits, stamp, rows)
             }
             given_up => {
@@ -117,7 +118,7 @@ impl DeltaSource {
         &self,
         old: &State,
         state: &mut State,
-        (version, reader): (&Version, Arc<ChangeReader>),
+        (version, columns, reader): (&Arc<Version>, &SchemaRef, Arc<ChangeReader>),
         stamp: Stamp,
         origin: &str,
     ) -> Result<Batches> {
@@ -136,14 +137,29 @@ impl DeltaSource {
                 time_of(&actions_of(storage.as_ref(), number)?.ok_or_else(|| broken(gone(number)))?, state.time);
             times.push((number, state.time));
         }
+        let names: Vec<&str> = columns.fields().iter().map(|field| field.name().as_str()).collect();
+        // A key that is derived is none of the source's.
+        let key = self.wanted.key_among(&names).ok().filter(|key| !key.is_empty() && !stamp.is_log);
+        let lost = Arc::new(Mutex::new(key.map(|key| LostKeys::new(columns, key)).transpose()?));
+        let (own, marker, version, columns) =
+            (Arc::clone(&lost), Arc::clone(&reader), Arc::clone(version), Arc::clone(columns));
+        let (last, last_time) = (state.version, state.time);
+        let survivors = move || {
+            let rows = own.lock().take().map(|lost| lost.survivors(version, columns));
+            Ok(stamp.on(marker.marked(one_after_another(rows.into_iter()), "update_postimage"), last, last_time))
+        };
         let read = move |(number, time)| {
             let actions =
                 actions_of(storage.as_ref(), number)?.ok_or_else(|| Error::new(ErrorKind::Input, gone(number)))?;
-            Ok(stamp.on(Arc::clone(&reader).read(&actions, !stamp.is_log)?, number, time))
+            let lost = Arc::clone(&lost);
+            let note = move |rows| lost.lock().as_mut().map_or(Ok(()), |lost| lost.note(&rows, number)).map(|()| rows);
+            let rows = Arc::clone(&reader).read(&actions, !stamp.is_log)?.map(move |rows| rows.and_then(&note));
+            Ok(stamp.on(Box::new(rows), number, time))
         };
+        let parts = times.into_iter().map(read).chain(std::iter::once_with(survivors));
         // A vacuum may have removed the files.
         let explain = move |error: Error| if error.is_transient() { error } else { broken(error.reason().to_owned()) };
-        Ok(Box::new(one_after_another(times.into_iter().map(read)).map(move |rows| rows.map_err(&explain))))
+        Ok(Box::new(one_after_another(parts).map(move |rows| rows.map_err(&explain))))
     }
 }
 

@@ -180,6 +180,17 @@ impl Destination for Database {
         self.pool.run(read).await
     }
 
+    async fn identity(&self, table: &str) -> Result<Option<String>> {
+        if !self.has_tables() || self.is_missing_file().await? {
+            return Ok(None);
+        }
+        let table = table.to_owned();
+        let ask = move |connection: &Connection| {
+            place_of(connection, &table)?.map_or(Ok(None), |location| connection.vendor.identity(connection, &location))
+        };
+        self.pool.run(ask).await
+    }
+
     async fn purge(&self, _: &str, dry_run: bool) -> Result<Vec<String>> {
         let statements = self.vendor().facts().purge;
         if statements.is_empty() {

@@ -171,7 +171,11 @@ fn of_source(error: Error) -> Error {
         ),
         remedy => remedy.map(|remedy| remedy.replace("-o ", "--input-option ")),
     };
-    remedy.into_iter().fold(Error::new(kind, format!("in the source: {}", error.reason())), Error::with_remedy)
+    let own = error
+        .column()
+        .into_iter()
+        .fold(Error::new(kind, format!("in the source: {}", error.reason())), Error::in_column);
+    remedy.into_iter().fold(own, Error::with_remedy)
 }
 
 impl Source for Extractor {

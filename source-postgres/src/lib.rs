@@ -8,5 +8,5 @@ mod replication;
 mod wire;
 
 pub use crate::read::Extractor;
-pub use crate::replication::{REPLICATION, Replicator, SlotStatus, drop_slot, slot_status};
+pub use crate::replication::{REPLICATION, Replicator, SlotStatus, drop_slot, identities, slot_status};
 pub use crate::wire::Address;

@@ -2,7 +2,7 @@
 
 use merge_core::Result;
 use serde_json::json;
-use source_postgres::{Address, Extractor, REPLICATION, Replicator, drop_slot, slot_status};
+use source_postgres::{Address, Extractor, REPLICATION, Replicator, drop_slot, identities, slot_status};
 
 use crate::connectors::{Connectors, Opening, Replication};
 
@@ -14,6 +14,7 @@ pub(super) fn register(mut all: Connectors) -> Connectors {
         open: |opening, following, wanted| {
             Ok(Box::new(Replicator::new(address(&opening)?, following, wanted, opening.halt)))
         },
+        identities: |opening, tables| identities(&address(opening)?, tables),
         drop: |opening, following, checkpoints| drop_slot(&address(opening)?, following, checkpoints),
         status: |opening, checkpoint| Ok(json!(slot_status(&address(opening)?, checkpoint)?)),
     });

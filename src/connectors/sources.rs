@@ -28,6 +28,8 @@ pub(crate) struct Replication {
     /// The name of its checkpoints.
     pub(crate) name: &'static str,
     pub(crate) open: OpenLog,
+    /// The identities of all tables that share rows with these of the source.
+    pub(crate) identities: fn(&Opening, &[String]) -> Result<Vec<String>>,
     /// Removes the slot, and returns its name if there was one.
     pub(crate) drop: fn(&Opening, &Following, &[Checkpoint]) -> Result<Option<String>>,
     pub(crate) status: fn(&Opening, &Checkpoint) -> Result<Value>,

@@ -51,7 +51,7 @@ impl Job {
     pub fn of_replication(from: &str, to: &str, options: Options, tables: &[String], mut entry: Entry) -> Result<Self> {
         entry.insert("replicate".to_owned(), true.into());
         let job = Self::of_entry(to, options, &mut entry)?;
-        entry.entry("mode").or_insert(Mode::Cdc.name().into());
+        follow_changes_by_default(&mut entry);
         let of_table = |named: Option<&String>| {
             let mut entry = entry.clone();
             if let Some(named) = named {
@@ -105,9 +105,17 @@ impl TableJob {
 /// Gives the entry the mode that its format implies. That of a feed is cdc, unless the entry says otherwise.
 pub(crate) fn imply_mode_of_format(entry: &mut Entry) {
     let is_feed = entry.get("format").and_then(|format| format.as_str()?.parse().ok()).is_some_and(Format::is_feed);
-    if is_feed || ["changes", "replicate"].iter().any(|key| entry.get(*key).is_some_and(is_true)) {
+    if ["changes", "replicate"].iter().any(|key| entry.get(*key).is_some_and(is_true)) {
+        follow_changes_by_default(entry);
+    } else if is_feed {
         entry.entry("mode").or_insert(Mode::Cdc.name().into());
     }
+}
+
+/// Has a table take its source's changes and new columns, unless the entry says otherwise.
+pub(super) fn follow_changes_by_default(entry: &mut Entry) {
+    entry.entry("mode").or_insert(Mode::Cdc.name().into());
+    entry.entry("schema").or_insert("evolve".into());
 }
 
 /// The options that the connector for `url` takes in a table's entry.

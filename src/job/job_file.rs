@@ -9,7 +9,7 @@ use toml::de::DeTable;
 
 use super::definition::{Job, TableJob};
 use super::entry::{as_list, as_text, check_keys, is_true, line_at, take_text, to_entry};
-use super::from_entry::{imply_mode_of_format, table_options};
+use super::from_entry::{follow_changes_by_default, imply_mode_of_format, table_options};
 use super::lines::Lines;
 use super::options::JobOptions;
 use super::places::{resolve_destination, resolve_location};
@@ -218,7 +218,7 @@ impl JobFile {
 
     /// Gives a replication's tables their usual mode, and the names of their sources.
     fn name_replicated_tables(&mut self) {
-        self.defaults.entry("mode").or_insert(Mode::Cdc.name().into());
+        follow_changes_by_default(&mut self.defaults);
         for entry in &mut self.tables {
             if let Some(source) = entry.get("source").and_then(as_text) {
                 entry.entry("table").or_insert(table_for(&source, self.to.as_deref().unwrap_or_default()).into());

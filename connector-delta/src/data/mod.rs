@@ -11,6 +11,7 @@ mod reuse;
 mod rewrite;
 pub(crate) mod scan;
 mod search;
+mod survivors;
 
 pub(crate) use self::changes::{CHANGE_TYPE, ChangeReader};
 pub(crate) use self::new_files::{FILE_BYTES, NewFiles};
@@ -22,3 +23,4 @@ pub(crate) use self::reader::{OpenFile, one_after_another};
 pub(crate) use self::rewrite::{FileDeletes, Replacer, rewrite};
 pub(crate) use self::scan::scan;
 pub(crate) use self::search::{FileHits, Keys, are_same_rows, concurrently, project};
+pub(crate) use self::survivors::LostKeys;

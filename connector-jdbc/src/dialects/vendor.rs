@@ -170,6 +170,11 @@ pub(crate) trait Vendor: Dialect {
         Ok(false)
     }
 
+    /// See [`Destination::identity`](merge_core::Destination::identity).
+    fn identity(&self, _connection: &Odbc, _table: &Location) -> Result<Option<String>> {
+        Ok(None)
+    }
+
     /// Refuses a table that cannot be written safely.
     fn check_writable(&self, _connection: &Odbc, _table: &Location, _key: &[String]) -> Result<()> {
         Ok(())

@@ -82,6 +82,13 @@ pub trait Destination: Send + Sync + 'static {
         Ok(vec![NOT_PURGED.to_owned()])
     }
 
+    /// What an existing table of PostgreSQL is known by, under any name and URL, so that it is not replicated into itself.
+    #[doc(hidden)]
+    async fn identity(&self, table: &str) -> Result<Option<String>> {
+        let _ = table;
+        Ok(None)
+    }
+
     /// How a new column is stored, where that differs from what is wanted: a wider integer, or a
     /// limit on length. `describe` must later give the same type. Only declared types are asked for.
     fn new_column(&self, wanted: Column) -> Result<Column> {

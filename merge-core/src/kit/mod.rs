@@ -20,8 +20,8 @@ pub use crate::shape::{
     ColumnPath, Expression, Family, Fault, Faults, Language, OpenText, Operand, Typing, member, row_by_row, where_is,
 };
 pub use crate::sources::{
-    Checkpoint, Chunks, Cursor, Extraction, Floor, Following, Halt, Intake, Portion, Reached, SendRows, Source,
-    TextRows, Wanted, on_threads, stored_checkpoint, typed,
+    Checkpoint, Chunks, Cursor, Extraction, Floor, Following, Halt, Intake, POSTGRES_DATABASE_ID, Portion, Reached,
+    SendRows, Source, TextRows, Wanted, on_threads, stored_checkpoint, typed,
 };
 pub use crate::spec::{
     Contents, Declaration, Declared, Entry, FEED_MARKER, Kind, LOG_POSITION, LOG_TIME, LogPosition, OptionType, Reach,

@@ -111,7 +111,7 @@ impl Cursor {
             |old: &State| old.column == *field.name() && scale.is_none_or(|own| old.scale == Some(own));
         let mut old = match old {
             Some(old) if is_same_cursor(&old) => old,
-            Some(old) if !bears_repeats => {
+            Some(old) if !bears_repeats && (old.floor.is_some() || !old.seen.is_empty()) => {
                 let cause = format!("the table has followed `{}`, which was another cursor", old.column);
                 return Err(Error::schema(cause, START_AGAIN));
             }

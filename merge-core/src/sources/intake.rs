@@ -10,11 +10,11 @@ use parking_lot::Mutex;
 use super::checkpoints::Stored;
 use super::seam::{Checkpoint, Chunks, Halt, Portion, Source};
 use super::wanted::Wanted;
-use crate::contract::{Destination, Error, RecordQuery, Result, no_record};
+use crate::contract::{Column, Destination, Error, RecordQuery, Result, Table, no_record, positions};
 use crate::destinations::blocking;
 use crate::input::{Advance, Chunk, Input};
 use crate::record::{PositionEntry, all_streams, decode, typed_all};
-use crate::spec::{Contents, Write};
+use crate::spec::{Contents, SchemaPolicy, Write};
 use crate::tasks::Sink;
 
 /// How the names of cursors start, among a table's streams.
@@ -130,9 +130,9 @@ impl Intake {
         let (names, stored_names) = (wanted.written_names(&given)?, wanted.stored_names(&given)?);
         let key = key.iter().filter_map(|name| Some(stored_names[given.iter().position(|own| own == name)?].clone()));
         let key = typed_all(&key.collect::<Vec<_>>());
-        let exists = matches!(contents, Contents::Copy { .. })
-            && self.destination.describe(&wanted.write.table).await?.is_some();
-        let write = wanted.write.for_portion(contents, key, exists);
+        let is_copy = matches!(contents, Contents::Copy { .. });
+        let replaced = if is_copy { self.destination.describe(&wanted.write.table).await? } else { None };
+        let (exists, write) = (replaced.is_some(), wanted.write.for_portion(contents, key.clone(), replaced.is_some()));
 
         let capabilities = self.destination.capabilities();
         let field = |(field, name): (&Arc<Field>, &String)| {
@@ -140,6 +140,9 @@ impl Intake {
             Field::new(name, if is_kept { field.data_type().clone() } else { DataType::Utf8 }, true)
         };
         let schema = Arc::new(Schema::new(schema.fields().iter().zip(&names).map(field).collect::<Vec<_>>()));
+        if let Some(table) = replaced.filter(|_| write.schema == SchemaPolicy::Replace && capabilities.takes_steps()) {
+            check_key_stays(self.destination.as_ref(), &table, &schema, &key)?;
+        }
         let rows = Rows {
             chunks,
             origin: origin.into(),
@@ -162,6 +165,19 @@ impl Intake {
         });
         Ok((write, input))
     }
+}
+
+/// Refuses a copy that would replace a column of the `key`. A database drops the column's constraints with it.
+fn check_key_stays(destination: &dyn Destination, table: &Table, schema: &Schema, key: &[String]) -> Result<()> {
+    for field in positions(schema, key).into_iter().map(|position| schema.field(position)) {
+        let wanted = destination.new_column(Column::new(field.clone()))?;
+        if table.column(field.name()).is_none_or(|own| own.data_type() != wanted.data_type()) {
+            let cause = "the source's key has changed, and a new column for it would cost the table its primary key";
+            let remedy = "change the column in the table too, or drop the table so that it is copied afresh";
+            return Err(Error::schema(cause, remedy).in_column(field.name()));
+        }
+    }
+    Ok(())
 }
 
 /// A portion's chunks, under the names that they are written by.

@@ -8,6 +8,10 @@ use crate::contract::{Error, ErrorKind, Result};
 use crate::input::Chunk;
 use crate::spec::Contents;
 
+/// SQL for the start of a PostgreSQL table's [identity](crate::Destination::identity), which the table's id follows.
+pub const POSTGRES_DATABASE_ID: &str =
+    "extract(epoch FROM pg_postmaster_start_time()) || ' ' || current_database() || ' '";
+
 /// Rows that are read as they are asked for. That may block.
 pub type Chunks = Box<dyn Iterator<Item = Result<Chunk>> + Send>;
 

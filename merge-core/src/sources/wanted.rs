@@ -94,6 +94,15 @@ impl Wanted {
         !self.write.keeps_history() && self.write.soft_delete.is_none()
     }
 
+    /// Whether the table may miss a change, so that the next one cannot count on the cells that it does not bring.
+    pub fn may_miss_changes(&self) -> bool {
+        let write = &self.write;
+        !write.filter.is_empty()
+            || write.delete_when.is_some()
+            || write.update_when.is_some()
+            || write.sets_rows_aside()
+    }
+
     /// The source's columns for the write's key, if it has one.
     ///
     /// # Errors

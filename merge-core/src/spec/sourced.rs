@@ -88,9 +88,6 @@ impl Write {
         if contents == Contents::Rows {
             return write;
         }
-        if write.schema == SchemaPolicy::Strict {
-            write.schema = SchemaPolicy::Evolve;
-        }
         if self.logs_changes() {
             return Self { truncate: exists, allow_empty: exists, ..write };
         }

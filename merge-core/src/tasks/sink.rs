@@ -184,6 +184,12 @@ impl Sink {
         self.driver.destination.display_name(table)
     }
 
+    /// See [`Destination::identity`].
+    #[doc(hidden)]
+    pub async fn table_identity(&self, table: &str) -> Result<Option<String>> {
+        self.driver.destination.identity(table).await
+    }
+
     async fn with_record(&self, table: &str) -> Result<Table> {
         if self.capabilities().keeps_record() { self.existing(table).await } else { Err(no_record()) }
     }

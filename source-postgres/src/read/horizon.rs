@@ -25,6 +25,10 @@ const OPEN: &str = "SELECT l.virtualxid FROM pg_locks l JOIN pg_stat_activity a 
     AND a.application_name NOT LIKE '%{READING}' \
     UNION SELECT 'prepared' FROM pg_prepared_xacts WHERE database = current_database()";
 
+/// Whether the transaction has read a table whose rows are made on another server.
+const READS_OTHER_SERVER: &str = "SELECT EXISTS (SELECT FROM pg_locks JOIN pg_class c ON c.oid = relation \
+    WHERE pid = pg_backend_pid() AND (relkind = 'f' OR c.oid IN (SELECT srrelid FROM pg_subscription_rel)))";
+
 /// A value, and the transactions that may still undercut it.
 #[derive(Serialize, Deserialize)]
 struct Mark {
@@ -39,7 +43,8 @@ impl Mark {
 }
 
 /// Holds the `cursor` back, before the snapshot of the reading is taken. `from` is what the reading selects from, and
-/// `condition` its own. A standby does not know its primary's transactions, and keeps the usual overlap.
+/// `condition` its own. A standby, a subscriber and a foreign table do not know the transactions that make their rows, and
+/// keep the usual overlap.
 pub(super) fn hold_back(
     connection: &mut Connection,
     cursor: &mut Cursor,
@@ -63,7 +68,11 @@ pub(super) fn hold_back(
         value = cells.cell()?.map(|text| String::from_utf8_lossy(text).into_owned());
         Ok(())
     })?;
+    let is_foreign = connection.row(READS_OTHER_SERVER)? == ["t"];
     connection.run("ROLLBACK")?;
+    if is_foreign {
+        return Ok(());
+    }
 
     let (mut open_now, started) = (open_transactions(connection)?, Instant::now());
     let newest = Mark { value, open: open_now.clone() };

@@ -11,6 +11,7 @@ use crate::wire::{Connection, ResultColumn, literal, protocol_error};
 /// It follows the start that lists the table's family. `{publication}` is a literal.
 const ENTRIES: &str = ",
 indexes AS (SELECT indrelid, indisprimary AND indimmediate AS is_primary, indisreplident,
+    indisunique AND indimmediate AND indpred IS NULL AND indexprs IS NULL AS is_unique,
     ARRAY(SELECT attname FROM generate_series(0, indnkeyatts - 1) n JOIN pg_attribute ON attrelid = indrelid AND attnum = indkey[n] ORDER BY n) AS names
     FROM pg_index JOIN family ON indrelid = id WHERE indisvalid),
 members AS (SELECT c.*, CASE relreplident
@@ -20,13 +21,17 @@ members AS (SELECT c.*, CASE relreplident
 SELECT json_build_object(
     'is_partitioned', relkind = 'p', 'width', relnatts,
     'key', coalesce(identity, (SELECT names FROM indexes WHERE indrelid = root.oid AND is_primary), '{}'),
+    'unique_keys', ARRAY(SELECT to_json(names) FROM indexes WHERE indrelid = root.oid AND is_unique),
+    'links', ARRAY(SELECT json_build_array(inhrelid::int8, i.xmin::text::int8) FROM pg_inherits i JOIN family ON inhparent = id ORDER BY inhrelid),
     'membership', (SELECT r.oid::int8 FROM pg_publication_rel r JOIN pg_publication p ON p.oid = prpubid
         WHERE prrelid = root.oid AND pubname = {publication} AND pubinsert AND pubupdate AND pubdelete AND pubtruncate
         AND (relkind <> 'p' OR to_jsonb(p) ->> 'pubviaroot' = 'true')
         AND to_jsonb(r) ->> 'prqual' IS NULL AND to_jsonb(r) ->> 'prattrs' IS NULL),
     'columns', ARRAY(SELECT json_build_object('number', attnum, 'name', attname, 'type_id', atttypid::int8, 'modifier', atttypmod,
         'version', a.xmin::text, 'is_generated', attgenerated <> '',
-        'labels', ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid IN (t.oid, t.typelem, t.typbasetype) ORDER BY oid))
+        'labels', ARRAY(SELECT enumlabel FROM pg_enum WHERE enumtypid IN (t.oid, t.typelem, t.typbasetype) ORDER BY oid),
+        'members', ARRAY(SELECT m.attnum FROM pg_type c JOIN pg_attribute m ON m.attrelid = c.typrelid
+            WHERE c.oid IN (t.oid, t.typelem, t.typbasetype) AND m.attnum > 0 AND NOT m.attisdropped ORDER BY 1))
         FROM pg_attribute a JOIN pg_type t ON t.oid = atttypid WHERE attrelid = root.oid AND attnum > 0 ORDER BY attnum),
     'filled', ARRAY(SELECT DISTINCT attname FROM pg_attribute JOIN family ON attrelid = id WHERE atthasmissing),
     'parts', ARRAY(SELECT json_build_object('id', oid::int8, 'name', oid::regclass::text, 'file', relfilenode::int8,
@@ -40,6 +45,9 @@ struct Entries {
     width: u16,
     /// The columns of its identity, or else of a primary key that is never deferred.
     key: Vec<String>,
+    /// The columns of each unique index that is never deferred.
+    unique_keys: Vec<Vec<String>>,
+    links: Vec<[u32; 2]>,
     membership: Option<u32>,
     columns: Vec<Attribute>,
     filled: Vec<String>,
@@ -55,6 +63,7 @@ struct Attribute {
     version: String,
     is_generated: bool,
     labels: Vec<String>,
+    members: Vec<u16>,
 }
 
 /// The table, or one of its partitions.
@@ -73,8 +82,10 @@ pub(super) struct Part {
 pub(super) struct Described {
     pub(super) shape: Shape,
     pub(super) columns: Columns,
-    /// Also those that are left out.
-    pub(super) all_names: Vec<String>,
+    /// The columns that its changes have, also those that are left out.
+    pub(super) logged_names: Vec<String>,
+    /// Whether no two rows can have one key, not even for a moment.
+    pub(super) is_key_unique: bool,
     /// The columns whose default fills older rows.
     pub(super) filled: Vec<String>,
     pub(super) parts: Vec<Part>,
@@ -123,9 +134,12 @@ pub(super) fn describe(
         data_type: field.data_type().to_string(),
         version: column.version.clone(),
         labels: column.labels.clone(),
+        members: column.members.clone(),
     });
     let files = entries.parts.iter().map(|part| [part.id, part.file]).collect();
     Ok(Described {
+        is_key_unique: entries.unique_keys.iter().any(|own| own.iter().all(|name| key.contains(name))),
+        logged_names: entries.columns.iter().filter(|own| !own.is_generated).map(|own| own.name.clone()).collect(),
         shape: Shape {
             table: relation.id,
             membership: entries.membership,
@@ -133,9 +147,9 @@ pub(super) fn describe(
             columns: shaped.collect(),
             key,
             files,
+            links: entries.links,
         },
         columns,
-        all_names: all_names.into_iter().map(str::to_owned).collect(),
         filled: entries.filled,
         parts: entries.parts,
     })

@@ -7,10 +7,10 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use merge_core::kit::{FEED_MARKER, LOG_TIME, TextRows, typed};
 use merge_core::{Chunk, Error, Result};
 
-use super::messages::{Cell, Description, read_row};
+use super::messages::{Cell, Description, read_rows};
 use super::stretch::{Messages, TIME};
 use crate::read::Columns;
-use crate::wire::{Fields, protocol_error};
+use crate::wire::Fields;
 
 /// The columns of a table's rows, and those that follow them.
 pub(super) fn schema_of(columns: &Columns, has_markers: bool, has_times: bool) -> SchemaRef {
@@ -42,8 +42,10 @@ pub(super) struct Reading {
     pub(super) key: Vec<usize>,
     /// For a history, the time before which no change is dated.
     pub(super) earliest: Option<i64>,
-    /// The error for a new key that lacks a large value, unless the table moves its rows.
-    pub(super) lost_value: Option<Box<ErrorOfColumn>>,
+    /// Whether the table has the large values that an update leaves out: if it keeps its key, and if it gets another.
+    pub(super) has_large_values: [bool; 2],
+    /// The error where it has not.
+    pub(super) lost_value: Box<ErrorOfColumn>,
 }
 
 /// A table's changes, a chunk at a time.
@@ -109,14 +111,7 @@ impl Rows {
             }
             b'T' => self.push("t", &[]),
             _ => {
-                let (mut old, mut new, _table) = (Vec::new(), Vec::with_capacity(self.sources.len()), fields.u32()?);
-                while !fields.0.is_empty() {
-                    match fields.u8()? {
-                        b'K' | b'O' => read_row(&mut fields, &mut old)?,
-                        b'N' => read_row(&mut fields, &mut new)?,
-                        _ => return Err(protocol_error()),
-                    }
-                }
+                let [old, mut new] = read_rows(fields)?;
                 if tag == b'D' { self.push("d", &old) } else { self.push_new(&old, &mut new)? }
             }
         }
@@ -131,16 +126,16 @@ impl Rows {
             }
         }
         let is_other = |&column: &usize| self.cell(old, column) != self.cell(new, column);
-        if old.is_empty() || !self.reading.key.iter().any(is_other) {
-            self.push("u", new);
-            return Ok(());
+        let has_new_key = !old.is_empty() && self.reading.key.iter().any(is_other);
+        if !self.reading.has_large_values[usize::from(has_new_key)]
+            && let Some(column) = (0..self.sources.len()).find(|&column| self.cell(new, column) == Cell::Unchanged)
+        {
+            return Err((self.reading.lost_value)(self.reading.columns.schema.field(column).name()));
         }
-        let lacking = (0..self.sources.len()).find(|&column| self.cell(new, column) == Cell::Unchanged);
-        if let Some((column, error)) = lacking.zip(self.reading.lost_value.as_ref()) {
-            return Err(error(self.reading.columns.schema.field(column).name()));
+        if has_new_key {
+            self.push("-U", old);
         }
-        self.push("-U", old);
-        self.push("+U", new);
+        self.push(if has_new_key { "+U" } else { "u" }, new);
         Ok(())
     }
 

@@ -64,16 +64,20 @@ pub(super) enum Cell<'a> {
     Text(&'a [u8]),
 }
 
-/// Reads a row into `cells`.
-pub(super) fn read_row<'a>(fields: &mut Fields<'a>, cells: &mut Vec<Cell<'a>>) -> Result<()> {
-    cells.clear();
-    for _ in 0..fields.u16()? {
-        cells.push(match fields.u8()? {
-            b'n' => Cell::Null,
-            b'u' => Cell::Unchanged,
-            b't' => Cell::Text(fields.cell()?.ok_or_else(protocol_error)?),
-            _ => return Err(protocol_error()),
-        });
+/// The old row and the new one of an insert, an update or a delete. One that it lacks is empty.
+pub(super) fn read_rows(mut fields: Fields<'_>) -> Result<[Vec<Cell<'_>>; 2]> {
+    let (mut rows, _table) = ([Vec::new(), Vec::new()], fields.u32()?);
+    while !fields.0.is_empty() {
+        let (cells, count) = (&mut rows[usize::from(fields.u8()? == b'N')], fields.u16()?);
+        cells.reserve(count.into());
+        for _ in 0..count {
+            cells.push(match fields.u8()? {
+                b'n' => Cell::Null,
+                b'u' => Cell::Unchanged,
+                b't' => Cell::Text(fields.cell()?.ok_or_else(protocol_error)?),
+                _ => return Err(protocol_error()),
+            });
+        }
     }
-    Ok(())
+    Ok(rows)
 }

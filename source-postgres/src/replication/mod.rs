@@ -19,4 +19,5 @@ mod stretch;
 mod table;
 
 pub use self::replicator::{REPLICATION, Replicator};
+pub use self::server::identities;
 pub use self::slot::{SlotStatus, drop_slot, slot_status};

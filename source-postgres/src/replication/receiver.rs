@@ -172,6 +172,8 @@ struct Gatherer {
     positions: HashMap<u32, usize>,
     /// For each table, the message that last described it, and whether its backlog has that.
     descriptions: Vec<Option<(Vec<u8>, Description, bool)>>,
+    /// The last table that was described since the last change. A partition's description follows its root's.
+    described: Option<u32>,
     tables: Vec<Option<Backlog>>,
     rows: u64,
     bytes: usize,
@@ -190,6 +192,7 @@ impl Gatherer {
             positions: plan.tables.iter().enumerate().map(|(position, (id, _))| (*id, position)).collect(),
             descriptions: plan.tables.iter().map(|_| None).collect(),
             tables: plan.tables.iter().map(|_| None).collect(),
+            described: None,
             rows: 0,
             bytes: 0,
             since: Instant::now(),
@@ -235,6 +238,7 @@ impl Gatherer {
             b'C' => (self.is_between, self.end) = (true, self.end.max(end_of_commit(Fields(body))?)),
             b'R' => {
                 let description = Description::parse(Fields(body))?;
+                self.described = Some(description.table);
                 if let Some(&table) = self.positions.get(&description.table) {
                     self.descriptions[table] = Some((body.to_vec(), description, false));
                 }
@@ -247,6 +251,7 @@ impl Gatherer {
     }
 
     fn add_change(&mut self, id: u32, tag: u8, body: &[u8]) -> Result<()> {
+        let partition = self.described.take().filter(|own| *own != id && tag != b'T');
         let Some(&table) = self.positions.get(&id).filter(|table| self.commit >= self.plan.tables[**table].1) else {
             return Ok(());
         };
@@ -259,6 +264,7 @@ impl Gatherer {
         if backlog.time.replace(self.time) != Some(self.time) {
             backlog.push(TIME, &self.time.to_be_bytes())?;
         }
+        backlog.partitions.extend(partition.map(|partition| (partition, self.commit)));
         backlog.has_only_inserts &= tag == b'I';
         if self.rows == 0 {
             self.since = Instant::now();

@@ -121,6 +121,7 @@ impl Replicator {
             time: own.state.as_ref().map_or(snapshot.time, |old| old.time.max(snapshot.time)),
             transactions: (snapshot.position >= progress.flushed).then_some(progress.transactions),
             shape: own.now.shape.clone(),
+            additions: Vec::new(),
             staleness: None,
         };
         let portion = own.copy_portion(table, scan.start(leader, &self.address)?, &state, &progress)?;
@@ -153,12 +154,14 @@ impl Replicator {
                 run.receiver.insert(receiver)
             }
         };
-        let Stretch { tables, end, time, is_last } = receiver.next()?;
+        let Stretch { mut tables, end, time, is_last } = receiver.next()?;
         let session = &mut run.session;
         let progress = server::progress(&mut session.control, &session.slot)?;
-        for (table, backlog) in tables.iter().enumerate() {
+        for (table, backlog) in tables.iter_mut().enumerate() {
             session.refresh(table, progress.flushed)?;
-            backlog.iter().try_for_each(|backlog| session.tables[table].review_changes(backlog, progress.flushed))?;
+            backlog
+                .iter_mut()
+                .try_for_each(|backlog| session.tables[table].review_changes(backlog, progress.flushed))?;
         }
         // A history that is stale is copied before the run ends.
         self.goal = self.goal.map(|goal| session.tables.iter().filter_map(|own| own.copy_at).fold(goal, Lsn::max));

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use merge_core::kit::Halt;
+use merge_core::kit::{Halt, POSTGRES_DATABASE_ID};
 use merge_core::{Error, Result};
 
 use super::lsn::Lsn;
-use crate::read::{Scope, apply_settings};
+use crate::read::{Relation, Scope, apply_settings};
 use crate::wire::{Address, Connection, Purpose, code_of, literal, protocol_error, quote};
 
 const OLDEST_VERSION: u32 = 12;
@@ -50,6 +50,21 @@ pub(super) fn connect_for_replication(address: &Address, halt: &Arc<Halt>) -> Re
     let mut connection = Connection::open(address, Purpose::Replication, halt).map_err(explain)?;
     connection.run("IDENTIFY_SYSTEM").map_err(explain)?;
     apply_settings(&mut connection, Scope::Session, false).map(|()| connection)
+}
+
+/// What a destination would know these tables by, and their partitions and parents.
+///
+/// # Errors
+/// The server cannot be replicated from, or lacks one of them.
+pub fn identities(address: &Address, tables: &[String]) -> Result<Vec<String>> {
+    let (mut control, mut all) = (connect(address, &Arc::default())?.0, Vec::new());
+    for name in tables {
+        let relation = Relation::find(&mut control, name)?;
+        let kin = format!("SELECT id FROM family UNION SELECT relid::oid FROM pg_partition_ancestors({})", relation.id);
+        let sql = format!("{} SELECT {POSTGRES_DATABASE_ID} || id FROM ({kin}) kin", relation.with_family());
+        all.extend(control.rows(&sql)?.into_iter().map(|[id]| id));
+    }
+    Ok(all)
 }
 
 /// The server's state at one moment.

@@ -16,6 +16,9 @@ pub(super) struct ShapeColumn {
     /// The labels of its enum, oldest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) labels: Vec<String>,
+    /// The numbers of the members of its composite type.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) members: Vec<u16>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -29,6 +32,8 @@ pub(super) struct Shape {
     pub(super) key: Vec<String>,
     /// The id and the file of the table, or of each partition.
     pub(super) files: Vec<[u32; 2]>,
+    /// The id of each partition, and the transaction that attached it.
+    pub(super) links: Vec<[u32; 2]>,
 }
 
 /// What has become of a table.
@@ -59,6 +64,24 @@ impl Shape {
         self.key != now.key || !self.columns.iter().all(is_kept)
     }
 
+    pub(super) fn has_part(&self, id: u32) -> bool {
+        self.files.iter().any(|[own, _]| *own == id)
+    }
+
+    pub(super) fn label_count(&self) -> usize {
+        self.columns.iter().map(|column| column.labels.len()).sum()
+    }
+
+    /// Whether an enum, or an array of one, has this text. An array with a comma in a label is taken to lack it.
+    pub(super) fn has_label(&self, column: &str, text: &[u8]) -> bool {
+        let Some(own) = self.columns.iter().find(|own| own.name == column && !own.labels.is_empty()) else {
+            return true;
+        };
+        let (text, is_label) = (String::from_utf8_lossy(text), |text: &str| own.labels.iter().any(|own| own == text));
+        let mut items = text.split(['{', ',', '}']).filter(|item| !["", "NULL"].contains(item));
+        is_label(&text) || items.all(|item| is_label(item.trim_matches('"')))
+    }
+
     fn column(&self, number: u16) -> Option<&ShapeColumn> {
         self.columns.iter().find(|column| column.number == number)
     }
@@ -78,17 +101,18 @@ impl Shape {
             Some(new) if new.data_type != old.data_type => Some(format!("its column `{}` has another type", old.name)),
             Some(_) => None,
         };
-        self.columns.iter().find_map(of_column).or((self.key != now.key).then(|| "it has another key".to_owned()))
+        let of_key = || "it has another key, which a table in a database has to be given first".to_owned();
+        self.columns.iter().find_map(of_column).or((self.key != now.key).then(of_key))
     }
 
     fn unseen_change(&self, now: &Self, filled: &[String], has_rows: impl Fn(u32) -> bool) -> Option<String> {
         let file_now = |id: u32| now.files.iter().find(|[own, _]| *own == id).map(|[_, file]| *file);
         let is_rewritten = self.files.iter().any(|&[id, file]| file_now(id) != Some(file));
-        let is_partitioned = self.files.iter().all(|[id, _]| *id != self.table);
-        if is_partitioned && is_rewritten {
-            return Some("a partition is gone, emptied or rewritten".to_owned());
+        let is_partitioned = !self.has_part(self.table);
+        if is_partitioned && is_rewritten || !self.links.iter().all(|link| now.links.contains(link)) {
+            return Some("a partition has been detached, emptied or rewritten".to_owned());
         }
-        if now.files.iter().any(|[id, _]| self.files.iter().all(|[old, _]| old != id) && has_rows(*id)) {
+        if now.files.iter().any(|&[id, _]| !self.has_part(id) && has_rows(id)) {
             return Some("a new partition has rows".to_owned());
         }
         // Changes in between may bring the values of a column that had the same name.
@@ -102,6 +126,7 @@ impl Shape {
                 }
                 Some(old) if old.version != new.version && is_rewritten => "is rewritten",
                 Some(old) if !new.labels.starts_with(&old.labels) => "has a renamed label",
+                Some(old) if old.members != new.members => "has other members",
                 _ => return None,
             };
             Some(format!("its column `{}` {what}", new.name))

@@ -6,7 +6,8 @@ use merge_core::{Error, Result};
 use tempfile::SpooledTempFile;
 
 use super::lsn::Lsn;
-use super::messages::Description;
+use super::messages::{Cell, Description, read_rows};
+use crate::wire::Fields;
 
 /// The tag of a message of our own: the commit time of the changes that follow.
 pub(super) const TIME: u8 = b'@';
@@ -29,6 +30,8 @@ pub(super) struct Backlog {
     file: BufWriter<SpooledTempFile>,
     /// The columns that they have had.
     pub(super) descriptions: Vec<Description>,
+    /// The partitions that they are the stream's first changes of, each with the place of that commit.
+    pub(super) partitions: Vec<(u32, Lsn)>,
     pub(super) has_only_inserts: bool,
     /// The last time among them.
     pub(super) time: Option<i64>,
@@ -45,12 +48,27 @@ impl Backlog {
     /// One of so many `tables`.
     pub(super) fn new(tables: usize) -> Self {
         let file = BufWriter::with_capacity(64 << 10, SpooledTempFile::new(MEMORY_BYTES / tables));
-        Self { file, descriptions: Vec::new(), has_only_inserts: true, time: None }
+        Self { file, descriptions: Vec::new(), partitions: Vec::new(), has_only_inserts: true, time: None }
     }
 
     pub(super) fn push(&mut self, tag: u8, body: &[u8]) -> Result<()> {
         let [a, b, c, d] = (body.len() as u32).to_le_bytes();
         self.file.write_all(&[tag, a, b, c, d]).and_then(|()| self.file.write_all(body)).map_err(no_room)
+    }
+
+    /// Whether a test holds of any change, given the names of its columns, its old row and its new one.
+    pub(super) fn has_change(&mut self, test: impl Fn(&[String], [Vec<Cell>; 2]) -> bool) -> Result<bool> {
+        self.file.rewind().map_err(no_room)?;
+        let (mut messages, mut body, mut names) =
+            (Messages(BufReader::new(self.file.get_mut())), Vec::new(), Vec::new());
+        while let Some(tag) = messages.next(&mut body)? {
+            match tag {
+                b'R' => names = Description::parse(Fields(&body))?.names,
+                b'I' | b'U' | b'D' if test(&names, read_rows(Fields(&body))?) => return Ok(true),
+                _ => {}
+            }
+        }
+        Ok(false)
     }
 
     pub(super) fn into_messages(self) -> Result<Messages> {
@@ -61,9 +79,9 @@ impl Backlog {
 }
 
 /// Those messages, from the first.
-pub(super) struct Messages(BufReader<SpooledTempFile>);
+pub(super) struct Messages<File = SpooledTempFile>(BufReader<File>);
 
-impl Messages {
+impl<File: Read> Messages<File> {
     /// Reads the next into `body`, and returns its tag.
     pub(super) fn next(&mut self, body: &mut Vec<u8>) -> Result<Option<u8>> {
         if self.0.fill_buf().map_err(no_room)?.is_empty() {

@@ -11,6 +11,7 @@ use tracing::warn;
 use super::catalog::Described;
 use super::changes::{Changes, Reading, schema_of, times, with_column};
 use super::lsn::Lsn;
+use super::messages::{Cell, Description};
 use super::server::Progress;
 use super::shape::{Shape, Verdict};
 use super::stretch::Backlog;
@@ -37,8 +38,17 @@ pub(super) struct State {
     /// The server's [count](Progress::transactions), if the position was then at the log's end.
     pub(super) transactions: Option<u64>,
     pub(super) shape: Shape,
+    /// What the shape has got since, each with the log's end at that time. Earlier changes may have met it in another form.
+    pub(super) additions: Vec<(Addition, Lsn)>,
     /// Why it is yet to be copied again.
     pub(super) staleness: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) enum Addition {
+    /// It was empty then.
+    Partition(u32),
+    Labels,
 }
 
 impl State {
@@ -78,7 +88,10 @@ impl Followed {
     pub(super) fn review(&mut self, control: &mut Connection, flushed: Lsn) -> Result<()> {
         let Some(state) = &mut self.state else { return Ok(()) };
         let mut with_rows = Vec::new();
-        for part in self.now.parts.iter().filter(|part| state.shape.files.iter().all(|[id, _]| *id != part.id)) {
+        let mut additions =
+            Vec::from_iter((self.now.shape.label_count() > state.shape.label_count()).then_some(Addition::Labels));
+        for part in self.now.parts.iter().filter(|part| !state.shape.has_part(part.id)) {
+            additions.push(Addition::Partition(part.id));
             // A user may be allowed to read it only through its parent.
             let sql = format!("SELECT FROM {} LIMIT 1", part.name);
             if !control.rows::<0>(&sql).is_ok_and(|rows| rows.is_empty()) {
@@ -89,6 +102,11 @@ impl Followed {
             Verdict::Broken(reason) => return Err(self.must_be_copied(&reason)),
             Verdict::Stale(reason) => self.go_stale(reason, flushed),
             Verdict::Follows => {
+                state.additions.retain(|(_, since)| *since > state.position);
+                if !additions.is_empty() {
+                    let since = Lsn::parse(&control.row::<1>("SELECT pg_current_wal_insert_lsn()")?[0])?;
+                    state.additions.extend(additions.into_iter().map(|addition| (addition, since)));
+                }
                 state.shape.clone_from(&self.now.shape);
                 state.staleness.clone().into_iter().for_each(|reason| self.go_stale(reason, flushed));
             }
@@ -97,21 +115,44 @@ impl Followed {
     }
 
     /// Looks whether some changes tell all, once the table has been [reviewed](Self::review).
-    pub(super) fn review_changes(&mut self, backlog: &Backlog, flushed: Lsn) -> Result<()> {
-        let key = &self.now.shape.key;
-        let mut names = backlog.descriptions.iter().flat_map(|own| &own.names);
-        if backlog
-            .descriptions
-            .iter()
-            .any(|own| !backlog.has_only_inserts && !key.iter().all(|name| own.identity.contains(name)))
-        {
+    pub(super) fn review_changes(&mut self, backlog: &mut Backlog, flushed: Lsn) -> Result<()> {
+        let lacks_key = |own: &Description| !self.now.shape.key.iter().all(|name| own.identity.contains(name));
+        if !backlog.has_only_inserts && backlog.descriptions.iter().any(lacks_key) {
             return Err(self.must_be_copied("its replica identity has lacked its key for a while"));
-        } else if key.is_empty() && !backlog.has_only_inserts {
-            self.go_stale("it has no key to update or delete by".to_owned(), flushed);
-        } else if let Some(name) = names.find(|name| !self.now.all_names.contains(name)) {
-            self.go_stale(format!("its changes have a column `{name}`, which is gone"), flushed);
+        }
+        if let Some(reason) = self.why_untold(backlog)? {
+            self.go_stale(reason.to_owned(), flushed);
         }
         Ok(())
+    }
+
+    /// Why these changes would not give the source's rows.
+    fn why_untold(&self, backlog: &mut Backlog) -> Result<Option<&'static str>> {
+        let (shape, additions) = (&self.now.shape, self.state.as_ref().map_or(&[][..], |state| &state.additions));
+        let is_unwatched = |&(id, commit): &(u32, Lsn)| {
+            !shape.has_part(id)
+                || additions.iter().any(|&(own, since)| own == Addition::Partition(id) && commit < since)
+        };
+        let gives_key_up = |names: &[String], [old, new]: [Vec<Cell>; 2]| {
+            let mut cells = names.iter().zip(old.iter().zip(&new)).filter(|(name, _)| shape.key.contains(name));
+            new.is_empty() || cells.any(|(_, (old, new))| old != new && *new != Cell::Unchanged)
+        };
+        let has_lost_label = |names: &[String], [_, new]: [Vec<Cell>; 2]| {
+            names.iter().zip(new).any(|(name, cell)| matches!(cell, Cell::Text(text) if !shape.has_label(name, text)))
+        };
+        Ok(if shape.key.is_empty() && !backlog.has_only_inserts {
+            Some("it has no key to update or delete by")
+        } else if !backlog.descriptions.iter().all(|own| self.now.logged_names.starts_with(&own.names)) {
+            Some("its changes have a column that is gone or renamed")
+        } else if backlog.partitions.iter().any(is_unwatched) {
+            Some("a new partition has had rows")
+        } else if !self.now.is_key_unique && !backlog.has_only_inserts && backlog.has_change(gives_key_up)? {
+            Some("a row has given its key up, and without a unique index another may still have it")
+        } else if additions.iter().any(|(own, _)| *own == Addition::Labels) && backlog.has_change(has_lost_label)? {
+            Some("its changes have a label that is renamed")
+        } else {
+            None
+        })
     }
 
     /// A history first takes the changes until now, which a copy would not show.
@@ -170,9 +211,7 @@ impl Followed {
         let (quoted, again) = (self.relation.quoted.clone(), self.wanted.write.table_or_all().to_owned());
         let lost_value = move |column: &str| {
             Error::input(
-                format!(
-                    "a row has changed its key, and the log lacks its large value of `{column}`, which the new key needs"
-                ),
+                format!("the log lacks a large value of `{column}`, and the table may not have it under the row's key"),
                 format!("run ALTER TABLE {quoted} REPLICA IDENTITY FULL, and then once with --copy-again {again}"),
             )
         };
@@ -180,7 +219,8 @@ impl Followed {
             columns: self.now.columns.clone(),
             key: key.iter().filter_map(|name| names.iter().position(|own| own == name)).collect(),
             earliest: self.state.as_ref().filter(|_| self.wanted.keeps_history()).map(|state| state.time),
-            lost_value: (!self.wanted.moves_rows()).then(|| Box::new(lost_value) as _),
+            has_large_values: [true, self.wanted.moves_rows()].map(|has| has && !self.wanted.may_miss_changes()),
+            lost_value: Box::new(lost_value),
         };
         let changes = backlog.map(Backlog::into_messages).transpose()?.map(|messages| Changes::new(messages, reading));
         let contents = if key.is_empty() { Contents::Additions } else { Contents::Changes };

@@ -1,15 +1,16 @@
 //! Writes a database's changes as they come, and goes on from the tables' positions after a lost connection.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use merge_core::kit::{Intake, backoff};
+use merge_core::kit::{Intake, backoff, blocking};
 use merge_core::{Error, ErrorKind, Name, Result, Sink, Status, TableReport};
 use tracing::warn;
 
 use super::origin::Purpose;
 use super::slot::origins_of;
-use crate::connectors::{Sources, product_of};
+use crate::connectors::{Opening, Replication, Sources, product_of};
 use crate::job::definition::Job;
 use crate::job::stream::Stop;
 
@@ -29,7 +30,7 @@ pub(crate) fn table_for(source: &str, to: &str) -> String {
 /// Returns the totals of each table.
 pub(crate) async fn replicate(job: &Job, sink: &Sink, sources: Sources, stop: &Stop) -> Result<Vec<TableReport>> {
     let (origins, replication, following) = origins_of(job, sources)?;
-    check_tables(job, origins[0].url)?;
+    check_tables(job, sink, replication, origins[0].opening()).await?;
     let (opening, mut wanted) = (origins[0].opening(), Vec::new());
     for origin in origins {
         wanted.push(origin.wanted(sink, Purpose::Write).await?);
@@ -60,30 +61,26 @@ pub(crate) async fn replicate(job: &Job, sink: &Sink, sources: Sources, stop: &S
     }
 }
 
-/// Refuses two sources for one table, and a table that is its own source.
-fn check_tables(job: &Job, from: &str) -> Result<()> {
-    let database = |url: &str| {
-        url.split('?')
-            .next()
-            .and_then(|url| url.rsplit(['@', '/']).nth(1).zip(url.rsplit('/').next()))
-            .map(|(server, name)| format!("{server}/{name}"))
+/// Refuses two sources for one table, and a table that is a source too.
+async fn check_tables(job: &Job, sink: &Sink, replication: Replication, opening: Opening) -> Result<()> {
+    let refuse = |cause: &str, table: &str| {
+        let remedy = "give it another name, as in --tables SOURCE=TABLE or by `table` in a job file";
+        Err(Error::usage(cause, remedy).in_table(table))
     };
-    let is_same_database = product_of(&job.to) == "postgres" && database(&job.to) == database(from);
-    let plain = |name: &str| Name::unquoted(name).unwrap_or_default().to_lowercase();
-    for (position, table) in job.tables.iter().enumerate() {
-        let name = plain(&table.write.table);
-        let is_source =
-            |other: &crate::job::TableJob| other.read.source.as_deref().is_some_and(|source| plain(source) == name);
-        let is_twice = job.tables[..position].iter().any(|other| plain(&other.write.table) == name);
-        let may_be_itself =
-            name.contains('.') || job.to.split_once('?').map(|own| own.1) == from.split_once('?').map(|own| own.1);
-        if is_twice || is_same_database && may_be_itself && job.tables.iter().any(is_source) {
-            let cause = if is_twice { "two sources would be written to it" } else { "it is a source too" };
-            let remedy = "give it another name, as in --tables SOURCE=TABLE or by `table` in a job file";
-            return Err(Error::usage(cause, remedy).in_table(&table.write.table));
+    let (mut names, mut identities) = (HashSet::new(), Vec::new());
+    for write in job.writes() {
+        if !names.insert(Name::unquoted(write.table()).unwrap_or_default().to_lowercase()) {
+            return refuse("two sources would be written to it", write.table());
         }
+        identities.extend(sink.table_identity(write.table()).await?.map(|identity| (identity, write.table())));
     }
-    Ok(())
+    if identities.is_empty() {
+        return Ok(());
+    }
+    let sources: Vec<String> = job.tables.iter().filter_map(|table| table.read.source.clone()).collect();
+    let of_sources = blocking(move || (replication.identities)(&opening, &sources)).await?;
+    let own_source = identities.iter().find(|(identity, _)| of_sources.contains(identity));
+    own_source.map_or(Ok(()), |(_, table)| refuse("it is a source too", table))
 }
 
 struct Run<'a> {
@@ -124,11 +121,21 @@ impl Run<'_> {
         }
     }
 
+    /// A bad row of one of these `tables` stays in the log, whatever becomes of it in the source.
+    fn explain(&self, error: Error, tables: &[String]) -> Error {
+        let Some(remedy) = error.remedy().filter(|_| error.kind() == ErrorKind::BadRow) else { return error };
+        let own = tables.iter().find(|name| error.table() == Some(&self.sink.table_name(name)));
+        let own = own.map_or("all", String::as_str);
+        let remedy = format!("{remedy}; after a correction in the source, run it once with --copy-again {own}");
+        error.with_remedy(remedy)
+    }
+
     async fn follow(&mut self) -> Result<()> {
         while let Some(portions) = self.intake.next().await? {
             let (tables, writes): (Vec<usize>, Vec<_>) =
                 portions.into_iter().map(|(table, write, input)| (table, (write, input))).unzip();
-            let reports = self.sink.write_all(writes).await?.tables;
+            let names: Vec<String> = writes.iter().map(|(write, _)| write.table_or_all().to_owned()).collect();
+            let reports = self.sink.write_all(writes).await.map_err(|error| self.explain(error, &names))?.tables;
             let are_applied = reports.iter().all(|report| report.status == Status::Applied);
             tables.into_iter().zip(reports).for_each(|(table, report)| self.totals[table] += report);
             if !are_applied {

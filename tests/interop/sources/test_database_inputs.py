@@ -49,6 +49,8 @@ def test_the_types_of_mysql_arrive_exactly(mysql_like, tmp_path, source):
         "DATETIME(6)": ("'2026-01-31 10:00:00.000001'", dt.datetime(2026, 1, 31, 10, 0, 0, 1)),
         "TIMESTAMP(6) NULL": ("FROM_UNIXTIME(1769853600.5)", dt.datetime(2026, 1, 31, 10, 0, 0, 500000, tzinfo=UTC)),
         "ENUM('a','b')": ("'b'", "b"),
+        "BIT(8)": ("5", Decimal(5)),
+        "BIT(1)": ("1", True),
     }
     mysql_like.sql(f"CREATE TABLE t ({', '.join(f'c{number} {kind}' for number, kind in enumerate(values))})")
     mysql_like.sql(f"INSERT INTO t VALUES ({', '.join(spelt for spelt, _ in values.values())})")
@@ -64,6 +66,34 @@ def test_sqlite_gives_the_types_of_its_values(sqlite, tmp_path):
     assert rows(tmp_path / "t") == [first, (2, None, 18, "7", 1.0, None)]
     take(sqlite, tmp_path / "q", "--mode", "append", source=("--query", "SELECT count(*) n, avg(n) m, '07' c FROM t"))
     assert rows(tmp_path / "q") == [(2, 1.5, "07")]
+
+
+def test_sqlite_keeps_numbers_that_their_declared_type_would_round(sqlite, tmp_path):
+    sqlite.sql("CREATE TABLE t (n NUMERIC, price DECIMAL(10,2), exact DECIMAL(10,2))")
+    sqlite.sql("INSERT INTO t VALUES (9007199254740993, 0.1 + 0.2, 0.1), (0.5, 1, 1)")
+    take(sqlite, tmp_path / "t", "--mode", "append")
+    assert rows(tmp_path / "t") == [("0.5", 1.0, Decimal(1)), ("9007199254740993", 0.1 + 0.2, Decimal("0.1"))]
+    sqlite.sql("ALTER TABLE t ADD note TEXT DEFAULT 'a'; INSERT INTO t (note) VALUES (x'ff')")
+    assert "note" in take(sqlite, tmp_path / "u", "--mode", "append", how=refusal)
+
+
+def test_a_cursor_that_has_had_no_row_takes_any_type(sqlite, tmp_path):
+    sqlite.sql("CREATE TABLE t (at DATETIME)")
+    mergesink.write([{"at": 1}], tmp_path / "t", mode="append")
+    assert appended(sqlite, tmp_path / "t", "at") == 0
+    sqlite.sql("INSERT INTO t VALUES (17)")
+    assert appended(sqlite, tmp_path / "t", "at") == 1
+
+
+def test_a_cursor_keeps_its_overlap_on_a_foreign_table(postgres, tmp_path):
+    table = tmp_path / "t"
+    postgres.sql("CREATE EXTENSION IF NOT EXISTS file_fdw SCHEMA public")
+    postgres.sql(f"CREATE SERVER {postgres.name} FOREIGN DATA WRAPPER file_fdw")
+    postgres.sql(f"CREATE FOREIGN TABLE f (id int) SERVER {postgres.name} OPTIONS (program 'seq 2 4')")
+    postgres.sql("CREATE VIEW t AS SELECT * FROM f")
+    assert appended(postgres, table, "id") == 3
+    postgres.sql("ALTER FOREIGN TABLE f OPTIONS (SET program 'seq 1 4')")
+    assert appended(postgres, table, "id") == 1
 
 
 @pytest.mark.parametrize("value", ["'NaN'::numeric(5,2)", "'infinity'::date", "'0044-03-15 BC'::timestamp"])

@@ -50,6 +50,19 @@ def test_changes_are_taken_from_the_last_version(tmp_path, configuration, partit
     assert rows(history, "id,v,is_current") == versions
 
 
+@pytest.mark.parametrize("configuration", [FEED, {}], ids=["feed", "no feed"])
+def test_a_key_stays_when_an_older_row_of_it_is_deleted(tmp_path, configuration):
+    source, table = tmp_path / "a", tmp_path / "b"
+    write_deltalake(source, of((1, "old"), (2, "old"), (3, "c")), configuration=configuration)
+    follow(source, table, "--key", "id")
+    write_deltalake(source, of((1, "new")), mode="append")
+    follow(source, table, "--key", "id")
+    write_deltalake(source, of((2, "new")), mode="append")
+    DeltaTable(source).delete("v <> 'new'")
+    follow(source, table, "--key", "id")
+    assert rows(table) == [(1, "new"), (2, "new")]
+
+
 def test_a_log_of_the_changes_equals_that_of_delta_rs(tmp_path):
     source, table = tmp_path / "a", tmp_path / "b"
     write_deltalake(source, of((1, "a"), (2, "b"), (3, "c")), configuration=FEED)

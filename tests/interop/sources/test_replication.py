@@ -20,6 +20,8 @@ PARTITIONED = """CREATE TABLE t (id int PRIMARY KEY, n int, v text) PARTITION BY
     CREATE TABLE high (v text, n int, id int NOT NULL);
     ALTER TABLE t ATTACH PARTITION high FOR VALUES FROM (10) TO (20);
     INSERT INTO t VALUES (1, 1, 'a'), (11, 2, 'b')"""
+ENUM = "CREATE TYPE e AS ENUM ('a', 'b'); " + TABLE.replace("text", "e")
+NEW_PART = "CREATE TABLE p PARTITION OF t DEFAULT; INSERT INTO t VALUES (21)"
 
 
 @pytest.fixture
@@ -73,7 +75,7 @@ def test_no_commit_holds_part_of_a_transaction(replica):
     replica.sql("; ".join(f"INSERT INTO t SELECT generate_series({start}, {start + 9})" for start in (10, 20, 30)))
     replica.catch_up("--batch-size", "3")
     table = replica.lake / "t"
-    assert [DeltaTable(table, version=own).to_pyarrow_table().num_rows for own in range(4)] == [2, 12, 22, 32]
+    assert [DeltaTable(table, version=own).to_pyarrow_table(engine="datafusion").num_rows for own in range(4)] == [2, 12, 22, 32]
 
 
 @pytest.mark.parametrize(
@@ -84,7 +86,24 @@ def test_no_commit_holds_part_of_a_transaction(replica):
         (TABLE, "ALTER TABLE t ALTER n TYPE int USING n * 100"),
         (TABLE, "ALTER TABLE t ADD w int; UPDATE t SET w = 1; ALTER TABLE t RENAME w TO x"),
         (TABLE, "ALTER TABLE t ADD w int; UPDATE t SET w = 1; ALTER TABLE t DROP w; ALTER TABLE t ADD w int"),
-        ("CREATE TYPE e AS ENUM ('a', 'b'); " + TABLE.replace("text", "e"), "ALTER TYPE e RENAME VALUE 'a' TO 'z'"),
+        (
+            TABLE,
+            "ALTER TABLE t ADD w int, ADD x int; UPDATE t SET w = 1;"
+            "ALTER TABLE t RENAME w TO y; ALTER TABLE t RENAME x TO w; ALTER TABLE t RENAME y TO x",
+        ),
+        (ENUM, "ALTER TYPE e RENAME VALUE 'a' TO 'z'"),
+        (ENUM, "ALTER TYPE e ADD VALUE 'c'; UPDATE t SET v = 'c'; ALTER TYPE e RENAME VALUE 'c' TO 'z'"),
+        (
+            "CREATE TYPE c AS (a int); CREATE TABLE t (id int PRIMARY KEY, n int, v c); INSERT INTO t VALUES (1, 1, '(1)')",
+            "ALTER TYPE c ADD ATTRIBUTE b int",
+        ),
+        (PARTITIONED, f"{NEW_PART}; DROP TABLE p"),
+        (PARTITIONED, f"{NEW_PART}; TRUNCATE p"),
+        (
+            PARTITIONED,
+            "ALTER TABLE t DETACH PARTITION low; UPDATE low SET n = 7;"
+            "ALTER TABLE t ATTACH PARTITION low FOR VALUES FROM (0) TO (10)",
+        ),
         (PARTITIONED, "TRUNCATE low"),
         (PARTITIONED, "ALTER TABLE t DETACH PARTITION low"),
         (PARTITIONED, "CREATE TABLE p (LIKE t); INSERT INTO p VALUES (21); ALTER TABLE t ATTACH PARTITION p DEFAULT"),
@@ -98,6 +117,70 @@ def test_rows_that_change_unseen_are_copied_again(replica, table, change):
     assert "copied again" in replica.catch_up()["warnings"][0] and replica.is_level()
     replica.sql("INSERT INTO t VALUES (15, 15)")
     assert not replica.catch_up()["warnings"] and replica.is_level()
+
+
+def test_a_new_label_needs_no_copy(replica):
+    replica.sql(ENUM)
+    replica.catch_up()
+    replica.sql("ALTER TYPE e ADD VALUE 'c'; UPDATE t SET v = 'c'")
+    assert not replica.catch_up()["warnings"] and replica.is_level()
+
+
+@pytest.mark.parametrize("end", ["DELETE FROM t WHERE v = 'b'", "UPDATE t SET id = 5 WHERE v = 'new'"])
+def test_a_key_that_may_repeat_does_not_go_with_one_of_its_rows(replica, end):
+    replica.sql(TABLE.replace("KEY", "KEY DEFERRABLE INITIALLY DEFERRED") + "; ALTER TABLE t REPLICA IDENTITY FULL")
+    replica.catch_up("--key", "id")
+    replica.sql("UPDATE t SET n = 7")
+    assert not replica.catch_up("--key", "id")["warnings"]
+    replica.sql(f"BEGIN; INSERT INTO t VALUES (2, 0, 'new'); {end}; END")
+    assert "unique index" in replica.catch_up("--key", "id")["warnings"][0] and replica.is_level()
+
+
+@pytest.mark.parametrize("option", ['delete_when = "n = 1"', 'filter = "n > 1"'])
+def test_a_row_that_was_left_out_does_not_come_without_its_large_value(replica, tmp_path, option):
+    replica.sql(f"{TABLE}; UPDATE t SET v = {LARGE}")
+    top = f'to = "lake"\nreplicate = true\ninput = "${{SOURCE}}"\nslot = "{replica.slot}"'
+    (tmp_path / "job.toml").write_text(f'{top}\n[[tables]]\nsource = "t"\n{option}')
+    words, source = ["run", tmp_path / "job.toml", "--until-idle"], replica.postgres.url
+    succeeds(*words, SOURCE=source)
+    replica.sql("UPDATE t SET n = 6")
+    assert "REPLICA IDENTITY FULL" in refusal(*words, SOURCE=source)
+    replica.sql("ALTER TABLE t REPLICA IDENTITY FULL")
+    succeeds(*words, "--copy-again", "t", SOURCE=source)
+    replica.sql("UPDATE t SET n = 1; UPDATE t SET n = 8")
+    succeeds(*words, SOURCE=source)
+    assert replica.is_level()
+
+
+def test_a_bad_value_in_the_log_names_the_way_past_it(replica):
+    replica.sql(f"{TABLE}; ALTER TABLE t ADD day date")
+    replica.catch_up()
+    replica.sql("UPDATE t SET day = 'infinity'; UPDATE t SET day = NULL; ALTER TABLE t ADD w int")
+    assert "--copy-again t" in replica.refusal()
+    assert "`w`" in replica.refusal("--copy-again", "t", "--schema", "strict")
+    replica.catch_up("--copy-again", "t")
+    assert replica.is_level()
+
+
+def test_a_source_is_never_its_own_destination(replica):
+    replica.sql(TABLE)
+    url = replica.postgres.url
+    words = ["replicate", url, "--to", url.replace("127.0.0.1", "localhost"), "--slot", replica.slot, "--until-idle"]
+    for more in [[], ["--copy-again", "all", "--skip-columns", "v"]]:
+        assert "a source too" in refusal(*words, "--tables", f"t={replica.slot}.t", *more)
+    assert replica.sql("SELECT v FROM t ORDER BY id") == ["a", "b"]
+
+
+def test_a_retyped_key_does_not_cost_a_database_its_primary_key(replica):
+    replica.sql(TABLE)
+    url = replica.postgres.url
+    words = ["replicate", url, "--to", url, "--tables", "t=copy", "--slot", replica.slot, "--until-idle"]
+    succeeds(*words)
+    replica.sql("ALTER TABLE t ALTER id TYPE bigint")
+    assert "primary key" in refusal(*words, "--copy-again", "all")
+    replica.sql("ALTER TABLE copy ALTER id TYPE bigint")
+    succeeds(*words, "--copy-again", "all")
+    assert replica.sql("SELECT contype FROM pg_constraint WHERE conrelid = 'copy'::regclass") == ["p"]
 
 
 def test_a_partitioned_table_is_one_table(replica):
@@ -210,7 +293,6 @@ def test_a_table_with_other_rows_is_not_replaced(replica):
     replica.sql(TABLE)
     mergesink.write([{"id": 9}], replica.lake / "t", mode="append")
     assert "rows from elsewhere" in replica.refusal() and replica.has_left_nothing()
-    assert "a source too" in refusal("replicate", replica.postgres.url, "--to", replica.postgres.url, "--tables", "t")
 
 
 def test_missing_privileges_are_named_one_by_one(replica):

@@ -239,9 +239,15 @@ impl Vendor for MySql {
         if is_valid { limited } else { Selection::of_query(query) }
     }
 
-    /// The driver takes an instant for a time without a zone.
+    /// The driver takes an instant for a time without a zone, and several bits for bytes.
     fn retype_source(&self, _: &Odbc, _: &Selection, columns: &mut [SourceColumn]) -> Result<()> {
-        columns.iter_mut().filter(|own| own.declared == "timestamp").for_each(|own| own.retype(timestamp(true)));
+        for own in columns {
+            match (own.declared.as_str(), own.column.data_type()) {
+                ("timestamp", _) => own.retype(timestamp(true)),
+                ("bit", DataType::Binary) => own.retype(DataType::UInt64),
+                _ => {}
+            }
+        }
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 mod columns;
 
 use arrow::datatypes::DataType;
+use merge_core::kit::POSTGRES_DATABASE_ID;
 use merge_core::kit::sql::{FILING_TABLE, SinkOptions, Statements};
 use merge_core::sql::{Dialect, JoinSyntax};
 use merge_core::{Column, Error, Feature, Result, ValueType};
@@ -263,7 +264,10 @@ impl Vendor for Postgres {
         [None, Some(after)]
     }
 
-    /// In the session's zone, an old instant would have an offset with seconds.
+    fn identity(&self, connection: &Odbc, table: &Location) -> Result<Option<String>> {
+        connection.value(&format!("SELECT {POSTGRES_DATABASE_ID} || to_regclass(?::text)::oid"), &[&table.quoted(self)])
+    }
+
     /// The driver gives a `numeric` without a size one of its own.
     fn retype_source(&self, _: &Odbc, selection: &Selection, columns: &mut [SourceColumn]) -> Result<()> {
         let numbers = columns.iter_mut().filter(|own| selection.table.is_none() && own.declared == "numeric");
@@ -271,6 +275,7 @@ impl Vendor for Postgres {
         Ok(())
     }
 
+    /// In the session's zone, an old instant would have an offset with seconds.
     fn read_expression(&self, column: &Column, quoted: &str) -> String {
         match (column.item_type(), column.data_type().is_nested()) {
             (DataType::Timestamp(_, Some(_)), false) => format!("({quoted} AT TIME ZONE 'UTC')::text"),

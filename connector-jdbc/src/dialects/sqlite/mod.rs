@@ -352,6 +352,7 @@ impl Vendor for Sqlite {
                             ErrorKind::Destination,
                             "a stored value is a blob, though the column is not declared as one",
                         )
+                        .with_remedy("correct it, or read the column through hex() in a query")
                         .in_column(column.name())
                     },
                 )

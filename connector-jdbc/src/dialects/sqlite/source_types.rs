@@ -13,12 +13,23 @@ pub(super) fn retype_by_values(
     selection: &Selection,
     columns: &mut [SourceColumn],
 ) -> Result<()> {
-    let kinds_of =
-        |own: &SourceColumn| format!("group_concat(DISTINCT typeof(t.{}))", dialect.quote(own.column.name()));
+    // A long integer is one that a double would round, and a fine real one that the column's scale would.
+    let kinds_of = |own: &SourceColumn| {
+        let name = format!("t.{}", dialect.quote(own.column.name()));
+        let is_fine = match own.column.data_type() {
+            DataType::Decimal128(_, scale) => format!("round({name}, {scale}) <> {name}"),
+            _ => "0".to_owned(),
+        };
+        format!(
+            "group_concat(DISTINCT CASE WHEN typeof({name}) = 'integer' AND CAST({name} AS REAL) <> {name} THEN 'long integer' \
+            WHEN typeof({name}) = 'real' AND {is_fine} THEN 'fine real' ELSE typeof({name}) END)"
+        )
+    };
     let sql = selection.select(&columns.iter().map(kinds_of).collect::<Vec<_>>());
     for (own, kinds) in columns.iter_mut().zip(connection.rows(&sql, &[])?.concat()) {
         let kinds = kinds.unwrap_or_default();
-        let [integers, reals, texts, blobs] = ["integer", "real", "text", "blob"].map(|kind| kinds.contains(kind));
+        let [integers, long_integers, reals, fine_reals, texts, blobs] =
+            ["integer", "long", "real", "fine", "text", "blob"].map(|kind| kinds.contains(kind));
         let declared = own.column.data_type();
         let is_spelt_as_text =
             declared.is_temporal() || declared == &DataType::Boolean || own.declared.starts_with("decimal_text");
@@ -27,7 +38,9 @@ pub(super) fn retype_by_values(
             _ if texts && is_spelt_as_text && !(declared.is_temporal() && (integers || reals)) => continue,
             DataType::Binary if blobs => continue,
             _ if texts => DataType::Utf8,
-            DataType::Decimal128(..) | DataType::Float64 | DataType::Boolean => continue,
+            DataType::Decimal128(..) | DataType::Boolean if !fine_reals => continue,
+            _ if reals && long_integers => DataType::Utf8,
+            DataType::Float64 if !long_integers => continue,
             _ if reals => DataType::Float64,
             _ if integers => DataType::Int64,
             _ => continue,

@@ -12,6 +12,7 @@ mod rewrite;
 pub(crate) mod scan;
 mod search;
 mod survivors;
+mod threads;
 
 pub(crate) use self::changes::{CHANGE_TYPE, ChangeReader};
 pub(crate) use self::new_files::{FILE_BYTES, NewFiles};
@@ -22,5 +23,6 @@ pub(crate) use self::parquet_file::is_ours;
 pub(crate) use self::reader::{OpenFile, one_after_another};
 pub(crate) use self::rewrite::{FileDeletes, Replacer, rewrite};
 pub(crate) use self::scan::scan;
-pub(crate) use self::search::{FileHits, Keys, are_same_rows, concurrently, project};
+pub(crate) use self::search::{FileHits, Keys, are_same_rows, project};
 pub(crate) use self::survivors::LostKeys;
+pub(crate) use self::threads::concurrently;

@@ -19,7 +19,7 @@ use roaring::RoaringTreemap;
 
 use crate::format::{Conversion, DataFile, Layout, Mapping, in_microseconds};
 use crate::log::Version;
-use crate::storage::{FileBytes, Storage};
+use crate::storage::{Fetched, FileBytes, Storage};
 
 /// Few enough rows for a batch of keys to stay in the processor's cache.
 const BATCH_ROWS: usize = 8192;
@@ -39,6 +39,8 @@ pub(crate) struct OpenFile {
     metadata: ArrowReaderMetadata,
     /// The position of each row group's first row, and then the number of rows.
     starts: Vec<u64>,
+    /// The bytes of the row group that is being read, if they have been fetched ahead.
+    fetched: Option<Fetched>,
 }
 
 impl OpenFile {
@@ -64,7 +66,18 @@ impl OpenFile {
             starts.push(starts[starts.len() - 1] + group.num_rows().cast_unsigned());
         }
         let conversion = Conversion::new(layout.mapping, metadata.metadata().file_metadata());
-        Ok(Self { file: file.clone(), conversion, layout, storage, metadata, starts })
+        Ok(Self { file: file.clone(), conversion, layout, storage, metadata, starts, fetched: None })
+    }
+
+    /// The same file for reading all of one row group. From a network, its columns are fetched together.
+    pub(crate) fn with_row_group(&self, row_group: usize) -> Result<Self> {
+        let chunks = self.footer().row_group(row_group).columns().iter().map(ColumnChunkMetaData::byte_range);
+        let wanted: Vec<_> = chunks.map(|(start, length)| start..start + length).collect();
+        let fetched = match self.storage.is_remote().then(|| self.source(&wanted)).transpose()? {
+            Some(FileBytes::Remote(fetched)) => Some(fetched),
+            _ => None,
+        };
+        Ok(Self { fetched, ..self.clone() })
     }
 
     pub(crate) fn footer(&self) -> &ParquetMetaData {
@@ -89,7 +102,10 @@ impl OpenFile {
 
     /// The file's bytes, for one reader. Each reader needs its own, since they would share an offset.
     fn source(&self, wanted: &[Range<u64>]) -> Result<FileBytes> {
-        self.storage.open(&self.file.path, self.file.size, wanted)
+        match &self.fetched {
+            Some(fetched) => Ok(FileBytes::Remote(fetched.clone())),
+            None => self.storage.open(&self.file.path, self.file.size, wanted),
+        }
     }
 
     pub(crate) fn source_of(&self, chunk: &ColumnChunkMetaData) -> Result<FileBytes> {

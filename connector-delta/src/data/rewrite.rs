@@ -12,6 +12,7 @@ use super::output::Output;
 use super::parquet_file::ParquetFile;
 use super::reader::OpenFile;
 use super::reuse;
+use super::threads::rewriting;
 use crate::format::{DataFile, Statistics, deletion_vector};
 
 /// Creating and syncing a file below this size takes longer than encoding its rows.
@@ -58,9 +59,10 @@ impl Replacer {
             due.into_values().partition(|file| self.may_hide && file.gone.len() * 2 <= file.open.row_count());
         tracing::debug!(hidden = to_hide.len(), rewritten = to_rewrite.len(), "replacing files");
         let (output, groups) = (&self.output, in_groups(to_rewrite));
+        let rewritten = groups.par_iter().with_max_len(1).map(|group| rewrite(output, group));
         let (hidden, rewritten) = rayon::join(
             || hide(output, &to_hide),
-            || groups.par_iter().with_max_len(1).map(|group| rewrite(output, group)).collect::<Result<Vec<_>>>(),
+            || rewriting(output.uncommitted.storage(), || rewritten.collect::<Result<Vec<_>>>()),
         );
         self.made.extend(to_hide.into_iter().zip(hidden?).map(|(old, new)| (vec![old.clone()], vec![new])));
         self.made.extend(groups.into_iter().zip(rewritten?));
@@ -130,6 +132,7 @@ fn rewrite_alone(output: &Arc<Output>, FileDeletes { open, gone }: &FileDeletes)
         if kept.is_empty() {
             continue;
         }
+        let open = &open.with_row_group(row_group)?;
         let reused = reuse::columns(open, row_group, &kept, output, file.leaves())?;
         file.add_row_group(reused, |position| {
             let batches = open.read(row_group, &kept, &Arc::new(output.columns.project(&[position])?))?;

@@ -10,7 +10,8 @@ use merge_core::{Batches, Result, Table};
 use rayon::prelude::*;
 
 use super::reader::{OpenFile, one_after_another};
-use super::search::{concurrently, project};
+use super::search::project;
+use super::threads::concurrently;
 use crate::format::{DataFile, Side, Statistics};
 use crate::log::Version;
 

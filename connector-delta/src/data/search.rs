@@ -1,18 +1,18 @@
 //! Finds the stored rows of a set of keys, decoding only key columns, on all cores.
 
 use std::collections::HashMap;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use merge_core::{KeyIndex, Result, Table};
 use rayon::prelude::*;
-use rayon::{ThreadPool, ThreadPoolBuilder};
 use roaring::RoaringTreemap;
 use tracing::debug;
 
 use super::prune::Pruner;
 use super::reader::OpenFile;
+use super::threads::concurrently;
 use crate::log::Version;
 
 /// The keys to look for.
@@ -47,16 +47,6 @@ pub(crate) fn are_same_rows(left: &[FileHits], right: &[FileHits]) -> bool {
             .iter()
             .zip(right)
             .all(|(left, right)| left.open.file.path == right.open.file.path && left.hits == right.hits)
-}
-
-/// Runs parallel reads. Those from a network mostly wait, and so get more threads than there are cores.
-pub(crate) fn concurrently<T: Send>(version: &Version, work: impl FnOnce() -> T + Send) -> T {
-    static WIDE: OnceLock<Option<ThreadPool>> = OnceLock::new();
-    let wide = || ThreadPoolBuilder::new().num_threads(rayon::current_num_threads().max(16)).build().ok();
-    match version.storage.is_remote().then(|| WIDE.get_or_init(wide)) {
-        Some(Some(pool)) => pool.install(work),
-        _ => work(),
-    }
 }
 
 /// The named columns of a table, all allowing NULL.

@@ -44,20 +44,27 @@ impl Log {
 
     /// `None` if there is no table.
     pub(crate) fn latest(&self) -> Result<Option<Arc<Version>>> {
-        let stamp = |version: u64| self.storage.stamp(&commit_name(version));
         let mut last_seen = self.last_seen.lock().clone();
         if last_seen.as_ref().map_or(Ok(false), |(seen, _)| seen.has_lost_files())? {
             last_seen = None;
         }
-        let latest = match last_seen {
-            Some((seen, own)) if stamp(seen.number())?.as_ref() == Some(&own) => match stamp(seen.number() + 1)? {
-                None => return Ok(Some(seen)),
-                Some(_) => seen.advanced_to(None)?,
-            },
+        let stamps =
+            |seen: &Version| self.storage.stamps([&commit_name(seen.number()), &commit_name(seen.number() + 1)]);
+        let stamps = last_seen.as_ref().map(|(seen, _)| stamps(seen)).transpose()?;
+        let latest = match last_seen.zip(stamps) {
+            Some(((seen, own), [Some(stamp), None])) if stamp == own => return Ok(Some(seen)),
+            Some(((seen, own), [Some(stamp), Some(_)])) if stamp == own => seen.advanced_to(None)?,
             _ if self.storage.holds_table()? => self.load(None)?,
             _ => return Ok(None),
         };
-        let (stamp, latest) = (stamp(latest.number())?, Arc::new(latest));
+        let stamp = std::thread::scope(|scope| {
+            // Nearly every caller wants the numbers next, and meets any failure then.
+            if self.storage.is_remote() {
+                drop(std::thread::Builder::new().spawn_scoped(scope, || drop(latest.numbers())));
+            }
+            self.storage.stamp(&commit_name(latest.number()))
+        })?;
+        let latest = Arc::new(latest);
         *self.last_seen.lock() = stamp.map(|stamp| (Arc::clone(&latest), stamp));
         Ok(Some(latest))
     }

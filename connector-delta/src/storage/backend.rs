@@ -34,6 +34,11 @@ pub(crate) trait Storage: Display + Send + Sync {
     /// Something that tells the file from any other that has had its name, or `None` if there is no such file.
     fn stamp(&self, name: &str) -> Result<Option<String>>;
 
+    /// The same for two files at once.
+    fn stamps(&self, [first, second]: [&str; 2]) -> Result<[Option<String>; 2]> {
+        Ok([self.stamp(first)?, self.stamp(second)?])
+    }
+
     fn read(&self, logged: &str, range: Range<u64>) -> Result<Bytes>;
 
     /// `None` if there is no such file.
@@ -43,6 +48,11 @@ pub(crate) trait Storage: Display + Send + Sync {
     fn open(&self, logged: &str, size: u64, wanted: &[Range<u64>]) -> Result<FileBytes>;
 
     fn create(&self, name: &str) -> Result<Box<dyn NewFile>>;
+
+    /// Starts to check that it can [publish](Self::publish) safely, unless that is known.
+    fn check_publishing(&self) -> Result<Option<Pending>> {
+        Ok(None)
+    }
 
     /// Makes a file appear whole and durably, and not before the finished files `after`. Returns false if the name
     /// is taken by another. After [`ErrorKind::CommitUnknown`] the file may be there.

@@ -14,11 +14,11 @@ use object_store::{ObjectStore, ObjectStoreExt};
 use url::Url;
 use uuid::Uuid;
 
-use super::backend::{FileBytes, Listed, NewFile, Storage};
+use super::backend::{FileBytes, Listed, NewFile, Pending, Storage};
 use super::fetched::Fetched;
 use super::names::LOG_FOLDER;
 use super::prefix::Prefix;
-use super::runtime::wait;
+use super::runtime::{start, wait};
 use super::upload::Upload;
 
 impl Storage for Prefix {
@@ -53,14 +53,11 @@ impl Storage for Prefix {
     }
 
     fn stamp(&self, name: &str) -> Result<Option<String>> {
-        let object = self.below(name)?;
-        wait(async move {
-            match object.store().head(&object.path).await {
-                Ok(facts) => Ok(Some(format!("{:?} {} {}", facts.e_tag, facts.size, facts.last_modified))),
-                Err(NotFound { .. }) => Ok(None),
-                Err(error) => Err(object.failed("read", &error)),
-            }
-        })
+        wait(self.below(name)?.own_stamp())
+    }
+
+    fn stamps(&self, [first, second]: [&str; 2]) -> Result<[Option<String>; 2]> {
+        wait(future::try_join(self.below(first)?.own_stamp(), self.below(second)?.own_stamp())).map(Into::into)
     }
 
     fn read(&self, logged: &str, range: Range<u64>) -> Result<Bytes> {
@@ -86,11 +83,14 @@ impl Storage for Prefix {
         Ok(Box::new(Upload::new(self.below(name)?)))
     }
 
+    fn check_publishing(&self) -> Result<Option<Pending>> {
+        let name = self.below(&format!("{LOG_FOLDER}/.{}.tmp", Uuid::new_v4()))?;
+        let is_known = self.bucket.is_known_to_refuse_overwrites.load(Ordering::Relaxed);
+        Ok((!is_known).then(|| Box::new(start(name.check_conditional_puts())) as Pending))
+    }
+
     fn publish(&self, name: &str, contents: Bytes, _: &[&str]) -> Result<bool> {
-        if !self.bucket.is_known_to_refuse_overwrites.load(Ordering::Relaxed) {
-            wait(self.below(&format!("{LOG_FOLDER}/.{}.tmp", Uuid::new_v4()))?.check_conditional_puts())?;
-            self.bucket.is_known_to_refuse_overwrites.store(true, Ordering::Relaxed);
-        }
+        self.check_publishing()?.map_or(Ok(()), |check| check())?;
         wait(self.below(name)?.commit(contents))
     }
 

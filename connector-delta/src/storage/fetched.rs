@@ -14,7 +14,9 @@ use super::runtime::wait;
 
 /// Another request takes about as long as this many more bytes.
 const BRIDGED_GAP: u64 = 256 << 10;
-const REQUESTS_AT_ONCE: usize = 8;
+/// One connection is slow, so ranges are not joined beyond this.
+const LONGEST_JOINED: u64 = 4 << 20;
+const REQUESTS_AT_ONCE: usize = 16;
 
 #[derive(Clone)]
 pub(crate) struct Fetched {
@@ -29,7 +31,8 @@ impl Fetched {
         let mut ranges: Vec<Range<u64>> = wanted.iter().filter(|range| !range.is_empty()).cloned().collect();
         ranges.sort_by_key(|range| range.start);
         ranges.dedup_by(|next, joined| {
-            let is_near = next.start <= joined.end.saturating_add(BRIDGED_GAP);
+            let has_room = next.start < joined.end || next.end - joined.start <= LONGEST_JOINED;
+            let is_near = has_room && next.start <= joined.end.saturating_add(BRIDGED_GAP);
             joined.end = joined.end.max(if is_near { next.end } else { 0 });
             is_near
         });

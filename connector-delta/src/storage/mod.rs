@@ -12,6 +12,7 @@ mod uncommitted;
 mod upload;
 
 pub(crate) use self::backend::{FileBytes, Listed, NewFile, Storage};
+pub(crate) use self::fetched::Fetched;
 pub(crate) use self::local::{Folder, absolute};
 pub(crate) use self::names::{LOG_FOLDER, STAGE_PREFIX, commit_name, commit_number, file_name};
 pub(crate) use self::prefix::{Bucket, Prefix};

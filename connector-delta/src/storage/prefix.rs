@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -88,6 +88,14 @@ impl Prefix {
             .map_err(|error| self.failed("list", &error))
     }
 
+    pub(super) async fn own_stamp(self) -> Result<Option<String>> {
+        match self.store().head(&self.path).await {
+            Ok(facts) => Ok(Some(format!("{:?} {} {}", facts.e_tag, facts.size, facts.last_modified))),
+            Err(NotFound { .. }) => Ok(None),
+            Err(error) => Err(self.failed("read", &error)),
+        }
+    }
+
     async fn put_if_absent(&self, contents: Bytes) -> object_store::Result<()> {
         self.store().put_opts(&self.path, contents.into(), PutMode::Create.into()).await.map(drop)
     }
@@ -103,7 +111,10 @@ impl Prefix {
         let _ = self.store().delete(&self.path).await;
         match second {
             Ok(()) => Err(no_conditional_puts()),
-            Err(AlreadyExists { .. }) => Ok(()),
+            Err(AlreadyExists { .. }) => {
+                self.bucket.is_known_to_refuse_overwrites.store(true, Ordering::Relaxed);
+                Ok(())
+            }
             Err(error) => Err(self.failed("write", &error)),
         }
     }

@@ -29,6 +29,11 @@ impl UncommittedFiles {
         self.storage.as_ref()
     }
 
+    /// Has the checks that a commit needs run while the files are written.
+    pub(crate) fn expect_commit(&self) -> Result<()> {
+        self.storage.check_publishing().map(|check| self.finishing.lock().extend(check))
+    }
+
     pub(crate) fn create(&self, name: &str) -> Result<Box<dyn NewFile>> {
         let file = self.storage.create(name)?;
         self.names.lock().push(name.to_owned());

@@ -126,6 +126,7 @@ impl TableTransaction {
 
     /// Works out the commit that follows the base. When the base has moved on, it keeps the files that still hold.
     fn plan_commit(&mut self) -> Result<Commit> {
+        self.outputs.data.uncommitted.expect_commit()?;
         let effect = match (&mut self.merge, &self.view.base) {
             (Some(merge), Some(base)) => Some(merge.find_matches(base, self.view.cache.as_ref())?),
             _ => None,

@@ -168,7 +168,7 @@ impl Vendor for Sqlite {
             return Err(Error::usage("SQLite has no schemas", "put a name that holds a dot in double quotes"));
         }
         Ok(locations(connection.texts(
-            "SELECT '', name FROM sqlite_master WHERE type IN ('table', 'view') AND lower(name) = lower(?)",
+            "SELECT '', name FROM sqlite_master WHERE name = ? COLLATE NOCASE AND type IN ('table', 'view') LIMIT 1",
             &[name],
         )?))
     }
@@ -212,9 +212,10 @@ impl Vendor for Sqlite {
     /// The name of a trigger that never fires. It goes with its table through a rename, a dump and a drop.
     fn identities(&self, connection: &Odbc, _: &str, only: Option<&str>) -> Result<Vec<[String; 2]>> {
         let sql = "SELECT tbl_name, name FROM sqlite_master WHERE type = 'trigger' AND name LIKE 'mergesink:%'";
-        let mut tables = connection.texts(sql, &[])?;
-        tables.retain(|[name, _]| only.is_none_or(|only| only == name));
-        Ok(tables)
+        only.map_or_else(
+            || connection.texts(sql, &[]),
+            |only| connection.texts(&format!("{sql} AND tbl_name = ?"), &[only]),
+        )
     }
 
     fn without_identity(&self, _: &Odbc, _: &Location) -> Result<Identity> {
@@ -279,12 +280,12 @@ impl Vendor for Sqlite {
         }
     }
 
-    /// A key that names no columns refers to its parent's primary key.
+    /// A key that names no columns refers to its parent's primary key. The test of a table's text spares most the pragma.
     fn foreign_keys(&self, connection: &Odbc, table: &Location, side: Side) -> Result<Vec<ForeignKey>> {
         let sql = format!(
             "SELECT k.id, '', c.name, '', p.name, k.\"from\", coalesce(k.\"to\", (SELECT name FROM pragma_table_info(p.name) WHERE pk = k.seq + 1)), k.on_delete, k.on_update \
-            FROM sqlite_master c, pragma_foreign_key_list(c.name) k, sqlite_master p \
-            WHERE c.type = 'table' AND p.type = 'table' AND lower(p.name) = lower(k.\"table\") AND {}.name = ?",
+            FROM sqlite_master c CROSS JOIN pragma_foreign_key_list(c.name) k CROSS JOIN sqlite_master p \
+            WHERE c.type = 'table' AND c.sql LIKE '%REFERENCES%' AND p.type = 'table' AND lower(p.name) = lower(k.\"table\") AND {}.name = ?",
             if side == Side::Child { "c" } else { "p" }
         );
         let mut rows = connection.texts::<9>(&sql, &[&table.name])?;

@@ -143,7 +143,7 @@ impl<'a> Faults<'a> {
                 line_number: chunk.origin.number(row),
                 line_rejected,
                 in_table,
-                error_message: error.to_string(),
+                error_message: error.to_string().into_boxed_str().into(),
                 header: chunk.origin.header.clone(),
             })
         });

@@ -80,7 +80,7 @@ impl Driver {
             Box::pin(written).await.map_err(|error| with_committed(error, done.values()))?;
             done.extend(phase.iter().copied().zip(tables));
         }
-        Ok(Report { tables: done.values().map(|table| table.report(self.destination.as_ref())).collect() })
+        Ok(Report { tables: done.into_values().map(|table| table.into_report(self.destination.as_ref())).collect() })
     }
 
     async fn add_placeholders(&self, table: &mut TableRun, budget: Budget) -> Result<()> {
@@ -241,8 +241,8 @@ impl Driver {
         for (table, _) in pending.iter_mut().zip(&are_applied).filter(|(_, is_applied)| **is_applied) {
             let is_due = table.write.sets_rows_aside() && !std::mem::replace(&mut table.has_kept_rejects, true);
             if let (true, Some(keep)) = (is_due, self.keep_rejects.clone()) {
-                let rejects = table.rejects().to_vec();
-                blocking(move || keep(&rejects)).await.map_err(|error| table.explain(error))?;
+                let summary = table.summary();
+                blocking(move || keep(&summary.losses.rejects)).await.map_err(|error| table.explain(error))?;
             }
         }
         Ok(Some(are_applied))

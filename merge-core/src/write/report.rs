@@ -135,7 +135,6 @@ impl TableReport {
             filtered: self.received - batch.row_count,
             unmet_updates: staged.unmet,
             rejected: losses.rejects.len() as u64,
-            rejects: losses.rejects.clone(),
             nulled: losses.nulled,
             rounded: losses.rounded,
             truncated: losses.truncated,

@@ -15,7 +15,7 @@ use super::request::Request;
 use super::source::{Source, Unread, bind};
 use crate::contract::{Atomicity, BatchId, Counts, Destination, Error, ErrorKind, Feature, Result, Session, TablePlan};
 use crate::destinations::blocking;
-use crate::events::Reject;
+use crate::events::{Reject, Summary};
 use crate::input::Budget;
 use crate::modes::{BothKeys, Condition, check_batch};
 use crate::record::{OpenPast, PastWrite, Recalled, RecordChange, Wanted, WriteEntry};
@@ -300,6 +300,10 @@ impl TableRun {
         )
     }
 
+    pub(crate) fn summary(&self) -> Arc<Summary> {
+        self.prepared.as_ref().map(|prepared| Arc::clone(&prepared.batch.summary)).unwrap_or_default()
+    }
+
     pub(crate) fn rejects(&self) -> &[Reject] {
         self.prepared.as_ref().map_or(&[], |prepared| &prepared.batch.summary.losses.rejects)
     }
@@ -367,6 +371,17 @@ impl TableRun {
         // Reapplying an old batch must not make the later ones look new.
         let id = self.once.batch().map(|own| BatchId { number: own.number.max(stored.unwrap_or(0)), ..own.clone() });
         session.apply(table, id.as_ref()).await.map(|()| true)
+    }
+
+    /// Its report with its rejects, which may be too many to copy.
+    pub(crate) fn into_report(self, destination: &dyn Destination) -> TableReport {
+        let (mut report, summary) = (self.report(destination), self.summary());
+        drop(self);
+        if report.rejected > 0 {
+            report.rejects =
+                Arc::try_unwrap(summary).map_or_else(|shared| shared.losses.rejects.clone(), |own| own.losses.rejects);
+        }
+        report
     }
 
     pub(crate) fn report(&self, destination: &dyn Destination) -> TableReport {

@@ -59,16 +59,16 @@ impl RejectFile {
     pub(crate) fn keep(&self, rejects: &[Reject]) -> Result<()> {
         let mut open = self.open.lock();
         let rejects = rejects.iter().filter(|reject| !self.is_beside_table || reject.is_withheld_from_table());
-        let mut rejects: Vec<Reject> = rejects.cloned().collect();
-        for name in rejects.iter_mut().filter_map(|reject| reject.file_name.as_mut()) {
-            self.mark_input_end(name);
-        }
-        if rejects.is_empty() && (!self.is_named || open.is_some()) {
+        if rejects.clone().next().is_none() && (!self.is_named || open.is_some()) {
             return Ok(());
         }
+        let rejects = rejects.cloned().map(|mut reject| {
+            reject.file_name.iter_mut().for_each(|name| self.mark_input_end(name));
+            reject
+        });
         let kept = match &mut *open {
-            Some(open) => open.add(&rejects),
-            None => Open::new(&self.path).and_then(|new| open.insert(new).add(&rejects)),
+            Some(open) => open.add(rejects),
+            None => Open::new(&self.path).and_then(|new| open.insert(new).add(rejects)),
         };
         kept.map_err(|error| {
             Error::destination(
@@ -105,11 +105,9 @@ impl Open {
         Ok(Self { file, length: 0, last_input: None })
     }
 
-    fn add(&mut self, rejects: &[Reject]) -> io::Result<()> {
+    fn add(&mut self, rejects: impl Iterator<Item = Reject>) -> io::Result<()> {
         if !self.file.metadata()?.is_file() {
-            let text = self.rows(rejects);
-            self.length += text.len() as u64;
-            return self.file.write_all(text.as_bytes());
+            return self.write_rows(rejects).map(|bytes| self.length += bytes);
         }
         // Jobs may share the file. A file system without locks still has appends.
         let _ = self.file.lock();
@@ -118,32 +116,38 @@ impl Open {
         added
     }
 
-    fn add_whole(&mut self, rejects: &[Reject]) -> io::Result<()> {
+    fn add_whole(&mut self, rejects: impl Iterator<Item = Reject>) -> io::Result<()> {
         let length = self.file.metadata()?.len();
         if length != self.length {
             let known = if length > self.length { self.length } else { 0 };
             (self.length, self.last_input) = (end_with_whole_row(&self.file, known)?, None);
         }
-        let text = self.rows(rejects);
-        let written = self.file.write_all(text.as_bytes()).and_then(|()| self.file.sync_all());
+        let written = self.write_rows(rejects).and_then(|bytes| self.file.sync_all().map(|()| bytes));
         match written {
-            Ok(()) => self.length += text.len() as u64,
+            Ok(bytes) => self.length += bytes,
             Err(_) => (_, self.last_input) = (self.file.set_len(self.length), None),
         }
-        written
+        written.map(drop)
     }
 
-    fn rows(&mut self, rejects: &[Reject]) -> String {
+    /// Returns the number of bytes.
+    fn write_rows(&mut self, rejects: impl Iterator<Item = Reject>) -> io::Result<u64> {
+        const PIECE_BYTES: usize = 1 << 20;
+        let mut bytes = 0;
         let mut text = if self.length == 0 { COLUMNS.join(",") + "\n" } else { String::new() };
         for Reject { line_number, line_rejected, error_message, file_name, header, .. } in rejects {
             // A header may be long, and so stands only in an input's first row. Without one, that cell is `""`.
             let input = Some((file_name.clone(), header.clone()));
             let header = (self.last_input != input).then(|| header.as_deref().unwrap_or_default());
             self.last_input = input;
-            let cells = [Some(line_rejected.as_str()), Some(error_message), file_name.as_deref(), header];
+            let cells = [Some(line_rejected.as_str()), Some(&error_message), file_name.as_deref(), header];
             text += &format!("{line_number},{}\n", cells.map(|cell| cell.map(guarded).unwrap_or_default()).join(","));
+            if text.len() >= PIECE_BYTES {
+                self.file.write_all(text.as_bytes())?;
+                bytes += std::mem::take(&mut text).len();
+            }
         }
-        text
+        self.file.write_all(text.as_bytes()).map(|()| (bytes + text.len()) as u64)
     }
 }
 

@@ -64,6 +64,8 @@ class WriteOptions(TypedDict, total=False):
     """The text of a cell that keeps the value it had."""
     ignore_null_updates: bool | None
     """Let a NULL in an update keep the value that the cell had."""
+    skip_unchanged: bool | None
+    """Do not write a row that equals the stored one."""
     names: Literal["as-given", "snake"] | str | None
     """Respell the input's names first: snake makes order_id of Order ID."""
     derive: str | Sequence[str] | Mapping[str, str] | None
@@ -318,6 +320,7 @@ class ReplicateOptions(TypedDict, total=False):
     slot: str | None
     copy_again: str | Sequence[str] | None
     drop: bool | None
+    skip_columns: str | Sequence[str] | None
     input_options: Mapping[str, object] | None
 
 

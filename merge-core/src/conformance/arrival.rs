@@ -107,6 +107,7 @@ impl Feed {
         maybe("prefer", "lower".into(), 0.2, has_sequence && !is_history);
         maybe("unchanged_value", PLACEHOLDER.into(), 0.5, is_keyed);
         maybe("ignore_null_updates", true.into(), 0.2, is_keyed);
+        maybe("skip_unchanged", true.into(), 0.3, is_keyed && !is_history);
         if maybe(
             "delete_missing",
             true.into(),

@@ -83,6 +83,7 @@ impl Feed {
         let has_soft_deletes = maybe("soft_delete", "gone".into(), 0.5, is_rough && mode != Mode::Type2);
         let has_placeholders = maybe("unchanged_value", PLACEHOLDER.into(), 0.5, is_rough);
         maybe("ignore_null_updates", true.into(), 0.3, is_rough);
+        maybe("skip_unchanged", true.into(), 0.3, is_rough && mode != Mode::Type2);
         // Only a merge passes over the markers that it does not know.
         let mut op_map = toml::toml! { t = "truncate" };
         if mode != Mode::Merge {

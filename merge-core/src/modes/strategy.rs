@@ -32,7 +32,7 @@ impl Strategy {
         let write = &binding.write;
         let stored_rows_decide = binding.deletes_need_stored_rows() && write.mode != Mode::InsertMissing
             || binding.remembers
-            || write.delete_missing
+            || write.spares_equal_rows()
             || write.update_when.is_some()
             || summary.takes_steps(binding)
             || summary.moves_rows(binding)

@@ -18,7 +18,12 @@ impl Write {
             || self.unchanged_value.is_some()
             || self.ignore_null_updates
             || self.update_when.is_some()
-            || self.delete_missing
+            || self.spares_equal_rows()
+    }
+
+    /// Whether an update that would change nothing is left out.
+    pub(crate) fn spares_equal_rows(&self) -> bool {
+        self.skip_unchanged || self.delete_missing
     }
 
     /// Whether it is a snapshot that has a time.

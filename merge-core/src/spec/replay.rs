@@ -9,13 +9,14 @@ use super::write::Write;
 use crate::contract::{Error, ErrorKind, Result};
 
 /// The options that say what events do, once they are cast and their markers are read.
-const MEANINGFUL: [&str; 25] = [
+const MEANINGFUL: [&str; 26] = [
     "key",
     "upsert",
     "null_keys",
     "identity",
     "exclude",
     "ignore_null_updates",
+    "skip_unchanged",
     "sequence",
     "prefer",
     "in_order",

@@ -81,6 +81,8 @@ crate::declare_options! {
         unchanged_value: Option<String> = value("TEXT").only_for(UPDATING),
         /// Let a NULL in an update keep the value that the cell had.
         ignore_null_updates: bool = only_for(UPDATING),
+        /// Do not write a row that equals the stored one.
+        skip_unchanged: bool = only_for(modes![Type1, Type1Identity, Cdc, Merge]),
     }
 
     "Expressions" {

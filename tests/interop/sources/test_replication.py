@@ -75,7 +75,12 @@ def test_no_commit_holds_part_of_a_transaction(replica):
     replica.sql("; ".join(f"INSERT INTO t SELECT generate_series({start}, {start + 9})" for start in (10, 20, 30)))
     replica.catch_up("--batch-size", "3")
     table = replica.lake / "t"
-    assert [DeltaTable(table, version=own).to_pyarrow_table(engine="datafusion").num_rows for own in range(4)] == [2, 12, 22, 32]
+    assert [DeltaTable(table, version=own).to_pyarrow_table(engine="datafusion").num_rows for own in range(4)] == [
+        2,
+        12,
+        22,
+        32,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -94,7 +99,7 @@ def test_no_commit_holds_part_of_a_transaction(replica):
         (ENUM, "ALTER TYPE e RENAME VALUE 'a' TO 'z'"),
         (ENUM, "ALTER TYPE e ADD VALUE 'c'; UPDATE t SET v = 'c'; ALTER TYPE e RENAME VALUE 'c' TO 'z'"),
         (
-            "CREATE TYPE c AS (a int); CREATE TABLE t (id int PRIMARY KEY, n int, v c); INSERT INTO t VALUES (1, 1, '(1)')",
+            f"CREATE TYPE c AS (a int); {TABLE}; ALTER TABLE t ADD w c DEFAULT '(1)'",
             "ALTER TYPE c ADD ATTRIBUTE b int",
         ),
         (PARTITIONED, f"{NEW_PART}; DROP TABLE p"),

@@ -84,7 +84,7 @@ impl Model {
             _ => (0..events.len())
                 .for_each(|row| stale += usize::from(self.apply(&rules, &events[row], &events[row + 1..]))),
         }
-        if write.delete_missing && write.mode == Mode::Type1 {
+        if write.spares_equal_rows() && write.mode != Mode::Type2 {
             self.spare_equal_rows(&rules);
         }
         let inserted = self.entries.iter().filter(|entry| entry.was.is_none()).count();

@@ -30,7 +30,7 @@ pub(super) fn is_ahead(timeline: &Timeline, recall: &Recall) -> bool {
         && recall.of_keys.len() + recall.of_table.len() == 0
         && roles.sequence.iter().all(|&column| !binding.is_stored(column))
         && roles.soft_delete.or(roles.identity).is_none()
-        && !write.delete_missing
+        && !write.spares_equal_rows()
         && !summary.truncates
         && timeline.moves.is_empty()
         && !timeline.events.takes_steps()

@@ -16,7 +16,9 @@ impl Rows<'_> {
     /// Pushes the key's changes.
     pub(super) fn follow(&self, key: &KeyEvents, changes: &mut Changes) -> Result<()> {
         let write = &self.frame.binding.write;
-        let is_stepwise = self.frame.binding.is_stepwise && !write.delete_missing;
+        // A key's only event is its net effect, which can be left out.
+        let is_net = write.delete_missing || write.skip_unchanged && key.events.len() == 1;
+        let is_stepwise = self.frame.binding.is_stepwise && !is_net;
         let Some((mut state, due)) = self.begin(key, is_stepwise, changes) else { return Ok(()) };
         due.iter().for_each(|&(event, row)| self.apply(event, row, key, &mut state, changes));
         if write.delete_missing && key.stored.len() > 1 && state.is_live && !due.is_empty() {
@@ -137,19 +139,23 @@ impl Rows<'_> {
     /// Pushes what is left of the key's changes, once its `due` events have been applied.
     pub(super) fn finish(&self, key: &KeyEvents, due: &[(Event, u32)], mut state: State, changes: &mut Changes) {
         let (frame, binding) = (self.frame, self.frame.binding);
-        if let Some(&(Event::Upsert, row)) = due.last()
-            && key.stored.len() <= 1
-        {
-            changes.shown.push(row);
-        }
+        let mut is_spared = false;
         if let Some((Action::Update, cells)) = &mut state.written {
-            if binding.write.delete_missing && state.is_live && self.is_as_stored(cells, key) {
+            let may_be_spared = binding.write.skip_unchanged || binding.write.delete_missing && state.is_live;
+            is_spared = may_be_spared && !state.is_stepwise && self.is_as_stored(cells, key);
+            if is_spared {
                 state.written = None;
-                // The row has had this event, unless only the memory could tell.
-                state.to_remember.retain(|_| !binding.stores_sequence());
+                // The row has had a snapshot's event, unless only the memory could tell.
+                state.to_remember.retain(|_| !binding.write.delete_missing || !binding.stores_sequence());
             } else {
                 frame.fill(cells, key.stored.clone());
             }
+        }
+        if let Some(&(Event::Upsert, row)) = due.last()
+            && key.stored.len() <= 1
+            && !is_spared
+        {
+            changes.shown.push(row);
         }
         let (stored, action) = (key.stored.len() as u64, state.written.as_ref().map(|(action, _)| *action));
         let count = |counts: bool, rows: u64| if counts { rows } else { 0 };

@@ -21,7 +21,7 @@ pub(in crate::modes) async fn lower(timeline: Arc<Timeline>, lowering: &mut Lowe
     let (binding, summary) = (Arc::clone(&timeline.events.binding), Arc::clone(&timeline.events.summary));
     let is_needed = |column: &BoundIndex| {
         let is_filled = fills_updates(&timeline.events) && summary.partial.contains(column);
-        binding.write.delete_missing || binding.roles.sequence.contains(column) || is_filled
+        binding.write.spares_equal_rows() || binding.roles.sequence.contains(column) || is_filled
     };
     let needed: Vec<BoundIndex> = binding
         .roles

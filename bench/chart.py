@@ -2,7 +2,7 @@
 
 from html import escape
 
-COLOURS = {"mergesink": "#1a7f37", "delta-rs": "#6e7781", "Sail": "#afb8c1"}
+COLOURS = {"mergesink": "#1a7f37", "DuckLake": "#bf8700", "delta-rs": "#6e7781", "Sail": "#afb8c1"}
 WIDTH, LEFT, LONGEST_BAR, BAR, GAP = 760, 190, 430, 16, 14
 
 

@@ -121,21 +121,32 @@ def write_data(folder: Path) -> None:
         duckdb.execute(f"COPY ({feed}) TO '{folder}/{name}.csv' (HEADER false)")
 
 
+def compare_unchanged(postgres: Database, write: list[str], folder: Path, runs: int) -> str:
+    """The same for 200,000 updates of which nine in ten change nothing, with --skip-unchanged."""
+    rows = f"(FROM '{folder}/base/*.parquet' ORDER BY {', '.join(KEY)} LIMIT 1200000)"
+    tax = "if(hash(l_linenumber, l_orderkey, 7) % 10 = 0, l_tax + 1, l_tax)::decimal(15,2) AS l_tax"
+    feed = f"SELECT * REPLACE ({tax}), 'u' AS op FROM (FROM {rows} ORDER BY {workload.KEY_HASH} LIMIT 200000)"
+    duckdb.execute(f"COPY ({feed}) TO '{folder}/same.parquet'; COPY ({feed}) TO '{folder}/same.csv' (HEADER false)")
+    return compare(postgres, [*write, "--skip-unchanged"], folder, runs, feed="same")
+
+
 def seconds(work: Callable[..., object], *arguments: object) -> float:
     start = time.perf_counter()
     work(*arguments)
     return time.perf_counter() - start
 
 
-def compare(database: Database, write: list[str], folder: Path, runs: int, constraints: str) -> str:
+def compare(
+    database: Database, write: list[str], folder: Path, runs: int, constraints: str = "", feed: str = "feed"
+) -> str:
     """The seconds of mergesink and by hand, their ratio, and mergesink's megabytes."""
     ours, theirs = [], []
     for _ in range(runs):
         database.reset(folder / "large.csv", constraints)
-        ours.append(measure([*write, folder / "feed.parquet"]))
+        ours.append(measure([*write, folder / f"{feed}.parquet"]))
         our_rows = database.sql(CHECKSUM + ";")
         database.reset(folder / "large.csv", constraints)
-        theirs.append(seconds(database.by_hand, folder / "feed.csv"))
+        theirs.append(seconds(database.by_hand, folder / f"{feed}.csv"))
         if our_rows != database.sql(CHECKSUM + ";"):
             sys.exit(f"{database.name}: the tables differ")
     our_time, their_time = median(run.seconds for run in ours), median(theirs)
@@ -152,6 +163,11 @@ def main(mergesink: str, data: str, runs: str = "3") -> None:
         database.sql(SUPPLIERS + "\n" + database.load.format(table="suppliers", file=folder / "suppliers.csv"))
         for name, constraints in [("", ""), (", with a unique index and a foreign key", CONSTRAINTS)]:
             print(f"| {database.name}{name} | {compare(database, write, folder, int(runs), constraints)} |", flush=True)
+        if database.name == "PostgreSQL":
+            print(
+                f"| PostgreSQL, mostly unchanged | {compare_unchanged(database, write, folder, int(runs))} |",
+                flush=True,
+            )
         for size in ["small", "large"]:
             database.reset(folder / f"{size}.csv")
             few = measure([*write, folder / "few.parquet"]).seconds

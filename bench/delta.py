@@ -59,6 +59,18 @@ def live_bytes(table: Path) -> int:
     return sum(pa.table(DeltaTable(table).get_add_actions()).column("size_bytes").to_pylist())
 
 
+def with_ducklake(case: Case, folder: Path, feed: Path) -> tuple[float, str]:
+    """Its seconds, and the count and the total tax of its rows."""
+    python, script = (
+        Path(sys.prefix).with_name("python-ducklake") / "bin/python",
+        Path(__file__).with_name("ducklake.py"),
+    )
+    seconds, totals = measure(
+        [python, script, folder / "base", feed, ",".join(case.key), folder / "ducklake"]
+    ).output.split(" ", 1)
+    return float(seconds), totals.strip()
+
+
 def compare(mergesink: str, case: Case, folder: Path, count: int) -> tuple[dict[str, float], list[str]]:
     """Each writer's seconds, and the row to print."""
     table, feed = case.prepare(folder)
@@ -74,8 +86,13 @@ def compare(mergesink: str, case: Case, folder: Path, count: int) -> tuple[dict[
     runs = {writer: [run(writer)] for writer in [OURS, *PEERS]}
     # A peer that takes half as long again as the other is not going to be the fastest.
     contenders = [peer for peer in PEERS if runs[peer][0].seconds < 1.5 * min(runs[any][0].seconds for any in PEERS)]
-    for writer in [OURS, *contenders] * (count - 1):
-        runs[writer].append(run(writer))
+    # DuckLake always hides rows, so it meets the tables that do.
+    meets_ducklake = case.table == "delta_dv"
+    of_ducklake = [with_ducklake(case, folder, feed)] if meets_ducklake else []
+    for _ in range(count - 1):
+        for writer in [OURS, *contenders]:
+            runs[writer].append(run(writer))
+        of_ducklake += [with_ducklake(case, folder, feed)] if meets_ducklake else []
     seconds = {writer: median(run.seconds for run in own) for writer, own in runs.items()}
     fastest = min(PEERS, key=seconds.__getitem__)
 
@@ -84,6 +101,12 @@ def compare(mergesink: str, case: Case, folder: Path, count: int) -> tuple[dict[
     readings = [*(read_with_delta_rs(copy) for copy in copies.values()), scans[OURS][1].to_arrow()]
     if len({tuple(checksum(rows)) for rows in readings}) > 1:
         sys.exit(f"{case.name}: the tables differ")
+    beside_ducklake = ["", ""]
+    if meets_ducklake:
+        if of_ducklake[0][1] != f"{len(scans[OURS][1])} {scans[OURS][1]['l_tax'].sum()}":
+            sys.exit(f"{case.name}: DuckLake's table differs")
+        seconds["DuckLake"] = median(own for own, _ in of_ducklake)
+        beside_ducklake = [f"{seconds['DuckLake']:.2f}", f"{seconds['DuckLake'] / seconds[OURS]:.1f}"]
 
     def beside_delta_rs(figure: Callable[[str], float], digits: int = 0) -> str:
         return " / ".join(f"{figure(writer):,.{digits}f}" for writer in [OURS, "delta-rs"])
@@ -92,6 +115,7 @@ def compare(mergesink: str, case: Case, folder: Path, count: int) -> tuple[dict[
         case.name,
         *(f"{seconds[writer]:.2f}" for writer in runs),
         f"{seconds[fastest] / seconds[OURS]:.1f}",
+        *beside_ducklake,
         beside_delta_rs(lambda writer: median(run.megabytes for run in runs[writer])),
         beside_delta_rs(lambda writer: written_bytes(copies[writer]) / MEGABYTE),
         beside_delta_rs(lambda writer: live_bytes(copies[writer]) / MEGABYTE),
@@ -104,7 +128,7 @@ def main(mergesink: str, data: str, runs: str = "3", pattern: str = "") -> None:
     if not cases:
         sys.exit(f"no case has {pattern!r} in its name")
     head = ["Table: feed", *(f"{writer}, s" for writer in [OURS, *PEERS]), "Times faster"]
-    head += ["Peak MB", "Written MB", "Table MB", "Scan, s"]
+    head += ["DuckLake, s", "Times faster", "Peak MB", "Written MB", "Table MB", "Scan, s"]
     print("|", " | ".join(head), "|\n" + "|---" * len(head) + "|")
     seconds = {}
     for case in cases:

@@ -76,9 +76,8 @@ class Bench:
             self.start_afresh()
             runs[name].append(ways[name]())
             total = "SELECT count(*) || '|' || sum(l_extendedprice)::decimal(20,2) FROM {}"
-            assert duckdb.sql(total.format(f"'{table}/*.parquet'")).fetchall() == [
-                (self.sql(total.format("lineitem")),)
-            ]
+            found = duckdb.execute(total.format(f"'{table}/*.parquet'")).fetchall()
+            assert found == [(self.sql(total.format("lineitem")),)]
         print("| Full copy | s | MB |")
         for name, own in runs.items():
             print(f"| {name} | {summary(own)} |", flush=True)

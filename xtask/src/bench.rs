@@ -21,8 +21,10 @@ pub(crate) struct Arguments {
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Benchmark {
-    /// Merges into Delta tables, beside delta-rs and Sail
+    /// Merges into Delta tables, beside delta-rs, Sail and DuckLake
     Delta,
+    /// The same on MinIO behind 30 ms of latency, beside delta-rs
+    ObjectStore,
     /// Ten times the table, and a feed larger than memory
     Scale,
     /// A thousand small merges into one table
@@ -56,7 +58,8 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     }
     python.add("bench/requirements.txt")?;
     let script = match arguments.benchmark {
-        Benchmark::Delta => "bench/delta.py",
+        Benchmark::Delta => Python::install_ducklake().map(|_| "bench/delta.py")?,
+        Benchmark::ObjectStore => "bench/object_store.py",
         Benchmark::Scale => "bench/scale.py",
         Benchmark::SmallMerges => "bench/small_merges.py",
         Benchmark::Record => "bench/record.py",
@@ -68,10 +71,12 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
         Benchmark::Sources => "bench/sources.py",
         Benchmark::Python => "bench/frames.py",
     };
-    let servers =
-        matches!(arguments.benchmark, Benchmark::Databases | Benchmark::Order | Benchmark::Sources | Benchmark::Python)
-            .then(|| test::AllServers::start(&python, false))
-            .transpose()?;
+    let servers = matches!(
+        arguments.benchmark,
+        Benchmark::Databases | Benchmark::ObjectStore | Benchmark::Order | Benchmark::Sources | Benchmark::Python
+    )
+    .then(|| test::AllServers::start(&python, false))
+    .transpose()?;
     let mut command = python.command();
     command
         .env("PYTHONPATH", "python")

@@ -22,6 +22,11 @@ impl Python {
         Self::install_as("python-engines", "tests/requirements-engines.txt")
     }
 
+    /// Another, with the DuckDB that DuckLake is built for.
+    pub(crate) fn install_ducklake() -> Result<Self> {
+        Self::install_as("python-ducklake", "bench/requirements-ducklake.txt")
+    }
+
     fn install_as(name: &str, requirements: &str) -> Result<Self> {
         let environment = target_folder().join(name);
         if !environment.join("bin/python").exists() {

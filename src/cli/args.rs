@@ -3,8 +3,8 @@
 use clap::{Arg, ArgAction, CommandFactory, Parser, Subcommand};
 
 use super::resources::Resources;
-use super::tasks::{alter, erase, undo, verify};
-use super::{check, history, infer, read, rejects, replicate, run, status, write};
+use super::tasks::{alter, erase, history, status, undo, verify};
+use super::{check, infer, read, rejects, replicate, run, write};
 use crate::connectors::Connectors;
 
 const EXAMPLES: &str = "\

@@ -3,7 +3,6 @@
 mod args;
 mod check;
 mod flags;
-mod history;
 mod infer;
 mod output;
 mod process;
@@ -14,7 +13,6 @@ mod replicate;
 mod resources;
 mod run;
 mod signals;
-mod status;
 mod tasks;
 mod trace;
 mod write;

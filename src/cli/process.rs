@@ -18,9 +18,9 @@ use super::output::{self, print};
 use super::progress::Bar;
 use super::resources::return_freed_memory_soon;
 use super::signals::{INTERRUPTED, Signals};
-use super::tasks::{alter, erase, undo, verify};
+use super::tasks::{alter, erase, history, status, undo, verify};
 use super::trace::{Warnings, quieten_caught_panics, trace};
-use super::{check, history, infer, read, rejects, status};
+use super::{check, infer, read, rejects};
 use crate::connectors::{Answer, Connectors};
 use crate::job::{Job, json_schema};
 

@@ -32,7 +32,7 @@ const PARAMETERS: [&str; 17] = [
 
 /// How much a connection asks of TLS.
 #[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
-pub(super) enum SslMode {
+pub(super) enum Encryption {
     Disable,
     Prefer,
     Require,
@@ -53,7 +53,7 @@ pub struct Address {
     pub(super) password_file: Option<PathBuf>,
     /// The password that counts if there is no other.
     pub(super) last_password: Option<String>,
-    pub(super) ssl_mode: SslMode,
+    pub(super) ssl_mode: Encryption,
     pub(super) root_certificates: Option<String>,
     pub(super) certificate_and_key: Option<(String, String)>,
     pub(super) binds_channel: bool,
@@ -160,14 +160,14 @@ fn parameters_of(url: &str) -> Result<BTreeMap<String, String>> {
         .collect())
 }
 
-fn parse_ssl_mode(name: &str) -> Result<SslMode> {
+fn parse_ssl_mode(name: &str) -> Result<Encryption> {
     let modes = [
-        ("disable", SslMode::Disable),
-        ("allow", SslMode::Prefer),
-        ("prefer", SslMode::Prefer),
-        ("require", SslMode::Require),
-        ("verify-ca", SslMode::VerifyAuthority),
-        ("verify-full", SslMode::VerifyFull),
+        ("disable", Encryption::Disable),
+        ("allow", Encryption::Prefer),
+        ("prefer", Encryption::Prefer),
+        ("require", Encryption::Require),
+        ("verify-ca", Encryption::VerifyAuthority),
+        ("verify-full", Encryption::VerifyFull),
     ];
     let found = modes.iter().find(|(own, _)| own.eq_ignore_ascii_case(name));
     found.map(|(_, mode)| *mode).ok_or_else(|| Error::unknown_name("sslmode", name, modes.map(|(own, _)| own)))

@@ -10,8 +10,8 @@ use merge_core::{Error, Result};
 use postgres_protocol::message::frontend;
 use tracing::debug;
 
-use super::failure::{lost, protocol_error, server_error};
-use super::fields::Fields;
+use super::failure::{lost, server_error};
+use super::fields::{Fields, protocol_error};
 use super::socket::Socket;
 
 /// Binds the unnamed statement with no parameter, and asks for text.

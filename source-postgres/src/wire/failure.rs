@@ -22,14 +22,6 @@ pub(super) fn lost(why: impl std::fmt::Display) -> Error {
     Error::connection(format!("the connection to the source is lost: {why}"), "run it again").transient()
 }
 
-#[cold]
-pub(crate) fn protocol_error() -> Error {
-    Error::connection(
-        "the source has sent what PostgreSQL's protocol does not allow",
-        "check that the URL leads to PostgreSQL",
-    )
-}
-
 /// The error of an `ErrorResponse`.
 pub(super) fn server_error(body: &[u8]) -> Error {
     let (mut fields, mut code, mut words, mut hint) = (Fields(body), String::new(), String::new(), None);

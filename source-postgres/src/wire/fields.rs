@@ -1,8 +1,14 @@
 //! Reads the fields of a message, none of which is trusted to be there.
 
-use merge_core::Result;
+use merge_core::{Error, Result};
 
-use super::failure::protocol_error;
+#[cold]
+pub(crate) fn protocol_error() -> Error {
+    Error::connection(
+        "the source has sent what PostgreSQL's protocol does not allow",
+        "check that the URL leads to PostgreSQL",
+    )
+}
 
 /// What is left of a message's body.
 #[derive(Clone, Copy)]

@@ -11,8 +11,8 @@ use postgres_protocol::message::frontend;
 
 use super::address::Address;
 use super::connection::Connection;
-use super::failure::{code_of, protocol_error};
-use super::fields::Fields;
+use super::failure::code_of;
+use super::fields::{Fields, protocol_error};
 use super::password::{WHERE_TO_GIVE, password_of};
 use super::socket::Socket;
 use super::tls::channel_binding;

@@ -11,6 +11,6 @@ mod tls;
 
 pub use self::address::Address;
 pub(crate) use self::connection::{Connection, ResultColumn, literal, quote};
-pub(crate) use self::failure::{code_of, protocol_error};
-pub(crate) use self::fields::Fields;
+pub(crate) use self::failure::code_of;
+pub(crate) use self::fields::{Fields, protocol_error};
 pub(crate) use self::login::Purpose;

@@ -8,8 +8,9 @@ use merge_core::{Error, Result};
 use rustls::StreamOwned;
 use socket2::{SockRef, TcpKeepalive};
 
-use super::address::{Address, SslMode};
-use super::failure::{lost, protocol_error};
+use super::address::{Address, Encryption};
+use super::failure::lost;
+use super::fields::protocol_error;
 use super::tls;
 
 /// How long a read waits before its caller can look at the clock and for a cancellation.
@@ -51,11 +52,11 @@ impl Socket {
         }
         let mut tcp = connect(address).map_err(unreachable)?;
         let mut answer = [b'N'];
-        if address.ssl_mode > SslMode::Disable {
+        if address.ssl_mode > Encryption::Disable {
             tcp.write_all(&SSL_REQUEST).and_then(|()| tcp.read_exact(&mut answer)).map_err(unreachable)?;
         }
         if answer != *b"S" {
-            if address.ssl_mode >= SslMode::Require {
+            if address.ssl_mode >= Encryption::Require {
                 return Err(Error::connection(
                     "the URL requires TLS, and the source does not offer it",
                     "enable it on the server",

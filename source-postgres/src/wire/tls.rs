@@ -12,14 +12,14 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{ClientConfig, ClientConnection, DigitallySignedStruct, RootCertStore, SignatureScheme};
 
-use super::address::{Address, SslMode};
+use super::address::{Address, Encryption};
 
 /// The client's end, before its handshake.
 pub(super) fn client(address: &Address) -> Result<ClientConnection> {
     let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
     let verifier = Verifier {
         trusted: trusted_certificates(address)?,
-        checks_name: address.ssl_mode == SslMode::VerifyFull,
+        checks_name: address.ssl_mode == Encryption::VerifyFull,
         algorithms: provider.signature_verification_algorithms,
     };
     let wrong =
@@ -73,8 +73,8 @@ fn trusted_certificates(address: &Address) -> Result<Option<Vec<CertificateDer<'
     let usual = std::env::home_dir().map(|home| home.join(".postgresql/root.crt")).filter(|path| path.exists());
     let file = address.root_certificates.clone().or(usual.map(|path| path.display().to_string()));
     match file.as_deref() {
-        _ if address.ssl_mode < SslMode::Require => Ok(None),
-        None if address.ssl_mode == SslMode::Require => Ok(None),
+        _ if address.ssl_mode < Encryption::Require => Ok(None),
+        None if address.ssl_mode == Encryption::Require => Ok(None),
         None | Some("system") => Ok(Some(rustls_native_certs::load_native_certs().certs)),
         Some(path) => certificates_in("sslrootcert", path).map(Some),
     }

@@ -2,5 +2,7 @@
 
 pub(super) mod alter;
 pub(super) mod erase;
+pub(super) mod history;
+pub(super) mod status;
 pub(super) mod undo;
 pub(super) mod verify;

@@ -4,14 +4,14 @@ use clap::Args;
 use merge_core::{PastWrite, Repair, Result};
 use serde_json::json;
 
-use super::flags::OneTable;
-use super::output;
+use crate::cli::flags::OneTable;
+use crate::cli::output;
 use crate::connectors::{Answer, Connectors};
 use crate::job::grouped;
 
 #[derive(Args)]
 #[command(after_help = "Example:\n  mergesink history --to lake --table orders --limit 5")]
-pub(super) struct Arguments {
+pub(in crate::cli) struct Arguments {
     #[command(flatten)]
     table: OneTable,
     /// Print only so many of the latest writes
@@ -19,7 +19,7 @@ pub(super) struct Arguments {
     limit: Option<usize>,
 }
 
-pub(super) async fn run(arguments: Arguments, connectors: &Connectors) -> Result<Answer> {
+pub(in crate::cli) async fn run(arguments: Arguments, connectors: &Connectors) -> Result<Answer> {
     let (sink, table) = arguments.table.open(connectors).await?;
     let (name, writes) = (sink.table_name(table), sink.history(table, arguments.limit.unwrap_or(usize::MAX)).await?);
     let text = match writes.is_empty() {

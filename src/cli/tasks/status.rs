@@ -6,15 +6,15 @@ use clap::Args;
 use merge_core::{Result, StreamPosition, TableKind};
 use serde_json::json;
 
-use super::flags::OneTable;
 use super::history::{self, TIME_FORMAT};
-use super::output;
+use crate::cli::flags::OneTable;
+use crate::cli::output;
 use crate::connectors::{Answer, Connectors};
 use crate::job::{grouped, slot_status};
 
 #[derive(Args)]
 #[command(after_help = "Example:\n  mergesink status --to lake --table orders --max-age 26h")]
-pub(super) struct Arguments {
+pub(in crate::cli) struct Arguments {
     #[command(flatten)]
     table: OneTable,
     /// Exit with 3 if the last write is older than this, such as 90m, 26h or 7d, or if there is none
@@ -26,7 +26,7 @@ pub(super) struct Arguments {
 }
 
 /// The answer, and whether the table is too old.
-pub(super) async fn run(arguments: Arguments, connectors: &Connectors) -> Result<(Answer, bool)> {
+pub(in crate::cli) async fn run(arguments: Arguments, connectors: &Connectors) -> Result<(Answer, bool)> {
     let (sink, table) = arguments.table.open(connectors).await?;
     let status = sink.status(table).await?;
     let age = status.last_write.as_ref().map(|write| (chrono::Utc::now() - write.time).to_std().unwrap_or_default());

@@ -98,7 +98,7 @@ async fn cutting_an_ordered_feed_changes_nothing() {
 
 #[tokio::test]
 async fn a_stream_that_restarts_anywhere_applies_each_row_once() {
-    let strict = Write::cdc("t").key(["id"]).op_column("op");
+    let (strict, mut with_placeholders) = (Write::cdc("t").key(["id"]).op_column("op"), 0);
     for (seed, write) in (0..120).zip(writes().iter().chain([&strict, &Write::append("t")]).cycle()) {
         let random = &mut Xoshiro256PlusPlus::seed_from_u64(seed);
         let mut events = ordered_feed(random, &["i", "u", "d", "+U"]);
@@ -107,9 +107,14 @@ async fn a_stream_that_restarts_anywhere_applies_each_row_once() {
                 events[position - 1].0 = "-U";
             }
         }
-        // Rows that swap their keys must bring all their cells.
-        let whole = Sink::new(Memory::new()).write(write, batch(&events)).await;
-        if whole.is_err_and(|error| error.to_string().contains("swap their keys")) {
+        // Rows must bring all their cells if they swap their keys, or if a batch may end while two have one key.
+        let mut needs_whole_rows = false;
+        for end in 1..=events.len() {
+            let written = Sink::new(Memory::new()).write(write, batch(&events[..end])).await;
+            needs_whole_rows |= written.is_err_and(|error| error.to_string().contains("the events do not bring"));
+        }
+        with_placeholders += usize::from(!needs_whole_rows);
+        if needs_whole_rows {
             events.iter_mut().filter(|event| event.2 == "same").for_each(|event| event.2 = "c".to_owned());
         }
         let (memory, mut received) = (Memory::new(), 0);
@@ -128,6 +133,7 @@ async fn a_stream_that_restarts_anywhere_applies_each_row_once() {
         assert_eq!(received, 25, "seed {seed}");
         assert_eq!(rows(&memory), in_batches(write, &events, || usize::MAX).await, "seed {seed}: {events:?}");
     }
+    assert!(with_placeholders > 60, "{with_placeholders}");
 }
 
 #[tokio::test]

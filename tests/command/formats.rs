@@ -81,7 +81,6 @@ fn a_folder_is_read_in_name_order_and_by_column_name() {
     folder.run("write in --to t --mode upsert --key id --duplicates allow");
     assert_eq!(folder.rows("t"), ["id,v", "1,last", "2,"]);
     folder.save("in/3.csv", "id\n1\n").fails("write in --to t --mode append", 1, &["3.csv", "lacks the column `v`"]);
-    folder.fails("write t --to u --mode append", 1, &["Delta table"]);
 }
 
 #[test]

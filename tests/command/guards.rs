@@ -29,9 +29,11 @@ fn a_delta_tables_own_files_are_no_input() {
             .run("write a.csv --to source --mode overwrite --partition-by id");
     }
     let file = fs::read_dir(folder.path("source/id=1")).unwrap().next().unwrap().unwrap().file_name();
-    for input in ["source", "source/id=1", "source/*/*.parquet", &format!("source/id=1/{}", file.display())] {
+    for input in ["source/id=1", "source/*/*.parquet", &format!("source/id=1/{}", file.display())] {
         folder.fails(&format!("write {input} --to t --mode append"), 1, &["it is a Delta table"]);
     }
+    folder.run("write source --to live --mode append");
+    assert_eq!(folder.rows("live"), ["id,v", "1,new"]);
     folder.save("source/own.csv", "id\n1\n").run("write source/*.csv --to t --mode append");
 }
 

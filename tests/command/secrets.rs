@@ -14,7 +14,6 @@ fn a_password_is_printed_from_no_argument() {
     for url in ["postgres://app:S3cret@127.0.0.1:1/shop", "jdbc:postgresql://127.0.0.1:1/shop?user=app;password=S3cret"]
     {
         let commands = [
-            "write URL --to t --mode append --json -v",
             "write a.csv --to t --mode append --memory-limit URL",
             "write a.csv --to t --mode URL",
             "write a.csv --to t --mode append --table-def URL",
@@ -27,6 +26,11 @@ fn a_password_is_printed_from_no_argument() {
         for command in commands {
             let text = printed(&folder, &command.replace("URL", url));
             assert!(!text.contains("S3cret") && text.contains("***"), "{command}: {text}");
+        }
+        // As an input, it is a source, whose errors need not show its URL.
+        for source in ["", "--source t", "a.csv"] {
+            let text = printed(&folder, &format!("write {url} {source} --to t --mode append --json -vvv"));
+            assert!(text.contains("error") && !text.contains("S3cret"), "{source}: {text}");
         }
     }
 }

@@ -173,6 +173,7 @@ def test_a_cursor_under_another_name_does_not_double_the_rows(sqlite, tmp_path):
     assert appended(sqlite, table, "id", "--source-name", name) == 0
 
 
+@pytest.mark.slow
 def test_a_cursor_reaches_every_destination(sqlite, anywhere):
     sqlite.url = sqlite.url.replace("/db", "/source")
     sqlite.shell[-1] = sqlite.folder / "source"

@@ -374,6 +374,7 @@ def test_python_replicates_until_it_is_stopped_and_drops_its_own_slot(postgres, 
     assert postgres.sql(slots) == before
 
 
+@pytest.mark.slow
 def test_every_destination_is_replicated_to(replica, anywhere):
     replica.sql(TABLE)
     words = ["replicate", replica.postgres.url, "--tables", "t=copy", "--slot", replica.slot, "--until-idle"]

@@ -19,5 +19,7 @@ pub(crate) use self::commit::{Commit, Races, written_files};
 pub(crate) use self::definition::Definition;
 pub(crate) use self::expiry::Expired;
 pub(crate) use self::places::{Place, Places};
-pub(crate) use self::restore::{MERGE_MARK, actions_of};
+#[cfg(feature = "spark")]
+pub(crate) use self::restore::MERGE_MARK;
+pub(crate) use self::restore::actions_of;
 pub(crate) use self::version::{Log, Version};

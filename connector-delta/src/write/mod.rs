@@ -10,4 +10,5 @@ mod view;
 
 pub(crate) use self::past::read_past;
 pub(crate) use self::transaction::TableTransaction;
+#[cfg(feature = "spark")]
 pub(crate) use self::view::View;

@@ -21,7 +21,7 @@ use crate::contract::{Error, Result};
 use crate::record::encode;
 
 const MICROSECONDS_IN_DAY: f64 = 86_400e6;
-/// The overlap where a database does not tell its open transactions: an hour, or so many numbers.
+/// The overlap, for values that are made before they are committed: an hour, or so many numbers.
 const USUAL_TIME_LAG: f64 = 3600e6;
 const USUAL_NUMBER_LAG: f64 = 10_000.0;
 /// How many rows are remembered. A write that bears repeats forgets the rest, and another is refused.
@@ -76,7 +76,7 @@ pub struct Cursor {
     known: HashMap<u64, u32>,
     known_columns: Vec<usize>,
     lag: Option<String>,
-    /// Where the source knows its open transactions: the highest value that none of them can undercut.
+    /// Where the source knows its open transactions: the highest value that is older than all of them.
     ceiling: Option<f64>,
     now: f64,
     highest: Option<f64>,
@@ -177,8 +177,8 @@ impl Cursor {
         &mut self.state.note
     }
 
-    /// Says that no transaction which the reading misses can bring a lower value than this one, so that no overlap is
-    /// needed. Without a value, the floor stays where it is.
+    /// Says that this value was there before any transaction began which the reading misses. The overlap then counts from
+    /// it. Without a value, the floor stays where it is.
     ///
     /// # Errors
     /// Arrow fails.
@@ -273,7 +273,6 @@ impl Cursor {
         };
         match (&self.lag, self.state.scale) {
             (_, None) => Ok(0.0),
-            (None, _) if self.ceiling.is_some() => Ok(0.0),
             (None, Some(Scale::Time)) => Ok(USUAL_TIME_LAG),
             (None, Some(Scale::Number)) => Ok(USUAL_NUMBER_LAG),
             (Some(lag), Some(Scale::Time)) => {

@@ -44,7 +44,7 @@ impl Mark {
 
 /// Holds the `cursor` back, before the snapshot of the reading is taken. `from` is what the reading selects from, and
 /// `condition` its own. A standby, a subscriber and a foreign table do not know the transactions that make their rows, and
-/// keep the usual overlap.
+/// have only the overlap.
 pub(super) fn hold_back(
     connection: &mut Connection,
     cursor: &mut Cursor,

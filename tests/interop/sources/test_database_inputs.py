@@ -160,7 +160,10 @@ def test_a_cursor_finds_a_transaction_that_commits_late(any_server, tmp_path):
     assert [appended(any_server, table, "id") for _ in range(2)] == [1, 0]
     assert rows(table) == sorted([(1,), (2,), (later,)], key=repr)
     place = succeeds("status", "--to", table)["streams"][0]["place"]
-    assert place == f"id from {any_server.pick(postgres=later, mariadb=later - 10_000)}"
+    assert place == f"id from {later - 10_000}"
+    # An application may have made a value before its transaction began.
+    any_server.sql(f"INSERT INTO t VALUES ({later - 1})")
+    assert [appended(any_server, table, "id") for _ in range(2)] == [1, 0]
 
 
 def test_a_cursor_under_another_name_does_not_double_the_rows(sqlite, tmp_path):

@@ -40,7 +40,8 @@ def test_in_a_bucket(s3):
 @cases
 def test_in_a_database(db, cases):
     def objects():
-        schemas = "SELECT schema_name FROM information_schema.schemata ORDER BY 1"
+        # PostgreSQL makes a schema for the temporary tables of each slot of a connection, and keeps it.
+        schemas = "SELECT schema_name FROM information_schema.schemata WHERE schema_name NOT LIKE 'pg%temp%' ORDER BY 1"
         tables = f"SELECT table_name FROM information_schema.tables WHERE table_schema = '{db.name}'"
         return os.listdir(db.folder) if db.kind == "sqlite" else db.sql(schemas) + db.sql(tables)
 

@@ -31,7 +31,7 @@ pub use async_trait::async_trait;
 pub use crate::contract::{
     Action, Alterations, Atomicity, BatchId, BatchStream, Batches, Capabilities, Column, Counts, Destination, Entries,
     Error, ErrorKind, Feature, KeyIndex, Limits, Lookups, Name, Part, PastRows, RecordQuery, RecordUpdate, Result,
-    Session, Steps, Table, TableDef, TablePlan, TableStore, Transaction, ValueType, Violation,
+    Selection, Session, Steps, Table, TableDef, TablePlan, TableStore, Transaction, ValueType, Violation,
 };
 pub use crate::destinations::{Memory, apply_parts};
 pub use crate::events::Reject;

@@ -11,6 +11,7 @@ mod reuse;
 mod rewrite;
 pub(crate) mod scan;
 mod search;
+mod sieve;
 mod survivors;
 mod threads;
 

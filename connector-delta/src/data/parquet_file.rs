@@ -22,6 +22,7 @@ use rayon::prelude::*;
 use uuid::Uuid;
 
 use super::output::Output;
+use super::pages::{DICTIONARY_BYTES, Encoder};
 use super::reader::OpenFile;
 use crate::format::{Constants, DataFile, PartitionValues, Statistics, encoding, partition};
 use crate::storage::NewFile;
@@ -39,9 +40,12 @@ pub(crate) struct ParquetFile {
 /// One leaf column of a row group, ready to be written.
 pub(crate) enum Chunk<'a> {
     Encoded(ArrowColumnChunk),
-    Filtered(Bytes, ColumnCloseResult),
+    Paged(Bytes, ColumnCloseResult),
     Copied(&'a OpenFile, ColumnCloseResult),
 }
+
+/// A column's own encoder, if it is flat, and Arrow's for each of its leaves.
+type Encoders = (Option<Encoder>, Vec<ArrowColumnWriter>);
 
 /// By their positions, the columns that have their chunks already. None of those holds a NaN.
 pub(crate) type Reused<'a> = BTreeMap<usize, Vec<Chunk<'a>>>;
@@ -63,8 +67,7 @@ impl ParquetFile {
         let name = format!("{}{folders}part-{}.{}", output.folder, Uuid::new_v4(), encoding::extension(output.codec()));
         let file = output.uncommitted.create(&name)?;
         let mut properties = encoding::writer_properties(output.codec())
-            // A dictionary that outgrows the processor's cache costs much time and saves little space.
-            .set_dictionary_page_size_limit(256 << 10)
+            .set_dictionary_page_size_limit(DICTIONARY_BYTES)
             // Gives list and map levels the names that the Parquet standard asks for.
             .set_coerce_types(true)
             .set_write_batch_size(8192);
@@ -100,15 +103,25 @@ impl ParquetFile {
         I: Iterator<Item = Result<ArrayRef>>,
     {
         let (schema, failed) = (&self.output.columns, write_error);
-        let mut columns: BTreeMap<usize, Vec<ArrowColumnWriter>> = BTreeMap::new();
+        let mut columns: BTreeMap<usize, Encoders> = BTreeMap::new();
         if chunks.len() < schema.fields().len() {
             let leaves = self.encoders.create_column_writers(self.writer.flushed_row_groups().len()).map_err(failed)?;
             for (leaf, encoder) in leaves.into_iter().enumerate() {
-                columns.entry(self.leaves().get_column_root_idx(leaf)).or_default().push(encoder);
+                let position = self.leaves().get_column_root_idx(leaf);
+                columns
+                    .entry(position)
+                    .or_insert_with(|| (self.flat_encoder(position, leaf), Vec::new()))
+                    .1
+                    .push(encoder);
             }
             columns.retain(|position, _| !chunks.contains_key(position));
         }
-        let encode = |(position, mut encoders): (usize, Vec<ArrowColumnWriter>)| {
+        let encode = |(position, (flat, mut encoders)): (usize, Encoders)| {
+            if let Some(flat) = flat
+                && let Some(chunk) = encode_flat(flat, values(position)?)?
+            {
+                return Ok((position, vec![chunk], false));
+            }
             let mut any_nan = false;
             for piece in values(position)? {
                 let piece = piece?;
@@ -142,12 +155,19 @@ impl ParquetFile {
         for chunk in chunks.into_values().flatten() {
             let appended = match chunk {
                 Chunk::Encoded(chunk) => chunk.append_to_row_group(&mut row_group),
-                Chunk::Filtered(bytes, close) => row_group.append_column(&bytes, close),
+                Chunk::Paged(bytes, close) => row_group.append_column(&bytes, close),
                 Chunk::Copied(open, close) => row_group.append_column(&open.source_of(&close.metadata)?, close),
             };
             appended.map_err(failed)?;
         }
         row_group.close().map(drop).map_err(failed)
+    }
+
+    /// Our own encoder for the column at a position, unless that is left to Arrow's, which takes any but is slower.
+    fn flat_encoder(&self, position: usize, leaf: usize) -> Option<Encoder> {
+        let (column, data_type) = (self.leaves().column(leaf), self.output.columns.field(position).data_type());
+        let with_dictionary = self.writer.properties().dictionary_enabled(column.path());
+        Encoder::new(column, data_type, self.output.codec(), with_dictionary)
     }
 
     /// Closes the file, starts to make it durable, and describes it for the log.
@@ -164,6 +184,17 @@ impl ParquetFile {
             constants: Constants { partition_values: self.partition_values, ..Constants::default() },
         })
     }
+}
+
+/// The chunk of a flat column, unless its values turn out to need Arrow's encoder.
+fn encode_flat(mut encoder: Encoder, pieces: impl Iterator<Item = Result<ArrayRef>>) -> Result<Option<Chunk<'static>>> {
+    for piece in pieces {
+        let piece = piece?;
+        if holds_nan(&piece) || encoder.write(&piece).is_none() {
+            return Ok(None);
+        }
+    }
+    Ok(encoder.finish().map(|(bytes, close)| Chunk::Paged(bytes, close)))
 }
 
 /// So few repeats in a thousand values point to more distinct ones than a dictionary has room for.

@@ -73,7 +73,26 @@ impl OpenFile {
     pub(crate) fn with_row_group(&self, row_group: usize) -> Result<Self> {
         let chunks = self.footer().row_group(row_group).columns().iter().map(ColumnChunkMetaData::byte_range);
         let wanted: Vec<_> = chunks.map(|(start, length)| start..start + length).collect();
-        let fetched = match self.storage.is_remote().then(|| self.source(&wanted)).transpose()? {
+        self.with_bytes(&wanted)
+    }
+
+    /// The same file for reading some `rows` of a row group in the columns of `schema`. From a network, their pages are
+    /// fetched together, unless they are more than the `most_bytes`.
+    pub(super) fn with_pages(&self, row_group: usize, rows: &Rows, schema: &Schema, most_bytes: u64) -> Result<Self> {
+        if !self.storage.is_remote() || self.fetched.is_some() {
+            return Ok(self.clone());
+        }
+        let roots = schema.fields().iter().filter_map(|field| self.stored_position(field.name()));
+        let columns = ProjectionMask::roots(self.metadata.parquet_schema(), roots);
+        let wanted = self.bytes_of(row_group, &columns, &self.selection(row_group, rows));
+        match wanted.iter().map(|range| range.end.saturating_sub(range.start)).sum::<u64>() <= most_bytes {
+            true => self.with_bytes(&wanted),
+            false => Ok(self.clone()),
+        }
+    }
+
+    fn with_bytes(&self, wanted: &[Range<u64>]) -> Result<Self> {
+        let fetched = match self.storage.is_remote().then(|| self.source(wanted)).transpose()? {
             Some(FileBytes::Remote(fetched)) => Some(fetched),
             _ => None,
         };
@@ -176,9 +195,7 @@ impl OpenFile {
             schema.fields().iter().map(|field| self.stored_position(field.name())).collect();
         let mut roots: Vec<usize> = stored.iter().flatten().copied().collect();
         roots.sort_unstable();
-        let all = self.rows_of(row_group);
-        let ranges = rows.iter().map(|range| (range.start - all.start) as usize..(range.end - all.start) as usize);
-        let selection = RowSelection::from_consecutive_ranges(ranges, (all.end - all.start) as usize);
+        let selection = self.selection(row_group, rows);
         let columns = ProjectionMask::roots(self.metadata.parquet_schema(), roots.iter().copied());
         let wanted = if self.storage.is_remote() { self.bytes_of(row_group, &columns, &selection) } else { Vec::new() };
         let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(self.source(&wanted)?, self.metadata.clone())
@@ -201,6 +218,20 @@ impl OpenFile {
             RecordBatch::try_new(Arc::clone(&schema), columns.collect::<Result<_>>()?)
                 .map_err(|error| damaged(&open.file, error))
         }))
+    }
+
+    /// Some `rows` of a row group, counted from its start.
+    pub(super) fn within_group(&self, row_group: usize, rows: &[Range<u64>]) -> Vec<Range<usize>> {
+        let start = self.starts[row_group];
+        rows.iter().map(|range| (range.start - start) as usize..(range.end - start) as usize).collect()
+    }
+
+    fn selection(&self, row_group: usize, rows: &[Range<u64>]) -> RowSelection {
+        let all = self.rows_of(row_group);
+        RowSelection::from_consecutive_ranges(
+            self.within_group(row_group, rows).into_iter(),
+            (all.end - all.start) as usize,
+        )
     }
 
     /// The pages that hold the selected cells, and their dictionaries, or else whole column chunks.

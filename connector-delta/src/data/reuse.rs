@@ -25,11 +25,10 @@ pub(crate) fn columns<'a>(
     leaves: &SchemaDescriptor,
 ) -> Result<Reused<'a>> {
     let (all, group) = (open.rows_of(row_group), open.footer().row_group(row_group));
-    let is_whole = kept == [all.clone()];
+    let is_whole = kept == [all];
     // All chunks of a file must have an offset index if one does, and the other two routes make one.
     let has_offsets = open.footer().offset_index().is_some();
-    let kept: Vec<_> =
-        kept.iter().map(|rows| (rows.start - all.start) as usize..(rows.end - all.start) as usize).collect();
+    let kept = open.within_group(row_group, kept);
     let (old_leaves, new_leaves) = (by_root(group.schema_descr()), by_root(leaves));
     let candidates = output.columns.fields().iter().enumerate().filter_map(|(position, field)| {
         // The columns of row tracking get their defaults written out, and old dates have to be looked at.
@@ -64,7 +63,7 @@ pub(crate) fn columns<'a>(
             leaves.column(new),
             output.codec(),
         );
-        Ok(filtered.map(|(bytes, close)| (position, vec![Chunk::Filtered(bytes, close)])))
+        Ok(filtered.map(|(bytes, close)| (position, vec![Chunk::Paged(bytes, close)])))
     };
     candidates.into_iter().par_bridge().map(reuse).filter_map(Result::transpose).collect()
 }

@@ -54,12 +54,12 @@ impl Identities {
     /// Takes note of the identities that a part brings, so that none of them is generated later.
     pub(crate) fn observe(&mut self, part: &Part) -> Result<()> {
         for counter in &mut self.0 {
-            let Some(values) = part.rows().column_by_name(counter.field.name()) else { continue };
+            let Ok(values) = part.columns(std::slice::from_ref(counter.field.name())) else { continue };
             if !counter.allows_explicit && part.update_columns().contains(counter.field.name()) {
                 return Err(counter.generated_always());
             }
             if counter.allows_explicit && part.action() != merge_core::Action::Delete {
-                let values = cast_exactly(values, &DataType::Int64)?;
+                let values = cast_exactly(&values[0], &DataType::Int64)?;
                 values.as_primitive::<Int64Type>().iter().flatten().for_each(|value| counter.pass(value));
             }
         }

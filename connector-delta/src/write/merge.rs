@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, BooleanArray, RecordBatch};
-use arrow::compute::{filter_record_batch, interleave};
+use arrow::array::{Array, RecordBatch, UInt32Array};
+use arrow::compute::{interleave, take_record_batch};
 use arrow::datatypes::{Field, Schema};
-use merge_core::{Action, Counts, Part, Result, TablePlan};
+use merge_core::{Action, Counts, KeyIndex, Part, Result, TablePlan};
 use rayon::prelude::*;
 use roaring::RoaringTreemap;
 use tracing::debug_span;
@@ -18,7 +18,7 @@ use crate::log::Version;
 
 const PIECE_ROWS: usize = 8192;
 
-/// A row of one of the parts.
+/// A row of one of the parts, by its position among all that the part holds.
 #[derive(Clone, Copy)]
 struct PartRow {
     part: u32,
@@ -30,6 +30,8 @@ pub(crate) struct Merge {
     plan: TablePlan,
     parts: Vec<Part>,
     keys: Keys,
+    /// For each part, its own rows' positions and their keys' numbers.
+    own_rows: Vec<(UInt32Array, Vec<u32>)>,
     /// The update or delete of each key.
     change_of_key: Vec<Option<PartRow>>,
 }
@@ -46,17 +48,41 @@ pub(crate) struct Effect {
 impl Merge {
     pub(crate) fn new(plan: &TablePlan, parts: Vec<Part>) -> Result<Self> {
         let _span = debug_span!("index").entered();
-        let key_columns: Vec<_> = parts.iter().map(|part| part.columns(plan.key())).collect::<Result<_>>()?;
-        let keys = Keys::new(project(plan.table(), plan.key()), &key_columns)?;
+        let index = parts.first().and_then(Part::selection).map(|first| Arc::clone(first.index()));
+        let shares = |index: &Arc<KeyIndex>| {
+            parts.iter().all(|part| part.selection().is_some_and(|own| Arc::ptr_eq(own.index(), index)))
+        };
+        let index = index.filter(shares);
+        let parts = if index.is_some() {
+            parts
+        } else {
+            parts.into_iter().map(Part::without_selection).collect::<Result<_>>()?
+        };
+        let key_columns: Vec<_> = parts.par_iter().map(|part| part.columns(plan.key())).collect::<Result<_>>()?;
+        let schema = project(plan.table(), plan.key());
+        let (keys, own_rows): (Keys, Vec<_>) = match index {
+            Some(index) => {
+                let selections = parts.iter().filter_map(Part::selection);
+                let own_rows = selections.map(|own| (own.positions().clone(), own.key_numbers().to_vec()));
+                (Keys::with_index(schema, &key_columns, index), own_rows.collect())
+            }
+            None => {
+                let (keys, numbers) = Keys::new(schema, &key_columns)?;
+                (
+                    keys,
+                    numbers.into_iter().map(|own| (UInt32Array::from_iter_values(0..own.len() as u32), own)).collect(),
+                )
+            }
+        };
         let mut change_of_key = vec![None; keys.len()];
-        for (part, numbers) in
-            keys.numbers.iter().enumerate().filter(|(part, _)| parts[*part].action() != Action::Insert)
+        for (part, (rows, numbers)) in
+            own_rows.iter().enumerate().filter(|(part, _)| parts[*part].action() != Action::Insert)
         {
-            for (row, key) in numbers.iter().enumerate() {
-                change_of_key[*key as usize] = Some(PartRow { part: part as u32, row: row as u32 });
+            for (&row, &key) in rows.values().iter().zip(numbers) {
+                change_of_key[key as usize] = Some(PartRow { part: part as u32, row });
             }
         }
-        Ok(Self { plan: plan.clone(), parts, keys, change_of_key })
+        Ok(Self { plan: plan.clone(), parts, keys, own_rows, change_of_key })
     }
 
     /// Finds the parts' keys in a version, and works out what the parts do to those rows.
@@ -73,15 +99,15 @@ impl Merge {
             counts.updated += u64::from(!is_delete);
         }
         counts.inserted =
-            self.adding().flat_map(|(_, keys)| keys).filter(|key| !is_stored[**key as usize]).count() as u64;
+            self.adding().flat_map(|(_, (_, keys))| keys).filter(|key| !is_stored[**key as usize]).count() as u64;
         Ok(Effect { found, counts, is_stored, changes })
     }
 
-    /// The parts that add the rows of absent keys, each with the numbers of its keys.
-    fn adding(&self) -> impl Iterator<Item = (&Part, &Vec<u32>)> {
+    /// The parts that add the rows of absent keys, each with its own rows.
+    fn adding(&self) -> impl Iterator<Item = (&Part, &(UInt32Array, Vec<u32>))> {
         self.parts
             .iter()
-            .zip(&self.keys.numbers)
+            .zip(&self.own_rows)
             .filter(|(part, _)| matches!(part.action(), Action::Insert | Action::Upsert))
     }
 
@@ -129,10 +155,14 @@ impl Merge {
                 updated.iter().try_for_each(|rows| new_rows.update(rows))?;
             }
         }
-        for (part, keys) in self.adding() {
-            let is_new =
-                BooleanArray::from(keys.iter().map(|key| !effect.is_stored[*key as usize]).collect::<Vec<_>>());
-            new_rows.insert(&identities.number(&filter_record_batch(part.rows(), &is_new)?)?)?;
+        let take_new = |(part, (rows, keys)): &(&Part, &(UInt32Array, Vec<u32>))| {
+            let new = rows.values().iter().zip(keys).filter(|(_, key)| !effect.is_stored[**key as usize]);
+            take_record_batch(part.rows(), &UInt32Array::from_iter_values(new.map(|(row, _)| *row)))
+        };
+        for parts in Vec::from_iter(self.adding()).chunks(2 * rayon::current_num_threads()) {
+            for rows in parts.par_iter().map(take_new).collect::<Result<Vec<_>, _>>()? {
+                new_rows.insert(&identities.number(&rows)?)?;
+            }
         }
         Ok(())
     }

@@ -30,7 +30,7 @@ impl ReadCache {
         keys: &RecordBatch,
         columns: &[String],
     ) -> Result<(Self, Vec<RecordBatch>)> {
-        let (mut keys, schema) = (Keys::new(keys.schema(), &[keys.columns().to_vec()])?, project(table, columns));
+        let (mut keys, schema) = (Keys::new(keys.schema(), &[keys.columns().to_vec()])?.0, project(table, columns));
         let read = |file: &FileHits| {
             let positions: Vec<u64> = file.hits.iter().map(|hit| hit.0).collect();
             let rows = file.open.read_at(&positions, &schema)?;
@@ -54,7 +54,8 @@ impl ReadCache {
         let Some(key) = positions_of(&keys.schema, &self.schema).filter(|_| is_narrower) else { return Ok(None) };
         let names: Vec<String> = self.keys.schema.fields().iter().map(|field| field.name().clone()).collect();
         for part in parts {
-            if self.keys.index.find(&part.columns(&names)?)?.len() < part.rows().num_rows() {
+            let own = part.columns(&names)?;
+            if self.keys.index.find(&own)?.len() < own.first().map_or(0, |values| values.len()) {
                 return Ok(None);
             }
         }

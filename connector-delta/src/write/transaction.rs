@@ -265,7 +265,8 @@ impl Transaction for TableTransaction {
         match part.action() {
             Action::Update | Action::Delete if is_empty => {}
             Action::Update | Action::Delete | Action::Upsert | Action::Insert if !is_empty => {
-                let bytes = own_bytes(part.rows());
+                let (all, selection) = (part.rows().num_rows().max(1), part.selection());
+                let bytes = own_bytes(part.rows()) / all * selection.map_or(all, |own| own.positions().len());
                 if self.keyed_bytes + bytes > self.plan.memory() && !self.keyed_parts.is_empty() {
                     debug_span!("round").in_scope(|| self.merge_round())?;
                 }
@@ -273,11 +274,16 @@ impl Transaction for TableTransaction {
                 self.keyed_parts.push(part);
             }
             _ => {
+                let part = part.without_selection()?;
                 self.earlier_counts.inserted += part.rows().num_rows() as u64;
                 self.appending.insert(&self.identities.number(part.rows())?)?;
             }
         }
         Ok(())
+    }
+
+    fn takes_selections(&self) -> bool {
+        true
     }
 
     fn write_record(&mut self, update: RecordUpdate) -> Result<()> {

@@ -24,6 +24,11 @@ pub(crate) fn comparable(values: &ArrayRef, column: &Column) -> ArrayRef {
     }
 }
 
+/// Whether an index of the column's [comparable] values is one of the values themselves.
+pub(crate) fn compares_as_spelt(column: &Column) -> bool {
+    column.sort_key.0.is_none() && !column.is_respelt()
+}
+
 /// The column as a sequence. Plain text that starts with a number, or is a time, then compares as that.
 pub(crate) fn as_sequence(column: Column) -> Column {
     let has_own_order = column.is_respelt() || column.is_parsed() || column.sort_key.0.is_some();

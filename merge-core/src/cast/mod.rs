@@ -23,7 +23,7 @@ mod time;
 mod wider;
 
 pub(crate) use self::bytes::{BytesSpelling, MAY_BE_ENCODED};
-pub(crate) use self::canonical::{as_sequence, comparable, comparator};
+pub(crate) use self::canonical::{as_sequence, comparable, comparator, compares_as_spelt};
 pub use self::column::pad;
 pub(crate) use self::column::to_column;
 pub(crate) use self::exact::to_type;

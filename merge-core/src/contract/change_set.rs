@@ -1,9 +1,11 @@
 //! What every mode is lowered to: a plan for each table, and rows that carry one of five actions.
 
 use arrow::array::{ArrayRef, RecordBatch};
+use arrow::compute::{take, take_record_batch};
 
 use super::error::{Error, ErrorKind, Result};
 use super::record::{Entries, RecordQuery};
+use super::selection::Selection;
 use super::steps::Steps;
 use super::table::{Column, Table};
 
@@ -35,12 +37,14 @@ pub struct Part {
     rows: RecordBatch,
     update_columns: Vec<String>,
     pub(crate) steps: Option<Steps>,
+    pub(crate) selection: Option<Selection>,
 }
 
 impl Part {
     pub(crate) fn new(action: Action, rows: RecordBatch, update_columns: &[String]) -> Self {
         let updates = matches!(action, Action::Update | Action::Upsert);
-        Self { action, rows, update_columns: if updates { update_columns.to_vec() } else { Vec::new() }, steps: None }
+        let update_columns = if updates { update_columns.to_vec() } else { Vec::new() };
+        Self { action, rows, update_columns, steps: None, selection: None }
     }
 
     /// What to do with the rows.
@@ -64,13 +68,31 @@ impl Part {
         self.steps.as_ref()
     }
 
-    /// The named columns of the rows, such as the plan's key.
+    /// Which of the rows are meant, if not all are.
+    pub fn selection(&self) -> Option<&Selection> {
+        self.selection.as_ref()
+    }
+
+    /// The same part with only its own rows, and no [selection](Self::selection).
+    ///
+    /// # Errors
+    /// The rows cannot be copied.
+    pub fn without_selection(mut self) -> Result<Self> {
+        let Some(selection) = self.selection.take() else { return Ok(self) };
+        Ok(Self { rows: take_record_batch(&self.rows, selection.positions())?, ..self })
+    }
+
+    /// The named columns of its own rows, such as the plan's key.
     ///
     /// # Errors
     /// The rows lack one of them.
     pub fn columns(&self, names: &[String]) -> Result<Vec<ArrayRef>> {
         let schema = self.rows.schema_ref();
-        names.iter().map(|name| Ok(self.rows.column(schema.index_of(name)?).clone())).collect()
+        let column = |name: &String| {
+            let values = self.rows.column(schema.index_of(name)?);
+            Ok(self.selection.as_ref().map_or_else(|| Ok(values.clone()), |own| take(values, own.positions(), None))?)
+        };
+        names.iter().map(column).collect()
     }
 }
 

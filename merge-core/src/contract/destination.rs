@@ -169,6 +169,12 @@ pub trait Session: Send {
     /// the write's identity to the destination follow those which bring it.
     async fn stage(&mut self, table: usize, part: Part) -> Result<()>;
 
+    /// Whether it heeds a part's [`Selection`](crate::Selection). That pays if it keeps parts to gather their rows itself.
+    fn takes_selections(&self, table: usize) -> bool {
+        let _ = table;
+        false
+    }
+
     /// Takes the change to the table's record, to be stored in the same commit as the rows. It comes just before
     /// `apply`, if the plan has a [`record_query`](TablePlan::record_query).
     async fn write_record(&mut self, table: usize, update: RecordUpdate) -> Result<()> {

@@ -84,6 +84,11 @@ pub trait Transaction: Send {
     /// Takes one part of the change set. See [`Session::stage`](crate::Session::stage) for their order.
     fn stage(&mut self, part: Part) -> Result<()>;
 
+    /// See [`Session::takes_selections`](crate::Session::takes_selections).
+    fn takes_selections(&self) -> bool {
+        false
+    }
+
     /// Takes the change to the table's record, to be stored in the same commit as the rows. It comes before `prepare`.
     fn write_record(&mut self, update: RecordUpdate) -> Result<()> {
         let _ = update;

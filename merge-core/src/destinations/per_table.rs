@@ -78,6 +78,7 @@ struct OpenTable {
     /// The batch ids that have been recorded so far.
     batches: Vec<BatchId>,
     is_prepared: bool,
+    takes_selections: bool,
     _cancel_guard: Box<dyn Send + Sync>,
 }
 
@@ -95,10 +96,18 @@ impl PerTable {
             {
                 plan.check_record(&TableStore::read_record(&store, plan.name(), query)?)?;
             }
+            let takes_selections = transaction.takes_selections();
             let (_cancel_guard, transaction) = (transaction.cancel_guard(), Arc::new(Mutex::new(transaction)));
             tables.insert(
                 position,
-                OpenTable { plan, transaction, batches: Vec::new(), is_prepared: false, _cancel_guard },
+                OpenTable {
+                    plan,
+                    transaction,
+                    batches: Vec::new(),
+                    is_prepared: false,
+                    takes_selections,
+                    _cancel_guard,
+                },
             );
         }
         Ok(Self { destination: Arc::new(store), tables: tables.into_values().collect() })
@@ -197,6 +206,10 @@ impl Session for PerTable {
 
     async fn stage(&mut self, table: usize, part: Part) -> Result<()> {
         self.on(table, move |transaction| transaction.stage(part)).await
+    }
+
+    fn takes_selections(&self, table: usize) -> bool {
+        self.tables[table].takes_selections
     }
 
     async fn write_record(&mut self, table: usize, update: RecordUpdate) -> Result<()> {

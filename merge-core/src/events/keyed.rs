@@ -120,6 +120,12 @@ impl Events {
         Ok(RecordBatch::try_new_with_options(schema, gathered.collect::<Result<_, _>>()?, &count)?)
     }
 
+    /// The `columns` of a whole chunk.
+    pub(crate) fn of_chunk(&self, chunk: u32, columns: &[BoundIndex]) -> Result<RecordBatch> {
+        let values = columns.iter().map(|column| Arc::clone(&self.chunks[chunk as usize].rows[*column]));
+        Ok(RecordBatch::try_new(self.binding.schema(columns.iter().copied()), values.collect())?)
+    }
+
     /// Gives the first row of each pair the second one's cells of the `columns`.
     pub(crate) fn copy_cells(&mut self, pairs: &[[RowRef; 2]], columns: &[BoundIndex]) -> Result<()> {
         if pairs.is_empty() {

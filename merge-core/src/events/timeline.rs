@@ -12,6 +12,7 @@ use super::event_chunk::EventChunk;
 use super::keyed::{Events, RowRef, Step};
 use super::log_order::sort_by_log;
 use crate::bind::Position;
+use crate::cast::compares_as_spelt;
 use crate::contract::{Error, ErrorKind, KeyIndex, Result};
 use crate::spec::Event;
 
@@ -21,6 +22,12 @@ pub(crate) struct Key {
     pub(crate) first: RowRef,
     /// Whether this is a row without an identity to match on, which is new by definition.
     pub(crate) is_new: bool,
+}
+
+/// The index of a batch's keys, and by chunk each row's number in it.
+pub(crate) struct NumberedKeys {
+    pub(crate) index: Arc<KeyIndex>,
+    pub(crate) numbers: Vec<Vec<u32>>,
 }
 
 /// A batch's events in the order in which they apply. It does not depend on stored rows, so a redo reuses it.
@@ -38,12 +45,17 @@ pub(crate) struct Timeline {
     pub(crate) chained: Vec<[RowRef; 2]>,
     /// The numbers in the input that decide among the steps with one sequence, where they are not the rows' own.
     pub(crate) turns: HashMap<RowRef, u64>,
+    /// If the batch is whole, and its keys are in the index as they are spelt.
+    pub(crate) numbered: Option<Arc<NumberedKeys>>,
 }
 
 impl Timeline {
     pub(crate) fn new(mut events: Events) -> Result<Self> {
         let binding = Arc::clone(&events.binding);
-        let (mut steps, distinct_keys) = in_input_order(&events)?;
+        let (mut steps, numbered) = in_input_order(&events)?;
+        let (distinct_keys, is_as_spelt) =
+            (numbered.index.len(), binding.roles.key.iter().all(|&column| compares_as_spelt(binding.column(column))));
+        let numbered = (is_as_spelt && events.scattered.is_none()).then(|| Arc::new(numbered));
         let commit_of = |step: &Step| {
             let commits = &events.chunks[step.at.chunk as usize].rows[binding.roles.commit?];
             Some(commits.as_primitive::<Int64Type>().value(step.at.row as usize))
@@ -63,7 +75,7 @@ impl Timeline {
             steps.drain(..steps.iter().rposition(|step| step.event == Event::Truncate).map_or(0, |last| last + 1));
         }
         let keys = number_keys(&mut steps, distinct_keys, &events)?;
-        Ok(Self { keys, steps, rejected, moves, chained, turns: HashMap::new(), events })
+        Ok(Self { keys, steps, rejected, moves, chained, turns: HashMap::new(), numbered, events })
     }
 
     /// For each step, bytes that order it among the steps of any bucket, apart from ties. It blocks.
@@ -104,19 +116,21 @@ impl Timeline {
     }
 }
 
-/// The steps, with numbers for their keys that hold only until they are in order, and how many of those there are.
-fn in_input_order(events: &Events) -> Result<(Vec<Step>, usize)> {
+/// The steps, with numbers for their keys that hold only until they are in order.
+fn in_input_order(events: &Events) -> Result<(Vec<Step>, NumberedKeys)> {
     let binding = &events.binding;
     let row_count = events.chunks.iter().map(|chunk| chunk.events.len()).sum();
     let mut index =
         KeyIndex::new(binding.roles.key.iter().map(|&column| binding.column(column).data_type().clone()), row_count)?;
-    let mut steps = Vec::with_capacity(row_count);
+    let (mut steps, mut numbers) = (Vec::with_capacity(row_count), Vec::new());
     for (number, chunk) in (0..).zip(&events.chunks) {
-        let rows = (0..).zip(&chunk.events).zip(index.insert(&binding.by_meaning(&binding.key_of(&chunk.rows)))?);
-        let all = rows.map(|((row, &event), key)| Step { at: RowRef { chunk: number, row }, event, key });
+        let keys = index.insert(&binding.by_meaning(&binding.key_of(&chunk.rows)))?;
+        let rows = (0..).zip(&chunk.events).zip(&keys);
+        let all = rows.map(|((row, &event), &key)| Step { at: RowRef { chunk: number, row }, event, key });
         steps.extend(all.filter(|step| step.event != Event::PassedOver));
+        numbers.push(keys);
     }
-    Ok((steps, index.len()))
+    Ok((steps, NumberedKeys { index: index.into(), numbers }))
 }
 
 /// The pairs of images with different keys. Where the images of several updates interleave, neighbours are no pair.

@@ -4,14 +4,15 @@
 //! Keeping only a key's last event would be wrong: `i(1,x) d(1)` must delete a stored row, and
 //! `i(1,a) u(1,b)` must add one.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
+
+use rayon::iter::Either;
 
 use super::lowered::{LazyParts, Lowered, Tally};
 use super::unkeyed;
 use crate::bind::BoundIndex;
-use crate::contract::{Action, Part};
-use crate::events::{Pick, RowRef, Timeline};
+use crate::contract::{Action, Part, Selection};
+use crate::events::{Pick, RowRef, Step, Timeline};
 use crate::spec::Event;
 
 /// The net effect of one key's events.
@@ -26,9 +27,9 @@ struct Fate {
 }
 
 impl Fate {
-    fn then(&mut self, event: Event, row: RowRef) {
+    fn then(mut self, &Step { event, at: row, .. }: &Step) -> Self {
         if event == Event::Delete {
-            *self = Self { deletes: true, ..Self::default() };
+            self = Self { deletes: true, ..Self::default() };
         }
         if matches!(event, Event::Update | Event::Upsert) {
             self.update = (!self.deletes).then_some(row);
@@ -37,18 +38,19 @@ impl Fate {
         if matches!(event, Event::Insert | Event::Upsert) {
             self.insert.get_or_insert(row.into());
         }
+        self
     }
 }
 
 /// Lowers insert, insert-missing, type 1, cdc and merge. `is_stored` may know whether the key of a number is in the table.
-pub(super) fn lower(timeline: &Arc<Timeline>, is_stored: impl Fn(usize) -> Option<bool>) -> Lowered {
-    let mut fates = vec![Fate::default(); timeline.keys.len()];
-    timeline.steps.iter().for_each(|step| fates[step.key as usize].then(step.event, step.at));
-    let mut picks: BTreeMap<Action, Vec<Pick>> = BTreeMap::new();
-    let mut emit = |action, pick: Option<Pick>| picks.entry(action).or_default().extend(pick);
-    let mut tally = Tally { undecided: fates.len() as u64, ..Tally::default() };
+/// If it `selects`, the parts may have [selections](Selection).
+pub(super) fn lower(timeline: &Arc<Timeline>, selects: bool, is_stored: impl Fn(usize) -> Option<bool>) -> Lowered {
+    let mut picks =
+        [Action::Delete, Action::Update, Action::Upsert, Action::Insert, Action::Append].map(|own| (own, Vec::new()));
+    let mut emit = |action: Action, pick: Option<Pick>| picks[action as usize].1.extend(pick);
+    let mut tally = Tally { undecided: timeline.keys.len() as u64, ..Tally::default() };
 
-    for (position, (fate, key)) in fates.iter().zip(&timeline.keys).enumerate() {
+    for (position, (fate, key)) in fates(timeline).zip(&timeline.keys).enumerate() {
         let stored = if key.is_new { Some(false) } else { is_stored(position) };
         let update = fate.update.map(Pick::from);
         match (stored, fate.insert) {
@@ -66,13 +68,25 @@ pub(super) fn lower(timeline: &Arc<Timeline>, is_stored: impl Fn(usize) -> Optio
             }
         }
     }
-    Lowered { parts: gather(timeline, picks), tally, shown: None }
+    Lowered { parts: gather(timeline, picks, selects), tally, shown: None }
+}
+
+/// The fate of each key. Where every key has one event, none has to be kept.
+fn fates(timeline: &Timeline) -> impl Iterator<Item = Fate> {
+    let (steps, count) = (&timeline.steps, timeline.keys.len());
+    if steps.iter().map(|step| step.key as usize).eq(0..count) {
+        return Either::Left(steps.iter().map(|step| Fate::default().then(step)));
+    }
+    let mut fates = vec![Fate::default(); count];
+    steps.iter().for_each(|step| fates[step.key as usize] = fates[step.key as usize].then(step));
+    Either::Right(fates.into_iter())
 }
 
 /// Lowers overwrite-by-key: every key is deleted, and every row appended.
 pub(super) fn replace_keys(timeline: &Arc<Timeline>, are_keys_new: bool) -> Lowered {
     let stored_keys = if are_keys_new { &[] } else { timeline.keys.as_slice() };
-    let mut parts = gather(timeline, [(Action::Delete, stored_keys.iter().map(|key| key.first.into()).collect())]);
+    let mut parts =
+        gather(timeline, [(Action::Delete, stored_keys.iter().map(|key| key.first.into()).collect())], false);
     for chunk in 0..timeline.events.chunks.len() {
         let timeline = Arc::clone(timeline);
         parts.push(Box::new(move || {
@@ -84,7 +98,11 @@ pub(super) fn replace_keys(timeline: &Arc<Timeline>, are_keys_new: bool) -> Lowe
     Lowered { parts, ..Lowered::default() }
 }
 
-fn gather(timeline: &Arc<Timeline>, picks: impl IntoIterator<Item = (Action, Vec<Pick>)>) -> Vec<LazyParts> {
+fn gather(
+    timeline: &Arc<Timeline>,
+    picks: impl IntoIterator<Item = (Action, Vec<Pick>)>,
+    selects: bool,
+) -> Vec<LazyParts> {
     let binding = &timeline.events.binding;
     let update_columns = binding.names(&binding.roles.updated);
     let mut parts: Vec<LazyParts> = Vec::new();
@@ -95,11 +113,35 @@ fn gather(timeline: &Arc<Timeline>, picks: impl IntoIterator<Item = (Action, Vec
             Action::Update => binding.roles.key.contains(column) || binding.roles.updated.contains(column),
             Action::Upsert | Action::Insert | Action::Append => true,
         });
-        for piece in picks.chunks(timeline.events.rows_per_piece()) {
-            let (timeline, piece, columns, update_columns) =
-                (Arc::clone(timeline), piece.to_vec(), columns.clone(), update_columns.clone());
+        // A chunk can stand for its own rows, unless they would make many small parts.
+        let of_chunks = || picks.chunk_by(|left, right| left.first.chunk == right.first.chunk);
+        let numbered = timeline.numbered.clone().filter(|_| selects && action != Action::Append);
+        let is_in_place = numbered.is_some()
+            && picks.iter().all(|pick| pick.first == pick.last)
+            && of_chunks().count() <= 1 + picks.len() / 256;
+        let pieces: Vec<&[Pick]> =
+            if is_in_place { of_chunks().collect() } else { picks.chunks(timeline.events.rows_per_piece()).collect() };
+        for piece in pieces {
+            let (timeline, piece, columns, update_columns, numbered) =
+                (Arc::clone(timeline), piece.to_vec(), columns.clone(), update_columns.clone(), numbered.clone());
             parts.push(Box::new(move || {
-                Ok(vec![Part::new(action, timeline.events.gather(&piece, &columns)?, &update_columns)])
+                let (rows, positions) = match is_in_place {
+                    true => (
+                        timeline.events.of_chunk(piece[0].first.chunk, &columns)?,
+                        piece.iter().map(|pick| pick.first.row).collect(),
+                    ),
+                    false => (timeline.events.gather(&piece, &columns)?, Vec::from_iter(0..piece.len() as u32)),
+                };
+                let mut part = Part::new(action, rows, &update_columns);
+                part.selection = numbered.map(|keys| Selection {
+                    positions: positions.into(),
+                    index: Arc::clone(&keys.index),
+                    key_numbers: piece
+                        .iter()
+                        .map(|pick| keys.numbers[pick.first.chunk as usize][pick.first.row as usize])
+                        .collect(),
+                });
+                Ok(vec![part])
             }));
         }
     }

@@ -32,7 +32,7 @@ pub(super) async fn lower(timeline: Arc<Timeline>, lowering: &mut Lowering<'_>) 
     let known = lowering.starts_empty.then_some(false);
     let is_stored = move |key| stored.as_ref().map_or(known, |stored| Some(!stored.rows_of(key).is_empty()));
     let (parts, tally) = spawn_blocking(move || {
-        let Lowered { parts, tally, .. } = blind::lower(&timeline, is_stored);
+        let Lowered { parts, tally, .. } = blind::lower(&timeline, false, is_stored);
         (all_at_once(parts), tally)
     })
     .await?;

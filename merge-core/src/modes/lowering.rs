@@ -30,6 +30,8 @@ pub(crate) struct Lowering<'a> {
     pub(crate) table: usize,
     /// Whether every key is absent, so that nothing needs to be read or matched.
     pub(crate) starts_empty: bool,
+    /// Whether parts go to the session as they are, and that takes [selections](crate::Selection).
+    pub(crate) gives_selections: bool,
     /// The buckets of a batch that was spilled, and the one whose turn it is.
     pub(super) buckets: Option<Arc<Buckets>>,
     pub(crate) bucket: usize,
@@ -70,6 +72,7 @@ impl<'a> Lowering<'a> {
             session,
             table,
             starts_empty: plan.clears() || plan.creates(),
+            gives_selections: false,
             buckets,
             bucket: 0,
             stamps: None,

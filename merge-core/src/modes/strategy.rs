@@ -89,7 +89,10 @@ impl Strategy {
         }
         let are_keys_new = lowering.starts_empty || write.refuses_known_keys();
         match self {
-            Self::Blind => blocking(move || Ok(blind::lower(&timeline, |_| are_keys_new.then_some(false)))).await,
+            Self::Blind => {
+                let selects = lowering.gives_selections;
+                blocking(move || Ok(blind::lower(&timeline, selects, |_| are_keys_new.then_some(false)))).await
+            }
             Self::ReplaceKeys => identity::replace_keys(timeline, lowering).await,
             Self::Identity => identity::lower(timeline, lowering).await,
             Self::Current => current::lower(timeline, lowering).await,

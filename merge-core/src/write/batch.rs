@@ -181,6 +181,8 @@ impl Batch {
         let count = if let Rows::Spilled(buckets) = &self.rows { Some(buckets.len()) } else { None };
         let (mut staged, file, mut waiting) = (Staged::default(), Arc::new(SpillFile::default()), Vec::new());
         lowering.open_shift = self.binding.open_shift.clone();
+        let are_parts_read = resolves || self.plan.is_stepwise || keeping.as_ref().is_some_and(|own| own.keeps_rows());
+        lowering.gives_selections = !are_parts_read && lowering.session.takes_selections(lowering.table);
         for bucket in 0..count.unwrap_or(1) {
             lowering.bucket = bucket;
             let mut timeline = match self.timeline(bucket).await? {

@@ -105,6 +105,10 @@ impl Keeping {
         Ok(())
     }
 
+    pub(crate) fn keeps_rows(&self) -> bool {
+        self.step.is(Trait::HasImages) && !self.step.is(Trait::Creates)
+    }
+
     /// Keeps the keys that the parts change and their stored rows, unless the table has versions. Returns the parts.
     pub(crate) async fn keep_rows(
         &mut self,
@@ -112,7 +116,7 @@ impl Keeping {
         binding: &Binding,
         lowering: &mut Lowering<'_>,
     ) -> Result<Vec<LazyParts>> {
-        if !self.step.is(Trait::HasImages) || self.step.is(Trait::Creates) {
+        if !self.keeps_rows() {
             return Ok(parts);
         }
         let columns: Vec<String> = binding.table.names().into_iter().map(str::to_owned).collect();

@@ -5,7 +5,10 @@
 
 mod chunk;
 mod dictionary;
+mod encode;
 mod hybrid;
+mod interner;
+mod keys;
 mod stored;
 #[cfg(test)]
 mod tests;
@@ -25,6 +28,8 @@ use parquet::schema::types::ColumnDescPtr;
 
 use self::chunk::{Compressed, Contents, DataPage};
 use self::dictionary::Dictionary;
+pub(super) use self::encode::{DICTIONARY_BYTES, Encoder};
+pub(super) use self::keys::KeyChunk;
 use self::stored::{Codec, StoredPage};
 use self::values::{Kind, Plain};
 
@@ -61,7 +66,7 @@ pub(crate) fn filter(
     let mut stored = reader.map(Result::ok).peekable();
     let (entries, entry_count, stored_entries) =
         match stored.next_if(|page| page.as_ref().is_some_and(|own| !own.is_data_page())) {
-            Some(page) => stored::dictionary(page?, &codec)?,
+            Some(page) => stored::dictionary(page?, codec.keeps_packed)?,
             None => (Bytes::new(), 0, None),
         };
     let mut dictionary = Dictionary::new(kind, &entries, entry_count)?;
@@ -75,7 +80,7 @@ pub(crate) fn filter(
         if rows.is_empty() {
             continue;
         }
-        let mut page = StoredPage::new(page, is_optional, &codec)?;
+        let mut page = StoredPage::new(page, is_optional, codec.keeps_packed)?;
         let untouched = page.compressed.take().filter(|_| count(&rows) == all.len());
         body.clear();
         let (value_count, values) = match is_optional {

@@ -38,16 +38,16 @@ impl Codec {
         };
         Some(Compressed { bytes: Bytes::copy_from_slice(&self.scratch[..length]), full_size: bytes.len() })
     }
+}
 
-    /// The contents, and their stored form if that could be ours.
-    fn open(&self, stored: Bytes) -> Option<(Bytes, Option<Compressed>)> {
-        if !self.keeps_packed || stored.is_empty() {
-            return Some((stored, None));
-        }
-        let contents = snap::raw::Decoder::new().decompress_vec(&stored).ok()?;
-        let compressed = Compressed { bytes: stored, full_size: contents.len() };
-        Some((contents.into(), Some(compressed)))
+/// A page's contents, and their stored form if it `is_packed` still, which it then is with Snappy.
+fn open(stored: Bytes, is_packed: bool) -> Option<(Bytes, Option<Compressed>)> {
+    if !is_packed || stored.is_empty() {
+        return Some((stored, None));
     }
+    let contents = snap::raw::Decoder::new().decompress_vec(&stored).ok()?;
+    let compressed = Compressed { bytes: stored, full_size: contents.len() };
+    Some((contents.into(), Some(compressed)))
 }
 
 pub(super) struct StoredPage {
@@ -59,7 +59,7 @@ pub(super) struct StoredPage {
 }
 
 impl StoredPage {
-    pub(super) fn new(page: Page, is_optional: bool, codec: &Codec) -> Option<Self> {
+    pub(super) fn new(page: Page, is_optional: bool, is_packed: bool) -> Option<Self> {
         let is_indexed = match page.encoding() {
             Encoding::PLAIN => false,
             Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY => true,
@@ -71,7 +71,7 @@ impl StoredPage {
         };
         let ((levels, values), compressed) = match page {
             Page::DataPage { buf, def_level_encoding, .. } if def_level_encoding == Encoding::RLE || !is_optional => {
-                let (body, compressed) = codec.open(buf)?;
+                let (body, compressed) = open(buf, is_packed)?;
                 match is_optional {
                     true => (split(&body, 4, u32::from_le_bytes(*body.first_chunk()?))?, compressed),
                     false => ((Bytes::new(), body), compressed),
@@ -79,7 +79,7 @@ impl StoredPage {
             }
             Page::DataPageV2 { buf, def_levels_byte_len, rep_levels_byte_len, is_compressed, .. } => {
                 let (levels, values) = split(&buf, rep_levels_byte_len as usize, def_levels_byte_len)?;
-                ((levels, if is_compressed { codec.open(values)?.0 } else { values }), None)
+                ((levels, if is_compressed { open(values, is_packed)?.0 } else { values }), None)
             }
             _ => return None,
         };
@@ -88,8 +88,8 @@ impl StoredPage {
 }
 
 /// A dictionary page's entries, their number, and their stored form if that could be ours.
-pub(super) fn dictionary(page: Page, codec: &Codec) -> Option<(Bytes, usize, Option<Compressed>)> {
+pub(super) fn dictionary(page: Page, is_packed: bool) -> Option<(Bytes, usize, Option<Compressed>)> {
     let is_plain = matches!(page.encoding(), Encoding::PLAIN | Encoding::PLAIN_DICTIONARY);
-    let (entries, compressed) = codec.open(page.buffer().clone()).filter(|_| is_plain)?;
+    let (entries, compressed) = open(page.buffer().clone(), is_packed).filter(|_| is_plain)?;
     Some((entries, page.num_values() as usize, compressed))
 }

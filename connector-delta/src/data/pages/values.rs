@@ -58,6 +58,12 @@ impl<'a> Plain<'a> {
         &self.span(&(nth..nth + 1))[if self.width == 0 { 4 } else { 0 }..]
     }
 
+    /// A value of a kind that has this `WIDTH`.
+    #[inline]
+    pub(super) fn fixed<const WIDTH: usize>(&self, nth: usize) -> [u8; WIDTH] {
+        self.bytes.as_chunks().0[nth]
+    }
+
     /// Some values, still encoded.
     pub(super) fn span(&self, values: &Range<usize>) -> &'a [u8] {
         match self.width {
@@ -93,7 +99,7 @@ impl Kind {
             Self::Float => extremes(values, |value| in_order(i32::from_le_bytes(array(value)).into())),
             Self::Double => extremes(values, |value| in_order(i64::from_le_bytes(array(value)))),
             Self::Decimal(_) => extremes(values, |value| i128::from_be_bytes(array(value))),
-            // The first bytes as a number wait_until_durable nearly every comparison.
+            // The first bytes as a number settle nearly every comparison.
             Self::Text | Self::Binary => extremes(values, |value| (u64::from_be_bytes(array(value)), value)),
         }
     }

@@ -41,10 +41,10 @@ pub(super) async fn lower(
     recall: Arc<Recall>,
     lowering: &mut Lowering<'_>,
 ) -> Result<Lowered> {
-    let is_stored = lowering.starts_empty.then_some(false);
+    let (is_stored, selects) = (lowering.starts_empty.then_some(false), lowering.gives_selections);
     let (lowered, past) = blocking(move || {
         let (lowered, past) =
-            rayon::join(|| blind::lower(&timeline, |_| is_stored), || last_events(&timeline, &recall));
+            rayon::join(|| blind::lower(&timeline, selects, |_| is_stored), || last_events(&timeline, &recall));
         Ok((lowered, past?))
     })
     .await?;

@@ -1,0 +1,200 @@
+//! Reads a key column from its pages, and builds values only for the rows that may be wanted.
+
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use arrow::array::{Array, ArrayRef, BinaryArray, Int32Array, Int64Array, UInt32Array, new_empty_array};
+use arrow::compute::{CastOptions, TakeOptions, cast_with_options, concat, take};
+use arrow::datatypes::DataType;
+use parquet::column::page::{Page, PageReader};
+use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::page_index::offset_index::PageLocation;
+use parquet::file::reader::ChunkReader;
+use parquet::file::serialized_reader::SerializedPageReader;
+
+use super::stored::{self, StoredPage};
+use super::values::{Kind, Plain};
+use super::{hybrid, within};
+use crate::data::sieve::Sieve;
+
+/// One key column of a row group, whose rows count from the group's start. Several threads may read parts of it, and
+/// share its dictionary. A page with a NULL is among what gives `None`.
+pub(in crate::data) struct KeyChunk<'a> {
+    chunk: &'a ColumnChunkMetaData,
+    locations: Option<&'a Vec<PageLocation>>,
+    data_type: &'a DataType,
+    kind: Kind,
+    sieve: Option<&'a Sieve>,
+    entries: OnceLock<Option<Entries>>,
+}
+
+/// A dictionary's values, and whether each passes the sieve.
+struct Entries {
+    values: ArrayRef,
+    pass: Vec<bool>,
+}
+
+/// The values of a data page.
+enum Values<'a> {
+    Plain(Plain<'a>),
+    Indexed(Vec<u32>, &'a Entries),
+}
+
+impl<'a> KeyChunk<'a> {
+    /// The chunk's values must be those of `data_type` as they stand. Only a chunk with a `sieve` can be sifted.
+    pub(in crate::data) fn new(
+        chunk: &'a ColumnChunkMetaData,
+        locations: Option<&'a Vec<PageLocation>>,
+        data_type: &'a DataType,
+        sieve: Option<&'a Sieve>,
+    ) -> Option<Self> {
+        let column = chunk.column_descr();
+        let kind = Kind::of(column).filter(|_| column.max_rep_level() == 0 && column.max_def_level() <= 1)?;
+        let locations = locations.filter(|pages| !pages.is_empty());
+        Some(Self { chunk, locations, data_type, kind, sieve, entries: OnceLock::new() })
+    }
+
+    /// Those of the `rows` whose values pass the sieve, and these values.
+    pub(in crate::data) fn sift(
+        &self,
+        source: impl ChunkReader,
+        rows: &[Range<usize>],
+    ) -> Option<(Vec<u32>, ArrayRef)> {
+        let (sieve, mut passed, mut pieces) = (self.sieve?, Vec::new(), Vec::new());
+        let is_wanted = |page: &Range<usize>| !within(rows, page).is_empty();
+        self.each_page(source, rows.last()?.end, is_wanted, |page, values| {
+            let mut picks = Vec::new();
+            within(rows, &page).into_iter().for_each(|range| self.sift_page(values, range, sieve, &mut picks));
+            passed.extend(picks.iter().map(|pick| page.start as u32 + pick));
+            pieces.push(self.take(values, &picks)?);
+            Some(())
+        })?;
+        Some((passed, self.joined(&pieces)?))
+    }
+
+    /// The values of some sorted `rows`.
+    pub(in crate::data) fn pick(&self, source: impl ChunkReader, rows: &[u32]) -> Option<ArrayRef> {
+        let before = |end: usize| rows.partition_point(|row| (*row as usize) < end);
+        let (is_wanted, mut pieces) = (|page: &Range<usize>| before(page.start) < before(page.end), Vec::new());
+        self.each_page(source, rows.last().map_or(0, |last| *last as usize + 1), is_wanted, |page, values| {
+            let own = &rows[before(page.start)..before(page.end)];
+            pieces.push(self.take(values, &own.iter().map(|row| row - page.start as u32).collect::<Vec<_>>())?);
+            Some(())
+        })?;
+        self.joined(&pieces)
+    }
+
+    /// Visits the wanted pages that start before the row `end`, each with its rows.
+    fn each_page(
+        &self,
+        source: impl ChunkReader,
+        end: usize,
+        is_wanted: impl Fn(&Range<usize>) -> bool,
+        mut visit: impl FnMut(Range<usize>, &Values) -> Option<()>,
+    ) -> Option<()> {
+        let (source, row_count) = (Arc::new(source), usize::try_from(self.chunk.num_values()).ok()?);
+        let open = || SerializedPageReader::new(Arc::clone(&source), self.chunk, row_count, self.locations.cloned());
+        let (mut pages, mut next_row) = (open().ok()?, 0);
+        while next_row < end {
+            let next = pages.peek_next_page().ok()??;
+            let count = if next.is_dict { 0 } else { next.num_rows.or(next.num_levels)? };
+            let rows = next_row..next_row.checked_add(count).filter(|end| *end <= row_count)?;
+            next_row = rows.end;
+            if count == 0 || !is_wanted(&rows) {
+                pages.skip_next_page().ok()?;
+                continue;
+            }
+            let page = pages.get_next_page().ok()?.filter(|page| page.num_values() as usize == count)?;
+            let is_optional = self.chunk.column_descr().max_def_level() > 0;
+            let page = StoredPage::new(page, is_optional, false)?;
+            if is_optional && !has_no_null(&page.levels, count) {
+                return None;
+            }
+            let values = if page.is_indexed {
+                let entries = self.entries.get_or_init(|| self.entries_of(open().ok()?.get_next_page().ok()??));
+                let (width, packed) = page.values.split_first()?;
+                Values::Indexed(hybrid::decode(packed, usize::from(*width), count)?, entries.as_ref()?)
+            } else {
+                Values::Plain(Plain::new(self.kind, &page.values, count)?)
+            };
+            visit(rows, &values)?;
+        }
+        Some(())
+    }
+
+    fn entries_of(&self, page: Page) -> Option<Entries> {
+        let (bytes, count, _) = stored::dictionary(Some(page).filter(|page| !page.is_data_page())?, false)?;
+        let (values, mut passed) = (Values::Plain(Plain::new(self.kind, &bytes, count)?), Vec::new());
+        self.sieve.iter().for_each(|sieve| self.sift_page(&values, 0..count, sieve, &mut passed));
+        let mut pass = vec![false; count];
+        passed.into_iter().for_each(|entry| pass[entry as usize] = true);
+        Some(Entries { values: self.take(&values, &Vec::from_iter(0..count as u32))?, pass })
+    }
+
+    fn sift_page(&self, values: &Values, rows: Range<usize>, sieve: &Sieve, passed: &mut Vec<u32>) {
+        match (values, self.kind) {
+            // An index without an entry passes, and fails when its value is taken.
+            (Values::Indexed(indices, entries), _) => push_where(&indices[rows.clone()], rows.start, passed, |index| {
+                entries.pass.get(*index as usize).is_none_or(|passes| *passes)
+            }),
+            (Values::Plain(plain), Kind::Int32) => {
+                push_where(plain.span(&rows).as_chunks().0, rows.start, passed, |own| {
+                    sieve.passes_integer(i32::from_le_bytes(*own).into())
+                })
+            }
+            (Values::Plain(plain), Kind::Int64) => {
+                push_where(plain.span(&rows).as_chunks().0, rows.start, passed, |own| {
+                    sieve.passes_integer(i64::from_le_bytes(*own))
+                })
+            }
+            (Values::Plain(plain), _) => {
+                passed.extend(rows.filter(|row| sieve.passes_bytes(plain.get(*row))).map(|row| row as u32));
+            }
+        }
+    }
+
+    /// Some of a page's values, as the integers or the bytes that are stored.
+    fn take(&self, values: &Values, picks: &[u32]) -> Option<ArrayRef> {
+        let picks = picks.iter().map(|pick| *pick as usize);
+        Some(match (values, self.kind) {
+            (Values::Indexed(indices, entries), _) => {
+                let indices = UInt32Array::from_iter_values(picks.map(|pick| indices[pick]));
+                take(&entries.values, &indices, Some(TakeOptions { check_bounds: true })).ok()?
+            }
+            (Values::Plain(plain), Kind::Int32) => {
+                Arc::new(Int32Array::from_iter_values(picks.map(|pick| i32::from_le_bytes(plain.fixed(pick)))))
+            }
+            (Values::Plain(plain), Kind::Int64) => {
+                Arc::new(Int64Array::from_iter_values(picks.map(|pick| i64::from_le_bytes(plain.fixed(pick)))))
+            }
+            (Values::Plain(plain), Kind::Text | Kind::Binary) => {
+                Arc::new(BinaryArray::from_iter_values(picks.map(|pick| plain.get(pick))))
+            }
+            _ => return None,
+        })
+    }
+
+    fn joined(&self, pieces: &[ArrayRef]) -> Option<ArrayRef> {
+        if pieces.is_empty() {
+            return Some(new_empty_array(self.data_type));
+        }
+        let stored = concat(&pieces.iter().map(AsRef::as_ref).collect::<Vec<&dyn Array>>()).ok()?;
+        cast_with_options(&stored, self.data_type, &CastOptions { safe: false, ..CastOptions::default() }).ok()
+    }
+}
+
+fn has_no_null(levels: &[u8], count: usize) -> bool {
+    hybrid::are_all_set(levels, count)
+        || hybrid::decode(levels, 1, count).is_some_and(|levels| levels.iter().all(|level| *level == 1))
+}
+
+/// Pushes the position of each value that passes, counted from `first`. It takes no branch for one that does not.
+fn push_where<T>(values: &[T], first: usize, positions: &mut Vec<u32>, passes: impl Fn(&T) -> bool) {
+    for (start, block) in (first..).step_by(64).zip(values.chunks(64)) {
+        let mut passed = block.iter().rev().fold(0_u64, |all, value| all << 1 | u64::from(passes(value)));
+        while passed != 0 {
+            positions.push(start as u32 + passed.trailing_zeros());
+            passed &= passed - 1;
+        }
+    }
+}

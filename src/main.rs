@@ -2,9 +2,8 @@
 
 use std::process::ExitCode;
 
-// Merging allocates and frees large buffers on every core, which the system allocator is slow at.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: mergesink::cli::Allocator = mergesink::cli::Allocator;
 
 fn main() -> ExitCode {
     mergesink::cli::main(mergesink::Connectors::new())

@@ -11,7 +11,7 @@ use merge_core::{
 
 #[cfg(feature = "spark")]
 use crate::cluster::{Cluster, ClusterWrite, register};
-use crate::data::scan;
+use crate::data::{UNPLANNED_MEMORY, scan, window_bytes};
 use crate::format::{Properties, schema};
 use crate::log::{Log, Place, Places};
 use crate::upkeep::{Compaction, Vacuum, Vacuumed, compact, due, purge, vacuum};
@@ -168,6 +168,11 @@ impl TableStore for DeltaLake {
 
     fn scan(&self, table: &str) -> Result<Batches> {
         scan(self.places.log(table)?.at(self.version)?.ok_or_else(no_such_table)?)
+    }
+
+    fn scan_columns(&self, table: &str, columns: &[String]) -> Result<Batches> {
+        let version = self.places.log(table)?.at(self.version)?.ok_or_else(no_such_table)?;
+        scan::read_all(version.clone(), &version.layout.table, columns, window_bytes(UNPLANNED_MEMORY))
     }
 
     fn read_record(&self, table: &str, query: &RecordQuery) -> Result<Entries> {

@@ -13,7 +13,7 @@ mod wording;
 use pyo3::prelude::*;
 
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: mergesink::cli::Allocator = mergesink::cli::Allocator;
 
 #[pymodule]
 mod _native {

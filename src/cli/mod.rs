@@ -4,6 +4,7 @@ mod args;
 mod check;
 mod flags;
 mod infer;
+mod memory;
 mod output;
 mod process;
 mod progress;
@@ -18,6 +19,9 @@ mod trace;
 mod write;
 
 pub(crate) use self::flags::DestinationOptions;
+pub use self::memory::Allocator;
+#[doc(hidden)]
+pub use self::memory::return_freed_memory_soon;
 pub use self::process::{main, main_with};
 #[doc(hidden)]
-pub use self::resources::{bytes as memory_limit, return_freed_memory_soon};
+pub use self::resources::bytes as memory_limit;

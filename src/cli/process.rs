@@ -3,12 +3,13 @@
 use std::ffi::OsString;
 use std::io::{self, Write as _};
 use std::process::ExitCode;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Once};
 use std::time::Duration;
 
 use clap::{ArgMatches, FromArgMatches};
 use futures::FutureExt;
+use futures::future::OptionFuture;
 use merge_core::{Counts, Error, ErrorKind, Result, Status};
 use serde_json::json;
 use tokio::sync::Notify;
@@ -16,11 +17,10 @@ use tokio::sync::Notify;
 use super::args::{Cli, Command, completions, definition};
 use super::output::{self, print};
 use super::progress::Bar;
-use super::resources::return_freed_memory_soon;
 use super::signals::{INTERRUPTED, Signals};
 use super::tasks::{alter, erase, history, status, undo, verify};
 use super::trace::{Warnings, quieten_caught_panics, trace};
-use super::{check, infer, read, rejects};
+use super::{check, infer, memory, read, rejects};
 use crate::connectors::{Answer, Connectors};
 use crate::job::{Job, json_schema};
 
@@ -117,10 +117,20 @@ impl Invocation {
             self.stop.notify_one();
             signals.next().await
         };
+        let wants_json = self.wants_json;
+        let watch = |limit| {
+            memory::keep_to_limit(limit);
+            memory::watch(limit, move |error| {
+                fail(&error, wants_json);
+                std::process::exit(1)
+            })
+        };
+        let outgrown = OptionFuture::from(self.cli.resources.memory_limit.map(watch));
         // A signal that has ended the producer too goes before the end of its pipe.
         tokio::select! {
             biased;
             code = interrupted => Err(code),
+            Some(Ok(error)) = outgrown => Ok(Err(error)),
             result = self.run() => Ok(result),
         }
     }
@@ -170,8 +180,10 @@ impl Invocation {
 
     fn within_memory(&self, job: Job) -> Job {
         let memory_limit = self.cli.resources.memory_limit;
-        if job.options.is_stream() || memory_limit.is_some() {
-            return_freed_memory_soon();
+        if job.options.is_stream() {
+            memory::return_freed_memory_soon();
+        } else if memory_limit.is_none() {
+            memory::keep_freed_buffers();
         }
         Job { memory_limit, ..job }
     }
@@ -220,12 +232,18 @@ async fn let_cleanup_finish() {
     }
 }
 
+/// Reports the error, unless another thread has reported one.
 fn fail(error: &Error, wants_json: bool) -> ExitCode {
+    static REPORT: Once = Once::new();
+    REPORT.call_once(|| report(error, wants_json));
+    ExitCode::from(if error.kind() == ErrorKind::Usage { 2 } else { 1 })
+}
+
+fn report(error: &Error, wants_json: bool) {
     let _ = io::stderr().write_all(output::line(&format!("error: {error}")).as_bytes());
     if wants_json {
         let committed: Vec<&str> = error.committed_tables().collect();
         let details = json!({"kind": error.kind(), "message": error.to_string(), "table": error.table(), "column": error.column(), "committed": committed});
         let _ = io::stdout().write_all(output::json(json!({"error": details})).as_bytes());
     }
-    ExitCode::from(if error.kind() == ErrorKind::Usage { 2 } else { 1 })
 }

@@ -8,14 +8,17 @@ use tokio::runtime::{Builder, Runtime};
 
 /// The program and its buffers need about this much, however few the rows.
 const LEAST_BYTES: usize = 128 << 20;
+/// What a thread may need for the files that it reads and writes.
+const THREAD_BYTES: usize = 64 << 20;
 
 #[derive(Args, Clone, Copy)]
 #[command(next_help_heading = "Resources")]
 pub(super) struct Resources {
-    /// How many cores to use [default: all that the machine or the container has]
+    /// How many cores to use [default: all that the machine or the container has, and one for each 64MB of
+    /// --memory-limit at most]
     #[arg(long, global = true, value_name = "N", env = "MERGESINK_THREADS")]
     threads: Option<NonZeroUsize>,
-    /// About how much memory a write may use, such as 512MB or 8GB. A larger batch waits in TMPDIR [default: half of
+    /// How much memory the command may use, such as 512MB or 8GB. A larger batch waits in TMPDIR [default: half of
     /// what the machine or the container has]
     #[arg(long, global = true, value_name = "SIZE", env = "MERGESINK_MEMORY_LIMIT", value_parser = bytes)]
     pub(super) memory_limit: Option<usize>,
@@ -26,7 +29,9 @@ impl Resources {
         let failed = |error: &dyn std::error::Error| {
             Error::new(ErrorKind::Internal, format!("cannot start threads: {error}")).with_remedy("lower --threads")
         };
-        if let Some(threads) = self.threads {
+        let affordable = self.memory_limit.and_then(|limit| NonZeroUsize::new(limit / THREAD_BYTES));
+        let fewer = affordable.filter(|most| std::thread::available_parallelism().is_ok_and(|cores| cores > *most));
+        if let Some(threads) = self.threads.or(fewer) {
             rayon::ThreadPoolBuilder::new()
                 .num_threads(threads.get())
                 .build_global()
@@ -43,16 +48,6 @@ pub fn bytes(text: &str) -> Result<usize, &'static str> {
         Ok(Ok(bytes)) if bytes >= LEAST_BYTES => Ok(bytes),
         _ => Err("give at least 128MB, as a number and a unit, such as 512MB or 1.5GB"),
     }
-}
-
-/// Has the allocator return freed memory sooner. The command's allocator keeps freed memory for a second, in which a
-/// busy write piles up that of ten batches.
-#[expect(unsafe_code, reason = "the allocator has no safe way to set an option")]
-pub fn return_freed_memory_soon() {
-    // The crate has no name for it.
-    const PURGE_DELAY_MILLISECONDS: libmimalloc_sys::mi_option_t = 15;
-    // SAFETY: it stores a number that the allocator only reads, and either value is a valid delay.
-    unsafe { libmimalloc_sys::mi_option_set_default(PURGE_DELAY_MILLISECONDS, 10) }
 }
 
 #[cfg(test)]

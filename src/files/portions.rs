@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use merge_core::kit::blocking;
-use merge_core::{Chunk, Result};
+use merge_core::Result;
+use merge_core::kit::{WaitingChunks, blocking};
 
 use super::bytes::{Reading, Source};
 use super::formats::{Portion, Routes, read_feed};
@@ -35,20 +35,18 @@ pub(crate) fn read_portions(
     })
 }
 
-/// Reads all events in `paths`, and returns each table's rows.
+/// Reads all events in `paths`, and adds each table's rows to its place among the `tables`.
 pub(crate) async fn read_events(
     paths: Vec<PathBuf>,
     reading: Reading,
     routes: Routes,
     progress: Meter,
-) -> Result<Vec<Vec<Chunk>>> {
+    mut tables: Vec<WaitingChunks>,
+) -> Result<Vec<WaitingChunks>> {
     blocking(move || {
-        let mut tables = vec![Vec::new(); routes.tables.len()];
         for source in sources(&paths, reading, &progress)? {
-            let mut take = |portion: Portion| {
-                portion.rows.into_iter().for_each(|(table, chunk, _)| tables[table].push(chunk));
-                Ok(())
-            };
+            let mut take =
+                |portion: Portion| portion.rows.into_iter().try_for_each(|(table, chunk, _)| tables[table].push(chunk));
             decoding(&source, || read_feed(&source, &routes, &progress, &mut take))?;
         }
         for (chunks, _) in tables.iter_mut().zip(&routes.tables).filter(|(_, route)| route.has_nothing_to_empty()) {

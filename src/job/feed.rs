@@ -109,8 +109,9 @@ impl<'a> Feed<'a> {
             return Ok(vec![(self.positions[0], input)]);
         };
         let can_wait: Vec<bool> = routes.tables.iter().map(Route::may_wait).collect();
+        let places = self.positions.iter().map(|_| sink.waiting_chunks(self.job.tables.len())).collect();
         let tables =
-            read_events(self.input.to_vec(), self.reading(sink).await?, routes, self.job.meter.clone()).await?;
+            read_events(self.input.to_vec(), self.reading(sink).await?, routes, self.job.meter.clone(), places).await?;
         let mut inputs = Vec::new();
         for ((&position, chunks), can_wait) in self.positions.iter().zip(tables).zip(can_wait) {
             match can_wait && chunks.is_empty() {
@@ -120,7 +121,7 @@ impl<'a> Feed<'a> {
                         "not created, since its source has no event"
                     )
                 }
-                false => inputs.push((position, Input::from_chunks(chunks).of_files())),
+                false => inputs.push((position, chunks.into_input().of_files())),
             }
         }
         Ok(inputs)

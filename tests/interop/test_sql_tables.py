@@ -51,6 +51,24 @@ def test_defaults_generated_columns_and_triggers(db):
     assert "computes `twice`" in db.refusal("id,twice\n1,5\n", *UPSERT)
 
 
+@pytest.mark.parametrize("more", ["", ", j json"], ids=["compared by the server", "read and compared"])
+def test_unchanged_rows_are_not_written(postgres, more):
+    columns = f"id int, s varchar(9), n numeric(5,2), x float8, u uuid, seen timestamptz{more}"
+    same, row = "0a000000-0000-0000-0000-00000000000b", "2024-01-01 00:00:00+00"
+    postgres.sql(f"CREATE TABLE t ({columns}); CREATE TABLE was (id int, place tid)")
+    stored = [(1, "'a'"), (2, "NULL"), (3, "'a'"), (4, "'a'"), (5, "'a'"), (5, "'b'"), (6, "'a'"), (6, "'a'")]
+    values = ", ".join(f"({key}, {text}, 1.50, 'NaN', '{same}', '{row}')" for key, text in stored)
+    postgres.sql(f"INSERT INTO t (id, s, n, x, u, seen) VALUES {values}; INSERT INTO was SELECT id, ctid FROM t")
+
+    feed = [(1, "a"), (2, ""), (3, "A"), (4, ""), (5, "a"), (6, "a"), (7, "a")]
+    rest = f"1.5,NaN,{same.upper()},2024-01-01T01:00:00+01:00{',' if more else ''}"
+    csv = f"id,s,n,x,u,seen{',j' if more else ''}\n" + "".join(f"{key},{text},{rest}\n" for key, text in feed)
+    report = postgres.write(csv, *UPSERT, "--skip-unchanged")
+    assert (*counts(report), report["unchanged_keys"]) == (1, 4, 0, 3)
+    assert postgres.sql("SELECT t.id FROM t JOIN was ON t.ctid = was.place ORDER BY 1") == ["1", "2", "6", "6"]
+    assert postgres.sql("SELECT id, s FROM t WHERE id IN (3, 4, 5, 7) ORDER BY 1") == ["3|A", "4|", "5|a", "5|a", "7|a"]
+
+
 def test_the_database_numbers_rows_past_those_that_bring_an_identity(db):
     identity = db.pick(postgres="int GENERATED ALWAYS AS IDENTITY", mariadb="int AUTO_INCREMENT", sqlite="INTEGER")
     db.sql(f"CREATE TABLE t (id {identity} PRIMARY KEY, v varchar(9)); INSERT INTO t (v) VALUES ('a')")

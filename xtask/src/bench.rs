@@ -14,7 +14,7 @@ pub(crate) struct Arguments {
     /// How many runs to take the median of
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
-    /// Of `delta`, only the cases whose name holds this text
+    /// Of `delta` and `memory`, only the cases whose name holds this text
     #[arg(long, value_name = "PATTERN")]
     case: Option<String>,
 }
@@ -27,6 +27,10 @@ enum Benchmark {
     ObjectStore,
     /// Ten times the table, and a feed larger than memory
     Scale,
+    /// Ten times the rows, columns, files, commits and tables
+    Growth,
+    /// The peak of writes that are four times their memory limit
+    Memory,
     /// A thousand small merges into one table
     SmallMerges,
     /// A write and an idle stream, after 200 files and after 20,000
@@ -61,6 +65,8 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
         Benchmark::Delta => Python::install_ducklake().map(|_| "bench/delta.py")?,
         Benchmark::ObjectStore => "bench/object_store.py",
         Benchmark::Scale => "bench/scale.py",
+        Benchmark::Growth => "bench/growth.py",
+        Benchmark::Memory => "bench/memory.py",
         Benchmark::SmallMerges => "bench/small_merges.py",
         Benchmark::Record => "bench/record.py",
         Benchmark::Order => "bench/order.py",
@@ -73,7 +79,12 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     };
     let servers = matches!(
         arguments.benchmark,
-        Benchmark::Databases | Benchmark::ObjectStore | Benchmark::Order | Benchmark::Sources | Benchmark::Python
+        Benchmark::Databases
+            | Benchmark::Memory
+            | Benchmark::ObjectStore
+            | Benchmark::Order
+            | Benchmark::Sources
+            | Benchmark::Python
     )
     .then(|| test::AllServers::start(&python, false))
     .transpose()?;
@@ -84,6 +95,6 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
         .args(["release/mergesink", "bench"].map(|path| target_folder().join(path)));
     command
         .arg(arguments.runs.to_string())
-        .args(arguments.case.iter().filter(|_| arguments.benchmark == Benchmark::Delta));
+        .args(arguments.case.iter().filter(|_| matches!(arguments.benchmark, Benchmark::Delta | Benchmark::Memory)));
     check(command.envs(servers.iter().flat_map(test::AllServers::environment)))
 }

@@ -14,6 +14,7 @@ mod search;
 mod sieve;
 mod survivors;
 mod threads;
+mod windows;
 
 pub(crate) use self::changes::{CHANGE_TYPE, ChangeReader};
 pub(crate) use self::new_files::{FILE_BYTES, NewFiles};
@@ -27,3 +28,4 @@ pub(crate) use self::scan::scan;
 pub(crate) use self::search::{FileHits, Keys, are_same_rows, project};
 pub(crate) use self::survivors::LostKeys;
 pub(crate) use self::threads::concurrently;
+pub(crate) use self::windows::{UNPLANNED_MEMORY, in_windows, rows_per_item, window_bytes};

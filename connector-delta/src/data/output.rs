@@ -26,6 +26,8 @@ pub(crate) struct Output {
     pub(crate) wanted_codec: Option<Compression>,
     /// How many bytes of rows wait in memory before some are written.
     pub(crate) buffer_bytes: usize,
+    /// How many stored bytes of a row group one thread rewrites at once.
+    pub(crate) rewrite_bytes: u64,
 }
 
 impl Output {
@@ -86,6 +88,7 @@ impl Output {
             indexed: Vec::new(),
             wanted_codec: encoding::codec_of(&definition.metadata),
             buffer_bytes: 96 << 20,
+            rewrite_bytes: u64::MAX,
         }
     }
 
@@ -95,7 +98,8 @@ impl Output {
 
     /// Row groups get smaller with the memory, down to a size that is still worth reading.
     pub(crate) fn within(self, memory: usize) -> Arc<Self> {
-        Arc::new(Self { buffer_bytes: self.buffer_bytes.min(memory).max(16 << 20), ..self })
+        let rewrite_bytes = (memory / rayon::current_num_threads()).max(3 << 20) as u64 * 2;
+        Arc::new(Self { buffer_bytes: self.buffer_bytes.min(memory).max(12 << 20), rewrite_bytes, ..self })
     }
 }
 

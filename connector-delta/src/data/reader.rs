@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, UInt32Array, new_null_array};
-use arrow::compute::take;
+use arrow::compute::{concat_batches, take};
 use arrow::datatypes::{Field, Int64Type, Schema, SchemaRef};
 use merge_core::{Batches, Error, ErrorKind, Result};
 use parquet::arrow::arrow_reader::{
@@ -23,6 +23,8 @@ use crate::storage::{Fetched, FileBytes, Storage};
 
 /// Few enough rows for a batch of keys to stay in the processor's cache.
 const BATCH_ROWS: usize = 8192;
+/// Wide rows come in smaller batches, of about this size.
+const BATCH_BYTES: usize = 4 << 20;
 /// Enough of a file's end for most footers and page indexes.
 const TAIL_BYTES: u64 = 256 << 10;
 
@@ -82,9 +84,7 @@ impl OpenFile {
         if !self.storage.is_remote() || self.fetched.is_some() {
             return Ok(self.clone());
         }
-        let roots = schema.fields().iter().filter_map(|field| self.stored_position(field.name()));
-        let columns = ProjectionMask::roots(self.metadata.parquet_schema(), roots);
-        let wanted = self.bytes_of(row_group, &columns, &self.selection(row_group, rows));
+        let wanted = self.bytes_of(row_group, &self.leaves_of(schema), &self.selection(row_group, rows));
         match wanted.iter().map(|range| range.end.saturating_sub(range.start)).sum::<u64>() <= most_bytes {
             true => self.with_bytes(&wanted),
             false => Ok(self.clone()),
@@ -148,19 +148,30 @@ impl OpenFile {
         self.starts[row_group]..self.starts[row_group + 1]
     }
 
+    fn leaves_of(&self, schema: &Schema) -> ProjectionMask {
+        let roots = schema.fields().iter().filter_map(|field| self.stored_position(field.name()));
+        ProjectionMask::roots(self.metadata.parquet_schema(), roots)
+    }
+
+    /// About how much memory a row needs with the columns of `schema`, in the row group where that is most.
+    pub(crate) fn row_bytes(&self, schema: &Schema) -> usize {
+        let columns = self.leaves_of(schema);
+        (0..self.row_group_count()).map(|row_group| self.row_bytes_in(row_group, &columns)).max().unwrap_or(1)
+    }
+
+    fn row_bytes_in(&self, row_group: usize, columns: &ProjectionMask) -> usize {
+        let (group, rows) = (self.footer().row_group(row_group), self.rows_of(row_group));
+        let chunks = group.columns().iter().enumerate().filter(|(leaf, _)| columns.leaf_included(*leaf));
+        let bytes = chunks.map(|(_, chunk)| {
+            let texts = chunk.unencoded_byte_array_data_bytes().unwrap_or(0);
+            chunk.uncompressed_size().max(texts).saturating_add(chunk.num_values().saturating_mul(8)).cast_unsigned()
+        });
+        (bytes.fold(0, u64::saturating_add) / (rows.end - rows.start).max(1)).max(1) as usize
+    }
+
     /// The rows of a row group that are not in `left_out`.
     pub(crate) fn rows_except(&self, row_group: usize, left_out: &RoaringTreemap) -> Rows {
-        let Range { mut start, end } = self.rows_of(row_group);
-        let mut positions = left_out.iter();
-        positions.advance_to(start);
-        let mut rows = Vec::new();
-        for position in positions.take_while(|position| *position < end).chain([end]) {
-            if start < position {
-                rows.push(start..position);
-            }
-            start = position + 1;
-        }
-        rows
+        rows_except(self.rows_of(row_group), left_out)
     }
 
     /// All rows that are not in `left_out`, a batch at a time.
@@ -179,9 +190,35 @@ impl OpenFile {
             if within.is_empty() {
                 return Ok(Vec::new());
             }
-            self.read(row_group, &within.iter().map(|&at| at..at + 1).collect::<Rows>(), schema)?.collect()
+            let runs = within.chunk_by(|left, right| left + 1 == *right).map(|run| run[0]..run[run.len() - 1] + 1);
+            self.read_whole(row_group, &runs.collect(), schema)
         };
         Ok((0..self.row_group_count()).into_par_iter().map(of_row_group).collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    /// What [`read`](Self::read) gives, all at once. A reader holds a page and a dictionary of each of its columns, so
+    /// where those are many and large, each column is read by itself.
+    pub(super) fn read_whole(&self, row_group: usize, rows: &Rows, schema: &SchemaRef) -> Result<Vec<RecordBatch>> {
+        const HELD_BY_COLUMN: i64 = 2 << 20;
+        const MOST_HELD: i64 = 4 << 20;
+        // One array of text must stay far below 2 GB.
+        const MOST_JOINED: usize = 256 << 20;
+        let (columns, count) = (self.leaves_of(schema), rows.iter().map(|range| range.end - range.start).sum::<u64>());
+        let chunks = self.footer().row_group(row_group).columns().iter().enumerate();
+        let held = chunks.filter(|(leaf, _)| columns.leaf_included(*leaf));
+        let held: i64 = held.map(|(_, chunk)| chunk.uncompressed_size().clamp(0, HELD_BY_COLUMN)).sum();
+        let bytes = self.row_bytes_in(row_group, &columns).saturating_mul(count as usize);
+        if held <= MOST_HELD || bytes > MOST_JOINED || count == 0 {
+            return self.read(row_group, rows, schema)?.collect();
+        }
+        let open = self.with_pages(row_group, rows, schema, u64::MAX)?;
+        let column = |position: usize| {
+            let own = Arc::new(schema.project(&[position])?);
+            let pieces: Vec<RecordBatch> = open.read(row_group, rows, &own)?.collect::<Result<_>>()?;
+            Ok(concat_batches(&own, &pieces)?.remove_column(0))
+        };
+        let columns = (0..schema.fields().len()).into_par_iter().with_max_len(1).map(column).collect::<Result<_>>()?;
+        Ok(vec![RecordBatch::try_new(Arc::clone(schema), columns)?])
     }
 
     /// Some `rows` of one row group, with the columns of `schema`. Those may include the hidden ones of row tracking.
@@ -198,11 +235,15 @@ impl OpenFile {
         let selection = self.selection(row_group, rows);
         let columns = ProjectionMask::roots(self.metadata.parquet_schema(), roots.iter().copied());
         let wanted = if self.storage.is_remote() { self.bytes_of(row_group, &columns, &selection) } else { Vec::new() };
+        // Unless the rows are far apart, the reader decodes those between them too, and then drops them.
+        let spanned = rows.last().zip(rows.first()).map_or(0, |(last, first)| last.end - first.start) as usize;
+        let decoded_for_each = (spanned / selection.row_count().max(1)).clamp(1, 64);
+        let batch_rows = (BATCH_BYTES / self.row_bytes_in(row_group, &columns) / decoded_for_each).clamp(1, BATCH_ROWS);
         let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(self.source(&wanted)?, self.metadata.clone())
             .with_row_groups(vec![row_group])
             .with_projection(columns)
             .with_row_selection(selection)
-            .with_batch_size(BATCH_ROWS)
+            .with_batch_size(batch_rows)
             .build()
             .map_err(|error| damaged(&self.file, error))?;
 
@@ -285,6 +326,20 @@ impl OpenFile {
         };
         Arc::new(filled)
     }
+}
+
+/// The positions of a range that are not in `left_out`.
+pub(super) fn rows_except(Range { mut start, end }: Range<u64>, left_out: &RoaringTreemap) -> Rows {
+    let mut positions = left_out.iter();
+    positions.advance_to(start);
+    let mut rows = Vec::new();
+    for position in positions.take_while(|position| *position < end).chain([end]) {
+        if start < position {
+            rows.push(start..position);
+        }
+        start = position + 1;
+    }
+    rows
 }
 
 pub(crate) fn damaged(file: &DataFile, error: impl Display) -> Error {

@@ -1,6 +1,7 @@
 //! Takes rows out of data files: by deletion vector, or by writing each file again without them.
 
 use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
 use std::sync::Arc;
 
 use merge_core::Result;
@@ -10,7 +11,7 @@ use roaring::RoaringTreemap;
 use super::new_files::NewFiles;
 use super::output::Output;
 use super::parquet_file::ParquetFile;
-use super::reader::OpenFile;
+use super::reader::{OpenFile, rows_except};
 use super::reuse;
 use super::threads::rewriting;
 use crate::format::{DataFile, Statistics, deletion_vector};
@@ -127,8 +128,8 @@ pub(crate) fn rewrite(output: &Arc<Output>, files: &[FileDeletes]) -> Result<Vec
 
 fn rewrite_alone(output: &Arc<Output>, FileDeletes { open, gone }: &FileDeletes) -> Result<DataFile> {
     let mut file = ParquetFile::create(output, open.file.constants.partition_values.clone(), None)?;
-    for row_group in 0..open.row_group_count() {
-        let kept = open.rows_except(row_group, gone);
+    for (row_group, rows) in (0..open.row_group_count()).flat_map(|own| slices(output, open, gone, own)) {
+        let kept = rows_except(rows, gone);
         if kept.is_empty() {
             continue;
         }
@@ -140,4 +141,14 @@ fn rewrite_alone(output: &Arc<Output>, FileDeletes { open, gone }: &FileDeletes)
         })?;
     }
     file.finish()
+}
+
+/// The stretches of a row group that become row groups of their own, since each is held in memory until it is written.
+/// One that keeps all its rows is copied, and one behind a network is fetched whole.
+fn slices(output: &Output, open: &OpenFile, gone: &RoaringTreemap, row_group: usize) -> Vec<(usize, Range<u64>)> {
+    let (all, bytes) = (open.rows_of(row_group), open.footer().row_group(row_group).compressed_size().cast_unsigned());
+    let stays_whole = gone.range_cardinality(all.clone()) == 0 || output.uncommitted.storage().is_remote();
+    let count = if stays_whole { 1 } else { bytes.div_ceil(output.rewrite_bytes).max(1) };
+    let step = (all.end - all.start).div_ceil(count).max(1);
+    all.clone().step_by(step as usize).map(|start| (row_group, start..all.end.min(start + step))).collect()
 }

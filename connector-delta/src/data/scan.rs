@@ -1,6 +1,6 @@
 //! Reads all live rows of a table.
 
-use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray};
@@ -8,15 +8,20 @@ use arrow::datatypes::{DataType, Int64Type, SchemaRef};
 use merge_core::kit::cast_exactly;
 use merge_core::{Batches, Result, Table};
 use rayon::prelude::*;
+use roaring::RoaringTreemap;
 
-use super::reader::{OpenFile, one_after_another};
+use super::reader::{OpenFile, one_after_another, rows_except};
 use super::search::project;
 use super::threads::concurrently;
+use super::windows::{in_windows, rows_per_item};
 use crate::format::{DataFile, Side, Statistics};
 use crate::log::Version;
 
-/// How many bytes of files have some of their columns read at once.
-const WINDOW_BYTES: u64 = 256 << 20;
+/// How many files have their footers read together.
+const FILES_AT_ONCE: usize = 64;
+
+/// A file with its hidden rows, one of its row groups, and some positions in that.
+type Piece = (Arc<(OpenFile, RoaringTreemap)>, usize, Range<u64>);
 
 /// Every column of every live row, a batch at a time.
 pub(crate) fn scan(version: Arc<Version>) -> Result<Batches> {
@@ -31,25 +36,36 @@ pub(crate) fn scan_columns(version: Arc<Version>, schema: SchemaRef) -> Result<B
     Ok(one_after_another(files.into_iter().map(read)))
 }
 
-/// The `columns` of all live rows. A few files at a time are read on all cores.
-pub(crate) fn read_all(version: Arc<Version>, table: &Table, columns: &[String]) -> Result<Batches> {
-    let (schema, mut bytes) = (project(table, columns), 0);
-    let mut windows: BTreeMap<u64, Vec<DataFile>> = BTreeMap::new();
-    for file in version.files()? {
-        windows.entry(bytes / WINDOW_BYTES).or_default().push(file.clone());
-        bytes += file.size;
-    }
-    let read_window = move |files: Vec<DataFile>| {
-        let read = |file: &DataFile| {
-            let (open, hidden) = (OpenFile::new(&version, file)?, version.hidden_rows(file)?);
-            let groups = (0..open.row_group_count()).into_par_iter();
-            let groups = groups.map(|group| open.read(group, &open.rows_except(group, &hidden), &schema)?.collect());
-            Ok(groups.collect::<Result<Vec<Vec<_>>>>()?.concat())
+/// The `columns` of all live rows. They are read on all cores, about so many `bytes` at a time.
+pub(crate) fn read_all(version: Arc<Version>, table: &Table, columns: &[String], bytes: usize) -> Result<Batches> {
+    let (schema, files) = (project(table, columns), version.files()?.chunks(FILES_AT_ONCE));
+    let files: Vec<Vec<DataFile>> = files.map(<[DataFile]>::to_vec).collect();
+    let read_files = move |files: Vec<DataFile>| {
+        let open = |file: &DataFile| Ok(Arc::new((OpenFile::new(&version, file)?, version.hidden_rows(file)?)));
+        let mut items = Vec::new();
+        for file in concurrently(&version, || files.par_iter().map(open).collect::<Result<Vec<_>>>())? {
+            let row_bytes = file.0.row_bytes(&schema);
+            let step = rows_per_item(row_bytes, bytes);
+            for row_group in 0..file.0.row_group_count() {
+                let all = file.0.rows_of(row_group);
+                let ranges = all.clone().step_by(step).map(|start| start..all.end.min(start + step as u64));
+                let with_bytes = |rows: Range<u64>| {
+                    let bytes = (rows.end - rows.start) as usize * row_bytes;
+                    ((Arc::clone(&file), row_group, rows), bytes)
+                };
+                items.extend(ranges.map(with_bytes));
+            }
+        }
+        let (version, schema) = (Arc::clone(&version), Arc::clone(&schema));
+        let read_window = move |window: Vec<Piece>| {
+            let pieces = window
+                .into_par_iter()
+                .map(|(file, row_group, rows)| file.0.read_whole(row_group, &rows_except(rows, &file.1), &schema));
+            Ok(concurrently(&version, || pieces.collect::<Result<Vec<_>>>())?.into_iter().flatten().map(Ok))
         };
-        let by_file = concurrently(&version, || files.par_iter().map(read).collect::<Result<Vec<_>>>())?;
-        Ok(by_file.into_iter().flatten().map(Ok))
+        Ok(one_after_another(in_windows(items, bytes).into_iter().map(read_window)))
     };
-    Ok(one_after_another(windows.into_values().map(read_window)))
+    Ok(one_after_another(files.into_iter().map(read_files)))
 }
 
 /// The largest live value of an integer column. Statistics only say where to look, since they also

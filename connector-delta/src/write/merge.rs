@@ -1,10 +1,13 @@
 //! Applies the keyed parts of a change set: finds their rows, and works out what goes and what comes.
 
+use std::hint::black_box;
+use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, RecordBatch, UInt32Array};
+use arrow::array::{Array, AsArray, RecordBatch, UInt32Array};
 use arrow::compute::{interleave, take_record_batch};
 use arrow::datatypes::{Field, Schema};
+use merge_core::kit::own_bytes;
 use merge_core::{Action, Counts, KeyIndex, Part, Result, TablePlan};
 use rayon::prelude::*;
 use roaring::RoaringTreemap;
@@ -12,11 +15,11 @@ use tracing::debug_span;
 
 use super::new_rows::NewRows;
 use super::read_cache::ReadCache;
-use crate::data::{FileDeletes, FileHits, Keys, project};
+use crate::data::{FileDeletes, FileHits, Keys, in_windows, project, rows_per_item, window_bytes};
 use crate::format::Identities;
 use crate::log::Version;
 
-const PIECE_ROWS: usize = 8192;
+const PIECE_ROWS: usize = 4096;
 
 /// A row of one of the parts, by its position among all that the part holds.
 #[derive(Clone, Copy)]
@@ -111,22 +114,31 @@ impl Merge {
             .filter(|(part, _)| matches!(part.action(), Action::Insert | Action::Upsert))
     }
 
-    /// The positions that leave a file, each with its update, or with none if it is deleted.
-    fn leaving<'a>(&'a self, effect: &'a Effect, file: usize) -> impl Iterator<Item = (u64, Option<PartRow>)> + 'a {
-        effect.found[file].hits.iter().zip(&effect.changes[file]).filter_map(|(&(position, _), &change)| {
-            let change = change?;
-            match &self.parts[change.part as usize] {
-                part if part.action() == Action::Delete => Some((position, None)),
-                part => (!part.update_columns().is_empty()).then_some((position, Some(change))),
-            }
-        })
+    /// The positions that leave a file among some of its `hits`, each with its update, or with none if it is deleted.
+    fn leaving<'a>(
+        &'a self,
+        effect: &'a Effect,
+        file: usize,
+        hits: Range<usize>,
+    ) -> impl Iterator<Item = (u64, Option<PartRow>)> + 'a {
+        effect.found[file].hits[hits.clone()].iter().zip(&effect.changes[file][hits]).filter_map(
+            |(&(position, _), &change)| {
+                let change = change?;
+                match &self.parts[change.part as usize] {
+                    part if part.action() == Action::Delete => Some((position, None)),
+                    part => (!part.update_columns().is_empty()).then_some((position, Some(change))),
+                }
+            },
+        )
     }
 
     /// The files that lose rows, by an update or a delete.
     pub(crate) fn deletes(&self, effect: &Effect) -> Vec<FileDeletes> {
         let files = effect.found.par_iter().enumerate().filter_map(|(nth, file)| {
-            let gone =
-                RoaringTreemap::from_sorted_iter(self.leaving(effect, nth).map(|(position, _)| position)).ok()?;
+            let gone = RoaringTreemap::from_sorted_iter(
+                self.leaving(effect, nth, 0..file.hits.len()).map(|(position, _)| position),
+            )
+            .ok()?;
             (!gone.is_empty()).then(|| FileDeletes { open: file.open.clone(), gone: gone | &file.hidden })
         });
         files.collect()
@@ -140,17 +152,28 @@ impl Merge {
         identities: &mut Identities,
         new_rows: &mut NewRows,
     ) -> Result<()> {
-        let has_feed = new_rows.has_feed();
-        let read = |&nth: &usize| {
-            let updated: Vec<_> =
-                self.leaving(effect, nth).filter_map(|(position, change)| Some((position, change?))).collect();
-            let old = if has_feed { self.old_rows(effect, nth)? } else { Vec::new() };
-            Ok((old, self.updated_rows(&effect.found[nth], &updated, cache)?))
+        let (has_feed, schema, bytes) =
+            (new_rows.has_feed(), self.plan.table().schema(), window_bytes(self.plan.memory()));
+        let brought = self.parts.iter().map(|part| own_bytes(part.rows()) / part.rows().num_rows().max(1)).max();
+        let items = effect.found.iter().enumerate().flat_map(|(nth, file)| {
+            let row_bytes = file.open.row_bytes(&schema).max(brought.unwrap_or(0)) * (1 + usize::from(has_feed));
+            let (count, step) = (file.hits.len(), rows_per_item(row_bytes, bytes));
+            (0..count).step_by(step).map(move |start| {
+                let hits = start..count.min(start + step);
+                ((nth, hits.clone()), hits.len() * row_bytes)
+            })
+        });
+        let read = |(nth, hits): &(usize, Range<usize>)| {
+            let (file, leaving) = (&effect.found[*nth], || self.leaving(effect, *nth, hits.clone()));
+            let updated: Vec<_> = leaving().filter_map(|(position, change)| Some((position, change?))).collect();
+            let positions: Vec<u64> = leaving().map(|(position, _)| position).take_while(|_| has_feed).collect();
+            Ok((file.open.read_at(&positions, &schema)?, self.updated_rows(file, &updated, cache)?))
         };
-        for files in Vec::from_iter(0..effect.found.len()).chunks(rayon::current_num_threads()) {
-            for (nth, (old, updated)) in files.iter().zip(files.par_iter().map(read).collect::<Result<Vec<_>>>()?) {
+        for window in in_windows(items, bytes) {
+            let rows = window.par_iter().map(read).collect::<Result<Vec<_>>>()?;
+            for ((nth, hits), (old, updated)) in window.into_iter().zip(rows) {
                 let mut kinds =
-                    self.leaving(effect, *nth).map(|(_, change)| change.map_or("delete", |_| "update_preimage"));
+                    self.leaving(effect, nth, hits).map(|(_, change)| change.map_or("delete", |_| "update_preimage"));
                 old.iter().try_for_each(|rows| new_rows.record(rows, &mut kinds))?;
                 updated.iter().try_for_each(|rows| new_rows.update(rows))?;
             }
@@ -165,11 +188,6 @@ impl Merge {
             }
         }
         Ok(())
-    }
-
-    fn old_rows(&self, effect: &Effect, file: usize) -> Result<Vec<RecordBatch>> {
-        let positions: Vec<u64> = self.leaving(effect, file).map(|(position, _)| position).collect();
-        effect.found[file].open.read_at(&positions, &self.plan.table().schema())
     }
 
     /// The new images of one file's updated rows, in the file's order, which keeps the table as well
@@ -223,6 +241,7 @@ impl Merge {
                 let sources: Vec<&dyn Array> =
                     used.iter().filter_map(|part| brought(*part, name).or(stored)).map(AsRef::as_ref).collect();
                 if stored.is_none() {
+                    fetch_texts(&sources, picks);
                     return interleave(&sources, picks);
                 }
                 let picks = picks.iter().enumerate();
@@ -237,4 +256,13 @@ impl Merge {
         };
         Ok((0..pieces.len()).map(batch).collect::<Result<_, _>>()?)
     }
+}
+
+/// Brings the picked texts into the processor's cache. A loop that does nothing else has many loads under way at once.
+fn fetch_texts(sources: &[&dyn Array], picks: &[(usize, usize)]) {
+    let texts = sources.iter().map(|own| own.as_string_opt::<i32>().map(|own| (own.value_offsets(), own.value_data())));
+    let Some(texts) = texts.collect::<Option<Vec<_>>>() else { return };
+    let starts: Vec<usize> = picks.iter().map(|&(source, row)| texts[source].0[row] as usize).collect();
+    let first_bytes = picks.iter().zip(starts).filter_map(|((source, _), start)| texts[*source].1.get(start));
+    black_box(first_bytes.fold(0, |all, byte| all ^ byte));
 }

@@ -7,7 +7,7 @@ use merge_core::{Batches, PastRows, Result};
 use roaring::RoaringTreemap;
 
 use super::read_cache::ReadCache;
-use crate::data::{OpenFile, one_after_another, scan};
+use crate::data::{OpenFile, UNPLANNED_MEMORY, one_after_another, scan};
 use crate::log::{Log, Version, written_files};
 
 /// `None` if there is no table.
@@ -20,7 +20,7 @@ pub(crate) fn read_past(log: &Log, rows: PastRows) -> Result<Option<Batches>> {
     match rows {
         PastRows::At { keys: Some(keys), .. } if keys.schema_ref().fields().iter().all(is_searchable) => {
             let names: Vec<String> = table.columns().iter().map(|column| column.name().to_owned()).collect();
-            Ok(Some(Box::new(ReadCache::read(&version, table, &keys, &names)?.1.into_iter().map(Ok))))
+            Ok(Some(ReadCache::read(&version, table, &keys, &names, UNPLANNED_MEMORY)?.1))
         }
         PastRows::At { .. } => scan(version).map(Some),
         PastRows::WrittenBy { .. } => written_by(version).map(Some),

@@ -1,16 +1,22 @@
 //! Keeps the stored rows that a session has looked up, so that the merge which follows need neither find nor decode them again.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
 use arrow::datatypes::{Schema, SchemaRef};
-use merge_core::{Part, Result, Table};
+use merge_core::{Batches, Part, Result, Table};
 use rayon::prelude::*;
 
-use crate::data::{FileHits, Keys, are_same_rows, concurrently, project};
+use crate::data::{
+    FileHits, Keys, are_same_rows, concurrently, in_windows, one_after_another, project, rows_per_item, window_bytes,
+};
 use crate::format::DataFile;
 use crate::log::Version;
+
+/// The sorted positions that were read in a file, and the rows there.
+type ReadRows = (Vec<u64>, Vec<RecordBatch>);
 
 /// All live rows of some keys.
 pub(crate) struct ReadCache {
@@ -18,28 +24,39 @@ pub(crate) struct ReadCache {
     /// The columns that were read.
     schema: SchemaRef,
     found: Vec<FileHits>,
-    /// By a file's path, the sorted positions that were read, and the rows there.
-    files: HashMap<String, (Vec<u64>, Vec<RecordBatch>)>,
+    /// By a file's path, unless they were too many to keep.
+    files: Option<HashMap<String, ReadRows>>,
 }
 
 impl ReadCache {
-    /// Also returns the rows, with the named `columns`.
+    /// Also returns the rows, with the named `columns`. It keeps them only if they fit in so much `memory`.
     pub(crate) fn read(
-        version: &Version,
+        version: &Arc<Version>,
         table: &Table,
         keys: &RecordBatch,
         columns: &[String],
-    ) -> Result<(Self, Vec<RecordBatch>)> {
+        memory: usize,
+    ) -> Result<(Self, Batches)> {
         let (mut keys, schema) = (Keys::new(keys.schema(), &[keys.columns().to_vec()])?.0, project(table, columns));
+        let found = keys.search(version)?;
+        let bytes: usize = found.iter().map(|file| file.hits.len() * file.open.row_bytes(&schema)).sum();
+        if bytes > memory / 2 {
+            let rows = read_in_windows(Arc::clone(version), &found, Arc::clone(&schema), window_bytes(memory));
+            return Ok((Self { keys, schema, found, files: None }, rows));
+        }
         let read = |file: &FileHits| {
             let positions: Vec<u64> = file.hits.iter().map(|hit| hit.0).collect();
             let rows = file.open.read_at(&positions, &schema)?;
             Ok((file.open.file.path.clone(), (positions, rows)))
         };
-        let found = keys.search(version)?;
         let files: Vec<_> = concurrently(version, || found.par_iter().map(read).collect::<Result<_>>())?;
-        let rows = files.iter().flat_map(|(_, (_, rows))| rows.clone()).collect();
-        Ok((Self { keys, schema, found, files: files.into_iter().collect() }, rows))
+        let rows: Vec<RecordBatch> = files.iter().flat_map(|(_, (_, rows))| rows.clone()).collect();
+        Ok((Self { keys, schema, found, files: Some(files.into_iter().collect()) }, Box::new(rows.into_iter().map(Ok))))
+    }
+
+    /// The bytes of the files that had any of the keys.
+    pub(crate) fn bytes_of_files(&self) -> u64 {
+        self.found.iter().map(|file| file.open.file.size).sum()
     }
 
     /// Moves on to a later version. Returns false if the keys have other rows in that one.
@@ -52,6 +69,7 @@ impl ReadCache {
     pub(crate) fn search(&self, keys: &Keys, parts: &[Part]) -> Result<Option<Vec<FileHits>>> {
         let is_narrower = positions_of(&self.keys.schema, &keys.schema).is_some();
         let Some(key) = positions_of(&keys.schema, &self.schema).filter(|_| is_narrower) else { return Ok(None) };
+        let Some(kept) = &self.files else { return Ok(None) };
         let names: Vec<String> = self.keys.schema.fields().iter().map(|field| field.name().clone()).collect();
         for part in parts {
             let own = part.columns(&names)?;
@@ -59,7 +77,7 @@ impl ReadCache {
                 return Ok(None);
             }
         }
-        let search_file = |(file, (positions, batches)): (&FileHits, &(Vec<u64>, Vec<RecordBatch>))| {
+        let search_file = |(file, (positions, batches)): (&FileHits, &ReadRows)| {
             let (mut hits, mut rows_before) = (Vec::new(), 0);
             for rows in batches {
                 let found = keys.index.find(rows.project(&key)?.columns())?;
@@ -68,13 +86,13 @@ impl ReadCache {
             }
             Ok(FileHits { open: file.open.clone(), hidden: file.hidden.clone(), hits })
         };
-        let files = self.found.par_iter().filter_map(|file| Some((file, self.files.get(&file.open.file.path)?)));
+        let files = self.found.par_iter().filter_map(|file| Some((file, kept.get(&file.open.file.path)?)));
         files.map(search_file).collect::<Result<_>>().map(Some)
     }
 
     /// The rows at sorted `positions`, if every one of them was read with all the columns of `schema`.
     pub(crate) fn rows_at(&self, file: &DataFile, positions: &[u64], schema: &Schema) -> Option<Vec<RecordBatch>> {
-        let ((known, batches), columns) = (self.files.get(&file.path)?, positions_of(schema, &self.schema)?);
+        let ((known, batches), columns) = (self.files.as_ref()?.get(&file.path)?, positions_of(schema, &self.schema)?);
         let (mut known, mut wanted, mut found) = (known.as_slice(), positions, Vec::new());
         for rows in batches {
             let own = known.split_off(..rows.num_rows())?;
@@ -86,6 +104,20 @@ impl ReadCache {
         found.retain(|rows| rows.num_rows() > 0);
         wanted.is_empty().then_some(found)
     }
+}
+
+/// The rows that were `found`, about so many `bytes` at a time.
+fn read_in_windows(version: Arc<Version>, found: &[FileHits], schema: SchemaRef, bytes: usize) -> Batches {
+    let items = found.iter().flat_map(|file| {
+        let row_bytes = file.open.row_bytes(&schema);
+        file.hits.chunks(rows_per_item(row_bytes, bytes)).map(move |hits| {
+            ((file.open.clone(), hits.iter().map(|hit| hit.0).collect::<Vec<u64>>()), hits.len() * row_bytes)
+        })
+    });
+    one_after_another(in_windows(items, bytes).into_iter().map(move |window| {
+        let pieces = window.par_iter().map(|(open, positions)| open.read_at(positions, &schema));
+        Ok(concurrently(&version, || pieces.collect::<Result<Vec<_>>>())?.into_iter().flatten().map(Ok))
+    }))
 }
 
 /// Where the `wanted` columns are among `all`, if they all are.

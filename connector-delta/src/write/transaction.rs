@@ -24,6 +24,9 @@ use crate::log::{Commit, Definition, Log, Races, Version};
 use crate::storage::UncommittedFiles;
 use crate::upkeep::compact;
 
+/// About what the matching of one key needs beside its row: its index, its hit and its change.
+const BYTES_TO_MATCH: usize = 48;
+
 pub(crate) struct TableTransaction {
     plan: TablePlan,
     view: View,
@@ -238,11 +241,15 @@ impl TableTransaction {
 
 impl Lookups for TableTransaction {
     fn read(&mut self, keys: &RecordBatch, columns: &[String]) -> Result<Batches> {
-        Ok(Box::new(self.view.read(self.plan.table(), keys, columns)?.into_iter().map(Ok)))
+        self.view.read(self.plan.table(), keys, columns)
     }
 
     fn read_all(&mut self, columns: &[String]) -> Result<Batches> {
         self.view.read_all(self.plan.table(), columns)
+    }
+
+    fn prefers_scan(&mut self, reads: usize) -> Result<bool> {
+        self.view.prefers_scan(reads)
     }
 
     fn maximum(&mut self, column: &str) -> Result<Option<i64>> {
@@ -266,7 +273,8 @@ impl Transaction for TableTransaction {
             Action::Update | Action::Delete if is_empty => {}
             Action::Update | Action::Delete | Action::Upsert | Action::Insert if !is_empty => {
                 let (all, selection) = (part.rows().num_rows().max(1), part.selection());
-                let bytes = own_bytes(part.rows()) / all * selection.map_or(all, |own| own.positions().len());
+                let bytes = (own_bytes(part.rows()) / all + BYTES_TO_MATCH)
+                    * selection.map_or(all, |own| own.positions().len());
                 if self.keyed_bytes + bytes > self.plan.memory() && !self.keyed_parts.is_empty() {
                     debug_span!("round").in_scope(|| self.merge_round())?;
                 }

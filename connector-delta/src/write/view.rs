@@ -7,7 +7,7 @@ use arrow::array::RecordBatch;
 use merge_core::{Batches, Entries, RecordUpdate, Result, Table, TablePlan};
 
 use super::read_cache::ReadCache;
-use crate::data::scan;
+use crate::data::{scan, window_bytes};
 use crate::error::conflict;
 use crate::log::{Version, vacuums};
 
@@ -63,18 +63,27 @@ impl View {
         self.depends_on_all_rows = true;
     }
 
-    pub(crate) fn read(&mut self, table: &Table, keys: &RecordBatch, columns: &[String]) -> Result<Vec<RecordBatch>> {
-        let Some(base) = &self.base else { return Ok(Vec::new()) };
+    pub(crate) fn read(&mut self, table: &Table, keys: &RecordBatch, columns: &[String]) -> Result<Batches> {
+        let Some(base) = &self.base else { return Ok(Box::new(std::iter::empty())) };
         // Only the last rows are kept, so there is no telling whether earlier ones have changed.
         self.depends_on_all_rows |= self.cache.take().is_some();
-        let (cache, rows) = ReadCache::read(base, table, keys, columns)?;
+        let (cache, rows) = ReadCache::read(base, table, keys, columns, self.plan.memory())?;
         self.cache = Some(cache);
         Ok(rows)
     }
 
+    /// Whether so many more `reads` like the last would decode more than the whole table.
+    pub(crate) fn prefers_scan(&self, reads: usize) -> Result<bool> {
+        let Some((base, cache)) = self.base.as_ref().zip(self.cache.as_ref()) else { return Ok(false) };
+        // A scan's rows also go to a temporary file and back.
+        Ok(cache.bytes_of_files().saturating_mul(reads as u64)
+            > 3 * base.files()?.iter().map(|file| file.size).sum::<u64>())
+    }
+
     pub(crate) fn read_all(&mut self, table: &Table, columns: &[String]) -> Result<Batches> {
         self.depends_on_all_rows = true;
-        self.base.clone().map_or(Ok(Box::new(std::iter::empty())), |base| scan::read_all(base, table, columns))
+        let bytes = window_bytes(self.plan.memory());
+        self.base.clone().map_or(Ok(Box::new(std::iter::empty())), |base| scan::read_all(base, table, columns, bytes))
     }
 
     pub(crate) fn maximum(&mut self, table: &Table, column: &str) -> Result<Option<i64>> {

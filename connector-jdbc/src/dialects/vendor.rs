@@ -52,6 +52,8 @@ pub(crate) struct Facts {
     pub(crate) own_zone: Option<[&'static str; 2]>,
     /// Whether it reads a whole table by [`Vendor::pages`], in a transaction.
     pub(crate) paged_reads: bool,
+    /// Whether a transaction can DECLARE a cursor, and FETCH some of its rows at a time.
+    pub(crate) has_cursors: bool,
     /// Whether one statement may name a temporary table twice, and whether a stage must have a primary key.
     pub(crate) reopens_temporary_tables: bool,
     pub(crate) needs_primary_keys: bool,
@@ -78,6 +80,7 @@ impl Facts {
         end_of_chain: None,
         own_zone: None,
         paged_reads: false,
+        has_cursors: false,
         reopens_temporary_tables: true,
         needs_primary_keys: false,
     };
@@ -296,6 +299,11 @@ pub(crate) trait Vendor: Dialect {
         _rows: usize,
     ) -> Result<Option<Pages>> {
         Ok(None)
+    }
+
+    /// Whether IS NOT DISTINCT FROM is true of a stored value and a staged one just if core takes them for equal.
+    fn tells_equal_values(&self, _stored: &StoredColumn) -> bool {
+        false
     }
 
     /// The rows of a user's query, in its order.

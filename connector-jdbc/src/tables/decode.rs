@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayBuilder, ArrayRef, RecordBatch, StringBuilder};
 use arrow::datatypes::{Field, Schema};
-use merge_core::kit::cast_stored;
+use merge_core::kit::{cast_stored, own_bytes};
 use merge_core::{Column, Error, ErrorKind, Result};
 
 use super::catalog;
@@ -63,6 +63,34 @@ pub(crate) fn read(
         flush(&mut texts)?;
     }
     Ok(())
+}
+
+/// The same within a transaction, for a result that may be too large for the driver to hold.
+pub(crate) fn read_by_cursor(
+    connection: &Connection,
+    sql: &str,
+    columns: &[Column],
+    mut take: impl FnMut(RecordBatch) -> bool,
+) -> Result<()> {
+    const PAGE_BYTES: usize = 4 << 20;
+    if !connection.vendor.facts().has_cursors {
+        return read(connection, sql, columns, take);
+    }
+    connection.execute(&format!("DECLARE stored NO SCROLL CURSOR FOR {sql}"), &[])?;
+    // The first page shows how wide the rows are.
+    let mut asked = 16;
+    loop {
+        let (mut rows, mut bytes, mut goes_on) = (0, 0, true);
+        read(connection, &format!("FETCH {asked} FROM stored"), columns, |batch| {
+            (rows, bytes) = (rows + batch.num_rows(), bytes + own_bytes(&batch));
+            goes_on = take(batch);
+            goes_on
+        })?;
+        if !goes_on || rows < asked {
+            return connection.execute("CLOSE stored", &[]).map(drop);
+        }
+        asked = (PAGE_BYTES * rows / bytes.max(1)).clamp(1, BATCH_ROWS);
+    }
 }
 
 /// Reads a whole table, for as long as `take` returns true. The connection must be closed afterwards.

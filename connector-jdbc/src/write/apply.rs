@@ -1,6 +1,6 @@
 //! Applies the filled stages by their net effect, with a few statements for each. It blocks.
 
-use merge_core::kit::sql::{Purpose, StagedShape, Step, after_commits, order_steps};
+use merge_core::kit::sql::{Contents, Purpose, StagedShape, Step, after_commits, order_steps};
 use merge_core::{Action, Counts, Error, Result};
 
 use super::dependents::swallowed_by_cascade;
@@ -31,6 +31,18 @@ pub(crate) fn in_own_zone<T>(
         }
     }
     connection.in_own_zone(work)
+}
+
+/// Takes the updates that would change nothing out of a filled stage.
+pub(crate) fn leave_out_equal_rows(connection: &Connection, target: &Target, contents: &mut Contents) -> Result<()> {
+    for (number, staged) in contents.shapes.iter_mut().enumerate() {
+        if staged.purpose == Purpose::Change && !staged.shape.update_columns.is_empty() {
+            staged.left_out =
+                connection.execute(&target.statements().leave_out_equal_rows(number, &staged.shape), &[])?;
+        }
+    }
+    // The planner has to learn how few are left.
+    target.ready_stage(connection, target.plan.key())
 }
 
 /// Fails with a violation if the table's own cascades make the result depend on the order of the events.
@@ -142,10 +154,10 @@ impl Run<'_> {
             reached[staged.0] += self.for_rows(table, target, staged, |rows| rows.insert())?.inserted;
         }
         // A key that another program added between our UPDATE and our INSERT was reached by neither.
-        for (number, StagedShape { shape, rows, .. }) in
+        for (number, StagedShape { shape, rows, left_out, .. }) in
             changes().filter(|(_, staged)| staged.shape.action == Action::Upsert)
         {
-            if reached[number] < rows.iter().map(|rows| rows.end - rows.start).sum() {
+            if reached[number] + left_out < rows.iter().map(|rows| rows.end - rows.start).sum() {
                 let again =
                     Rows { connection: self.connection, target, statements: target.statements(), number, shape }
                         .update()?;

@@ -48,6 +48,7 @@ impl TableSession {
             batches: BatchRows::default(),
             update: None,
             is_applied: false,
+            spares_equal_rows: false,
         });
         let stages = Stages {
             tables: tables.collect(),
@@ -95,10 +96,14 @@ impl Session for TableSession {
             let (target, columns) = (Arc::clone(&self.stages.tables[table].target), columns.to_vec());
             let (select, selected) =
                 lookup.select(&target.statements(), &columns, |column, own| target.vendor.read_expression(column, own));
-            let key = lookup.shape.columns.clone();
+            let (key, are_many) = (lookup.shape.columns.clone(), lookup.keys.num_rows() > 1000);
             let found = self.stages.transaction.worker.stream(move |connection, take| {
                 target.ready_stage(connection, &key)?;
-                decode::read(connection, &select, &selected, take)
+                if are_many {
+                    decode::read_by_cursor(connection, &select, &selected, take)
+                } else {
+                    decode::read(connection, &select, &selected, take)
+                }
             });
             map_blocking(found, move |found| with_asked_keys(&found, &lookup.keys, &columns))
         });
@@ -111,7 +116,7 @@ impl Session for TableSession {
         Ok(self.stages.transaction.worker.stream(move |connection, take| {
             let select =
                 format!("SELECT {} FROM {} t", decode::expressions(connection, &columns).join(", "), target.quoted);
-            decode::read(connection, &select, &columns, take)
+            decode::read_by_cursor(connection, &select, &columns, take)
         }))
     }
 
@@ -149,6 +154,13 @@ impl Session for TableSession {
         Ok(())
     }
 
+    fn spare_equal_rows(&mut self, table: usize, columns: &[String]) -> bool {
+        let StagedTable { target, spares_equal_rows, .. } = &mut self.stages.tables[table];
+        let are_exact = target.staged(columns).iter().all(|(_, stored)| target.vendor.tells_equal_values(stored));
+        *spares_equal_rows = are_exact && !columns.is_empty() && !self.is_stepwise;
+        *spares_equal_rows
+    }
+
     async fn write_record(&mut self, table: usize, update: RecordUpdate) -> Result<()> {
         self.stages.tables[table].update = Some(update);
         Ok(())
@@ -163,10 +175,19 @@ impl Session for TableSession {
         let Stages { tables, transaction, violations, .. } = &mut self.stages;
         let write = &mut tables[table];
         if violations.is_empty() {
-            let (target, contents, missing) =
-                (Arc::clone(&write.target), std::mem::take(&mut write.contents), write.missing);
-            let check =
-                move |connection: &Connection| target.check_stage(connection, &contents, missing).map(|()| contents);
+            let (target, mut contents, missing, spares) = (
+                Arc::clone(&write.target),
+                std::mem::take(&mut write.contents),
+                write.missing,
+                write.spares_equal_rows,
+            );
+            let check = move |connection: &Connection| {
+                target.check_stage(connection, &contents, missing)?;
+                if spares {
+                    apply::leave_out_equal_rows(connection, &target, &mut contents)?;
+                }
+                Ok(contents)
+            };
             write.contents = transaction.worker.run(check).await?;
         }
         write.is_applied = true;

@@ -45,6 +45,8 @@ pub(super) struct StagedTable {
     pub(super) batches: BatchRows<Location>,
     pub(super) update: Option<RecordUpdate>,
     pub(super) is_applied: bool,
+    /// Whether its updates that change nothing are left out.
+    pub(super) spares_equal_rows: bool,
 }
 
 impl Stages {

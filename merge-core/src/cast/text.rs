@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, BinaryArray, BooleanArray, Float32Array, Int64Array, PrimitiveArray, StringArray};
-use arrow::compute::kernels::cast_utils::{Parser, string_to_datetime, string_to_time_nanoseconds};
+use arrow::compute::kernels::cast_utils::{string_to_datetime, string_to_time_nanoseconds};
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float64Type, Int64Type, TimeUnit};
 use chrono::{NaiveDate, Utc};
 
@@ -101,11 +101,15 @@ fn integer<T: std::str::FromStr + TryFrom<i128>>(text: &str) -> Option<T> {
     text.parse().ok().or_else(|| Digits::parse(text)?.scaled(0)?.try_into().ok())
 }
 
-/// Days since 1970, of `YYYY-MM-DD`. Arrow's parser takes other forms too, and would cut a time off.
+/// Days since 1970, of `YYYY-MM-DD`. Arrow's parser is slower, takes other forms too, and would cut a time off.
 #[inline]
 pub(super) fn iso_date(text: &str) -> Option<i32> {
-    let [_, _, _, _, b'-', _, _, b'-', _, _] = text.as_bytes() else { return None };
-    Date32Type::parse(text)
+    let &[y1, y2, y3, y4, b'-', m1, m2, b'-', d1, d2] = text.as_bytes() else { return None };
+    let digits = [y1, y2, y3, y4, m1, m2, d1, d2].map(|digit| u32::from(digit.wrapping_sub(b'0')));
+    let number = |digits: &[u32]| digits.iter().fold(0, |number, digit| number * 10 + digit);
+    let (year, month, day) = (number(&digits[..4]).cast_signed(), number(&digits[4..6]), number(&digits[6..]));
+    let are_digits = digits.iter().fold(true, |all, digit| all & (*digit < 10));
+    NaiveDate::from_ymd_opt(year, month, day).filter(|_| are_digits).map(|date| date.to_epoch_days())
 }
 
 /// Days since 1970, of a date or of a timestamp at midnight.

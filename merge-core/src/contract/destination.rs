@@ -39,6 +39,12 @@ pub trait Destination: Send + Sync + 'static {
     /// Every row of an existing table, with the columns that [`describe`](Self::describe) gives.
     async fn scan(&self, table: &str) -> Result<BatchStream>;
 
+    /// The same for a reader of only the named `columns`. The others may be left out.
+    async fn scan_columns(&self, table: &str, columns: &[String]) -> Result<BatchStream> {
+        let _ = columns;
+        self.scan(table).await
+    }
+
     /// The number that an existing table has stored for each batch name. Dry runs ask it, so it should change
     /// nothing at all. The default asks a session, which will not do if beginning one creates a ledger.
     async fn positions(&self, table: &str, batch_names: &[String]) -> Result<Vec<Option<i64>>> {
@@ -152,6 +158,12 @@ pub trait Session: Send {
         Err(Error::new(ErrorKind::Unsupported, "the destination does not list stored rows"))
     }
 
+    /// Whether one [`read_all`](Self::read_all) would cost less than so many more `reads` like the last one.
+    async fn prefers_scan(&mut self, table: usize, reads: usize) -> Result<bool> {
+        let _ = (table, reads);
+        Ok(false)
+    }
+
     /// Adds a batch id to the one that `apply` will get. Its [`position`](Self::position) has been asked for.
     /// Needs [`Feature::Snapshots`](crate::Feature).
     async fn record(&mut self, table: usize, batch: &BatchId) -> Result<()> {
@@ -168,6 +180,13 @@ pub trait Session: Send {
     /// Takes one part of the table's change set. Parts come in no particular order, except that those which leave
     /// the write's identity to the destination follow those which bring it.
     async fn stage(&mut self, table: usize, part: Part) -> Result<()>;
+
+    /// Asks it to leave out each update and upsert of the table whose key's rows have its values in all of these `columns`
+    /// already. Returns whether it will, which it may only if it compares them exactly. Otherwise core reads the rows.
+    fn spare_equal_rows(&mut self, table: usize, columns: &[String]) -> bool {
+        let _ = (table, columns);
+        false
+    }
 
     /// Whether it heeds a part's [`Selection`](crate::Selection). That pays if it keeps parts to gather their rows itself.
     fn takes_selections(&self, table: usize) -> bool {

@@ -26,6 +26,12 @@ pub trait TableStore: Clone + Send + Sync + 'static {
     /// Every row of an existing table, with the columns that [`describe`](Self::describe) gives.
     fn scan(&self, table: &str) -> Result<Batches>;
 
+    /// The same for a reader of only the named `columns`. The others may be left out.
+    fn scan_columns(&self, table: &str, columns: &[String]) -> Result<Batches> {
+        let _ = columns;
+        self.scan(table)
+    }
+
     /// Starts a write to one table: takes its lock or snapshot, and then calls [`TablePlan::check_against`].
     ///
     /// The tables of one write begin in the order of their names, so two writers never wait for each other's locks.
@@ -130,6 +136,12 @@ pub trait Lookups {
 
     /// The `columns` of all stored rows.
     fn read_all(&mut self, columns: &[String]) -> Result<Batches>;
+
+    /// Whether one reading of all rows would cost less than so many more `reads` like the last one.
+    fn prefers_scan(&mut self, reads: usize) -> Result<bool> {
+        let _ = reads;
+        Ok(false)
+    }
 
     /// The largest value of an integer column.
     fn maximum(&mut self, column: &str) -> Result<Option<i64>>;

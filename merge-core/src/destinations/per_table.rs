@@ -38,6 +38,11 @@ impl<S: TableStore> Destination for S {
         blocking(move || TableStore::scan(&store, &table)).await.map(stream_of)
     }
 
+    async fn scan_columns(&self, table: &str, columns: &[String]) -> Result<BatchStream> {
+        let (store, table, columns) = (self.clone(), table.to_owned(), columns.to_vec());
+        blocking(move || TableStore::scan_columns(&store, &table, &columns)).await.map(stream_of)
+    }
+
     async fn read_record(&self, table: &str, query: &RecordQuery) -> Result<Entries> {
         let (store, table, query) = (self.clone(), table.to_owned(), query.clone());
         blocking(move || TableStore::read_record(&store, &table, &query)).await
@@ -189,6 +194,11 @@ impl Session for PerTable {
             Some(rows) => Ok(stream_of(rows)),
             None => self.scan(table).read_all(columns).await,
         }
+    }
+
+    /// Without look-ups of its own, each read is a scan.
+    async fn prefers_scan(&mut self, table: usize, reads: usize) -> Result<bool> {
+        Ok(self.look_up(table, move |lookups| lookups.prefers_scan(reads)).await?.unwrap_or(reads > 1))
     }
 
     async fn maximum(&mut self, table: usize, column: &str) -> Result<Option<i64>> {

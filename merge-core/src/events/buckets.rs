@@ -4,19 +4,17 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, NullArray, RecordBatch, UInt8Array, UInt32Array, UInt64Array,
-};
+use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, NullArray, RecordBatch, UInt8Array, UInt64Array};
 use arrow::buffer::BooleanBuffer;
-use arrow::compute::{interleave, take_record_batch};
+use arrow::compute::{interleave, interleave_record_batch};
 use arrow::datatypes::{DataType, Int64Type, UInt8Type, UInt64Type};
 use rayon::prelude::*;
 
 use super::event_chunk::EventChunk;
 use super::images::date_images;
 use super::keyed::{Events, Scattered};
+use super::reject_list::RejectLog;
 use super::summary::Summary;
 use crate::bind::Binding;
 use crate::cast::cast_exactly;
@@ -37,6 +35,28 @@ pub(crate) struct Buckets {
     origins: Arc<[(u64, Origin)]>,
     /// The hashes of the keys between which rows move, and which are therefore lowered together.
     pinned: HashSet<u64>,
+    seen: SeenKeys,
+    /// How many bytes of rows to divide at once.
+    pub(crate) window_bytes: usize,
+}
+
+/// A bit for the hash of each key of a batch. With a byte for each, one in eight of the other keys finds its bit set too.
+struct SeenKeys(Vec<u8>);
+
+impl SeenKeys {
+    fn place(&self, hash: u64) -> (usize, u8) {
+        (((u128::from(hash) * self.0.len() as u128) >> 64) as usize, 1 << (hash >> 16 & 7))
+    }
+
+    fn insert(&mut self, hash: u64) {
+        let (byte, bit) = self.place(hash);
+        self.0[byte] |= bit;
+    }
+
+    fn may_have(&self, hash: u64) -> bool {
+        let (byte, bit) = self.place(hash);
+        self.0[byte] & bit != 0
+    }
 }
 
 /// Batches in a temporary file, by bucket.
@@ -52,7 +72,15 @@ impl Piles {
 
     /// The same, one by one.
     pub(crate) fn batches(&self, bucket: usize) -> impl Iterator<Item = Result<RecordBatch>> {
-        self.offsets[bucket].iter().map(|offset| self.file.read_batch(*offset))
+        (0..self.piece_count(bucket)).map(move |nth| self.piece(bucket, nth))
+    }
+
+    pub(crate) fn piece_count(&self, bucket: usize) -> usize {
+        self.offsets[bucket].len()
+    }
+
+    pub(crate) fn piece(&self, bucket: usize, nth: usize) -> Result<RecordBatch> {
+        self.file.read_batch(self.offsets[bucket][nth])
     }
 
     pub(crate) fn new(count: usize) -> Self {
@@ -60,7 +88,11 @@ impl Piles {
     }
 
     /// Adds what `gather` makes of each bucket's `picks`.
-    fn add<T: Sync>(&mut self, picks: &[Vec<T>], gather: impl Fn(&[T]) -> Result<RecordBatch> + Sync) -> Result<()> {
+    pub(crate) fn add<T: Sync>(
+        &mut self,
+        picks: &[Vec<T>],
+        gather: impl Fn(&[T]) -> Result<RecordBatch> + Sync,
+    ) -> Result<()> {
         let due = self.offsets.par_iter_mut().zip(picks).filter(|(_, picks)| !picks.is_empty());
         due.try_for_each(|(offsets, picks)| self.file.write_batch(&gather(picks)?).map(|offset| offsets.push(offset)))
     }
@@ -85,15 +117,17 @@ impl Buckets {
         budget: Budget,
         pinned: HashSet<u64>,
     ) -> Result<Self> {
-        let count = bytes.div_ceil(budget.bucket()).min(spool.rows as usize).clamp(1, MOST_BUCKETS);
+        let count = bytes.div_ceil(budget.bucket()).min(spool.rows as usize) + budget.buckets_of_stored();
+        let (count, mut seen) =
+            (count.clamp(1, MOST_BUCKETS), SeenKeys(vec![0; budget.bucket().min(spool.rows as usize + 1)]));
         let (mut summary, mut events, mut origins) = (Summary::default(), Piles::new(count), Vec::new());
-        let (rejected, mut next, mut highest_identity) = (AtomicU64::new(0), Counter::default(), None);
+        let (rejected, mut next, mut highest_identity) = (RejectLog::default(), Counter::default(), None);
         for window in spool.windows(budget.bucket()) {
             let following = window.end;
             let cast = window.into_par_iter().map(|index| EventChunk::new(spool.chunk(index)?, &binding, &rejected));
             let mut chunks: Vec<EventChunk> = cast.collect::<Vec<_>>().into_iter().collect::<Result<_>>()?;
             let ends_in_update = chunks.last().and_then(|chunk| chunk.events.last()) == Some(&Event::Before);
-            let first_row = || EventChunk::new(spool.chunk(following)?.split_at(1).0, &binding, &AtomicU64::new(0));
+            let first_row = || EventChunk::new(spool.chunk(following)?.split_at(1).0, &binding, &RejectLog::default());
             let after = (ends_in_update && following < spool.len()).then(first_row).transpose()?;
             date_images(&mut chunks, after.as_ref(), &binding)?;
             summary.add(&mut chunks, &binding)?;
@@ -103,7 +137,16 @@ impl Buckets {
                 let identities = binding.roles.identity.map(|column| &chunk.rows[column]);
                 highest_identity = highest_identity.max(identities.and_then(|own| largest(own, &chunk.events)));
                 let by_place = |row: usize| ((next.number + row as u64) * count as u64 / spool.rows) as usize;
-                deal(chunk, nth, &binding, &pinned, by_place, &mut picks)?;
+                let hashes = binding.hash_keys(&binding.key_of(&chunk.rows))?;
+                hashes.iter().for_each(|hash| seen.insert(*hash));
+                deal(
+                    chunk,
+                    nth,
+                    &binding,
+                    hashes.iter().map(|hash| bucket_of(*hash, count, &pinned)),
+                    by_place,
+                    &mut picks,
+                );
                 columns.push(to_columns(chunk, &chunks, &mut next));
             }
             events.add(&picks, |picks| {
@@ -118,7 +161,9 @@ impl Buckets {
             let cause = "rows of a change data feed can be set aside only while all of it is in memory";
             return Err(Error::unsupported(cause, "raise --memory-limit, or correct the rows"));
         }
-        Ok(Self { binding, summary: summary.into(), highest_identity, events, origins: origins.into(), pinned })
+        let (summary, origins, window_bytes) =
+            (summary.into(), origins.into(), budget.bucket().clamp(1 << 20, 64 << 20));
+        Ok(Self { binding, summary, highest_identity, events, origins, pinned, seen, window_bytes })
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -148,13 +193,17 @@ impl Buckets {
         Ok(Events { binding: Arc::clone(&self.binding), summary: Arc::clone(&self.summary), chunks, scattered })
     }
 
-    /// Adds stored rows, which start with the key, to `piles` that are divided as the batch is.
-    pub(crate) fn divide(&self, stored: &RecordBatch, piles: &mut Piles) -> Result<()> {
+    /// Adds stored rows, which start with the key, to `piles` that are divided as the batch is. Unless it is to keep
+    /// `all`, most of those whose key the batch lacks are left out.
+    pub(crate) fn divide(&self, stored: &[RecordBatch], all: bool, piles: &mut Piles) -> Result<()> {
         let mut picks = vec![Vec::new(); self.len()];
-        let buckets =
-            buckets_of(&self.binding, &stored.columns()[..self.binding.roles.key.len()], self.len(), &self.pinned)?;
-        (0..).zip(buckets).for_each(|(row, bucket)| picks[bucket].push(row));
-        piles.add(&picks, |picks| Ok(take_record_batch(stored, &UInt32Array::from(picks.to_vec()))?))
+        for (nth, rows) in stored.iter().enumerate() {
+            let hashes = self.binding.hash_keys(&rows.columns()[..self.binding.roles.key.len()])?.into_iter();
+            for (row, hash) in hashes.enumerate().filter(|(_, hash)| all || self.seen.may_have(*hash)) {
+                picks[bucket_of(hash, self.len(), &self.pinned)].push((nth, row));
+            }
+        }
+        piles.add(&picks, |picks| Ok(interleave_record_batch(&Vec::from_iter(stored), picks)?))
     }
 }
 
@@ -163,12 +212,12 @@ fn deal(
     chunk: &EventChunk,
     nth: usize,
     binding: &Binding,
-    pinned: &HashSet<u64>,
+    buckets: impl Iterator<Item = usize>,
     by_place: impl Fn(usize) -> usize,
     picks: &mut [Vec<(usize, usize)>],
-) -> Result<()> {
+) {
     let key = binding.key_of(&chunk.rows);
-    for (row, bucket) in buckets_of(binding, &key, picks.len(), pinned)?.into_iter().enumerate() {
+    for (row, bucket) in buckets.enumerate() {
         match chunk.events[row] {
             Event::PassedOver => {}
             // A truncation reaches every key, and a rejected row may be any key's missing image.
@@ -180,7 +229,6 @@ fn deal(
             _ => picks[bucket].push((nth, row)),
         }
     }
-    Ok(())
 }
 
 /// How many rows have gone by, and how many of those had a known marker.
@@ -213,10 +261,9 @@ fn to_columns(chunk: &EventChunk, window: &[EventChunk], next: &mut Counter) -> 
     chunk.rows.columns().iter().cloned().chain(unchanged).chain(own).collect()
 }
 
-/// The bucket of each key. The `pinned` ones share the first.
-fn buckets_of(binding: &Binding, key: &[ArrayRef], count: usize, pinned: &HashSet<u64>) -> Result<Vec<usize>> {
-    let bucket = |hash: u64| if pinned.contains(&hash) { 0 } else { (hash % count as u64) as usize };
-    Ok(binding.hash_keys(key)?.into_iter().map(bucket).collect())
+/// The bucket of a key, by its hash. The `pinned` ones share the first.
+fn bucket_of(hash: u64, count: usize, pinned: &HashSet<u64>) -> usize {
+    if pinned.contains(&hash) { 0 } else { (hash % count as u64) as usize }
 }
 
 /// The largest identity of the rows that are written. Identities that are no integers are never counted up.

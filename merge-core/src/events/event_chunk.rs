@@ -1,7 +1,6 @@
 //! Turns input rows into events: cast to the table's types, checked, and each with its marker read.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 
 use arrow::array::{
     Array, ArrayRef, BooleanArray, RecordBatch, RecordBatchOptions, Scalar, StringArray, UInt32Array, new_null_array,
@@ -12,6 +11,7 @@ use arrow::compute::take;
 use rayon::prelude::*;
 
 use super::cells::Caster;
+use super::reject_list::RejectLog;
 use super::rejects::{Faults, Losses};
 use crate::bind::{Binding, BoundColumn, BoundIndex, ColumnSource, InputIndex};
 use crate::cast::{Reading, cast_exactly, show_value, to_column};
@@ -32,7 +32,7 @@ pub(crate) struct EventChunk {
 
 impl EventChunk {
     /// Casts and checks a chunk. `rejected` counts the rejects of all chunks.
-    pub(crate) fn new(chunk: Chunk, binding: &Binding, rejected: &AtomicU64) -> Result<Self> {
+    pub(crate) fn new(chunk: Chunk, binding: &Binding, rejected: &RejectLog) -> Result<Self> {
         let mut faults = Faults::new(&binding.write, rejected);
         let events = read_events(&chunk, binding, &mut faults)?;
         let unchanged = binding.all_columns().map(|column| unchanged_cells(&chunk, binding, column, &events)).collect();
@@ -226,7 +226,7 @@ pub(crate) fn cast_all<T: Send>(
     binding: &Binding,
     keep: impl Fn(EventChunk) -> T + Sync,
 ) -> Result<Vec<T>> {
-    let rejected = AtomicU64::new(0);
+    let rejected = RejectLog::default();
     let chunks = (0..spool.len())
         .into_par_iter()
         .map(|index| EventChunk::new(spool.chunk(index)?, binding, &rejected).map(&keep));

@@ -1,13 +1,13 @@
 //! The bad rows that a write sets aside, and the count of the cells that it changes.
 
 use std::collections::BTreeMap;
-use std::ops::AddAssign;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch, StringArray, StructArray};
 use arrow::datatypes::DataType;
 
+use super::reject_list::{RejectLog, Rejects};
 use crate::cast::cast_exactly;
 use crate::contract::{Error, Result};
 use crate::input::Chunk;
@@ -27,12 +27,12 @@ pub struct Reject {
     pub error_message: String,
     /// The header of its file, if that has one.
     pub header: Option<Arc<str>>,
-    in_table: InTable,
+    pub(super) in_table: InTable,
 }
 
 /// What a rejects table gets of a row. It holds no column that the write leaves out.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-enum InTable {
+pub(super) enum InTable {
     WholeLine,
     /// The columns that are loaded, as a JSON object.
     Loaded(String),
@@ -47,7 +47,7 @@ impl Reject {
         self.in_table == InTable::Nothing
     }
 
-    fn line_for_table(&self) -> &str {
+    pub(super) fn line_for_table(&self) -> &str {
         match &self.in_table {
             InTable::WholeLine => &self.line_rejected,
             InTable::Loaded(object) => object,
@@ -57,21 +57,12 @@ impl Reject {
 }
 
 /// What was set aside or changed.
-#[derive(Debug, Clone, Default)]
+#[derive(Clone, Default, derive_more::AddAssign)]
 pub(crate) struct Losses {
-    pub(crate) rejects: Vec<Reject>,
+    pub(crate) rejects: Rejects,
     pub(crate) nulled: u64,
     pub(crate) rounded: u64,
     pub(crate) truncated: u64,
-}
-
-impl AddAssign for Losses {
-    fn add_assign(&mut self, later: Self) {
-        self.rejects.extend(later.rejects);
-        self.nulled += later.nulled;
-        self.rounded += later.rounded;
-        self.truncated += later.truncated;
-    }
 }
 
 /// What a write did to a cell.
@@ -85,15 +76,14 @@ pub(crate) enum Change {
 /// The faults of one chunk's rows.
 pub(crate) struct Faults<'a> {
     write: &'a Write,
-    /// The rejects of all chunks, so that a file of nothing else fails early.
-    count: &'a AtomicU64,
+    log: &'a RejectLog,
     pub(crate) of_rows: BTreeMap<usize, Error>,
     pub(crate) changes: Vec<(usize, Change)>,
 }
 
 impl<'a> Faults<'a> {
-    pub(crate) fn new(write: &'a Write, count: &'a AtomicU64) -> Self {
-        Self { write, count, of_rows: BTreeMap::new(), changes: Vec::new() }
+    pub(crate) fn new(write: &'a Write, log: &'a RejectLog) -> Self {
+        Self { write, log, of_rows: BTreeMap::new(), changes: Vec::new() }
     }
 
     /// Keeps a row's first fault, or fails the write with it.
@@ -102,7 +92,7 @@ impl<'a> Faults<'a> {
         if self.write.on_error == OnError::Abort {
             return Err(error);
         }
-        if !self.of_rows.contains_key(&row) && self.count.fetch_add(1, Ordering::Relaxed) >= limit {
+        if !self.of_rows.contains_key(&row) && self.log.count.fetch_add(1, Ordering::Relaxed) >= limit {
             let cause = format!(
                 "more than {limit} rows are bad, among them {}",
                 self.of_rows.values().next().unwrap_or(&error)
@@ -126,7 +116,7 @@ impl<'a> Faults<'a> {
         let fields = given.schema_ref().fields();
         let loaded: Vec<usize> = (0..fields.len()).filter(|&column| !dropped.contains(fields[column].name())).collect();
         let leaves_columns_out = chunk.has_skipped_columns || loaded.len() < fields.len();
-        let rejects = self.of_rows.iter().map(|(&row, error)| {
+        let rejects = self.of_rows.into_iter().map(|(row, error)| {
             let line_rejected = match &chunk.texts {
                 Some(texts) => texts.value(row).to_owned(),
                 None => as_json(&given.slice(row, 1))?,
@@ -148,7 +138,7 @@ impl<'a> Faults<'a> {
             })
         });
         Ok(Losses {
-            rejects: rejects.collect::<Result<_>>()?,
+            rejects: Rejects::new(rejects.collect::<Result<_>>()?, self.log)?,
             nulled: count(Change::Nulled),
             rounded: count(Change::Rounded),
             truncated: count(Change::Truncated),

@@ -2,30 +2,72 @@
 
 use std::sync::OnceLock;
 
+use arrow::array::RecordBatch;
 use sysinfo::System;
 
-/// One table's share of the limit, in bytes. Rows are in several forms at once, so each holder gets a small part.
+use super::spool::own_bytes;
+
+/// About what following a row by its key needs beside its cells: its step, its key and the index of that.
+pub(crate) const BYTES_PER_ROW: usize = 48;
+/// What the program and its buffers need, however few the rows.
+const FIXED_BYTES: usize = 48 << 20;
+/// Smaller buckets of stored rows would cost more in their number than they save.
+const LEAST_STORED_BYTES: usize = 256 << 10;
+
+/// One table's share of the limit. Rows are in several forms at once, so each holder gets a small part.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Budget(usize);
+pub(crate) struct Budget {
+    bytes: usize,
+    /// What the stored rows that the batch reads have turned out to need, and how often that was news.
+    stored: usize,
+    surprises: u8,
+}
 
 impl Budget {
     /// Each table's share of the `limit`, or else of half of what the machine or the container has.
     pub(crate) fn new(limit: Option<usize>, tables: usize) -> Self {
-        Self(limit.unwrap_or_else(|| machine_bytes() / 2) / tables.max(1))
+        let limit = limit.unwrap_or_else(|| machine_bytes() / 2);
+        Self { bytes: (limit - FIXED_BYTES.min(limit / 4)) / tables.max(1), stored: 0, surprises: 0 }
     }
 
     /// The input that stays in memory. Rows without a key gain little from that, since they are staged as they are cast.
     pub(crate) fn input(self, is_keyed: bool) -> usize {
-        if is_keyed { self.0 / 8 } else { (self.0 / 8).min(96 << 20) }
+        if is_keyed { self.bytes / 8 } else { (self.bytes / 8).min(96 << 20) }
     }
 
     pub(crate) fn bucket(self) -> usize {
-        (self.0 / 16).max(1)
+        (self.bytes / 16).max(1)
     }
 
     pub(crate) fn session(self) -> usize {
-        self.0 / 8
+        self.bytes / 8
     }
+
+    /// How many remembered events may be put in order at once.
+    pub(crate) fn past_events(self) -> usize {
+        const EVENT_BYTES: usize = 256;
+        (self.bytes / 4 / EVENT_BYTES).max(16)
+    }
+
+    /// The stored rows that one bucket may read. If dividing has not helped thrice, they belong to few keys.
+    pub(crate) fn stored_rows(self) -> usize {
+        if self.surprises < 3 { 2 * self.bucket().max(LEAST_STORED_BYTES) } else { usize::MAX }
+    }
+
+    /// The same for a batch whose stored rows need so many `bytes`.
+    pub(crate) fn with_stored(self, bytes: usize) -> Self {
+        Self { stored: bytes, surprises: self.surprises + 1, ..self }
+    }
+
+    /// How many buckets the stored rows need. None are needed until they have outgrown memory.
+    pub(crate) fn buckets_of_stored(self) -> usize {
+        self.stored.div_ceil(self.bucket().max(LEAST_STORED_BYTES))
+    }
+}
+
+/// The memory that these rows need while their keys are followed.
+pub(crate) fn bytes_to_follow(rows: &RecordBatch) -> usize {
+    own_bytes(rows) + rows.num_rows() * BYTES_PER_ROW
 }
 
 fn machine_bytes() -> usize {

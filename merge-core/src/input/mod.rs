@@ -6,8 +6,9 @@ mod reshape;
 mod rows;
 mod spill;
 mod spool;
+mod waiting;
 
-pub(crate) use self::budget::Budget;
+pub(crate) use self::budget::{BYTES_PER_ROW, Budget, bytes_to_follow};
 pub use self::chunk::Chunk;
 pub(crate) use self::chunk::Origin;
 pub(crate) use self::reshape::{ChunkChange, NewColumn, Reshaping};
@@ -16,3 +17,4 @@ pub use self::rows::{Hint, Input, is_free_text, is_untyped};
 pub(crate) use self::spill::SpillFile;
 pub use self::spool::own_bytes;
 pub(crate) use self::spool::{Spool, rows_per_piece};
+pub use self::waiting::WaitingChunks;

@@ -7,6 +7,7 @@ use arrow::array::{ArrayData, ArrayRef, AsArray, RecordBatch, make_array, new_nu
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use futures::TryStreamExt;
 
+use super::budget::BYTES_PER_ROW;
 use super::chunk::{Chunk, Origin};
 use super::rows::{Input, Provenance, is_untyped};
 use super::spill::{SpillFile, Spilled};
@@ -140,15 +141,18 @@ impl Spool {
     /// Runs of chunks that have about so many `bytes` together.
     pub(crate) fn windows(&self, bytes: usize) -> Vec<Range<usize>> {
         let (mut windows, mut room) = (Vec::<Range<usize>>::new(), 0);
-        for (index, size) in self.sizes.iter().enumerate() {
+        let of_row = self.bytes / (self.rows as usize).max(1);
+        // The rows' keys are followed, which is most of what narrow ones need.
+        let sizes = self.sizes.iter().map(|size| size + size / of_row.max(1) * BYTES_PER_ROW);
+        for (index, size) in sizes.enumerate() {
             match windows.last_mut() {
-                Some(window) if *size <= room => window.end += 1,
+                Some(window) if size <= room => window.end += 1,
                 _ => {
                     windows.push(index..index + 1);
                     room = bytes;
                 }
             }
-            room = room.saturating_sub(*size);
+            room = room.saturating_sub(size);
         }
         windows
     }

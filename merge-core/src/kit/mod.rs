@@ -14,7 +14,7 @@ pub use crate::cast::{
 pub use crate::contract::{BrokenRule, RowRules, Scratch};
 pub use crate::contract::{DEEPEST_NESTING, MOST_COLUMNS, has_stray_password, is_within_depth, redact, redact_reply};
 pub use crate::destinations::{backoff, blocking, map_blocking, stream_of};
-pub use crate::input::{Hint, is_free_text, is_untyped, own_bytes};
+pub use crate::input::{Hint, WaitingChunks, is_free_text, is_untyped, own_bytes};
 pub use crate::record::{decode, encode, file_key};
 pub use crate::shape::{
     ColumnPath, Expression, Family, Fault, Faults, Language, OpenText, Operand, Typing, member, row_by_row, where_is,

@@ -119,18 +119,23 @@ fn gather(
         let is_in_place = numbered.is_some()
             && picks.iter().all(|pick| pick.first == pick.last)
             && of_chunks().count() <= 1 + picks.len() / 256;
-        let pieces: Vec<&[Pick]> =
-            if is_in_place { of_chunks().collect() } else { picks.chunks(timeline.events.rows_per_piece()).collect() };
-        for piece in pieces {
-            let (timeline, piece, columns, update_columns, numbered) =
-                (Arc::clone(timeline), piece.to_vec(), columns.clone(), update_columns.clone(), numbered.clone());
+        let lengths: Vec<usize> = match is_in_place {
+            true => of_chunks().map(<[Pick]>::len).collect(),
+            false => picks.chunks(timeline.events.rows_per_piece()).map(<[Pick]>::len).collect(),
+        };
+        let (picks, mut end) = (Arc::new(picks), 0);
+        for length in lengths {
+            end += length;
+            let (timeline, picks, columns, update_columns, numbered) =
+                (Arc::clone(timeline), Arc::clone(&picks), columns.clone(), update_columns.clone(), numbered.clone());
             parts.push(Box::new(move || {
+                let piece = &picks[end - length..end];
                 let (rows, positions) = match is_in_place {
                     true => (
                         timeline.events.of_chunk(piece[0].first.chunk, &columns)?,
                         piece.iter().map(|pick| pick.first.row).collect(),
                     ),
-                    false => (timeline.events.gather(&piece, &columns)?, Vec::from_iter(0..piece.len() as u32)),
+                    false => (timeline.events.gather(piece, &columns)?, Vec::from_iter(0..piece.len() as u32)),
                 };
                 let mut part = Part::new(action, rows, &update_columns);
                 part.selection = numbered.map(|keys| Selection {

@@ -33,7 +33,7 @@ fn check_not_only_deleting(spool: &Spool, binding: &Binding, summary: &Summary, 
             return Err(Error::input(cause, remedy));
         }
     }
-    match rejects.first() {
+    match rejects.firsts().next() {
         Some(first) if empties && rejects.len() as u64 == spool.rows => {
             let cause = format!("every row is bad, so the write would only delete; the first: {}", first.error_message);
             Err(Error::new(ErrorKind::BadRow, cause))

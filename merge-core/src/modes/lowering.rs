@@ -39,6 +39,11 @@ pub(crate) struct Lowering<'a> {
     pub(super) stamps: Option<Stamps>,
     /// The stored rows that a spilled snapshot is compared with, by bucket.
     pub(super) listed: Option<Arc<Piles>>,
+    /// The same for the rows that its keys have, if those come from a scan, by their columns.
+    pub(super) scanned: Vec<(Vec<String>, Arc<Piles>)>,
+    /// The bytes of stored rows that a bucket may hold, and once one has needed more, what all buckets need.
+    pub(crate) allowance: usize,
+    pub(crate) outgrown: Option<usize>,
     /// How many stored rows so far were live, and how many of those a snapshot lacks.
     pub(super) live_rows: usize,
     pub(super) missing_rows: usize,
@@ -77,6 +82,9 @@ impl<'a> Lowering<'a> {
             bucket: 0,
             stamps: None,
             listed: None,
+            scanned: Vec::new(),
+            allowance: usize::MAX,
+            outgrown: None,
             live_rows: 0,
             missing_rows: 0,
             has_later_versions: false,

@@ -5,17 +5,17 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch};
 use arrow::compute::{concat_batches, filter_record_batch};
 use arrow::datatypes::{DataType, Schema};
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::TryStreamExt;
 
 use super::history::Stamps;
 use super::lowering::Lowering;
-use super::stored::{batch_keys, other_spelling};
+use super::stored::{Held, batch_keys, divide, of_bucket, other_spelling};
 use super::table_events::slice_of;
 use crate::bind::Binding;
 use crate::cast::{cast_exactly, show_value};
 use crate::contract::{BatchStream, Error, KeyIndex, Result, distinct_rows};
 use crate::destinations::blocking;
-use crate::events::{Pick, Piles, Timeline};
+use crate::events::{Pick, Timeline};
 use crate::spec::Event;
 
 /// The distinct stored keys that the bucket lacks, or `None` where none can be missing.
@@ -32,14 +32,18 @@ pub(super) async fn find(timeline: &Arc<Timeline>, lowering: &mut Lowering<'_>) 
     let (mut stored, shared) = (stored_keys(binding, slice.as_ref(), lowering).await?, Arc::clone(timeline));
     let stamps = lowering.stamps.clone();
     let mut comparison = blocking(move || Comparison::new(shared, stamps)).await?;
+    let mut held = Held::within(lowering);
     while let Some(rows) = stored.try_next().await? {
-        comparison = blocking(move || comparison.with(&rows)).await?;
+        let missing;
+        (missing, comparison) = blocking(move || comparison.missing_of(&rows).map(|own| (own, comparison))).await?;
+        held.push(missing);
     }
-    let missing_rows = comparison.missing.iter().map(RecordBatch::num_rows).sum::<usize>();
+    let missing = held.into_rows(lowering)?;
+    let missing_rows = missing.iter().map(RecordBatch::num_rows).sum::<usize>();
     lowering.live_rows += comparison.live_rows;
     lowering.has_later_versions |= comparison.has_later_versions;
     lowering.missing_rows += missing_rows;
-    let (missing, unlisted) = blocking(move || comparison.finish()).await?;
+    let (missing, unlisted) = blocking(move || comparison.finish(&missing)).await?;
     let has_text = unlisted.columns().iter().any(|column| column.data_type() == &DataType::Utf8);
     // Another spelling of a key may be missing from another bucket.
     if (missing_rows > 0 || lowering.buckets.is_some()) && unlisted.num_rows() > 0 && has_text {
@@ -61,21 +65,15 @@ async fn stored_keys(
             let mut columns = binding.names(binding.roles.key.iter().chain(&binding.roles.soft_delete));
             let own = binding.validity.iter().flat_map(|validity| validity.columns());
             columns.extend(own.map(|column| binding.table[column].name().to_owned()));
-            let mut stored = match slice {
+            let stored = match slice {
                 Some(values) => lowering.session.read(lowering.table, values, &columns).await?,
                 None => lowering.session.read_all(lowering.table, &columns).await?,
             };
             let Some(buckets) = lowering.buckets.clone() else { return Ok(stored) };
-            let mut piles = Piles::new(buckets.len());
-            while let Some(rows) = stored.try_next().await? {
-                let buckets = Arc::clone(&buckets);
-                piles = blocking(move || buckets.divide(&rows, &mut piles).map(|()| piles)).await?;
-            }
-            Arc::clone(lowering.listed.insert(piles.into()))
+            Arc::clone(lowering.listed.insert(divide(stored, buckets, true).await?))
         }
     };
-    let bucket = lowering.bucket;
-    Ok(stream::iter(blocking(move || piles.read(bucket)).await?).map(Ok).boxed())
+    Ok(of_bucket(piles, lowering.bucket))
 }
 
 /// The keys of a bucket, beside the stored rows that have been listed so far. Its methods block.
@@ -87,8 +85,6 @@ struct Comparison {
     index: KeyIndex,
     numbers: Vec<u32>,
     is_listed: Vec<bool>,
-    /// The keys of the live stored rows that the bucket lacks.
-    missing: Vec<RecordBatch>,
     live_rows: usize,
     has_later_versions: bool,
 }
@@ -109,13 +105,13 @@ impl Comparison {
             keys,
             index,
             numbers,
-            missing: Vec::new(),
             live_rows: 0,
             has_later_versions: false,
         })
     }
 
-    fn with(mut self, stored: &RecordBatch) -> Result<Self> {
+    /// The keys of those of the `stored` rows that are live, and that the bucket lacks.
+    fn missing_of(&mut self, stored: &RecordBatch) -> Result<RecordBatch> {
         let binding = &self.timeline.events.binding;
         let mut is_missing = are_live(binding, stored, self.stamps.as_ref())?;
         if let Some(stamps) = &self.stamps {
@@ -128,14 +124,13 @@ impl Comparison {
         }
         let stored_keys =
             RecordBatch::try_new(self.keys.schema(), stored.columns()[..self.keys.num_columns()].to_vec())?;
-        self.missing.push(filter_record_batch(&stored_keys, &is_missing.into())?);
-        Ok(self)
+        Ok(filter_record_batch(&stored_keys, &is_missing.into())?)
     }
 
     /// The distinct keys that the bucket lacks, and the bucket's keys that no stored row had.
-    fn finish(self) -> Result<(RecordBatch, RecordBatch)> {
+    fn finish(self, missing: &[RecordBatch]) -> Result<(RecordBatch, RecordBatch)> {
         let is_unlisted: BooleanArray = self.numbers.iter().map(|key| Some(!self.is_listed[*key as usize])).collect();
-        let missing = distinct_rows(&concat_batches(self.keys.schema_ref(), &self.missing)?)?;
+        let missing = distinct_rows(&concat_batches(self.keys.schema_ref(), missing)?)?;
         Ok((missing, filter_record_batch(&self.keys, &is_unlisted)?))
     }
 }

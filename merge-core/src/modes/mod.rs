@@ -29,6 +29,7 @@ pub(crate) use self::lowered::{LazyParts, Lowered, Tally, all_at_once, ready};
 pub(crate) use self::lowering::Lowering;
 pub(crate) use self::missing::live_rows;
 pub(crate) use self::steps::Ranks;
+pub(crate) use self::stored::divide;
 pub(crate) use self::strategy::Strategy;
 pub(crate) use self::table_events::begin_remembering;
 pub(crate) use self::unkeyed::lower_unkeyed;

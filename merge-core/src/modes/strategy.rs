@@ -17,6 +17,8 @@ use crate::spec::{Mode, NullKeys};
 pub(crate) enum Strategy {
     /// Each key's events fold into actions, and no stored row is read.
     Blind,
+    /// As blind, if the session leaves out the updates that change nothing, and otherwise as current.
+    Sparing,
     /// Every key of the batch is deleted, and every row appended.
     ReplaceKeys,
     /// As blind, but new rows are numbered.
@@ -32,7 +34,7 @@ impl Strategy {
         let write = &binding.write;
         let stored_rows_decide = binding.deletes_need_stored_rows() && write.mode != Mode::InsertMissing
             || binding.remembers
-            || write.spares_equal_rows()
+            || write.delete_missing
             || write.update_when.is_some()
             || summary.takes_steps(binding)
             || summary.moves_rows(binding)
@@ -42,6 +44,8 @@ impl Strategy {
             Mode::OverwriteByKey => Self::ReplaceKeys,
             Mode::Type2 => Self::History,
             _ if stored_rows_decide => Self::Current,
+            _ if write.skip_unchanged && binding.roles.identity.or(binding.roles.watermark).is_none() => Self::Sparing,
+            _ if write.skip_unchanged => Self::Current,
             _ if binding.roles.identity.is_some() => Self::Identity,
             _ => Self::Blind,
         }
@@ -88,8 +92,14 @@ impl Strategy {
             }
         }
         let are_keys_new = lowering.starts_empty || write.refuses_known_keys();
+        let binding = &timeline.events.binding;
         match self {
-            Self::Blind => {
+            Self::Sparing
+                if !lowering.session.spare_equal_rows(lowering.table, &binding.names(&binding.roles.updated)) =>
+            {
+                current::lower(timeline, lowering).await
+            }
+            Self::Blind | Self::Sparing => {
                 let selects = lowering.gives_selections;
                 blocking(move || Ok(blind::lower(&timeline, selects, |_| are_keys_new.then_some(false)))).await
             }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
@@ -11,6 +10,7 @@ use super::lowered::{Lowered, ready};
 use super::steps::with_places;
 use crate::bind::{Binding, BoundIndex};
 use crate::contract::{Action, Part, Result};
+use crate::events::RejectLog;
 use crate::events::{EventChunk, slice_row};
 use crate::input::Spool;
 
@@ -20,7 +20,7 @@ pub(crate) fn lower_unkeyed(spool: &Arc<Spool>, binding: &Arc<Binding>, starts_e
     for index in 0..spool.len() {
         let (spool, binding) = (Arc::clone(spool), Arc::clone(binding));
         parts.push(Box::new(move || {
-            let chunk = EventChunk::new(spool.chunk(index)?, &binding, &AtomicU64::new(0))?;
+            let chunk = EventChunk::new(spool.chunk(index)?, &binding, &RejectLog::default())?;
             let number = |row: u32| chunk.origin.first_in_input + u64::from(row);
             appends(&chunk, binding.is_stepwise.then_some(&number))
         }));

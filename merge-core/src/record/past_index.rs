@@ -4,6 +4,7 @@
 //! its session checks.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::iter::once;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -55,8 +56,8 @@ pub(crate) struct RecordChange {
 /// The part of the remembered events that a write has to read.
 pub(crate) enum Wanted {
     /// Those that a batch needs whose events start at this place. `None` is after all others. If it gives the keys of its
-    /// events up to a place, it needs no other keys'.
-    From(Option<Position>, Box<LateKeys>),
+    /// events up to a place, it needs no other keys'. Segments are joined only up to so many events.
+    From(Option<Position>, Box<LateKeys>, usize),
     All,
 }
 
@@ -163,12 +164,12 @@ impl PastIndex {
     }
 
     fn pages(&self, wanted: Wanted, layout: &PastLayout) -> Result<Pages> {
-        let Wanted::From(earliest, late_keys) = wanted else {
+        let Wanted::From(earliest, late_keys, most_joined) = wanted else {
             let keys =
                 [self.of_keys.pages(0..usize::MAX, None, layout), self.of_table.pages(0..usize::MAX, None, layout)];
             return Ok(Pages { keys: keys.concat(), joined: [0, 0], late: Late::All });
         };
-        let joined = [self.of_keys.first_to_join(), self.of_table.first_to_join()];
+        let joined = [self.of_keys.first_to_join(most_joined), self.of_table.first_to_join(most_joined)];
         let reached = |latest: Option<Position>| {
             latest.filter(|latest| earliest.as_ref().is_some_and(|earliest| earliest <= latest))
         };
@@ -333,21 +334,26 @@ impl OpenPast {
             change.expired = self.stored.cleared().1;
         }
         let floor = self.floor()?;
-        let with_new = |old: &PastEvents, new: &[PastEvents]| {
-            let new = new.iter().map(|events| events.stamped(self.origin(), held_until)).collect::<Result<Vec<_>>>()?;
-            PastEvents::join(&[vec![old.clone()], new].concat(), layout)
-        };
-        let [(first_of_keys, of_keys), (first_of_table, of_table)] = &self.to_join;
-        let (mut of_keys, mut of_table) = (with_new(of_keys, &new.of_keys)?, with_new(of_table, &new.of_table)?);
-        if self.to_join[0].1.len() > 0 {
-            of_keys = prune(&of_keys, layout, floor.as_ref(), Utc::now().timestamp())?;
-        }
+        let stamped = |events: Result<PastEvents>| events?.stamped(self.origin(), held_until);
+        let [(first_of_keys, old_of_keys), (first_of_table, old_of_table)] = &self.to_join;
+        let of_table = once(Ok(old_of_table.clone())).chain(new.of_table.iter().cloned().map(Ok).map(stamped));
+        let mut of_table = PastEvents::join(&of_table.collect::<Result<Vec<_>>>()?, layout)?;
         if let Some(floor) = &floor {
             let places = layout.order.sortable(&of_table.places(layout))?;
             of_table = of_table.filter(|event| places.row(event).data() >= &floor.bytes[..])?;
         }
         change.expired.extend(index.of_keys.cut(*first_of_keys).into_iter().chain(index.of_table.cut(*first_of_table)));
-        change.entries.extend(index.of_keys.add(index.next, &of_keys, layout)?);
+        let of_keys = once(Ok(old_of_keys.clone())).chain(new.of_all_keys().map(stamped));
+        let needed = |pieces: Vec<PastEvents>| match PastEvents::join(&pieces, layout)? {
+            events if old_of_keys.len() == 0 => Ok(events),
+            events => prune(&events, layout, floor.as_ref(), Utc::now().timestamp()),
+        };
+        change.entries.extend(match old_of_keys.len() + new.spilled.count {
+            count if new.spilled.count > new.spilled.most_at_once => {
+                index.of_keys.add_in_groups(index.next, (of_keys, count), new.spilled.most_at_once, needed, layout)?
+            }
+            _ => index.of_keys.add(index.next, &needed(of_keys.collect::<Result<_>>()?)?, layout)?,
+        });
         change.entries.extend(index.of_table.add(index.next, &of_table, layout)?);
         index.next += u64::from(!change.entries.is_empty());
         for (name, latest) in &new.added {

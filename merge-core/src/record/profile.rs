@@ -9,7 +9,7 @@ use super::kind::TableKind;
 use crate::bind::{Binding, BoundColumn, ColumnSource, OpenShift};
 use crate::cast::Guesses;
 use crate::contract::{Column, Entries, Error, Result, Table};
-use crate::events::{Reject, Summary};
+use crate::events::{Rejects, Summary};
 use crate::spec::{SchemaPolicy, Write};
 
 /// The format of the record. A later one must keep the profile, and this member of it.
@@ -109,11 +109,11 @@ impl Profile {
     }
 
     /// Notes where a write's rejects have gone, so that an erasure finds them.
-    pub(crate) fn note_rejects(&mut self, table: Option<&str>, rejects: &[Reject]) {
+    pub(crate) fn note_rejects(&mut self, table: Option<&str>, rejects: &Rejects) {
         const MOST_HEADERS: usize = 8;
-        let (Some(table), [_, ..]) = (table, rejects) else { return };
+        let Some(table) = table.filter(|_| !rejects.is_empty()) else { return };
         let known = self.rejects_tables.entry(table.to_owned()).or_default();
-        for header in rejects.iter().filter_map(|reject| reject.header.as_deref()) {
+        for header in rejects.firsts().filter_map(|reject| reject.header.as_deref()) {
             if known.len() < MOST_HEADERS && !known.contains(header) {
                 known.insert(header.to_owned());
             }

@@ -14,6 +14,7 @@ use super::keys::page_key;
 use super::pages::{decode_page, decode_position, encode_page, encode_position};
 use crate::bind::Position;
 use crate::contract::{Column, Entries, Result};
+use crate::events::Piles;
 use crate::past::{PastEvents, PastLayout};
 
 const PAGE_EVENTS: usize = 512;
@@ -61,11 +62,12 @@ impl<const LETTER: u8> Shelf<LETTER> {
         self.latest.as_deref().map(|page| decode_position(page, &layout.order)).transpose()
     }
 
-    /// The position of the first segment that the next one takes in.
-    pub(super) fn first_to_join(&self) -> usize {
+    /// The position of the first segment that the next one takes in. Those have no more than the `most` events.
+    pub(super) fn first_to_join(&self, most: usize) -> usize {
         let is_due = |&first: &usize| {
             let later: u64 = self.segments[first + 1..].iter().map(|segment| segment.events).sum();
-            self.segments.len() - first >= FEWEST_TO_JOIN && self.segments[first].events <= later
+            let own = self.segments[first].events;
+            self.segments.len() - first >= FEWEST_TO_JOIN && own <= later && own + later <= most as u64
         };
         (0..self.segments.len()).find(is_due).unwrap_or(self.segments.len())
     }
@@ -98,21 +100,59 @@ impl<const LETTER: u8> Shelf<LETTER> {
 
     /// Adds a segment with this number. Returns its pages. It blocks.
     pub(super) fn add(&mut self, number: u64, events: &PastEvents, layout: &PastLayout) -> Result<Entries> {
-        let Some([_, latest]) = layout.order.extremes(&events.places(layout), |_| true)? else {
-            return Ok(Entries::new());
-        };
-        if self.latest(layout)?.is_none_or(|known| known < latest) {
-            self.latest = Some(encode_position(&latest, &layout.order)?);
+        self.add_segment(number, events.len().div_ceil(PAGE_EVENTS) as u64, [Ok(events.clone())], layout)
+    }
+
+    /// The same for the `count` events of some `pieces`, of which only about the `most` are in memory at once. They are
+    /// divided by their pages, and `needed` makes the events to keep of each group's pieces.
+    pub(super) fn add_in_groups(
+        &mut self,
+        number: u64,
+        (pieces, count): (impl Iterator<Item = Result<PastEvents>>, usize),
+        most: usize,
+        needed: impl Fn(Vec<PastEvents>) -> Result<PastEvents>,
+        layout: &PastLayout,
+    ) -> Result<Entries> {
+        let (pages, groups) = (count.div_ceil(PAGE_EVENTS) as u64, count.div_ceil(most));
+        let mut piles = Piles::new(groups);
+        for events in pieces {
+            let (events, mut picks) = (PastEvents::join(&[events?], layout)?, vec![Vec::new(); groups]);
+            for (event, hash) in (0..).zip(key_hashes(&key_names(layout), &events.key(layout))?) {
+                picks[(hash % pages) as usize % groups].push(event);
+            }
+            piles.add(&picks, |picks| Ok(events.take(picks.to_vec())?.rows().clone()))?;
         }
-        let mut pages = vec![Vec::new(); events.len().div_ceil(PAGE_EVENTS)];
-        let count = pages.len() as u64;
-        for (event, hash) in (0..).zip(key_hashes(&key_names(layout), &events.key(layout))?) {
-            pages[(hash % count) as usize].push(event);
+        let group = |group| needed(piles.batches(group).map(|rows| PastEvents::of_rows(rows?)).collect::<Result<_>>()?);
+        self.add_segment(number, pages, (0..groups).map(group), layout)
+    }
+
+    /// Adds a segment of so many `pages`, unless it has no event. No two of the `groups` have events of one page.
+    fn add_segment(
+        &mut self,
+        number: u64,
+        pages: u64,
+        groups: impl IntoIterator<Item = Result<PastEvents>>,
+        layout: &PastLayout,
+    ) -> Result<Entries> {
+        let (mut segment, mut entries) =
+            (Segment { number, pages, events: 0, key_types: key_types(layout) }, Entries::new());
+        for events in groups {
+            let events = events?;
+            let Some([_, latest]) = layout.order.extremes(&events.places(layout), |_| true)? else { continue };
+            if self.latest(layout)?.is_none_or(|known| known < latest) {
+                self.latest = Some(encode_position(&latest, &layout.order)?);
+            }
+            let mut by_page = vec![Vec::new(); pages as usize];
+            for (event, hash) in (0..).zip(key_hashes(&key_names(layout), &events.key(layout))?) {
+                by_page[(hash % pages) as usize].push(event);
+            }
+            let filled = by_page.into_par_iter().enumerate().filter(|(_, own)| !own.is_empty());
+            let encoded = filled
+                .map(|(page, own)| Ok((page_key(LETTER, number, page as u64), encode_page(events.take(own)?.rows())?)));
+            entries.extend(encoded.collect::<Result<Vec<_>>>()?);
+            segment.events += events.len() as u64;
         }
-        self.segments.push(Segment { number, pages: count, events: events.len() as u64, key_types: key_types(layout) });
-        let pages = pages.into_par_iter().enumerate().filter(|(_, own)| !own.is_empty());
-        pages
-            .map(|(page, own)| Ok((page_key(LETTER, number, page as u64), encode_page(events.take(own)?.rows())?)))
-            .collect()
+        self.segments.extend(Some(segment).filter(|segment| segment.events > 0));
+        Ok(entries)
     }
 }

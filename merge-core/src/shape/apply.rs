@@ -1,7 +1,6 @@
 //! Shapes a whole input, chunk by chunk.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 
 use arrow::array::RecordBatch;
 use rayon::prelude::*;
@@ -10,13 +9,14 @@ use super::chunk_shaper::ChunkShaper;
 use super::input_columns::Operands;
 use super::shaping::Shaping;
 use crate::contract::Result;
+use crate::events::RejectLog;
 use crate::input::{Reshaping, Spool};
 
 impl Shaping {
     /// The input with its derived columns, without the rows that the filters leave out. Past `memory` bytes of input,
     /// the new columns wait in a file. It blocks.
     pub(crate) fn apply(&self, operands: &Operands, memory: usize) -> Result<Spool> {
-        let (spool, rejected) = (operands.spool(), AtomicU64::new(0));
+        let (spool, rejected) = (operands.spool(), RejectLog::default());
         let schema = self.schema(&spool.schema, operands.known())?;
         let shaper = ChunkShaper::new(self, self.rounds(operands.known())?, operands, &schema, &rejected)?;
         let reshaping = Reshaping::new(Arc::clone(spool), memory);

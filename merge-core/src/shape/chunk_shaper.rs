@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 
 use arrow::array::{Array, BooleanBufferBuilder, RecordBatch, new_null_array};
 use arrow::buffer::BooleanBuffer;
@@ -16,6 +15,7 @@ use super::operand::{Operand, Typing};
 use super::shaping::{Round, Shaping, find};
 use crate::contract::{Column, Error, Name, Result, positions};
 use crate::events::Faults as BadRows;
+use crate::events::RejectLog;
 use crate::input::{Chunk, ChunkChange, Hint, Input, NewColumn};
 use crate::spec::{Event, Markers, is_delta_feed};
 
@@ -33,7 +33,7 @@ pub(super) struct ChunkShaper<'a> {
     /// The columns that a delete needs.
     of_deletes: Vec<usize>,
     /// The bad rows of all chunks.
-    rejected: &'a AtomicU64,
+    rejected: &'a RejectLog,
 }
 
 pub(super) struct ShapedChunk {
@@ -69,7 +69,7 @@ impl<'a> ChunkShaper<'a> {
         rounds: Vec<Round<'a>>,
         operands: &'a Operands,
         schema: &Schema,
-        rejected: &'a AtomicU64,
+        rejected: &'a RejectLog,
     ) -> Result<Self> {
         let (write, own) = (operands.write(), operands.spool().schema.fields().len());
         let names: Vec<String> = schema.fields().iter().map(|field| field.name().clone()).collect();

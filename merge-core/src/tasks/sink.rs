@@ -16,7 +16,7 @@ use crate::contract::{
     BatchStream, Capabilities, Destination, Entries, Error, Name, RecordQuery, Result, Table, TablePlan, no_record,
 };
 use crate::events::Reject;
-use crate::input::Input;
+use crate::input::{Budget, Input, WaitingChunks};
 use crate::record::{PastWrite, Recalled, RecordChange, TableStatus, read_history};
 use crate::shape::Language;
 use crate::spec::Write;
@@ -60,8 +60,14 @@ impl Sink {
         Self { driver: Driver { memory_limit: Some(bytes), ..self.driver } }
     }
 
+    /// A place for the chunks of one of so many `tables`, which keeps to the memory limit.
+    #[doc(hidden)]
+    pub fn waiting_chunks(&self, tables: usize) -> WaitingChunks {
+        WaitingChunks::new(Budget::new(self.driver.memory_limit, tables).bucket())
+    }
+
     /// Has `keep` save the rejects of each table just before they are committed without, so that no crash can lose
-    /// them. It may block, and it is also called with none. If it fails, so does the write.
+    /// them. It may block, gets many in several calls, and is also called with none. If it fails, so does the write.
     #[must_use]
     pub fn keeping_rejects(self, keep: impl Fn(&[Reject]) -> Result<()> + Send + Sync + 'static) -> Self {
         Self { driver: Driver { keep_rejects: Some(Arc::new(keep)), ..self.driver } }

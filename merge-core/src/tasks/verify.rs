@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 
 use super::plain_rows::plain_rows;
 use super::verification::{CellDifference, ColumnDifferences, Verification};
@@ -12,8 +12,9 @@ use crate::bind::{Binding, BoundIndex};
 use crate::cast::{comparator, show_value};
 use crate::contract::{BatchStream, Error, KeyIndex, Result};
 use crate::destinations::{blocking, map_blocking, with_columns_of};
-use crate::events::{Pick, Piles, Timeline, slice_row};
+use crate::events::{Pick, Timeline, slice_row};
 use crate::input::Input;
+use crate::modes::divide;
 use crate::spec::{Event, Write};
 use crate::write::Driver;
 
@@ -47,12 +48,7 @@ pub(super) async fn verify(driver: &Driver, write: &Write, input: Input) -> Resu
     };
     let mut piles = None;
     if let Some(buckets) = batch.buckets() {
-        let mut own = Piles::new(buckets.len());
-        while let Some(rows) = stored.try_next().await? {
-            let buckets = Arc::clone(buckets);
-            own = blocking(move || buckets.divide(&rows, &mut own).map(|()| own)).await?;
-        }
-        piles = Some(Arc::new(own));
+        piles = Some(divide(std::mem::replace(&mut stored, stream::empty().boxed()), Arc::clone(buckets), true).await?);
     }
     for bucket in 0..batch.buckets().map_or(1, |buckets| buckets.len()) {
         let Some(timeline) = batch.timeline(bucket).await? else { continue };

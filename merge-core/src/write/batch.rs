@@ -13,7 +13,7 @@ use crate::bind::{Binding, OpenShift};
 use crate::contract::{Counts, Error, Part, Result, Session, TablePlan};
 use crate::destinations::blocking;
 use crate::events::{Buckets, Events, Kept, Shown, Summary, Timeline, cast_all, constant};
-use crate::input::{Budget, SpillFile, Spool};
+use crate::input::{BYTES_PER_ROW, Budget, SpillFile, Spool};
 use crate::modes::{
     BothKeys, Condition, LazyParts, Lowered, Lowering, Ranks, Strategy, Tally, all_at_once, begin_remembering,
     judge_snapshot, lacks_identity, lower_unkeyed, note_identities, order_shifts, ready,
@@ -34,6 +34,7 @@ pub(crate) struct Batch {
     pub(crate) condition: Option<Arc<Condition>>,
     strategy: Strategy,
     rows: Rows,
+    budget: Budget,
 }
 
 #[derive(Clone)]
@@ -68,6 +69,8 @@ pub(crate) struct Staged {
     pub(crate) open_shift: OpenShift,
     /// The rows that the stored ones make bad, by their number in the input.
     pub(crate) violations: Vec<(u64, Error)>,
+    /// If the stored rows did not fit in memory, the bytes that they need. The change set is then incomplete.
+    pub(crate) outgrown: Option<usize>,
     /// The order of the events, if the destination gets them as steps.
     pub(super) ranks: Ranks,
 }
@@ -78,7 +81,7 @@ impl Batch {
         // A new version inherits the columns that the batch lacks.
         let (width, row_count) = (binding.columns.len().max(1), spool.rows);
         let lowered_width = if binding.write.keeps_history() { binding.table.columns.len() } else { 0 };
-        let bytes = spool.bytes.saturating_mul(lowered_width.max(width)) / width;
+        let bytes = spool.bytes.saturating_mul(lowered_width.max(width)) / width + row_count as usize * BYTES_PER_ROW;
         let are_all_new = spool.provenance.has_distinct_keys && binding.before.is_none();
         let (binding, summary, rows) = if !binding.write.is_keyed() || are_all_new {
             // Such rows are cast as they are staged, and before that only if there may be losses to know of.
@@ -87,7 +90,7 @@ impl Batch {
                 cast_all(&spool, &binding, |chunk| chunk.losses)?.into_iter().for_each(|own| summary.losses += own);
             }
             (Arc::new(binding), Arc::new(summary), Rows::Unkeyed(spool))
-        } else if bytes <= budget.input(true) {
+        } else if bytes <= budget.input(true) && budget.buckets_of_stored() == 0 {
             let timeline = Timeline::new(Events::new(&spool, binding)?)?;
             (
                 Arc::clone(&timeline.events.binding),
@@ -101,7 +104,7 @@ impl Batch {
         };
         let strategy = Strategy::choose(&binding, &summary);
         let plan = strategy.plan(&binding, &summary, budget.session());
-        Ok(Self { plan, row_count, binding, summary, both_keys: None, condition: None, strategy, rows })
+        Ok(Self { plan, row_count, binding, summary, both_keys: None, condition: None, strategy, rows, budget })
     }
 
     /// The remembered events that it needs.
@@ -121,6 +124,7 @@ impl Batch {
         Ok(Wanted::From(
             earliest,
             Box::new(move |latest| timeline.map(|timeline| timeline.keys_through(latest)).transpose()),
+            self.budget.past_events(),
         ))
     }
 
@@ -128,7 +132,7 @@ impl Batch {
     pub(crate) async fn stage(&self, session: &mut dyn Session, table: usize, against: Against<'_>) -> Result<Staged> {
         let Against { profile, recall, resolves, mut keeping } = against;
         let mut lowering = Lowering::new(session, table, &self.plan, self.buckets().cloned());
-        lowering.highest_identity = profile.highest_identity;
+        (lowering.highest_identity, lowering.allowance) = (profile.highest_identity, self.budget.stored_rows());
         note_identities(&self.binding, profile.kind.identity.as_deref(), &mut lowering).await?;
         if let Some(keys) = &self.both_keys
             && !keys.keep_known_key_unique(&mut lowering).await?
@@ -139,7 +143,11 @@ impl Batch {
             begin_remembering(recall, &self.binding, &mut lowering).await?;
         }
         let (mut staged, waiting) = loop {
-            let (staged, waiting) = self.lower_all(&mut lowering, resolves, keeping.as_deref_mut()).await?;
+            let lowered = self.lower_all(&mut lowering, resolves, keeping.as_deref_mut()).await;
+            if lowering.outgrown.is_some() {
+                return Ok(Staged { outgrown: lowering.outgrown, ..Staged::default() });
+            }
+            let (staged, waiting) = lowered?;
             if judge_snapshot(&self.binding, &self.summary, staged.tally, &mut lowering)? {
                 break (staged, waiting);
             }
@@ -218,7 +226,10 @@ impl Batch {
             }
             if count.is_none() {
                 return Ok((staged, parts));
-            } else if resolves || self.plan.reads || self.plan.is_stepwise || keeping.is_some() {
+            }
+            let (mut past, most) = (std::mem::take(&mut lowering.new_past), self.budget.past_events());
+            lowering.new_past = blocking(move || past.spill(most).map(|()| past)).await?;
+            if resolves || self.plan.reads || self.plan.is_stepwise || keeping.is_some() {
                 let (file, binding) = (Arc::clone(&file), Arc::clone(&self.binding));
                 waiting.extend(blocking(move || put_aside(parts, &binding, &file)).await?);
             } else {

@@ -21,6 +21,9 @@ use crate::spec::Write;
 
 pub(crate) type KeepRejects = dyn Fn(&[Reject]) -> Result<()> + Send + Sync;
 
+/// How many rejects of a table a report lists, if they have been saved and memory is limited.
+const REPORTED_REJECTS: usize = 10_000;
+
 /// A destination, and the settings that hold for every write to it.
 #[derive(Clone)]
 pub(crate) struct Driver {
@@ -80,7 +83,13 @@ impl Driver {
             Box::pin(written).await.map_err(|error| with_committed(error, done.values()))?;
             done.extend(phase.iter().copied().zip(tables));
         }
-        Ok(Report { tables: done.into_values().map(|table| table.into_report(self.destination.as_ref())).collect() })
+        let are_kept = self.memory_limit.is_some() && self.keep_rejects.is_some();
+        let (most, mut tables) = (if are_kept { REPORTED_REJECTS } else { usize::MAX }, Vec::new());
+        for table in done.values() {
+            let report = table.report_with_rejects(self.destination.as_ref(), most).await;
+            tables.push(report.map_err(|error| with_committed(error, done.values()))?);
+        }
+        Ok(Report { tables })
     }
 
     async fn add_placeholders(&self, table: &mut TableRun, budget: Budget) -> Result<()> {
@@ -145,7 +154,7 @@ impl Driver {
             let pending = of_rejects.iter_mut().chain(&mut *tables).filter(|table| table.outcome.is_none());
             match self.attempt(pending.collect()).await {
                 Ok(true) => return Ok(()),
-                Ok(false) => debug!("redoing the write without the rows that were refused"),
+                Ok(false) => debug!("redoing the write without the rows that were refused, or in more buckets"),
                 Err(error) if error.is_violation() && self.destination.capabilities().takes_steps() => {
                     if tables.iter_mut().map(TableRun::go_stepwise).filter(|is_new| *is_new).count() == 0 {
                         return Err(error);
@@ -168,7 +177,8 @@ impl Driver {
         Ok(())
     }
 
-    /// One session, for tables that are prepared. Returns false if the destination has refused some rows.
+    /// One session, for tables that are prepared. Returns false if the destination has refused some rows, or a
+    /// batch has to be divided further.
     async fn attempt(&self, mut pending: Vec<&mut TableRun>) -> Result<bool> {
         if pending.is_empty() {
             return Ok(true);
@@ -210,7 +220,7 @@ impl Driver {
     }
 
     /// Applies the tables, and hands their rejects to the caller, once. Returns whether each was applied, or had the batch
-    /// already. It is `None` if the destination has refused some rows.
+    /// already. It is `None` if the attempt has to be made again.
     async fn apply(
         &self,
         pending: &mut [&mut TableRun],
@@ -223,6 +233,9 @@ impl Driver {
             let applied = table.apply(session, position).instrument(span).await;
             table.seconds.stage += std::mem::replace(started, Instant::now()).elapsed();
             are_applied.push(applied.map_err(|error| table.explain(error))?);
+            if table.make_room() {
+                return Ok(None);
+            }
             let violations = table.take_violations();
             if !violations.is_empty() {
                 return violations
@@ -242,7 +255,11 @@ impl Driver {
             let is_due = table.write.sets_rows_aside() && !std::mem::replace(&mut table.has_kept_rejects, true);
             if let (true, Some(keep)) = (is_due, self.keep_rejects.clone()) {
                 let summary = table.summary();
-                blocking(move || keep(&summary.losses.rejects)).await.map_err(|error| table.explain(error))?;
+                let keep_all = move || match &summary.losses.rejects {
+                    none if none.is_empty() => keep(&[]),
+                    rejects => rejects.by_chunk().try_for_each(|some| keep(&some?)),
+                };
+                blocking(keep_all).await.map_err(|error| table.explain(error))?;
             }
         }
         Ok(Some(are_applied))

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use super::request::Request;
 use super::table_run::TableRun;
 use crate::contract::{Destination, RecordQuery, Result, plain_spelling};
+use crate::destinations::blocking;
 use crate::events::{Reject, as_rows};
 use crate::input::{Budget, Input};
 use crate::record::reject_key;
@@ -21,7 +22,7 @@ pub(crate) async fn rejects_tables(
         tables.iter().filter_map(|table| Some((table.write.rejects_table.as_ref()?, table))).collect();
     senders.retain(|(name, table)| {
         let is_done = done.iter().any(|other| plain_spelling(&other.write.table) == plain_spelling(name));
-        table.outcome.is_none() && !table.rejects().is_empty() && !table.write.dry_run && !is_done
+        table.outcome.is_none() && !table.summary().losses.rejects.is_empty() && !table.write.dry_run && !is_done
     });
     senders.sort_by_key(|(name, _)| plain_spelling(name));
     let mut appends = Vec::new();
@@ -39,7 +40,10 @@ pub(crate) async fn rejects_tables(
 /// The append of the rejects that the table lacks, if there are any.
 async fn request(destination: &dyn Destination, name: &str, senders: &[&TableRun]) -> Result<Option<Request>> {
     let mut append = Write::append(name).schema(SchemaPolicy::Ignore);
-    let mut rejects: Vec<_> = senders.iter().flat_map(|table| with_keys(table)).collect();
+    let summaries: Vec<_> = senders.iter().map(|table| table.summary()).collect();
+    let read = move || summaries.iter().map(|own| own.losses.rejects.read(usize::MAX)).collect::<Result<Vec<_>>>();
+    let of_senders = blocking(read).await?;
+    let mut rejects: Vec<_> = senders.iter().zip(&of_senders).flat_map(|(table, own)| with_keys(table, own)).collect();
     if !destination.capabilities().keeps_record() {
         // All that can keep them from landing twice is the batch id of the first table that sends some.
         let first = &senders[0].write;
@@ -61,9 +65,12 @@ async fn request(destination: &dyn Destination, name: &str, senders: &[&TableRun
 }
 
 /// A table's rejects, each with its table's name. If the batch has an id, each also has a key, which a retry gives it again.
-fn with_keys(table: &TableRun) -> impl Iterator<Item = (Option<String>, (&str, &Reject))> {
+fn with_keys<'a>(
+    table: &'a TableRun,
+    rejects: &'a [Reject],
+) -> impl Iterator<Item = (Option<String>, (&'a str, &'a Reject))> {
     let (sender, mut repeats) = (plain_spelling(&table.write.table), HashMap::new());
-    table.rejects().iter().map(move |reject| {
+    rejects.iter().map(move |reject| {
         let key = table.once.batch().map(|batch| {
             // A stream that starts again may be cut into other batches.
             let replays = table.once.stream.is_some_and(|stream| stream.replays);

@@ -106,7 +106,7 @@ pub struct TableReport {
     pub version: Option<u64>,
     /// The time that each phase took.
     pub seconds: Seconds,
-    /// The rows that are counted as `rejected`.
+    /// The rows that are counted as `rejected`. A sink that has a memory limit and saves them lists the first 10,000.
     #[serde(skip)]
     pub rejects: Vec<Reject>,
 }

@@ -15,7 +15,7 @@ use super::request::Request;
 use super::source::{Source, Unread, bind};
 use crate::contract::{Atomicity, BatchId, Counts, Destination, Error, ErrorKind, Feature, Result, Session, TablePlan};
 use crate::destinations::blocking;
-use crate::events::{Reject, Summary};
+use crate::events::Summary;
 use crate::input::Budget;
 use crate::modes::{BothKeys, Condition, check_batch};
 use crate::record::{OpenPast, PastWrite, Recalled, RecordChange, Wanted, WriteEntry};
@@ -173,6 +173,14 @@ impl TableRun {
         std::mem::take(&mut self.staged.violations)
     }
 
+    /// Has the next attempts divide the batch further, if the last one's stored rows did not fit. Returns whether so.
+    pub(crate) fn make_room(&mut self) -> bool {
+        let Some(bytes) = self.staged.outgrown.take() else { return false };
+        debug!(bytes, "the stored rows need more memory");
+        (self.source.budget, self.prepared) = (self.source.budget.with_stored(bytes), None);
+        true
+    }
+
     /// The plan for a session, once the table is prepared.
     pub(crate) fn plan(&self) -> Option<TablePlan> {
         let Prepared { batch, recalled, kept_until, repair, .. } = self.prepared.as_ref()?;
@@ -279,7 +287,7 @@ impl TableRun {
                 (Some(keys.ok_or_else(|| kind.key_would_break(&batch.binding))?), true);
         }
         if (self.has_kept_rejects || self.prepared.is_some() && self.write.rejects_table.is_some())
-            && self.rejects() != batch.summary.losses.rejects
+            && !self.summary().losses.rejects.is_same_as(&batch.summary.losses.rejects)
         {
             return Err(Error::schema(
                 "another writer altered the table, and other rows are now bad",
@@ -302,10 +310,6 @@ impl TableRun {
 
     pub(crate) fn summary(&self) -> Arc<Summary> {
         self.prepared.as_ref().map(|prepared| Arc::clone(&prepared.batch.summary)).unwrap_or_default()
-    }
-
-    pub(crate) fn rejects(&self) -> &[Reject] {
-        self.prepared.as_ref().map_or(&[], |prepared| &prepared.batch.summary.losses.rejects)
     }
 
     /// Stages and applies the change set. Returns false if the table has the batch already.
@@ -340,7 +344,7 @@ impl TableRun {
                     .await?
             }
         };
-        if !self.staged.violations.is_empty() {
+        if !self.staged.violations.is_empty() || self.staged.outgrown.is_some() {
             return Ok(true);
         }
         if recalled.answer.is_some() && !self.write.dry_run {
@@ -354,7 +358,7 @@ impl TableRun {
             change.entries.extend(pages.unwrap_or_default());
             let mut profile = recalled.profile.after(binding, &batch.summary, self.staged.highest_identity);
             profile.open_shift = std::mem::take(&mut self.staged.open_shift);
-            profile.note_rejects(self.write.rejects_table.as_deref(), self.rejects());
+            profile.note_rejects(self.write.rejects_table.as_deref(), &batch.summary.losses.rejects);
             profile.has_batch_ids |= self.once.own_id().is_some() && step.is_some();
             profile.kind = repair.as_ref().and_then(|repair| repair.kind.clone()).unwrap_or(profile.kind);
             if let Some(step) = &mut step
@@ -362,8 +366,10 @@ impl TableRun {
             {
                 step.profile_before = Some(recalled.profile.clone());
             }
-            let entry =
-                WriteEntry { write: PastWrite::new(&self.write, &self.source.given, self.rejects().len()), step };
+            let entry = WriteEntry {
+                write: PastWrite::new(&self.write, &self.source.given, batch.summary.losses.rejects.len()),
+                step,
+            };
             let highest_standing = repair.as_ref().map(|repair| repair.highest_standing);
             let done = Done { profile, entry, resolved: self.staged.resolved, highest_standing, change };
             session.write_record(table, self.once.update(recalled, stored, done)?).await?;
@@ -373,15 +379,13 @@ impl TableRun {
         session.apply(table, id.as_ref()).await.map(|()| true)
     }
 
-    /// Its report with its rejects, which may be too many to copy.
-    pub(crate) fn into_report(self, destination: &dyn Destination) -> TableReport {
-        let (mut report, summary) = (self.report(destination), self.summary());
-        drop(self);
-        if report.rejected > 0 {
-            report.rejects =
-                Arc::try_unwrap(summary).map_or_else(|shared| shared.losses.rejects.clone(), |own| own.losses.rejects);
+    /// Its report with its rejects, up to the `most`.
+    pub(crate) async fn report_with_rejects(&self, destination: &dyn Destination, most: usize) -> Result<TableReport> {
+        let (report, summary) = (self.report(destination), self.summary());
+        if report.rejected == 0 {
+            return Ok(report);
         }
-        report
+        Ok(TableReport { rejects: blocking(move || summary.losses.rejects.read(most)).await?, ..report })
     }
 
     pub(crate) fn report(&self, destination: &dyn Destination) -> TableReport {

@@ -2,7 +2,7 @@
 
 use merge_core::{Chunk, Result};
 
-/// Text is handed on in chunks of about this many bytes, and binary files in chunks of at most so many rows.
+/// Rows are handed on in chunks of about this many bytes, and those of binary files in chunks of at most so many rows.
 pub(crate) const CHUNK_BYTES: usize = 8 << 20;
 pub(crate) const CHUNK_ROWS: usize = 65_536;
 

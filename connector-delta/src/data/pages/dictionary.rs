@@ -1,11 +1,13 @@
 //! Finds the entries of a dictionary that are still used, since a deleted value must not stay in the file.
 
+use bytes::Bytes;
+
 use super::hybrid;
 use super::values::{Bounds, Kind, Plain};
 
-pub(super) struct Dictionary<'a> {
+pub(super) struct Dictionary {
     kind: Kind,
-    entries: Plain<'a>,
+    entries: Plain,
     /// For each entry, the last page that has kept it, counted from 1.
     last_use: Vec<u32>,
     pages: u32,
@@ -18,8 +20,8 @@ pub(super) struct KeptEntries {
     new_indices: Vec<u32>,
 }
 
-impl<'a> Dictionary<'a> {
-    pub(super) fn new(kind: Kind, bytes: &'a [u8], count: usize) -> Option<Self> {
+impl Dictionary {
+    pub(super) fn new(kind: Kind, bytes: Bytes, count: usize) -> Option<Self> {
         Some(Self { kind, entries: Plain::new(kind, bytes, count)?, last_use: vec![0; count], pages: 0 })
     }
 

@@ -37,6 +37,8 @@ pub(in crate::data) struct Encoder {
     /// The pages of indices wait for the dictionary's final size.
     indexed: Vec<Page>,
     plain: Vec<DataPage>,
+    /// The length of all texts, by which a reader knows how much memory they need.
+    text_bytes: Option<i64>,
 }
 
 #[derive(Default)]
@@ -78,6 +80,7 @@ impl Encoder {
             page: Page::default(),
             indexed: Vec::new(),
             plain: Vec::new(),
+            text_bytes: None,
         })
     }
 
@@ -136,6 +139,7 @@ impl Encoder {
     }
 
     fn push_texts(&mut self, buffer: &[u8], offsets: &[i32]) {
+        *self.text_bytes.get_or_insert(0) += i64::from(offsets[offsets.len() - 1] - offsets[0]);
         let places = offsets.windows(2).map(|ends| -> Range<usize> { ends[0] as usize..ends[1] as usize });
         if self.is_indexing {
             return self.page.indices.extend(places.map(|place| self.interner.text(buffer, place)));
@@ -151,10 +155,12 @@ impl Encoder {
         if self.is_indexing && page.rows > 0 {
             self.indexed.push(page);
         } else if page.rows > 0 {
-            let plain = Plain::new(self.kind, &page.values, page.rows - page.nulls)?;
-            let bounds = self.kind.bounds((0..page.rows - page.nulls).map(|nth| plain.get(nth)));
             let mut body = self.levels_of(&mut page);
+            let start = body.len();
             body.extend_from_slice(&page.values);
+            let body = Bytes::from(body);
+            let plain = Plain::new(self.kind, body.slice(start..), page.rows - page.nulls)?;
+            let bounds = self.kind.bounds((0..page.rows - page.nulls).map(|nth| plain.get(nth)));
             let contents = Contents { rows: page.rows, nulls: page.nulls, bounds };
             self.plain.push(DataPage { contents, encoding: Encoding::PLAIN, body: self.codec.compress(&body)? });
             page.values.clear();
@@ -181,7 +187,8 @@ impl Encoder {
         self.end_page()?;
         let (Interner { bytes, count, .. }, indexed) =
             (std::mem::take(&mut self.interner), std::mem::take(&mut self.indexed));
-        let mut dictionary = Dictionary::new(self.kind, &bytes, count as usize)?;
+        let bytes = Bytes::from(bytes);
+        let mut dictionary = Dictionary::new(self.kind, bytes.clone(), count as usize)?;
         let bounds: Vec<_> = indexed.iter().map(|page| dictionary.keep(&page.indices)).collect::<Option<_>>()?;
         let (entries, mut pages) = (dictionary.finish(), Vec::new());
         for (mut page, bounds) in indexed.into_iter().zip(bounds) {
@@ -195,7 +202,10 @@ impl Encoder {
         }
         pages.extend(self.plain);
         let dictionary = if count == 0 { None } else { Some((self.codec.compress(&bytes)?, count as usize)) };
-        chunk::assemble(self.column, self.kind, self.compression, dictionary, pages)
+        let (bytes, mut close) = chunk::assemble(self.column, self.kind, self.compression, dictionary, pages)?;
+        close.metadata =
+            close.metadata.into_builder().set_unencoded_byte_array_data_bytes(self.text_bytes).build().ok()?;
+        Some((bytes, close))
     }
 }
 

@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use arrow::array::{Array, ArrayRef, BinaryArray, Int32Array, Int64Array, UInt32Array, new_empty_array};
-use arrow::compute::{CastOptions, TakeOptions, cast_with_options, concat, take};
+use arrow::array::{Array, ArrayRef, BinaryArray, Int32Array, Int64Array, new_empty_array};
+use arrow::compute::{CastOptions, cast_with_options, concat};
 use arrow::datatypes::DataType;
 use parquet::column::page::{Page, PageReader};
 use parquet::file::metadata::ColumnChunkMetaData;
@@ -30,13 +30,13 @@ pub(in crate::data) struct KeyChunk<'a> {
 
 /// A dictionary's values, and whether each passes the sieve.
 struct Entries {
-    values: ArrayRef,
+    values: Plain,
     pass: Vec<bool>,
 }
 
 /// The values of a data page.
 enum Values<'a> {
-    Plain(Plain<'a>),
+    Plain(Plain),
     Indexed(Vec<u32>, &'a Entries),
 }
 
@@ -66,7 +66,7 @@ impl<'a> KeyChunk<'a> {
             let mut picks = Vec::new();
             within(rows, &page).into_iter().for_each(|range| self.sift_page(values, range, sieve, &mut picks));
             passed.extend(picks.iter().map(|pick| page.start as u32 + pick));
-            pieces.push(self.take(values, &picks)?);
+            pieces.push(self.take(values, picks)?);
             Some(())
         })?;
         Some((passed, self.joined(&pieces)?))
@@ -78,7 +78,7 @@ impl<'a> KeyChunk<'a> {
         let (is_wanted, mut pieces) = (|page: &Range<usize>| before(page.start) < before(page.end), Vec::new());
         self.each_page(source, rows.last().map_or(0, |last| *last as usize + 1), is_wanted, |page, values| {
             let own = &rows[before(page.start)..before(page.end)];
-            pieces.push(self.take(values, &own.iter().map(|row| row - page.start as u32).collect::<Vec<_>>())?);
+            pieces.push(self.take(values, own.iter().map(|row| row - page.start as u32).collect())?);
             Some(())
         })?;
         self.joined(&pieces)
@@ -115,7 +115,7 @@ impl<'a> KeyChunk<'a> {
                 let (width, packed) = page.values.split_first()?;
                 Values::Indexed(hybrid::decode(packed, usize::from(*width), count)?, entries.as_ref()?)
             } else {
-                Values::Plain(Plain::new(self.kind, &page.values, count)?)
+                Values::Plain(Plain::new(self.kind, page.values, count)?)
             };
             visit(rows, &values)?;
         }
@@ -124,50 +124,55 @@ impl<'a> KeyChunk<'a> {
 
     fn entries_of(&self, page: Page) -> Option<Entries> {
         let (bytes, count, _) = stored::dictionary(Some(page).filter(|page| !page.is_data_page())?, false)?;
-        let (values, mut passed) = (Values::Plain(Plain::new(self.kind, &bytes, count)?), Vec::new());
-        self.sieve.iter().for_each(|sieve| self.sift_page(&values, 0..count, sieve, &mut passed));
+        let (values, mut passed) = (Plain::new(self.kind, bytes, count)?, Vec::new());
+        self.sieve.iter().for_each(|sieve| self.sift_plain(&values, 0..count, sieve, &mut passed));
         let mut pass = vec![false; count];
         passed.into_iter().for_each(|entry| pass[entry as usize] = true);
-        Some(Entries { values: self.take(&values, &Vec::from_iter(0..count as u32))?, pass })
+        Some(Entries { values, pass })
     }
 
     fn sift_page(&self, values: &Values, rows: Range<usize>, sieve: &Sieve, passed: &mut Vec<u32>) {
-        match (values, self.kind) {
+        match values {
+            Values::Plain(plain) => self.sift_plain(plain, rows, sieve, passed),
             // An index without an entry passes, and fails when its value is taken.
-            (Values::Indexed(indices, entries), _) => push_where(&indices[rows.clone()], rows.start, passed, |index| {
+            Values::Indexed(indices, entries) => push_where(&indices[rows.clone()], rows.start, passed, |index| {
                 entries.pass.get(*index as usize).is_none_or(|passes| *passes)
             }),
-            (Values::Plain(plain), Kind::Int32) => {
-                push_where(plain.span(&rows).as_chunks().0, rows.start, passed, |own| {
-                    sieve.passes_integer(i32::from_le_bytes(*own).into())
-                })
-            }
-            (Values::Plain(plain), Kind::Int64) => {
-                push_where(plain.span(&rows).as_chunks().0, rows.start, passed, |own| {
-                    sieve.passes_integer(i64::from_le_bytes(*own))
-                })
-            }
-            (Values::Plain(plain), _) => {
-                passed.extend(rows.filter(|row| sieve.passes_bytes(plain.get(*row))).map(|row| row as u32));
-            }
+        }
+    }
+
+    fn sift_plain(&self, plain: &Plain, rows: Range<usize>, sieve: &Sieve, passed: &mut Vec<u32>) {
+        match self.kind {
+            Kind::Int32 => push_where(plain.span(&rows).as_chunks().0, rows.start, passed, |own| {
+                sieve.passes_integer(i32::from_le_bytes(*own).into())
+            }),
+            Kind::Int64 => push_where(plain.span(&rows).as_chunks().0, rows.start, passed, |own| {
+                sieve.passes_integer(i64::from_le_bytes(*own))
+            }),
+            _ => passed.extend(rows.filter(|row| sieve.passes_bytes(plain.get(*row))).map(|row| row as u32)),
         }
     }
 
     /// Some of a page's values, as the integers or the bytes that are stored.
-    fn take(&self, values: &Values, picks: &[u32]) -> Option<ArrayRef> {
-        let picks = picks.iter().map(|pick| *pick as usize);
-        Some(match (values, self.kind) {
-            (Values::Indexed(indices, entries), _) => {
-                let indices = UInt32Array::from_iter_values(picks.map(|pick| indices[pick]));
-                take(&entries.values, &indices, Some(TakeOptions { check_bounds: true })).ok()?
+    fn take(&self, values: &Values, mut picks: Vec<u32>) -> Option<ArrayRef> {
+        let plain = match values {
+            Values::Plain(plain) => plain,
+            Values::Indexed(indices, entries) => {
+                picks.iter_mut().for_each(|pick| *pick = indices[*pick as usize]);
+                picks.iter().all(|index| (*index as usize) < entries.pass.len()).then_some(&entries.values)?
             }
-            (Values::Plain(plain), Kind::Int32) => {
+        };
+        let picks = picks.iter().map(|pick| *pick as usize);
+        Some(match self.kind {
+            Kind::Int32 => {
                 Arc::new(Int32Array::from_iter_values(picks.map(|pick| i32::from_le_bytes(plain.fixed(pick)))))
             }
-            (Values::Plain(plain), Kind::Int64) => {
+            Kind::Int64 => {
                 Arc::new(Int64Array::from_iter_values(picks.map(|pick| i64::from_le_bytes(plain.fixed(pick)))))
             }
-            (Values::Plain(plain), Kind::Text | Kind::Binary) => {
+            Kind::Text | Kind::Binary => {
+                // A dictionary's entries may repeat beyond what one array holds.
+                i32::try_from(picks.clone().map(|pick| plain.get(pick).len()).sum::<usize>()).ok()?;
                 Arc::new(BinaryArray::from_iter_values(picks.map(|pick| plain.get(pick))))
             }
             _ => return None,

@@ -18,8 +18,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use merge_core::Result;
 use parquet::basic::{Compression, Encoding};
+use parquet::column::page::PageReader;
 use parquet::column::writer::ColumnCloseResult;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::reader::ChunkReader;
@@ -62,24 +62,24 @@ pub(crate) fn filter(
     let unpacking = if codec.keeps_packed { Compression::UNCOMPRESSED } else { chunk.compression() };
     let (row_count, chunk) =
         (chunk.num_values() as usize, chunk.clone().into_builder().set_compression(unpacking).build());
-    let reader = SerializedPageReader::new(Arc::new(source), &chunk.ok()?, row_count, None).ok()?;
-    let mut stored = reader.map(Result::ok).peekable();
-    let (entries, entry_count, stored_entries) =
-        match stored.next_if(|page| page.as_ref().is_some_and(|own| !own.is_data_page())) {
-            Some(page) => stored::dictionary(page?, codec.keeps_packed)?,
-            None => (Bytes::new(), 0, None),
-        };
-    let mut dictionary = Dictionary::new(kind, &entries, entry_count)?;
+    let mut stored = SerializedPageReader::new(Arc::new(source), &chunk.ok()?, row_count, None).ok()?;
+    let (entries, entry_count, stored_entries) = match stored.peek_next_page().ok()??.is_dict {
+        true => stored::dictionary(stored.get_next_page().ok()??, codec.keeps_packed)?,
+        false => (Bytes::new(), 0, None),
+    };
+    let mut dictionary = Dictionary::new(kind, entries, entry_count)?;
 
     let (mut filtered, mut next_row, mut body) = (Vec::new(), 0, Vec::new());
-    for page in stored {
-        let page = page?;
-        let all = next_row..next_row + page.num_values() as usize;
+    while next_row < kept.last()?.end {
+        let next = stored.peek_next_page().ok()?.filter(|page| !page.is_dict)?;
+        let all = next_row..next_row.checked_add(next.num_rows.or(next.num_levels)?)?;
         next_row = Some(all.end).filter(|end| *end <= row_count)?;
         let rows = within(kept, &all);
         if rows.is_empty() {
+            stored.skip_next_page().ok()?;
             continue;
         }
+        let page = stored.get_next_page().ok()?.filter(|page| page.num_values() as usize == all.len())?;
         let mut page = StoredPage::new(page, is_optional, codec.keeps_packed)?;
         let untouched = page.compressed.take().filter(|_| count(&rows) == all.len());
         body.clear();
@@ -93,7 +93,7 @@ pub(crate) fn filter(
             retain(&mut indices, &values);
             (dictionary.keep(&indices)?, Filtered::Indexed { levels: body.clone(), indices, untouched })
         } else {
-            let plain = Plain::new(kind, &page.values, value_count)?;
+            let plain = Plain::new(kind, page.values, value_count)?;
             let compressed = untouched.or_else(|| {
                 values.iter().for_each(|range| body.extend_from_slice(plain.span(range)));
                 codec.compress(&body)

@@ -1,4 +1,4 @@
-//! Holds filtered pages equal to what the Arrow reader and writer make of the same rows.
+//! Holds pages that are filtered, encoded or sifted equal to what the Arrow reader and writer make of the same rows.
 
 use std::collections::HashSet;
 
@@ -20,6 +20,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 
 use super::*;
+use crate::data::sieve::{Sieve, is_siftable};
 
 fn values(random: &mut Random) -> ArrayRef {
     let (spread, mut last) = (*[1, 3, 40, 100_000].choose(random).unwrap(), 0);
@@ -62,19 +63,23 @@ fn read(file: &Bytes) -> (ArrayRef, Arc<ParquetMetaData>) {
     let options = ArrowReaderOptions::new().with_page_index_policy(PageIndexPolicy::Optional);
     let builder = ParquetRecordBatchReaderBuilder::try_new_with_options(file.clone(), options).unwrap();
     let footer = Arc::clone(builder.metadata());
-    (builder.build().unwrap().next().unwrap().unwrap().remove_column(0), footer)
+    (builder.with_batch_size(1 << 20).build().unwrap().next().unwrap().unwrap().remove_column(0), footer)
 }
 
 /// The file with only the `kept` rows.
 fn filtered(file: &Bytes, footer: &ParquetMetaData, kept: &[Range<usize>]) -> Option<Bytes> {
     let chunk = footer.row_group(0).column(0);
-    let (bytes, close) = filter(file.clone(), chunk, kept, chunk.column_descr_ptr(), Compression::SNAPPY)?;
+    Some(as_file(filter(file.clone(), chunk, kept, chunk.column_descr_ptr(), Compression::SNAPPY)?, footer))
+}
+
+/// A file of this chunk, with the schema of another's `footer`.
+fn as_file((bytes, close): (Bytes, ColumnCloseResult), footer: &ParquetMetaData) -> Bytes {
     let schema = footer.file_metadata().schema_descr().root_schema_ptr();
     let mut writer = SerializedFileWriter::new(Vec::new(), schema, Arc::default()).unwrap();
     let mut row_group = writer.next_row_group().unwrap();
     row_group.append_column(&bytes, close).unwrap();
     row_group.close().unwrap();
-    Some(writer.into_inner().unwrap().into())
+    writer.into_inner().unwrap().into()
 }
 
 fn check_page_index(values: &ArrayRef, footer: &ParquetMetaData) {
@@ -167,4 +172,88 @@ fn nan_other_encodings_and_damage_are_left_to_arrow() {
         filtered(&damaged.into(), &footer, &[0..1, 2..4]).is_none()
     });
     assert!(refused.count() > length as usize / 2);
+}
+
+#[test]
+fn encoding_gives_the_rows_and_the_statistics_of_arrows_writer() {
+    for seed in 0..600 {
+        let random = &mut Random::seed_from_u64(seed);
+        let mut values = values(random);
+        if seed % 40 == 0 {
+            // Several pages, and a dictionary that overflows in one of them.
+            let many = Int64Array::from_iter_values((0..70_000).map(|row| row / 2 * (row / 25_000)));
+            let many = cast(&many, values.data_type()).unwrap();
+            values = arrow::compute::concat(&[&many, &values, &many]).unwrap();
+        }
+        let is_optional = values.null_count() > 0 || random.random_bool(0.5);
+        let by_arrow = read(&write(&values, is_optional, Default::default())).1;
+        let (column, data_type) = (by_arrow.row_group(0).column(0).column_descr_ptr(), values.data_type());
+        let codec = *[Compression::SNAPPY, Compression::ZSTD(ZstdLevel::default())].choose(random).unwrap();
+        let Some(mut encoder) = Encoder::new(column, data_type, codec, random.random_bool(0.7)) else {
+            assert!(matches!(data_type, DataType::Decimal128(19.., _)), "seed {seed} was left to Arrow");
+            continue;
+        };
+        let mut start = 0;
+        while start < values.len() {
+            let length = random.random_range(0..=values.len() - start);
+            encoder.write(&values.slice(start, length)).unwrap();
+            start += length;
+        }
+        let (found, footer) = read(&as_file(encoder.finish().unwrap(), &by_arrow));
+        assert_eq!(&found, &values, "seed {seed}");
+        check_page_index(&found, &footer);
+        let [own, theirs] = [&footer, &by_arrow].map(|footer| footer.row_group(0).column(0));
+        assert_eq!(
+            own.unencoded_byte_array_data_bytes().unwrap_or(0),
+            theirs.unencoded_byte_array_data_bytes().unwrap_or(0)
+        );
+        let [own, theirs] = [own, theirs].map(|chunk| chunk.statistics().unwrap());
+        assert_eq!((own.null_count_opt(), own.min_bytes_opt()), (theirs.null_count_opt(), theirs.min_bytes_opt()));
+        assert!(!own.max_is_exact() || own.max_bytes_opt() == theirs.max_bytes_opt(), "seed {seed}");
+    }
+}
+
+#[test]
+fn sifting_keeps_every_wanted_row_and_picking_gives_their_values() {
+    let (mut sifted, mut passed_in_vain, mut unwanted) = (0, 0, 0);
+    for seed in 0..1500 {
+        let random = &mut Random::seed_from_u64(seed);
+        let values = values(random);
+        if !is_siftable(values.data_type()) {
+            continue;
+        }
+        let properties = WriterProperties::builder()
+            .set_writer_version(*[WriterVersion::PARQUET_1_0, WriterVersion::PARQUET_2_0].choose(random).unwrap())
+            .set_compression(*[Compression::SNAPPY, Compression::LZ4_RAW].choose(random).unwrap())
+            .set_encoding(Encoding::PLAIN)
+            .set_dictionary_enabled(random.random_bool(0.8))
+            .set_dictionary_page_size_limit(*[200, 1 << 20].choose(random).unwrap())
+            .set_data_page_row_count_limit(*[5, 70, 1000].choose(random).unwrap())
+            .set_write_batch_size(5);
+        let file = write(&values, values.null_count() > 0 || random.random_bool(0.5), properties.build());
+        let mut some_rows =
+            |share| (0..values.len()).map(|_| Some(random.random_bool(share))).collect::<BooleanArray>();
+        let (wanted, in_question) = (filter_array(&values, &some_rows(0.05)).unwrap(), some_rows(0.8));
+        let wanted = filter_array(&wanted, &arrow::compute::is_not_null(&wanted).unwrap()).unwrap();
+        let rows: Ranges = in_question.values().set_slices().map(|(start, end)| start..end).collect();
+        let (footer, sieve) = (read(&file).1, Sieve::new(&[&wanted]).unwrap());
+        let pages = random.random_bool(0.5).then(|| footer.offset_index().unwrap()[0][0].page_locations());
+        let chunk = KeyChunk::new(footer.row_group(0).column(0), pages, values.data_type(), Some(&sieve)).unwrap();
+        let Some((passed, found)) = chunk.sift(file.clone(), &rows) else {
+            assert!(values.null_count() > 0 || rows.is_empty(), "seed {seed} was left to Arrow");
+            continue;
+        };
+
+        let expected = arrow::compute::take(&values, &arrow::array::UInt32Array::from(passed.clone()), None).unwrap();
+        assert_eq!([&found, &chunk.pick(file, &passed).unwrap()], [&expected; 2], "seed {seed}");
+        let mut index = merge_core::KeyIndex::new([values.data_type().clone()], 0).unwrap();
+        index.insert(&[wanted]).unwrap();
+        let hits = index.find(std::slice::from_ref(&values)).unwrap().into_iter().map(|(row, _)| row as u32);
+        let hits: Vec<u32> = hits.filter(|row| in_question.value(*row as usize)).collect();
+        assert!(hits.iter().all(|row| passed.contains(row)), "seed {seed}");
+        assert!(passed.is_sorted() && passed.iter().all(|row| in_question.value(*row as usize)), "seed {seed}");
+        sifted += 1;
+        (passed_in_vain, unwanted) = (passed_in_vain + passed.len() - hits.len(), unwanted + values.len() - hits.len());
+    }
+    assert!(sifted > 200 && passed_in_vain * 50 < unwanted, "{sifted}, {passed_in_vain} of {unwanted}");
 }

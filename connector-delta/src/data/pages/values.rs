@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use bytes::Bytes;
 use parquet::basic::{ConvertedType, Type};
 use parquet::data_type::{ByteArray, FixedLenByteArray};
 use parquet::file::statistics::{Statistics, ValueStatistics};
@@ -25,17 +26,17 @@ pub(super) enum Kind {
 /// The smallest and the largest of some values.
 pub(super) type Bounds = (Vec<u8>, Vec<u8>);
 
-pub(super) struct Plain<'a> {
-    bytes: &'a [u8],
+pub(super) struct Plain {
+    bytes: Bytes,
     /// Of values that have a fixed one.
     width: usize,
     /// Of the others: where the length of each is, and then their end.
     starts: Vec<u32>,
 }
 
-impl<'a> Plain<'a> {
+impl Plain {
     /// `None` if there are fewer than `count`.
-    pub(super) fn new(kind: Kind, bytes: &'a [u8], count: usize) -> Option<Self> {
+    pub(super) fn new(kind: Kind, bytes: Bytes, count: usize) -> Option<Self> {
         let width = match kind {
             Kind::Int32 | Kind::Float => 4,
             Kind::Int64 | Kind::Double => 8,
@@ -51,10 +52,11 @@ impl<'a> Plain<'a> {
             }
             starts.push(u32::try_from(end).ok()?);
         }
-        Some(Self { bytes: bytes.get(..end)?, width, starts })
+        (end <= bytes.len()).then(|| Self { bytes: bytes.slice(..end), width, starts })
     }
 
-    pub(super) fn get(&self, nth: usize) -> &'a [u8] {
+    #[inline]
+    pub(super) fn get(&self, nth: usize) -> &[u8] {
         &self.span(&(nth..nth + 1))[if self.width == 0 { 4 } else { 0 }..]
     }
 
@@ -65,7 +67,8 @@ impl<'a> Plain<'a> {
     }
 
     /// Some values, still encoded.
-    pub(super) fn span(&self, values: &Range<usize>) -> &'a [u8] {
+    #[inline]
+    pub(super) fn span(&self, values: &Range<usize>) -> &[u8] {
         match self.width {
             0 => &self.bytes[self.starts[values.start] as usize..self.starts[values.end] as usize],
             width => &self.bytes[values.start * width..values.end * width],
@@ -100,7 +103,13 @@ impl Kind {
             Self::Double => extremes(values, |value| in_order(i64::from_le_bytes(array(value)))),
             Self::Decimal(_) => extremes(values, |value| i128::from_be_bytes(array(value))),
             // The first bytes as a number settle nearly every comparison.
-            Self::Text | Self::Binary => extremes(values, |value| (u64::from_be_bytes(array(value)), value)),
+            Self::Text | Self::Binary => {
+                let (lower, upper) = extremes(values, |value| (u64::from_be_bytes(array(value)), value))?;
+                // Only the start of a long one is stored, unless no short value is above it.
+                let start = |value: &[u8]| value[..value.len().min(2 * BOUND_BYTES)].to_vec();
+                let has_short_bound = upper.len() > 2 * BOUND_BYTES && self.above(start(&upper)) != start(&upper);
+                Some((start(&lower), if has_short_bound { start(&upper) } else { upper }))
+            }
         }
     }
 

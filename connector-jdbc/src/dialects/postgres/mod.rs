@@ -58,11 +58,16 @@ impl Vendor for Postgres {
             has_transactional_ddl: true,
             has_savepoints: true,
             paged_reads: true,
+            has_cursors: true,
             check_constraints: Some("SET CONSTRAINTS ALL IMMEDIATE"),
             drop_on_commit: Some(" ON COMMIT DROP"),
             end_of_chain: Some("SELECT pg_advisory_unlock_all(); COMMIT"),
             ..Facts::STANDARD
         }
+    }
+
+    fn tells_equal_values(&self, stored: &StoredColumn) -> bool {
+        stored.compares_exactly || stored.stage_type == "uuid"
     }
 
     /// The driver would hold the whole result in memory.

@@ -167,10 +167,9 @@ impl Vendor for Sqlite {
         if schema.is_some() {
             return Err(Error::usage("SQLite has no schemas", "put a name that holds a dot in double quotes"));
         }
-        Ok(locations(connection.texts(
-            "SELECT '', name FROM sqlite_master WHERE name = ? COLLATE NOCASE AND type IN ('table', 'view') LIMIT 1",
-            &[name],
-        )?))
+        // Unlike sqlite_master, the pragma has the names at hand. It ignores their case.
+        let sql = "SELECT '', name FROM pragma_table_list(?) WHERE schema = 'main' AND name <> 'sqlite_schema'";
+        Ok(locations(connection.texts(sql, &[name])?))
     }
 
     fn columns(&self, connection: &Odbc, table: &Location) -> Result<Vec<StoredColumn>> {
@@ -214,7 +213,7 @@ impl Vendor for Sqlite {
         let sql = "SELECT tbl_name, name FROM sqlite_master WHERE type = 'trigger' AND name LIKE 'mergesink:%'";
         only.map_or_else(
             || connection.texts(sql, &[]),
-            |only| connection.texts(&format!("{sql} AND tbl_name = ?"), &[only]),
+            |only| connection.texts(&format!("{sql} AND tbl_name = ? ORDER BY rowid DESC LIMIT 1"), &[only]),
         )
     }
 
@@ -274,7 +273,9 @@ impl Vendor for Sqlite {
             }
         }
         // Through a view's triggers, SQLite counts no rows.
-        match connection.value("SELECT 1 FROM sqlite_master WHERE type = 'view' AND name = ?", &[&table.name])? {
+        match connection
+            .value("SELECT 1 FROM pragma_table_list(?) WHERE schema = 'main' AND type = 'view'", &[&table.name])?
+        {
             None => Ok(()),
             Some(_) => Err(Error::unsupported("it is a view", "write to the table behind it")),
         }
@@ -282,6 +283,11 @@ impl Vendor for Sqlite {
 
     /// A key that names no columns refers to its parent's primary key. The test of a table's text spares most the pragma.
     fn foreign_keys(&self, connection: &Odbc, table: &Location, side: Side) -> Result<Vec<ForeignKey>> {
+        if side == Side::Child
+            && connection.value("SELECT 1 FROM pragma_foreign_key_list(?)", &[&table.name])?.is_none()
+        {
+            return Ok(Vec::new());
+        }
         let sql = format!(
             "SELECT k.id, '', c.name, '', p.name, k.\"from\", coalesce(k.\"to\", (SELECT name FROM pragma_table_info(p.name) WHERE pk = k.seq + 1)), k.on_delete, k.on_update \
             FROM sqlite_master c CROSS JOIN pragma_foreign_key_list(c.name) k CROSS JOIN sqlite_master p \

@@ -114,6 +114,8 @@ pub struct StagedShape {
     pub purpose: Purpose,
     /// The stretches of `n` that they have.
     pub rows: Vec<Range<u64>>,
+    /// How many of them have been taken out of the stage again.
+    pub left_out: u64,
 }
 
 /// What has been put in a stage so far.
@@ -133,7 +135,7 @@ impl Contents {
         let known = self.shapes.iter().position(|staged| staged.shape == *shape && staged.purpose == purpose);
         let (number, first_row) = (known.unwrap_or(self.shapes.len()), self.rows);
         if known.is_none() {
-            self.shapes.push(StagedShape { shape: shape.clone(), purpose, rows: Vec::new() });
+            self.shapes.push(StagedShape { shape: shape.clone(), purpose, rows: Vec::new(), left_out: 0 });
         }
         self.rows += count as u64;
         self.shapes[number].rows.push(first_row..self.rows);

@@ -174,6 +174,19 @@ impl<'a> Statements<'a> {
         )
     }
 
+    /// Takes those of the shape's rows out of the stage that would change nothing in any row of their key.
+    pub fn leave_out_equal_rows(&self, number: usize, shape: &Shape) -> String {
+        let is_equal = |name: &String| {
+            format!("t.{} IS NOT DISTINCT FROM s.{}", self.dialect.quote(name), self.stage_column(name))
+        };
+        let are_equal = shape.update_columns.iter().map(is_equal).collect::<Vec<_>>().join(" AND ");
+        let matches = self.select_matches(number, shape, &["s.n".to_owned()]);
+        format!(
+            "DELETE FROM {} WHERE n IN ({matches} GROUP BY s.n HAVING MIN(CASE WHEN {are_equal} THEN 1 ELSE 0 END) = 1)",
+            self.stage
+        )
+    }
+
     /// Adds the shape's rows, in their order. If it has a key, only those that the table lacks.
     pub fn insert(&self, number: usize, shape: &Shape) -> String {
         let writes_identity = shape.columns.iter().any(|name| self.table.column(name).is_some_and(Column::is_numbered));

@@ -114,8 +114,11 @@ pub(crate) async fn adopt(
         write.is_current = flag.map(|column| column.name().to_owned());
     }
 
-    let span = span.map(|columns| columns.iter().map(|column| column.name().to_owned()).collect());
-    let (mut rows, mut seen) = (destination.scan(&write.table).await?, Seen { span, ..Seen::default() });
+    let span: Option<Vec<String>> = span.map(|columns| columns.iter().map(|column| column.name().to_owned()).collect());
+    let marks = [to].into_iter().chain(flag).map(|column| column.name().to_owned());
+    let wanted = Vec::from_iter(marks.chain(span.iter().flatten().cloned()).collect::<BTreeSet<_>>());
+    let (mut rows, mut seen) =
+        (destination.scan_columns(&write.table, &wanted).await?, Seen { span, ..Seen::default() });
     while let Some(rows) = rows.try_next().await? {
         let (to, flag) = (to.name().to_owned(), flag.map(|column| column.name().to_owned()));
         let own = write.current_flags.clone();

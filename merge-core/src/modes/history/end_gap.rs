@@ -113,7 +113,10 @@ impl ClosedVersions {
         let closed = concat_batches(first.schema_ref(), &self.0)?;
         let key_width = closed.num_columns() - 2;
         let (index, keys) = KeyIndex::of(&closed.columns()[..key_width])?;
-        let (mut known, mut rows) = ((index, HashMap::<u32, Vec<i64>>::new()), destination.scan(table).await?);
+        let wanted: Vec<String> =
+            closed.schema_ref().fields()[..=key_width].iter().map(|own| own.name().clone()).collect();
+        let (mut known, mut rows) =
+            ((index, HashMap::<u32, Vec<i64>>::new()), destination.scan_columns(table, &wanted).await?);
         while let Some(rows) = rows.try_next().await? {
             let schema = closed.schema();
             known = blocking(move || {

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 
 use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, new_null_array};
 use arrow::buffer::BooleanBuffer;
@@ -16,6 +15,7 @@ use crate::cast::{comparable, show_value};
 use crate::contract::{Destination, Error, KeyIndex, Name, Result, Table, distinct_rows, positions, suggest};
 use crate::destinations::blocking;
 use crate::events::Faults as BadRows;
+use crate::events::RejectLog;
 use crate::input::{Budget, Chunk, ChunkChange, NewColumn, Reshaping, Spool};
 use crate::shape::{Fault, Operand, Operands, with_new_columns};
 use crate::spec::{Event, Lookup, Markers, Write};
@@ -54,7 +54,7 @@ pub(in crate::write) struct Filler {
     marker: Option<(usize, Markers)>,
     /// Whether a delete needs the new column too.
     is_for_deletes: bool,
-    rejected: AtomicU64,
+    rejected: RejectLog,
 }
 
 /// What one chunk asks.
@@ -89,7 +89,7 @@ impl Filler {
             dimension: Dimension::read(destination, lookup, write.time_zone.as_deref()).await?,
             marker: positions(input, &write.op_column).pop().zip(Some(Markers::new(write)?)),
             is_for_deletes: positions(&schema, write.key.iter().chain(&write.sequence)).contains(&position),
-            rejected: AtomicU64::new(0),
+            rejected: RejectLog::default(),
             operands,
             schema,
             position,

@@ -19,7 +19,7 @@ use rayon::prelude::*;
 use super::checks::{check_dates, check_not_joined, damaged, fields};
 use super::int96::with_nanoseconds;
 use crate::files::bytes::Source;
-use crate::files::formats::chunks::{CHUNK_ROWS, Emit};
+use crate::files::formats::chunks::{CHUNK_BYTES, CHUNK_ROWS, Emit};
 use crate::files::progress::Meter;
 
 fn check_single(source: &Source, footer: &ParquetMetaData) -> Result<()> {
@@ -155,13 +155,12 @@ pub(crate) fn read(source: &Source, progress: &Meter, emit: &mut Emit) -> Result
 
 /// Fewer if the rows are wide, as far as the footer shows that.
 fn chunk_rows(group: &RowGroupMetaData) -> usize {
-    const MOST_BYTES: usize = 32 << 20;
     let bytes = group.columns().iter().map(|column| {
         let texts = column.unencoded_byte_array_data_bytes().unwrap_or(0);
         usize::try_from(column.uncompressed_size().max(texts)).unwrap_or(0)
     });
     let row_bytes = bytes.fold(0, usize::saturating_add) / usize::try_from(group.num_rows()).unwrap_or(1).max(1);
-    (MOST_BYTES / row_bytes.max(1)).clamp(1, CHUNK_ROWS)
+    (CHUNK_BYTES / row_bytes.max(1)).clamp(1, CHUNK_ROWS)
 }
 
 fn next_chunk(

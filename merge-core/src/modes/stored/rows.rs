@@ -6,25 +6,26 @@ use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use tokio::task::spawn_blocking;
 
-use super::lowering::Lowering;
-use super::remembered::KeysPast;
+use super::bucket_rows;
 use crate::contract::{Error, ErrorKind, KeyIndex, Result};
 use crate::destinations::blocking;
 use crate::events::{Pick, RowRef, Step, Timeline};
+use crate::modes::lowering::Lowering;
+use crate::modes::remembered::KeysPast;
 
 /// The stored rows of some keys. Keys have the timeline's numbers, and after those come the keys that the batch lacks.
 #[derive(Default)]
-pub(super) struct Stored {
-    pub(super) batches: Vec<RecordBatch>,
-    pub(super) key_count: usize,
+pub(in crate::modes) struct Stored {
+    pub(in crate::modes) batches: Vec<RecordBatch>,
+    pub(in crate::modes) key_count: usize,
     /// Pairs of a key and one of its rows in the batches, sorted.
     owners: Vec<(u32, RowRef)>,
-    pub(super) past: KeysPast,
+    pub(in crate::modes) past: KeysPast,
 }
 
 impl Stored {
     /// Reads the key and the other `columns`, for the keys of the batch and the `missing` ones.
-    pub(super) async fn read(
+    pub(in crate::modes) async fn read(
         timeline: &Arc<Timeline>,
         missing: Option<RecordBatch>,
         columns: &[String],
@@ -52,7 +53,7 @@ impl Stored {
                 names.push(name.clone());
             }
         }
-        let batches = lowering.read(&keys, &names).await?;
+        let batches = bucket_rows::read(&keys, &names, lowering).await?;
         blocking(move || {
             let index = KeyIndex::of(keys.columns())?.0;
             let mut owners = Vec::new();
@@ -72,23 +73,23 @@ impl Stored {
         .await
     }
 
-    pub(super) fn has_repeated_key(&self) -> bool {
+    pub(in crate::modes) fn has_repeated_key(&self) -> bool {
         self.owners.windows(2).any(|two| two[0].0 == two[1].0)
     }
 
-    pub(super) fn rows_of(&self, key: usize) -> &[(u32, RowRef)] {
+    pub(in crate::modes) fn rows_of(&self, key: usize) -> &[(u32, RowRef)] {
         let rest = &self.owners[self.owners.partition_point(|owner| (owner.0 as usize) < key)..];
         &rest[..rest.iter().take_while(|owner| owner.0 as usize == key).count()]
     }
 }
 
 /// The keys that the table may have, in the timeline's order.
-pub(super) fn batch_keys(timeline: &Timeline) -> Result<RecordBatch> {
+pub(in crate::modes) fn batch_keys(timeline: &Timeline) -> Result<RecordBatch> {
     let picks: Vec<Pick> = timeline.keys.iter().filter(|key| !key.is_new).map(|key| key.first.into()).collect();
     timeline.events.gather(&picks, &timeline.events.binding.roles.key)
 }
 
-pub(super) fn other_spelling(what: &str) -> Error {
+pub(in crate::modes) fn other_spelling(what: &str) -> Error {
     Error::destination(
         format!("the destination matched {what} that differs from the batch's"),
         "spell the keys as the table does, or give the key columns an exact collation",
@@ -96,7 +97,7 @@ pub(super) fn other_spelling(what: &str) -> Error {
 }
 
 /// Fails on a key that the table has. If the write sets rows aside, it notes each row of a known key instead.
-pub(super) async fn check_keys_are_new(timeline: Arc<Timeline>, lowering: &mut Lowering<'_>) -> Result<()> {
+pub(in crate::modes) async fn check_keys_are_new(timeline: Arc<Timeline>, lowering: &mut Lowering<'_>) -> Result<()> {
     let stored = Stored::read(&timeline, None, &[], lowering).await?;
     let find = move || {
         let (events, write) = (&timeline.events, &timeline.events.binding.write);

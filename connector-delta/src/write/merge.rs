@@ -1,10 +1,9 @@
 //! Applies the keyed parts of a change set: finds their rows, and works out what goes and what comes.
 
-use std::hint::black_box;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray, RecordBatch, UInt32Array};
+use arrow::array::{Array, RecordBatch, UInt32Array};
 use arrow::compute::{interleave, take_record_batch};
 use arrow::datatypes::{Field, Schema};
 use merge_core::kit::own_bytes;
@@ -13,13 +12,12 @@ use rayon::prelude::*;
 use roaring::RoaringTreemap;
 use tracing::debug_span;
 
+use super::gather::Picks;
 use super::new_rows::NewRows;
 use super::read_cache::ReadCache;
 use crate::data::{FileDeletes, FileHits, Keys, in_windows, project, rows_per_item, window_bytes};
 use crate::format::Identities;
 use crate::log::Version;
-
-const PIECE_ROWS: usize = 4096;
 
 /// A row of one of the parts, by its position among all that the part holds.
 #[derive(Clone, Copy)]
@@ -217,7 +215,7 @@ impl Merge {
             .collect();
         let mut pieces = Vec::new();
         if kept.is_empty() {
-            pieces.extend(updated.chunks(PIECE_ROWS).map(|piece| (piece, None)));
+            pieces.extend(Some((updated, None)).filter(|_| !updated.is_empty()));
         } else {
             let mut rest = updated;
             let positions: Vec<u64> = updated.iter().map(|update| update.0).collect();
@@ -231,22 +229,26 @@ impl Merge {
         }
 
         let source_of = |change: &PartRow| (used.partition_point(|part| *part < change.part), change.row as usize);
-        let from_parts: Vec<Vec<_>> =
-            pieces.par_iter().map(|(piece, _)| piece.iter().map(|(_, change)| source_of(change)).collect()).collect();
-        // The picks are all over the parts, so one column at a time is all that the processor's caches can hold.
+        let lengths: Vec<usize> = used.iter().map(|part| self.parts[*part as usize].rows().num_rows()).collect();
+        let picks_of = |piece: &[(u64, PartRow)]| piece.iter().map(|(_, change)| source_of(change)).collect::<Vec<_>>();
+        let from_parts: Vec<Picks> =
+            pieces.par_iter().map(|(piece, _)| Picks::new(picks_of(piece), &lengths)).collect();
         let assemble = |name: &&String| {
             let is_brought: Vec<bool> = used.iter().map(|part| brought(*part, name).is_some()).collect();
-            let of_piece = |((_, stored), picks): (&(_, Option<RecordBatch>), &Vec<(usize, usize)>)| {
+            let of_piece = |((piece, stored), picks): (&(_, Option<RecordBatch>), &Picks)| {
                 let stored = stored.as_ref().and_then(|stored| stored.column_by_name(name));
                 let sources: Vec<&dyn Array> =
                     used.iter().filter_map(|part| brought(*part, name).or(stored)).map(AsRef::as_ref).collect();
-                if stored.is_none() {
-                    fetch_texts(&sources, picks);
-                    return interleave(&sources, picks);
+                match stored {
+                    None => picks.gather(&sources),
+                    Some(stored) if !is_brought.contains(&true) => Ok(Arc::clone(stored)),
+                    Some(_) => {
+                        let picks = picks_of(piece).into_iter().enumerate();
+                        let picks =
+                            picks.map(|(nth, (source, row))| (source, if is_brought[source] { row } else { nth }));
+                        interleave(&sources, &picks.collect::<Vec<_>>())
+                    }
                 }
-                let picks = picks.iter().enumerate();
-                let picks = picks.map(|(nth, &(source, row))| (source, if is_brought[source] { row } else { nth }));
-                interleave(&sources, &picks.collect::<Vec<_>>())
             };
             pieces.iter().zip(&from_parts).map(of_piece).collect::<Result<Vec<_>, _>>()
         };
@@ -256,13 +258,4 @@ impl Merge {
         };
         Ok((0..pieces.len()).map(batch).collect::<Result<_, _>>()?)
     }
-}
-
-/// Brings the picked texts into the processor's cache. A loop that does nothing else has many loads under way at once.
-fn fetch_texts(sources: &[&dyn Array], picks: &[(usize, usize)]) {
-    let texts = sources.iter().map(|own| own.as_string_opt::<i32>().map(|own| (own.value_offsets(), own.value_data())));
-    let Some(texts) = texts.collect::<Option<Vec<_>>>() else { return };
-    let starts: Vec<usize> = picks.iter().map(|&(source, row)| texts[source].0[row] as usize).collect();
-    let first_bytes = picks.iter().zip(starts).filter_map(|((source, _), start)| texts[*source].1.get(start));
-    black_box(first_bytes.fold(0, |all, byte| all ^ byte));
 }

@@ -1,5 +1,6 @@
 //! A write to one table, from its snapshot to its commit. Everything here blocks.
 
+mod gather;
 mod merge;
 mod new_rows;
 mod new_table;

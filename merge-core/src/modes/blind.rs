@@ -27,6 +27,7 @@ struct Fate {
 }
 
 impl Fate {
+    #[inline]
     fn then(mut self, &Step { event, at: row, .. }: &Step) -> Self {
         if event == Event::Delete {
             self = Self { deletes: true, ..Self::default() };

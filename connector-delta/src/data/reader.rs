@@ -14,6 +14,7 @@ use parquet::arrow::arrow_reader::{
 use parquet::arrow::{PARQUET_FIELD_ID_META_KEY, ProjectionMask};
 use parquet::basic::Type;
 use parquet::file::metadata::{ColumnChunkMetaData, PageIndexPolicy, ParquetMetaData};
+use parquet::file::page_index::offset_index::PageLocation;
 use rayon::prelude::*;
 use roaring::RoaringTreemap;
 
@@ -101,6 +102,12 @@ impl OpenFile {
 
     pub(crate) fn footer(&self) -> &ParquetMetaData {
         self.metadata.metadata()
+    }
+
+    /// The pages of a column chunk. There are none if the file has no offset index.
+    pub(super) fn page_locations(&self, row_group: usize, leaf: usize) -> &[PageLocation] {
+        let pages = self.footer().offset_index().and_then(|groups| groups.get(row_group)?.get(leaf));
+        pages.map_or(&[], |pages| pages.page_locations())
     }
 
     pub(crate) fn stored_schema(&self) -> &Schema {
@@ -280,8 +287,7 @@ impl OpenFile {
         let chunks = self.footer().row_group(row_group).columns().iter().enumerate();
         let ranges = chunks.filter(|(leaf, _)| columns.leaf_included(*leaf)).flat_map(|(leaf, chunk)| {
             let (start, length) = chunk.byte_range();
-            let pages = self.footer().offset_index().and_then(|groups| groups.get(row_group)?.get(leaf));
-            let pages = pages.map_or(&[][..], |pages| pages.page_locations());
+            let pages = self.page_locations(row_group, leaf);
             let before_pages = start..pages.first().map_or(start + length, |first| first.offset.cast_unsigned());
             selection.scan_ranges(pages).into_iter().chain([before_pages])
         });

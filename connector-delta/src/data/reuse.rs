@@ -58,7 +58,7 @@ pub(crate) fn columns<'a>(
         let (&[old], &[new], true) = (old, new.as_slice(), is_flat) else { return Ok(None) };
         let filtered = pages::filter(
             open.source_of(group.column(old))?,
-            group.column(old),
+            (group.column(old), open.page_locations(row_group, old)),
             &kept,
             leaves.column(new),
             output.codec(),

@@ -145,10 +145,12 @@ impl Keys {
                 && !(open.conversion.has_old_calendar && data_type.is_temporal())
                 && open.layout.table.column(field.name())?.padded_length().is_none();
             let leaf = (0..leaves.num_columns()).find(|leaf| leaves.get_column_root_idx(*leaf) == root)?;
-            let pages =
-                footer.offset_index().and_then(|groups| Some(groups.get(row_group)?.get(leaf)?.page_locations()));
             let (chunk, sieve) = (footer.row_group(row_group).column(leaf), (position == *sifted).then_some(sieve));
-            Some((leaf, KeyChunk::new(chunk, pages, data_type, sieve).filter(|_| is_as_stored)?))
+            Some((
+                leaf,
+                KeyChunk::new(chunk, open.page_locations(row_group, leaf), data_type, sieve)
+                    .filter(|_| is_as_stored)?,
+            ))
         });
         chunks.collect()
     }

@@ -26,6 +26,9 @@ struct PartRow {
     row: u32,
 }
 
+/// Some updates with their stored positions, and the stored cells that they keep, if any.
+type Piece<'a> = (&'a [(u64, PartRow)], Option<RecordBatch>);
+
 /// Keyed parts, ready to be matched with any version of the table.
 pub(crate) struct Merge {
     plan: TablePlan,
@@ -235,7 +238,7 @@ impl Merge {
             pieces.par_iter().map(|(piece, _)| Picks::new(picks_of(piece), &lengths)).collect();
         let assemble = |name: &&String| {
             let is_brought: Vec<bool> = used.iter().map(|part| brought(*part, name).is_some()).collect();
-            let of_piece = |((piece, stored), picks): (&(_, Option<RecordBatch>), &Picks)| {
+            let of_piece = |((piece, stored), picks): (&Piece, &Picks)| {
                 let stored = stored.as_ref().and_then(|stored| stored.column_by_name(name));
                 let sources: Vec<&dyn Array> =
                     used.iter().filter_map(|part| brought(*part, name).or(stored)).map(AsRef::as_ref).collect();

@@ -120,6 +120,18 @@ impl Session for Faulty<Box<dyn Session>> {
         self.inner.read_all(table, columns).await
     }
 
+    async fn prefers_scan(&mut self, table: usize, reads: usize) -> Result<bool> {
+        self.inner.prefers_scan(table, reads).await
+    }
+
+    fn spare_equal_rows(&mut self, table: usize, columns: &[String]) -> bool {
+        self.inner.spare_equal_rows(table, columns)
+    }
+
+    fn takes_selections(&self, table: usize) -> bool {
+        self.inner.takes_selections(table)
+    }
+
     async fn record(&mut self, table: usize, batch: &BatchId) -> Result<()> {
         self.trigger.step()?;
         self.inner.record(table, batch).await

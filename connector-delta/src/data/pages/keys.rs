@@ -6,12 +6,11 @@ use std::sync::{Arc, OnceLock};
 use arrow::array::{Array, ArrayRef, BinaryArray, Int32Array, Int64Array, new_empty_array};
 use arrow::compute::{CastOptions, cast_with_options, concat};
 use arrow::datatypes::DataType;
-use parquet::column::page::{Page, PageReader};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::page_index::offset_index::PageLocation;
 use parquet::file::reader::ChunkReader;
-use parquet::file::serialized_reader::SerializedPageReader;
 
+use super::cursor::{Cursor, Next};
 use super::stored::{self, StoredPage};
 use super::values::{Kind, Plain};
 use super::{hybrid, within};
@@ -21,7 +20,7 @@ use crate::data::sieve::Sieve;
 /// share its dictionary. A page with a NULL is among what gives `None`.
 pub(in crate::data) struct KeyChunk<'a> {
     chunk: &'a ColumnChunkMetaData,
-    locations: Option<&'a Vec<PageLocation>>,
+    locations: &'a [PageLocation],
     data_type: &'a DataType,
     kind: Kind,
     sieve: Option<&'a Sieve>,
@@ -44,13 +43,12 @@ impl<'a> KeyChunk<'a> {
     /// The chunk's values must be those of `data_type` as they stand. Only a chunk with a `sieve` can be sifted.
     pub(in crate::data) fn new(
         chunk: &'a ColumnChunkMetaData,
-        locations: Option<&'a Vec<PageLocation>>,
+        locations: &'a [PageLocation],
         data_type: &'a DataType,
         sieve: Option<&'a Sieve>,
     ) -> Option<Self> {
         let column = chunk.column_descr();
         let kind = Kind::of(column).filter(|_| column.max_rep_level() == 0 && column.max_def_level() <= 1)?;
-        let locations = locations.filter(|pages| !pages.is_empty());
         Some(Self { chunk, locations, data_type, kind, sieve, entries: OnceLock::new() })
     }
 
@@ -92,26 +90,19 @@ impl<'a> KeyChunk<'a> {
         is_wanted: impl Fn(&Range<usize>) -> bool,
         mut visit: impl FnMut(Range<usize>, &Values) -> Option<()>,
     ) -> Option<()> {
-        let (source, row_count) = (Arc::new(source), usize::try_from(self.chunk.num_values()).ok()?);
-        let open = || SerializedPageReader::new(Arc::clone(&source), self.chunk, row_count, self.locations.cloned());
-        let (mut pages, mut next_row) = (open().ok()?, 0);
-        while next_row < end {
-            let next = pages.peek_next_page().ok()??;
-            let count = if next.is_dict { 0 } else { next.num_rows.or(next.num_levels)? };
-            let rows = next_row..next_row.checked_add(count).filter(|end| *end <= row_count)?;
-            next_row = rows.end;
-            if count == 0 || !is_wanted(&rows) {
-                pages.skip_next_page().ok()?;
-                continue;
-            }
-            let page = pages.get_next_page().ok()?.filter(|page| page.num_values() as usize == count)?;
+        let source = Arc::new(source);
+        let open = || Cursor::new(Arc::clone(&source), self.chunk, self.locations);
+        let mut pages = open()?;
+        while pages.next_row < end {
+            let Next::Data(rows, page) = pages.next(|page| page.is_some_and(&is_wanted))? else { continue };
+            let count = rows.len();
             let is_optional = self.chunk.column_descr().max_def_level() > 0;
             let page = StoredPage::new(page, is_optional, false)?;
             if is_optional && !has_no_null(&page.levels, count) {
                 return None;
             }
             let values = if page.is_indexed {
-                let entries = self.entries.get_or_init(|| self.entries_of(open().ok()?.get_next_page().ok()??));
+                let entries = self.entries.get_or_init(|| self.entries_of(open()?.next(|_| true)?));
                 let (width, packed) = page.values.split_first()?;
                 Values::Indexed(hybrid::decode(packed, usize::from(*width), count)?, entries.as_ref()?)
             } else {
@@ -122,8 +113,9 @@ impl<'a> KeyChunk<'a> {
         Some(())
     }
 
-    fn entries_of(&self, page: Page) -> Option<Entries> {
-        let (bytes, count, _) = stored::dictionary(Some(page).filter(|page| !page.is_data_page())?, false)?;
+    fn entries_of(&self, first: Next) -> Option<Entries> {
+        let Next::Dictionary(page) = first else { return None };
+        let (bytes, count, _) = stored::dictionary(page, false)?;
         let (values, mut passed) = (Plain::new(self.kind, bytes, count)?, Vec::new());
         self.sieve.iter().for_each(|sieve| self.sift_plain(&values, 0..count, sieve, &mut passed));
         let mut pass = vec![false; count];

@@ -4,6 +4,7 @@
 //! stays. Whatever is unusual or damaged gives `None`, upon which the caller decodes the chunk, and learns the cause.
 
 mod chunk;
+mod cursor;
 mod dictionary;
 mod encode;
 mod hybrid;
@@ -19,14 +20,14 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use parquet::basic::{Compression, Encoding};
-use parquet::column::page::PageReader;
 use parquet::column::writer::ColumnCloseResult;
 use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::page_index::offset_index::PageLocation;
 use parquet::file::reader::ChunkReader;
-use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::schema::types::ColumnDescPtr;
 
 use self::chunk::{Compressed, Contents, DataPage};
+use self::cursor::{Cursor, Next};
 use self::dictionary::Dictionary;
 pub(super) use self::encode::{DICTIONARY_BYTES, Encoder};
 pub(super) use self::keys::KeyChunk;
@@ -49,7 +50,7 @@ enum Filtered {
 /// are sorted.
 pub(crate) fn filter(
     source: impl ChunkReader,
-    chunk: &ColumnChunkMetaData,
+    (chunk, locations): (&ColumnChunkMetaData, &[PageLocation]),
     kept: &[Range<usize>],
     column: ColumnDescPtr,
     compression: Compression,
@@ -60,26 +61,23 @@ pub(crate) fn filter(
     }
     let mut codec = Codec::new(chunk.compression(), compression)?;
     let unpacking = if codec.keeps_packed { Compression::UNCOMPRESSED } else { chunk.compression() };
-    let (row_count, chunk) =
-        (chunk.num_values() as usize, chunk.clone().into_builder().set_compression(unpacking).build());
-    let mut stored = SerializedPageReader::new(Arc::new(source), &chunk.ok()?, row_count, None).ok()?;
-    let (entries, entry_count, stored_entries) = match stored.peek_next_page().ok()??.is_dict {
-        true => stored::dictionary(stored.get_next_page().ok()??, codec.keeps_packed)?,
-        false => (Bytes::new(), 0, None),
-    };
-    let mut dictionary = Dictionary::new(kind, entries, entry_count)?;
+    let chunk = chunk.clone().into_builder().set_compression(unpacking).build().ok()?;
+    let mut stored = Cursor::new(Arc::new(source), &chunk, locations)?;
+    let (mut dictionary, mut stored_entries) = (Dictionary::new(kind, Bytes::new(), 0)?, None);
 
-    let (mut filtered, mut next_row, mut body) = (Vec::new(), 0, Vec::new());
-    while next_row < kept.last()?.end {
-        let next = stored.peek_next_page().ok()?.filter(|page| !page.is_dict)?;
-        let all = next_row..next_row.checked_add(next.num_rows.or(next.num_levels)?)?;
-        next_row = Some(all.end).filter(|end| *end <= row_count)?;
+    let (mut filtered, mut body) = (Vec::new(), Vec::new());
+    while stored.next_row < kept.last()?.end {
+        let (all, page) = match stored.next(|page| page.is_none_or(|all| !within(kept, all).is_empty()))? {
+            Next::Data(all, page) => (all, page),
+            Next::Dictionary(page) => {
+                let (entries, count, packed) =
+                    stored::dictionary(page, codec.keeps_packed).filter(|_| filtered.is_empty())?;
+                (dictionary, stored_entries) = (Dictionary::new(kind, entries, count)?, packed);
+                continue;
+            }
+            Next::Unwanted => continue,
+        };
         let rows = within(kept, &all);
-        if rows.is_empty() {
-            stored.skip_next_page().ok()?;
-            continue;
-        }
-        let page = stored.get_next_page().ok()?.filter(|page| page.num_values() as usize == all.len())?;
         let mut page = StoredPage::new(page, is_optional, codec.keeps_packed)?;
         let untouched = page.compressed.take().filter(|_| count(&rows) == all.len());
         body.clear();

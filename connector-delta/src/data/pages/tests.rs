@@ -14,6 +14,7 @@ use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderB
 use parquet::basic::{GzipLevel, ZstdLevel};
 use parquet::file::metadata::{PageIndexPolicy, ParquetMetaData};
 use parquet::file::properties::{WriterProperties, WriterVersion};
+use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::file::writer::SerializedFileWriter;
 use rand::rngs::Xoshiro256PlusPlus as Random;
 use rand::seq::IndexedRandom;
@@ -69,7 +70,9 @@ fn read(file: &Bytes) -> (ArrayRef, Arc<ParquetMetaData>) {
 /// The file with only the `kept` rows.
 fn filtered(file: &Bytes, footer: &ParquetMetaData, kept: &[Range<usize>]) -> Option<Bytes> {
     let chunk = footer.row_group(0).column(0);
-    Some(as_file(filter(file.clone(), chunk, kept, chunk.column_descr_ptr(), Compression::SNAPPY)?, footer))
+    // With an offset index and without one.
+    let pages = if kept.len() % 2 == 1 { footer.offset_index().unwrap()[0][0].page_locations() } else { &[][..] };
+    Some(as_file(filter(file.clone(), (chunk, pages), kept, chunk.column_descr_ptr(), Compression::SNAPPY)?, footer))
 }
 
 /// A file of this chunk, with the schema of another's `footer`.
@@ -237,7 +240,8 @@ fn sifting_keeps_every_wanted_row_and_picking_gives_their_values() {
         let wanted = filter_array(&wanted, &arrow::compute::is_not_null(&wanted).unwrap()).unwrap();
         let rows: Ranges = in_question.values().set_slices().map(|(start, end)| start..end).collect();
         let (footer, sieve) = (read(&file).1, Sieve::new(&[&wanted]).unwrap());
-        let pages = random.random_bool(0.5).then(|| footer.offset_index().unwrap()[0][0].page_locations());
+        let pages =
+            if random.random_bool(0.5) { footer.offset_index().unwrap()[0][0].page_locations() } else { &[][..] };
         let chunk = KeyChunk::new(footer.row_group(0).column(0), pages, values.data_type(), Some(&sieve)).unwrap();
         let Some((passed, found)) = chunk.sift(file.clone(), &rows) else {
             assert!(values.null_count() > 0 || rows.is_empty(), "seed {seed} was left to Arrow");

@@ -3,7 +3,6 @@
 Usage: python bench/growth.py MERGESINK DATA_FOLDER [RUNS]
 """
 
-import json
 import shutil
 import subprocess
 import sys
@@ -66,10 +65,10 @@ def of_commits(_: str, folder: Path, commits: int) -> list[str]:
 def of_tables(scheme: str) -> Setup:
     def setup(mergesink: str, folder: Path, tables: int) -> list[str]:
         (folder / "feed.csv").write_text("id,v\n1,a\n2,b\n")
-        entries = [{"table": f"t{nth}", "input": "feed.csv", "mode": "upsert", "key": ["id"]} for nth in range(tables)]
-        (folder / "job.json").write_text(json.dumps({"to": f"{scheme}{folder}/table", "tables": entries}))
-        subprocess.run([mergesink, "run", folder / "job.json"], check=True, stdout=subprocess.DEVNULL)
-        return ["run", str(folder / "job.json")]
+        entry = "[[tables]]\ntable = 't{}'\ninput = 'feed.csv'\nmode = 'upsert'\nkey = ['id']\n"
+        (folder / "job.toml").write_text(f"to = '{scheme}{folder}/table'\n" + "".join(map(entry.format, range(tables))))
+        subprocess.run([mergesink, "run", folder / "job.toml"], check=True, stdout=subprocess.DEVNULL)
+        return ["run", str(folder / "job.toml")]
 
     return setup
 

@@ -113,19 +113,18 @@ def on_delta(case: Case, folder: Path) -> list[str]:
 def on_postgres(mergesink: str, case: Case, folder: Path) -> list[str]:
     url = os.environ["MERGESINK_TEST_POSTGRES"]
     subprocess.run(["psql", "-Xq", url, "-c", "DROP TABLE IF EXISTS t"], check=True, stderr=subprocess.DEVNULL)
-    file, mode = ("wide.parquet", "type-2") if case.table == "history" else (case.table, "upsert")
-    first = [mergesink, "write", str(folder / file), "--to", url, "--table", "t", "--mode", mode, "--key", "id"]
+    place = ["--to", url, "--table", "t"]
+    first = [mergesink, "write", str(folder / "wide.parquet"), *place, *case.flags.split()]
     subprocess.run(first, check=True, stdout=subprocess.DEVNULL)
-    return ["--to", url, "--table", "t"]
+    return place
 
 
 def main(mergesink: str, data: str, _runs: str = "1", pattern: str = "") -> None:
     folder = Path(data).resolve() / "memory"
     build(mergesink, folder)
     print(f"| Write under {LIMIT_MEGABYTES} MB | Seconds | Peak MB |\n|---|---|---|")
-    on_both = ["A tenth of it as type 2", "A snapshot of one key"]
     runs = [(case.name, case, False) for case in CASES]
-    runs += [(f"{case.name}, on PostgreSQL", case, True) for case in CASES if case.name in on_both]
+    runs += [(f"{case.name}, on PostgreSQL", case, True) for case in CASES if case.feed == "few.parquet"]
     over = []
     for name, case, is_postgres in runs:
         if pattern not in name:

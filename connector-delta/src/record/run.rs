@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray};
+use arrow::array::{AsArray, RecordBatch, StringBuilder};
+use arrow::datatypes::{DataType, Field, Schema};
 use merge_core::{Entries, RecordQuery, Result};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
@@ -15,7 +16,7 @@ use tracing::warn;
 
 use super::pointer::Pointer;
 use crate::error::record_error;
-use crate::storage::{Storage, UncommittedFiles};
+use crate::storage::{Storage, UncommittedFiles, append};
 
 /// A look-up decodes the one group that may have its key.
 const GROUP_BYTES: u64 = 96 << 10;
@@ -35,31 +36,35 @@ pub(super) struct Run {
 
 impl Run {
     pub(super) fn write(uncommitted: &UncommittedFiles, pointer: Pointer, entries: &Entries) -> Result<Self> {
-        let rows = RecordBatch::try_from_iter([
-            ("key", Arc::new(StringArray::from_iter_values(entries.keys())) as ArrayRef),
-            ("value", Arc::new(StringArray::from_iter_values(entries.values()))),
-        ])?;
         let properties = WriterProperties::builder()
             .set_compression(Compression::SNAPPY)
             .set_dictionary_enabled(false)
             .set_statistics_enabled(EnabledStatistics::None)
             .set_column_statistics_enabled("key".into(), EnabledStatistics::Chunk);
-        let contents =
-            ArrowWriter::try_new(Vec::new(), rows.schema(), Some(properties.build())).and_then(|mut writer| {
-                let (mut start, mut bytes) = (0, 0);
-                for (end, entry) in (1..).zip(entries) {
-                    bytes += text_bytes([entry]);
-                    if bytes >= GROUP_BYTES || end == entries.len() {
-                        writer.write(&rows.slice(start, end - start))?;
-                        writer.flush()?;
-                        (start, bytes) = (end, 0);
-                    }
-                }
-                writer.into_inner()
-            });
-        let contents = contents.map_err(|error| record_error(&pointer.file("run"), error))?;
-        let run = Self { pointer, bytes: contents.len() as u64, text_bytes: text_bytes(entries) };
-        uncommitted.write(&run.file(), &contents).map(|()| run)
+        let (name, schema) = (
+            pointer.file("run"),
+            Arc::new(Schema::new(["key", "value"].map(|name| Field::new(name, DataType::Utf8, false)).to_vec())),
+        );
+        let failed = |error| record_error(&name, error);
+        let mut writer =
+            ArrowWriter::try_new(Vec::new(), Arc::clone(&schema), Some(properties.build())).map_err(failed)?;
+        let (mut file, mut rest) = (uncommitted.create(&name)?, entries.iter().peekable());
+        while rest.peek().is_some() {
+            let (mut keys, mut values, mut bytes) = (StringBuilder::new(), StringBuilder::new(), 0);
+            while let Some((key, value)) = rest.next_if(|_| bytes < GROUP_BYTES) {
+                keys.append_value(key);
+                values.append_value(value);
+                bytes += text_bytes([(key, value)]);
+            }
+            let group =
+                RecordBatch::try_new(Arc::clone(&schema), vec![Arc::new(keys.finish()), Arc::new(values.finish())])?;
+            writer.write(&group).and_then(|()| writer.flush()).map_err(failed)?;
+            append(file.as_mut(), &std::mem::take(writer.inner_mut()))?;
+        }
+        writer.finish().map_err(failed)?;
+        append(file.as_mut(), writer.inner())?;
+        uncommitted.finish(file.as_mut())?;
+        Ok(Self { pointer, bytes: writer.bytes_written() as u64, text_bytes: text_bytes(entries) })
     }
 
     pub(super) fn file(&self) -> String {

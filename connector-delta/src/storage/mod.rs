@@ -17,4 +17,4 @@ pub(crate) use self::local::{Folder, absolute};
 pub(crate) use self::names::{LOG_FOLDER, STAGE_PREFIX, commit_name, commit_number, file_name};
 pub(crate) use self::prefix::{Bucket, Prefix};
 pub(crate) use self::runtime::{runtime, wait};
-pub(crate) use self::uncommitted::UncommittedFiles;
+pub(crate) use self::uncommitted::{UncommittedFiles, append};

@@ -42,9 +42,7 @@ impl UncommittedFiles {
 
     pub(crate) fn write(&self, name: &str, contents: &[u8]) -> Result<()> {
         let mut file = self.create(name)?;
-        file.write_all(contents).map_err(|error| {
-            error.downcast().unwrap_or_else(|error| Error::new(ErrorKind::Destination, error.to_string()))
-        })?;
+        append(file.as_mut(), contents)?;
         self.finish(file.as_mut())
     }
 
@@ -82,6 +80,12 @@ impl UncommittedFiles {
         }
         published
     }
+}
+
+/// Adds bytes to a new file.
+pub(crate) fn append(file: &mut dyn NewFile, contents: &[u8]) -> Result<()> {
+    file.write_all(contents)
+        .map_err(|error| error.downcast().unwrap_or_else(|error| Error::new(ErrorKind::Destination, error.to_string())))
 }
 
 impl Drop for UncommittedFiles {

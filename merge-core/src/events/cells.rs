@@ -4,7 +4,7 @@ use arrow::array::{Array, ArrayRef, AsArray, UInt32Array};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Float32Type, Float64Type};
 
-use super::rejects::{Change, Faults};
+use super::faults::{Change, Faults};
 use crate::bind::{Binding, BoundIndex};
 use crate::cast::{
     MAY_BE_ENCODED, Misfit, Reading, has_lost_digits, in_plain_spelling, is_code, plain_type, refuse_first, shorten,

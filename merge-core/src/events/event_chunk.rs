@@ -11,8 +11,8 @@ use arrow::compute::take;
 use rayon::prelude::*;
 
 use super::cells::Caster;
+use super::faults::{Faults, Losses};
 use super::reject_list::RejectLog;
-use super::rejects::{Faults, Losses};
 use crate::bind::{Binding, BoundColumn, BoundIndex, ColumnSource, InputIndex};
 use crate::cast::{Reading, cast_exactly, show_value, to_column};
 use crate::contract::{BrokenRule, Column, Error, ErrorKind, Result};

@@ -3,21 +3,23 @@
 mod buckets;
 mod cells;
 mod event_chunk;
+mod faults;
 mod images;
 mod kept;
 mod keyed;
 mod log_order;
+mod reject;
 mod reject_list;
-mod rejects;
 mod summary;
 mod timeline;
 
 pub(crate) use self::buckets::{Buckets, Piles};
 pub(crate) use self::event_chunk::{EventChunk, cast_all, constant, constants_row, slice_row};
+pub(crate) use self::faults::Faults;
 pub(crate) use self::kept::{Kept, KeptPage, Shown, brought_columns, may_imply_events};
 pub(crate) use self::keyed::{Events, Pick, RowRef, Step};
+pub use self::reject::Reject;
+pub(crate) use self::reject::as_rows;
 pub(crate) use self::reject_list::{RejectLog, Rejects};
-pub use self::rejects::Reject;
-pub(crate) use self::rejects::{Faults, as_rows};
 pub(crate) use self::summary::Summary;
 pub(crate) use self::timeline::Timeline;

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use arrow::array::{ArrayRef, AsArray, RecordBatch, StringArray, UInt64Array};
 use arrow::datatypes::UInt64Type;
 
-use super::rejects::{InTable, Reject};
+use super::reject::{InTable, Reject};
 use crate::contract::Result;
 use crate::input::SpillFile;
 

@@ -7,8 +7,8 @@ use arrow::compute::{concat_batches, filter_record_batch};
 use rayon::prelude::*;
 
 use super::event_chunk::EventChunk;
+use super::faults::Losses;
 use super::images::ChangedKeys;
-use super::rejects::Losses;
 use crate::bind::{Binding, BoundIndex, Position};
 use crate::contract::{Feature, Result, distinct_rows};
 use crate::spec::Event;

@@ -2,13 +2,8 @@
 
 use std::sync::OnceLock;
 
-use arrow::array::RecordBatch;
 use sysinfo::System;
 
-use super::spool::own_bytes;
-
-/// About what following a row by its key needs beside its cells: its step, its key and the index of that.
-pub(crate) const BYTES_PER_ROW: usize = 48;
 /// What the program and its buffers need, however few the rows.
 const FIXED_BYTES: usize = 48 << 20;
 /// Smaller buckets of stored rows would cost more in their number than they save.
@@ -63,11 +58,6 @@ impl Budget {
     pub(crate) fn buckets_of_stored(self) -> usize {
         self.stored.div_ceil(self.bucket().max(LEAST_STORED_BYTES))
     }
-}
-
-/// The memory that these rows need while their keys are followed.
-pub(crate) fn bytes_to_follow(rows: &RecordBatch) -> usize {
-    own_bytes(rows) + rows.num_rows() * BYTES_PER_ROW
 }
 
 fn machine_bytes() -> usize {

@@ -8,7 +8,7 @@ mod spill;
 mod spool;
 mod waiting;
 
-pub(crate) use self::budget::{BYTES_PER_ROW, Budget, bytes_to_follow};
+pub(crate) use self::budget::Budget;
 pub use self::chunk::Chunk;
 pub(crate) use self::chunk::Origin;
 pub(crate) use self::reshape::{ChunkChange, NewColumn, Reshaping};
@@ -16,5 +16,5 @@ pub(crate) use self::rows::Advance;
 pub use self::rows::{Hint, Input, is_free_text, is_untyped};
 pub(crate) use self::spill::SpillFile;
 pub use self::spool::own_bytes;
-pub(crate) use self::spool::{Spool, rows_per_piece};
+pub(crate) use self::spool::{BYTES_PER_ROW, Spool, bytes_to_follow, rows_per_piece};
 pub use self::waiting::WaitingChunks;

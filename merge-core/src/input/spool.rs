@@ -7,13 +7,15 @@ use arrow::array::{ArrayData, ArrayRef, AsArray, RecordBatch, make_array, new_nu
 use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use futures::TryStreamExt;
 
-use super::budget::BYTES_PER_ROW;
 use super::chunk::{Chunk, Origin};
 use super::rows::{Input, Provenance, is_untyped};
 use super::spill::{SpillFile, Spilled};
 use crate::cast::{TypeGuess, common_type};
 use crate::contract::{Error, Result};
 use crate::destinations::blocking;
+
+/// About what following a row by its key needs beside its cells: its step, its key and the index of that.
+pub(crate) const BYTES_PER_ROW: usize = 48;
 
 /// The input as it arrived: in memory up to a limit, and past that in a temporary file.
 pub(crate) struct Spool {
@@ -224,6 +226,11 @@ impl Spool {
 /// The bytes of these rows alone. Slices, and the columns of an Arrow file, share far larger buffers.
 pub fn own_bytes(rows: &RecordBatch) -> usize {
     rows.columns().iter().map(column_bytes).sum()
+}
+
+/// The memory that these rows need while their keys are followed.
+pub(crate) fn bytes_to_follow(rows: &RecordBatch) -> usize {
+    own_bytes(rows) + rows.num_rows() * BYTES_PER_ROW
 }
 
 pub(super) fn column_bytes(values: &ArrayRef) -> usize {

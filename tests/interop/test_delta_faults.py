@@ -92,6 +92,7 @@ def load(s3, key, **how):
     return done.stderr if done.returncode else with_delta_rs(table)
 
 
+@pytest.mark.slow
 def test_a_burst_of_503s_is_waited_out(s3):
     s3.write(rows([1], "a"), "--mode", "append")
     # Each request would need eight retries for a chance.

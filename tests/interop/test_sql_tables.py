@@ -60,13 +60,18 @@ def test_unchanged_rows_are_not_written(postgres, more):
     values = ", ".join(f"({key}, {text}, 1.50, 'NaN', '{same}', '{row}')" for key, text in stored)
     postgres.sql(f"INSERT INTO t (id, s, n, x, u, seen) VALUES {values}; INSERT INTO was SELECT id, ctid FROM t")
 
-    feed = [(1, "a"), (2, ""), (3, "A"), (4, ""), (5, "a"), (6, "a"), (7, "a")]
-    rest = f"1.5,NaN,{same.upper()},2024-01-01T01:00:00+01:00{',' if more else ''}"
-    csv = f"id,s,n,x,u,seen{',j' if more else ''}\n" + "".join(f"{key},{text},{rest}\n" for key, text in feed)
-    report = postgres.write(csv, *UPSERT, "--skip-unchanged")
-    assert (*counts(report), report["unchanged_keys"]) == (1, 4, 0, 3)
+    def write(feed):
+        rest = f"1.5,NaN,{same.upper()},2024-01-01T01:00:00+01:00{',' if more else ''}"
+        csv = f"id,s,n,x,u,seen{',j' if more else ''}\n" + "".join(f"{key},{text},{rest}\n" for key, text in feed)
+        report = postgres.write(csv, *UPSERT, "--skip-unchanged")
+        return *counts(report), report["unchanged_keys"]
+
+    assert write([(1, "a"), (2, ""), (3, "A"), (4, ""), (6, "a"), (7, "a")]) == (1, 2, 0, 3)
+    # All rows of a key are written if one of them differs.
+    assert write([(5, "a")]) == (0, 2, 0, 0)
     assert postgres.sql("SELECT t.id FROM t JOIN was ON t.ctid = was.place ORDER BY 1") == ["1", "2", "6", "6"]
-    assert postgres.sql("SELECT id, s FROM t WHERE id IN (3, 4, 5, 7) ORDER BY 1") == ["3|A", "4|", "5|a", "5|a", "7|a"]
+    written = postgres.sql("SELECT id, s FROM t WHERE id IN (3, 4, 5, 7) ORDER BY 1")
+    assert written == ["3|A", "4|NULL", "5|a", "5|a", "7|a"]
 
 
 def test_the_database_numbers_rows_past_those_that_bring_an_identity(db):

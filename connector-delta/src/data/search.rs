@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use merge_core::{KeyIndex, Result, Table};
 use rayon::prelude::*;
@@ -73,7 +73,12 @@ impl Keys {
 
     /// The same for keys that have an `index` already. Those that only the index has may not be found.
     pub(crate) fn with_index(schema: SchemaRef, batches: &[Vec<ArrayRef>], index: Arc<KeyIndex>) -> Self {
-        let (pruner, sieve) = rayon::join(|| Pruner::new(&schema, batches), || best_sieve(&schema, batches));
+        let make_sieve = || {
+            // The index's first search makes its filter, for which all other threads would have to wait.
+            drop(index.find(RecordBatch::new_empty(Arc::clone(&schema)).columns()));
+            best_sieve(&schema, batches)
+        };
+        let (pruner, sieve) = rayon::join(|| Pruner::new(&schema, batches), make_sieve);
         Self { schema, index, pruner, sieve, searched: HashMap::new() }
     }
 

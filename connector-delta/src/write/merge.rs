@@ -205,8 +205,9 @@ impl Merge {
             fields.map(|field| Field::new(field.name(), field.data_type().clone(), true)).collect::<Vec<_>>(),
         ));
         let names: Vec<&String> = schema.fields().iter().map(|field| field.name()).collect();
-        let used: Vec<u32> =
-            updated.iter().map(|(_, change)| change.part).collect::<roaring::RoaringBitmap>().into_iter().collect();
+        let mut is_used = vec![false; self.parts.len()];
+        updated.iter().for_each(|(_, change)| is_used[change.part as usize] = true);
+        let used: Vec<u32> = (0..self.parts.len() as u32).filter(|part| is_used[*part as usize]).collect();
         let brought = |part: u32, name: &String| {
             let part = &self.parts[part as usize];
             part.rows()
@@ -231,7 +232,9 @@ impl Merge {
             }
         }
 
-        let source_of = |change: &PartRow| (used.partition_point(|part| *part < change.part), change.row as usize);
+        let mut sources = vec![0; self.parts.len()];
+        used.iter().enumerate().for_each(|(source, part)| sources[*part as usize] = source);
+        let source_of = |change: &PartRow| (sources[change.part as usize], change.row as usize);
         let lengths: Vec<usize> = used.iter().map(|part| self.parts[*part as usize].rows().num_rows()).collect();
         let picks_of = |piece: &[(u64, PartRow)]| piece.iter().map(|(_, change)| source_of(change)).collect::<Vec<_>>();
         let from_parts: Vec<Picks> =

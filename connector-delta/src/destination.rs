@@ -8,14 +8,17 @@ use merge_core::{
     Alterations, Atomicity, Batches, Capabilities, Column, Entries, Error, ErrorKind, Feature, PastRows, RecordQuery,
     Result, Table, TablePlan, TableStore, Transaction, ValueType,
 };
+use merge_lake::compact::Compaction;
+use merge_lake::read::{UNPLANNED_MEMORY, scan};
+use merge_lake::storage::Place;
+use merge_lake::write::read_past;
 
 #[cfg(feature = "spark")]
 use crate::cluster::{Cluster, ClusterWrite, register};
-use crate::data::{UNPLANNED_MEMORY, scan, window_bytes};
 use crate::format::{Properties, schema};
-use crate::log::{Log, Place, Places};
-use crate::upkeep::{Compaction, Vacuum, Vacuumed, compact, due, purge, vacuum};
-use crate::write::{TableTransaction, read_past};
+use crate::log::{Log, Places, written_files};
+use crate::upkeep::{Vacuum, Vacuumed, compact, due, purge, vacuum};
+use crate::write::TableTransaction;
 
 /// Delta tables below one folder. The table `db.name` is the folder `db/name`, and the table with
 /// the empty name is the folder itself.
@@ -167,12 +170,12 @@ impl TableStore for DeltaLake {
     }
 
     fn scan(&self, table: &str) -> Result<Batches> {
-        scan(self.places.log(table)?.at(self.version)?.ok_or_else(no_such_table)?)
+        scan::scan(self.places.log(table)?.at(self.version)?.ok_or_else(no_such_table)?)
     }
 
     fn scan_columns(&self, table: &str, columns: &[String]) -> Result<Batches> {
         let version = self.places.log(table)?.at(self.version)?.ok_or_else(no_such_table)?;
-        scan::read_all(version.clone(), &version.layout.table, columns, window_bytes(UNPLANNED_MEMORY))
+        scan::read_all(version.clone(), &version.layout.table, columns, UNPLANNED_MEMORY)
     }
 
     fn read_record(&self, table: &str, query: &RecordQuery) -> Result<Entries> {
@@ -189,7 +192,9 @@ impl TableStore for DeltaLake {
     }
 
     fn read_past(&self, table: &str, rows: PastRows) -> Result<Batches> {
-        read_past(self.places.log(table)?.as_ref(), rows)?.ok_or_else(no_such_table)
+        let (PastRows::At { version, .. } | PastRows::WrittenBy { version }) = rows;
+        let past = self.places.log(table)?.at(Some(version))?.ok_or_else(no_such_table)?;
+        read_past(past, rows, |past| written_files(past.storage.as_ref(), version))
     }
 
     fn upkeep_due(&self, table: &str) -> Result<Vec<String>> {

@@ -20,7 +20,6 @@ mod destination;
 mod error;
 mod format;
 mod log;
-mod record;
 mod scratch;
 mod source;
 mod storage;
@@ -33,4 +32,5 @@ pub use crate::cluster::gaps as gaps_of_cluster;
 pub use crate::destination::DeltaLake;
 #[doc(hidden)]
 pub use crate::source::DeltaSource;
-pub use crate::upkeep::{Compaction, Vacuum, Vacuumed};
+pub use crate::upkeep::{Vacuum, Vacuumed};
+pub use merge_lake::compact::Compaction;

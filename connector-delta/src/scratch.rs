@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use merge_core::kit::{Scratch, blocking};
 use merge_core::{Destination, Error, Result, async_trait};
+use merge_lake::storage::Place;
 
 use crate::destination::DeltaLake;
-use crate::log::Place;
 
 impl DeltaLake {
     fn below(&self, place: &str) -> Self {

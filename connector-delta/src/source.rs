@@ -7,12 +7,13 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use chrono::DateTime;
 use merge_core::kit::{Checkpoint, Contents, LOG_TIME, Portion, Reached, Source, Wanted, encode};
 use merge_core::{Batches, Error, ErrorKind, Result};
+use merge_lake::read::one_after_another;
+use merge_lake::read::scan::scan_columns;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::data::scan::scan_columns;
-use crate::data::{CHANGE_TYPE, ChangeReader, LostKeys, one_after_another};
+use crate::data::{CHANGE_TYPE, ChangeReader, LostKeys};
 use crate::destination::DeltaLake;
 use crate::log::{Version, actions_of};
 

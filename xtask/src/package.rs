@@ -12,11 +12,12 @@ use crate::stand_ins::{KINETICA, Running, SNOWFLAKE};
 use crate::{packages, tidy};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-const LIBRARIES: [&str; 8] = [
+const LIBRARIES: [&str; 9] = [
     "merge-core",
     "source-postgres",
     "merge-cloud",
     "merge-expr",
+    "merge-lake",
     "connector-delta",
     "connector-jdbc",
     "connector-kinetica",

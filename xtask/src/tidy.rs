@@ -41,7 +41,7 @@ const LICENCES: [&str; 13] = [
 const UNDER_MPL: (&str, &str) = ("option-ext", "MPL-2.0");
 
 /// Each crate's source folder, with its layers: a layer imports only those before it.
-const LAYERS: [(&str, &[&str]); 11] = [
+const LAYERS: [(&str, &[&str]); 12] = [
     (
         "merge-core/src",
         &[
@@ -70,7 +70,6 @@ const LAYERS: [(&str, &[&str]); 11] = [
             "error",
             "storage",
             "format",
-            "record",
             "log",
             "data",
             "upkeep",
@@ -81,6 +80,7 @@ const LAYERS: [(&str, &[&str]); 11] = [
             "source",
         ],
     ),
+    ("merge-lake/src", &["storage", "table", "record", "pages", "read", "files", "write", "compact"]),
     ("connector-jdbc/src", &["odbc", "dialects", "tables", "write", "destination", "scratch", "source"]),
     ("connector-snowflake/src", &["login", "protocol", "upload", "tables", "write", "destination", "scratch"]),
     ("connector-kinetica/src", &["protocol", "tables", "write", "destination", "load", "scratch"]),
@@ -143,6 +143,7 @@ fn source(path: &Path, text: &str) -> Vec<String> {
         text.replace("PutMode::", "").lines().filter(|line| !line.trim_start().starts_with("///")).collect();
     let forbidden: &[&str] = match parts[..] {
         [connector, "src", ..] if connector.starts_with("connector-") || connector.starts_with("source-") => &MODES,
+        ["merge-lake", "src", ..] => &MODES,
         ["merge-core", "src", folder, ..] if !KNOW_MODES.contains(&folder) => &MODES[..1],
         ["src", "files" | "job", ..] => &["clap", "indicatif"],
         ["src", "cli", ..] => &["connector_delta", "inetica"],

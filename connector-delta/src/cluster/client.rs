@@ -9,6 +9,7 @@ use arrow::ipc::reader::StreamReader;
 use bytes::Bytes;
 use merge_core::kit::backoff;
 use merge_core::{Error, ErrorKind, Result};
+use merge_lake::storage::wait;
 use spark_connect_proto as proto;
 use spark_connect_proto::execute_plan_response::ResponseType;
 use spark_connect_proto::spark_connect_service_client::SparkConnectServiceClient;
@@ -21,7 +22,6 @@ use tracing::{debug, warn};
 use uuid::Uuid;
 
 use super::address::Address;
-use crate::storage::wait;
 
 /// With waits that double from 100 ms, a connection has about half a minute to come back.
 const REATTACHES: u32 = 8;

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema};
 use merge_core::{Error, Result};
+use merge_lake::files::holds_nan;
+use merge_lake::read::{OpenFile, concurrently};
 use parquet::basic::Type;
 use rayon::prelude::*;
 use roaring::RoaringTreemap;
 
-use crate::data::{OpenFile, concurrently, holds_nan};
 use crate::format::{DataFile, Statistics};
 use crate::log::Version;
 
@@ -36,7 +37,7 @@ pub(super) fn check_no_lone_nan(version: &Version) -> Result<()> {
         return Ok(());
     }
     let files = version.files()?;
-    concurrently(version, || files.par_iter().try_for_each(|file| check_file(version, file, &floats)))
+    concurrently(version.storage.as_ref(), || files.par_iter().try_for_each(|file| check_file(version, file, &floats)))
 }
 
 fn check_file(version: &Version, file: &DataFile, floats: &[&Field]) -> Result<()> {

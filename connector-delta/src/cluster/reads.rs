@@ -7,11 +7,11 @@ use arrow::array::{Array, AsArray, RecordBatch, RecordBatchOptions, new_null_arr
 use arrow::datatypes::{DataType, Field, Int64Type, Schema};
 use merge_core::Result;
 use merge_core::kit::cast_exactly;
+use merge_lake::storage::Storage;
 
 use super::runner::Runner;
 use super::sql::{self, Keys, Stored};
 use super::stage::Stage;
-use crate::storage::Storage;
 
 pub(super) struct Reads {
     /// The version that the write began with.

@@ -2,11 +2,11 @@
 
 use arrow::array::RecordBatch;
 use merge_core::{Counts, Error, ErrorKind, Result};
+use merge_lake::table::conflict;
 
 use super::client::{Session, Wanted};
 use super::sql::{self, GUARD_FAILED};
 use super::stage::Stage;
-use crate::error::conflict;
 use crate::log::{Log, actions_of};
 
 /// How Delta on Spark and Sail say that they lost a race. Sail can also trip over a commit made while it lists the log.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, Int32Array, RecordBatch, new_null_array};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use merge_core::{Error, ErrorKind, Result, Table};
+use merge_lake::storage::{NewFile, STAGE_PREFIX, Storage, UncommittedFiles};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
 use parquet::basic::Compression;
@@ -14,7 +15,6 @@ use uuid::Uuid;
 
 use super::sql;
 use crate::format::encoding;
-use crate::storage::{NewFile, STAGE_PREFIX, Storage, UncommittedFiles};
 
 /// Each becomes a task of the cluster.
 const FILE_BYTES: usize = 128 << 20;

@@ -5,11 +5,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use merge_core::Result;
+use merge_lake::storage::UncommittedFiles;
+use merge_lake::table::Races;
 use serde_json::json;
 
 use crate::format::DataFile;
-use crate::log::{Commit, Definition, Log, Races};
-use crate::storage::UncommittedFiles;
+use crate::log::{Commit, Definition, Log};
 
 /// Undoes what this `version` did to the files. Returns false if its files have changed since, or
 /// must not be removed.
@@ -22,7 +23,7 @@ pub(super) fn take_back(log: &Log, version: u64) -> Result<bool> {
         changes_data: true,
         ..Commit::default()
     };
-    let (uncommitted, mut races) = (UncommittedFiles::new(Arc::clone(&log.storage)), Races::new());
+    let (uncommitted, mut races) = (UncommittedFiles::new(Arc::clone(&log.storage)), Races::default());
     while let Some(latest) = log.latest()? {
         let (now, then) = (latest.files()?, merged.files()?);
         // A row that comes back could meet another writer's row of the same key. Rows that only go cannot.

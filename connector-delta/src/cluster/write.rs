@@ -8,6 +8,9 @@ use merge_core::{
     Action, BatchId, Batches, Counts, Entries, Error, ErrorKind, Lookups, Part, RecordUpdate, Result, TablePlan,
     Transaction,
 };
+use merge_lake::storage::UncommittedFiles;
+use merge_lake::table::{Races, conflict};
+use merge_lake::write::View;
 use serde_json::json;
 use tokio::sync::watch;
 use uuid::Uuid;
@@ -18,11 +21,8 @@ use super::runner::{Landed, Runner, find_landed};
 use super::sql::{self, Spark, Stored};
 use super::stage::Stage;
 use super::take_back::take_back;
-use crate::error::conflict;
 use crate::format::Properties;
-use crate::log::{Commit, Definition, Log, MERGE_MARK, Races, manifests};
-use crate::storage::UncommittedFiles;
-use crate::write::View;
+use crate::log::{Commit, Definition, Log, MERGE_MARK, Version, manifests};
 
 const RACED: &str =
     "the rows are committed, but another writer got in before their record, and may have had later events";
@@ -32,7 +32,7 @@ pub(crate) struct ClusterWrite {
     runner: Runner,
     plan: TablePlan,
     log: Arc<Log>,
-    view: View,
+    view: View<Version>,
     definition: Definition,
     reads: Reads,
     stage: Stage,
@@ -113,7 +113,7 @@ impl ClusterWrite {
     fn commit_without_rows(&mut self, batches: Vec<BatchId>, record: Option<(RecordUpdate, Entries)>) -> Result<u64> {
         let operation = if self.plan.new_columns().is_empty() { "SET TBLPROPERTIES" } else { "ADD COLUMNS" };
         let commit = Commit { operation: (operation, json!({})), batches, record, ..Commit::default() };
-        let (uncommitted, mut races) = (UncommittedFiles::new(Arc::clone(&self.log.storage)), Races::new());
+        let (uncommitted, mut races) = (UncommittedFiles::new(Arc::clone(&self.log.storage)), Races::default());
         loop {
             self.view.follow(self.log.latest()?)?;
             if commit.write(self.view.base.as_deref(), &self.definition, &uncommitted)? {
@@ -154,7 +154,7 @@ impl ClusterWrite {
             ..Commit::default()
         };
         let recalled_from = self.view.base.as_ref().map_or(Ok(None), |base| base.pointer())?;
-        let (uncommitted, mut races) = (UncommittedFiles::new(Arc::clone(&self.log.storage)), Races::new());
+        let (uncommitted, mut races) = (UncommittedFiles::new(Arc::clone(&self.log.storage)), Races::default());
         loop {
             let latest = self.log.latest()?.ok_or_else(|| conflict("dropped the table"))?;
             if self.remembers_events() && latest.pointer()? != recalled_from {
@@ -290,7 +290,7 @@ impl Transaction for ClusterWrite {
         }
         // No MERGE has checked the stored rows that the remembered events were judged by.
         if self.remembers_events() {
-            self.view.depend_on_all_rows();
+            self.view.depends_on_all_rows = true;
         }
         // A rival with the same batch id, for whose sake the engine did nothing, shows here as a conflict.
         self.commit_without_rows(self.batch.iter().cloned().collect(), self.record.clone())?;

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use merge_core::{Batches, Column, Result, Table};
+use merge_lake::read::{OpenFile, one_after_another};
 use serde_json::Value;
 
-use super::reader::{OpenFile, one_after_another};
 use crate::error::log_error;
 use crate::format::{DataFile, Layout};
 use crate::log::Version;

@@ -2,105 +2,99 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Field, FieldRef, Schema};
+use chrono::Utc;
 use merge_core::{Name, Result, Table};
-use parquet::basic::Compression;
+use merge_lake::files::{FileFormat, FinishedFile, Output};
+use merge_lake::storage::UncommittedFiles;
+use parquet::arrow::arrow_writer::ArrowWriterOptions;
+use parquet::file::properties::WriterPropertiesBuilder;
 
-use crate::format::{INDEXED_COLUMNS, Indexed, Layout, PartitionColumn, encoding};
+use super::changes::CHANGE_TYPE;
+use crate::format::{
+    Constants, DataFile, INDEXED_COLUMNS, Indexed, Layout, PartitionColumn, PartitionValues, Statistics, encoding,
+    partition,
+};
 use crate::log::{Definition, Version};
-use crate::storage::UncommittedFiles;
 
-pub(crate) struct Output {
-    pub(crate) uncommitted: Arc<UncommittedFiles>,
+struct Files {
     /// What names start with.
-    pub(crate) folder: &'static str,
-    /// The columns of the rows to write: the table's, and then those that only files have.
-    pub(crate) rows: SchemaRef,
-    /// The same without the partition columns, whose values are in the log.
-    pub(crate) columns: SchemaRef,
-    /// Those, as a file names them.
-    pub(crate) stored: SchemaRef,
-    pub(crate) partition_by: Vec<PartitionColumn>,
-    pub(crate) indexed: Vec<Indexed>,
-    /// The compression that the table asks for.
-    pub(crate) wanted_codec: Option<Compression>,
-    /// How many bytes of rows wait in memory before some are written.
-    pub(crate) buffer_bytes: usize,
-    /// How many stored bytes of a row group one thread rewrites at once.
-    pub(crate) rewrite_bytes: u64,
+    folder: &'static str,
+    partition_by: Vec<PartitionColumn>,
+    indexed: Vec<Indexed>,
 }
 
-impl Output {
-    /// For data files. `table` has the types of the rows, whose metadata can differ from the definition's.
-    pub(crate) fn new(
-        uncommitted: Arc<UncommittedFiles>,
-        table: &Table,
-        definition: &Definition,
-        base: Option<&Version>,
-    ) -> Result<Self> {
-        let layout = Layout::new(&definition.protocol, &definition.metadata)?;
-        let mut output = Self::with_columns(
-            uncommitted,
-            "",
-            table,
-            (definition, &layout),
-            layout.hidden_fields().cloned().collect(),
-        );
-        let clustering = base.map_or(Ok(Vec::new()), Version::clustering_columns)?;
-        output.indexed = indexed(&layout, definition, &clustering);
-        Ok(output)
+impl FileFormat<DataFile> for Files {
+    fn split(&self, rows: &RecordBatch) -> Result<Vec<(PartitionValues, RecordBatch)>> {
+        partition::split(rows, &self.partition_by)
     }
 
-    /// For the files of the change data feed.
-    pub(crate) fn for_changes(
-        uncommitted: Arc<UncommittedFiles>,
-        table: &Table,
-        definition: &Definition,
-    ) -> Result<Self> {
-        let layout = Layout::new(&definition.protocol, &definition.metadata)?;
-        let change_type = Field::new("_change_type", DataType::Utf8, true);
-        Ok(Self::with_columns(uncommitted, "_change_data/", table, (definition, &layout), vec![change_type]))
+    fn folder(&self, values: &PartitionValues) -> String {
+        format!("{}{}", self.folder, partition::folders(values, &self.partition_by))
     }
 
-    fn with_columns(
-        uncommitted: Arc<UncommittedFiles>,
-        folder: &'static str,
-        table: &Table,
-        (definition, layout): (&Definition, &Layout),
-        more: Vec<Field>,
-    ) -> Self {
-        let fields = |table: &Table| {
-            table.columns().iter().map(|column| column.field().clone()).chain(more.clone()).collect::<Vec<_>>()
-        };
-        let in_files = |table: &Table| fields(table).into_iter().filter(|field| !layout.is_partition(field.name()));
-        let stored: Vec<FieldRef> = in_files(&layout.table).map(|field| layout.mapping.stored_field(&field)).collect();
-        let partition_by = table.partition_by().iter().map(|name| PartitionColumn {
-            name: name.clone(),
-            stored_name: layout.stored_name(name).unwrap_or(name).to_owned(),
-        });
-        Self {
-            uncommitted,
-            folder,
-            rows: Arc::new(Schema::new(fields(table))),
-            columns: Arc::new(Schema::new(in_files(table).collect::<Vec<_>>())),
-            stored: Arc::new(Schema::new(stored)),
-            partition_by: partition_by.collect(),
-            indexed: Vec::new(),
-            wanted_codec: encoding::codec_of(&definition.metadata),
-            buffer_bytes: 96 << 20,
-            rewrite_bytes: u64::MAX,
-        }
+    fn options(&self, properties: WriterPropertiesBuilder) -> Result<ArrowWriterOptions> {
+        Ok(ArrowWriterOptions::new().with_properties(encoding::in_new_calendar(properties).build()))
     }
 
-    pub(crate) fn codec(&self) -> Compression {
-        self.wanted_codec.unwrap_or(Compression::SNAPPY)
+    fn describe(&self, file: FinishedFile<PartitionValues>) -> Result<DataFile> {
+        Ok(DataFile {
+            // The log holds URLs, and `%` is the only character of our names that one must escape.
+            path: file.name.replace('%', "%25"),
+            size: file.size,
+            modification_time: Utc::now().timestamp_millis(),
+            stats: Statistics::from_footer(&file.footer, &self.indexed, &file.with_nan).to_json(),
+            deletion_vector: None,
+            constants: Constants { partition_values: file.partition, ..Constants::default() },
+        })
     }
+}
 
-    /// Row groups get smaller with the memory, down to a size that is still worth reading.
-    pub(crate) fn within(self, memory: usize) -> Arc<Self> {
-        let rewrite_bytes = (memory / rayon::current_num_threads()).max(3 << 20) as u64 * 2;
-        Arc::new(Self { buffer_bytes: self.buffer_bytes.min(memory).max(12 << 20), rewrite_bytes, ..self })
-    }
+/// The output for data files. `table` has the types of the rows, whose metadata can differ from the definition's.
+pub(crate) fn data_output(
+    uncommitted: Arc<UncommittedFiles>,
+    table: &Table,
+    definition: &Definition,
+    base: Option<&Version>,
+) -> Result<Output<DataFile>> {
+    let layout = Layout::new(&definition.protocol, &definition.metadata)?;
+    let indexed = indexed(&layout, definition, &base.map_or(Ok(Vec::new()), Version::clustering_columns)?);
+    let (files, hidden) =
+        (Files { folder: "", partition_by: partition_by(table, &layout), indexed }, layout.hidden_fields());
+    let schemas = schemas(table, &layout, hidden.cloned().collect());
+    Ok(Output::new(uncommitted, files, schemas, encoding::codec_of(&definition.metadata)))
+}
+
+/// The same for the files of the change data feed.
+pub(crate) fn change_output(
+    uncommitted: Arc<UncommittedFiles>,
+    table: &Table,
+    definition: &Definition,
+) -> Result<Output<DataFile>> {
+    let layout = Layout::new(&definition.protocol, &definition.metadata)?;
+    let files = Files { folder: "_change_data/", partition_by: partition_by(table, &layout), indexed: Vec::new() };
+    let schemas = schemas(table, &layout, vec![Field::new(CHANGE_TYPE, DataType::Utf8, true)]);
+    Ok(Output::new(uncommitted, files, schemas, encoding::codec_of(&definition.metadata)))
+}
+
+fn partition_by(table: &Table, layout: &Layout) -> Vec<PartitionColumn> {
+    let columns = table.partition_by().iter().map(|name| PartitionColumn {
+        name: name.clone(),
+        stored_name: layout.stored_name(name).unwrap_or(name).to_owned(),
+    });
+    columns.collect()
+}
+
+/// The table's columns and some `more`; those without the partition columns, whose values are in the log; and the
+/// latter as a file names them.
+fn schemas(table: &Table, layout: &Layout, more: Vec<Field>) -> [Arc<Schema>; 3] {
+    let fields = |table: &Table| {
+        table.columns().iter().map(|column| column.field().clone()).chain(more.clone()).collect::<Vec<_>>()
+    };
+    let in_files = |table: &Table| fields(table).into_iter().filter(|field| !layout.is_partition(field.name()));
+    let stored: Vec<FieldRef> = in_files(&layout.table).map(|field| layout.mapping.stored_field(&field)).collect();
+    [Schema::new(fields(table)), Schema::new(in_files(table).collect::<Vec<_>>()), Schema::new(stored)].map(Arc::new)
 }
 
 /// The fields that the table names for statistics, or else its first ones, and those that it is clustered by.

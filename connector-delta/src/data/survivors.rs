@@ -6,9 +6,9 @@ use arrow::array::{ArrayRef, AsArray, RecordBatch, UInt64Array};
 use arrow::compute::take_record_batch;
 use arrow::datatypes::SchemaRef;
 use merge_core::{Batches, KeyIndex, Result};
+use merge_lake::read::scan::scan_columns;
 
 use super::changes::CHANGE_TYPE;
-use super::scan::scan_columns;
 use crate::log::Version;
 
 pub(crate) struct LostKeys {

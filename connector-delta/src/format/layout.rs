@@ -2,17 +2,21 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, StringArray};
-use arrow::datatypes::{DataType, Field};
+use arrow::array::ArrayRef;
+use arrow::datatypes::{DataType, Field, Fields};
 use merge_core::kit::pad;
 use merge_core::{Result, Table, TablePlan};
+use merge_lake::table::{self, Bounds, Tracking};
+use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
-use super::actions::{DataFile, Metadata};
+use super::actions::{DataFile, Metadata, PartitionValues};
 use super::mapping::{self, Mapping};
 use super::partition::{self, Zone};
 use super::protocol::Protocol;
 use super::rules::Rules;
+use super::statistics::{Side, Statistics};
 use super::{identity, rules, schema};
+use crate::storage::unescaped;
 
 pub(crate) struct Layout {
     pub(crate) table: Table,
@@ -20,13 +24,6 @@ pub(crate) struct Layout {
     /// Set if rows keep their ids and commit versions when they move to another file.
     pub(crate) tracking: Option<Tracking>,
     pub(crate) partition_zone: Zone,
-}
-
-/// The hidden columns that hold the ids and commit versions of rows which have moved.
-#[derive(Clone)]
-pub(crate) struct Tracking {
-    pub(crate) ids: Field,
-    pub(crate) versions: Field,
 }
 
 impl Layout {
@@ -91,27 +88,95 @@ impl Layout {
     pub(crate) fn partition_value(&self, file: &DataFile, column: &Field) -> Result<ArrayRef> {
         let text =
             self.stored_name(column.name()).and_then(|name| file.constants.partition_values.get(name)?.as_deref());
-        Ok(self.padded(column.name(), partition::value(text, column, &self.partition_zone)?))
-    }
-
-    /// A column's stored values as Spark reads them.
-    pub(crate) fn padded(&self, column: &str, stored: ArrayRef) -> ArrayRef {
-        match self.table.column(column) {
-            Some(column) => pad(stored, column),
-            None => stored,
-        }
-    }
-
-    /// Upper bounds of a column's stored values that still hold once those are padded.
-    pub(crate) fn padded_bounds(&self, column: &str, upper: ArrayRef) -> ArrayRef {
-        let is_padded = self.table.column(column).is_some_and(|column| column.padded_length().is_some());
-        let Some(texts) = upper.as_string_opt::<i32>().filter(|_| is_padded) else { return upper };
-        // A space sorts after a control character.
-        let cut = texts.iter().map(|text| text?.split(|letter| letter < ' ').next());
-        self.padded(column, Arc::new(cut.collect::<StringArray>()))
+        let value = partition::value(text, column, &self.partition_zone)?;
+        Ok(match self.table.column(column.name()) {
+            Some(column) => pad(value, column),
+            None => value,
+        })
     }
 
     pub(crate) fn hidden_fields(&self) -> impl Iterator<Item = &Field> {
         self.tracking.iter().flat_map(|tracking| [&tracking.ids, &tracking.versions])
+    }
+}
+
+impl table::DataFile for DataFile {
+    type Partition = PartitionValues;
+
+    fn path(&self) -> &str {
+        &self.path
+    }
+
+    fn name(&self) -> String {
+        unescaped(&self.path)
+    }
+
+    fn size(&self) -> u64 {
+        self.size
+    }
+
+    fn partition(&self) -> &PartitionValues {
+        &self.constants.partition_values
+    }
+
+    fn age(&self) -> i64 {
+        self.modification_time
+    }
+
+    fn row_count(&self) -> Option<u64> {
+        Statistics::of(self).num_records
+    }
+
+    fn hides_rows(&self) -> bool {
+        self.deletion_vector.is_some()
+    }
+
+    /// Joining clustered files would undo their clustering.
+    fn may_be_joined(&self) -> bool {
+        self.constants.clustering_provider.is_none()
+    }
+
+    fn lineage(&self) -> (Option<i64>, Option<i64>) {
+        (self.constants.base_row_id, self.constants.default_row_commit_version)
+    }
+}
+
+impl table::Layout<DataFile> for Layout {
+    fn table(&self) -> &Table {
+        &self.table
+    }
+
+    fn tracking(&self) -> Option<&Tracking> {
+        self.tracking.as_ref()
+    }
+
+    fn fault_of(&self, stored: &Fields) -> Option<&'static str> {
+        let has_ids = stored.iter().any(|field| field.metadata().contains_key(PARQUET_FIELD_ID_META_KEY));
+        (self.mapping == Mapping::Id && !has_ids).then_some("the table maps columns by id, and it has none")
+    }
+
+    fn find(&self, field: &Field, stored: &Fields) -> Option<usize> {
+        self.mapping.find(field, stored)
+    }
+
+    fn is_outside_files(&self, column: &str) -> bool {
+        self.is_partition(column)
+    }
+
+    fn absent_value(&self, file: &DataFile, field: &Field, is_column: bool) -> Result<Option<ArrayRef>> {
+        (is_column && self.is_partition(field.name())).then(|| self.partition_value(file, field)).transpose()
+    }
+
+    fn bounds(&self, file: &DataFile, columns: &[&Field]) -> Result<Vec<Bounds>> {
+        let statistics = Statistics::of(file);
+        let of_column = |column: &&Field| {
+            if self.is_partition(column.name()) {
+                return self.partition_value(file, column).map(Bounds::Exactly);
+            }
+            let bound = |side| statistics.bound(self.stored_name(column.name())?, column, side);
+            let both = bound(Side::Lower).zip(bound(Side::Upper));
+            Ok(both.map_or(Bounds::Unknown, |(lower, upper)| Bounds::Between(lower, upper)))
+        };
+        columns.iter().map(of_column).collect()
     }
 }

@@ -12,7 +12,6 @@ pub(crate) mod protocol;
 mod rules;
 pub(crate) mod schema;
 mod statistics;
-mod stored_values;
 
 pub(crate) use self::actions::{Constants, DataFile, Metadata, PartitionValues};
 pub(crate) use self::deletion_vector::DeletionVector;
@@ -25,5 +24,4 @@ pub(crate) use self::properties::{
 };
 pub(crate) use self::protocol::Protocol;
 pub(crate) use self::rules::Rules;
-pub(crate) use self::statistics::{Indexed, Side, Statistics};
-pub(crate) use self::stored_values::{Conversion, in_microseconds};
+pub(crate) use self::statistics::{Indexed, Statistics};

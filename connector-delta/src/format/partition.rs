@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch, StringArray, UInt32Array};
-use arrow::compute::{CastOptions, cast_with_options, take_record_batch};
+use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, RecordBatch, StringArray};
+use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field};
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 use chrono::NaiveDateTime;
 use merge_core::kit::cast_exactly;
-use merge_core::{Error, KeyIndex, Result, Table};
+use merge_core::{Error, Result, Table};
+use merge_lake::files::by_values;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use super::actions::PartitionValues;
@@ -84,22 +85,13 @@ pub(crate) fn split(
     rows: &RecordBatch,
     partition_by: &[PartitionColumn],
 ) -> Result<Vec<(PartitionValues, RecordBatch)>> {
-    if partition_by.is_empty() {
-        return Ok(vec![(PartitionValues::new(), rows.clone())]);
-    }
     let columns: Vec<ArrayRef> =
         partition_by.iter().filter_map(|column| rows.column_by_name(&column.name).cloned()).collect();
-    let mut index = KeyIndex::new(columns.iter().map(|column| column.data_type().clone()), 0)?;
-    let numbers = index.insert(&columns)?;
-    let mut members = vec![Vec::new(); index.len()];
-    for (row, number) in numbers.into_iter().enumerate() {
-        members[number as usize].push(row as u32);
-    }
-    let partitions = members.into_iter().map(|members| {
+    let partitions = by_values(rows, &columns)?.into_iter().map(|(first, rows)| {
         let texts = partition_by.iter().zip(&columns).map(|(PartitionColumn { name, stored_name }, column)| {
-            Ok((stored_name.clone(), text(column, members[0] as usize).map_err(|error| error.in_column(name))?))
+            Ok((stored_name.clone(), text(column, first).map_err(|error| error.in_column(name))?))
         });
-        Ok((texts.collect::<Result<_>>()?, take_record_batch(rows, &UInt32Array::from(members))?))
+        Ok((texts.collect::<Result<_>>()?, rows))
     });
     partitions.collect()
 }

@@ -21,7 +21,7 @@ use crate::storage::LOG_FOLDER;
 pub(super) fn write(version: &Version, is_newest: bool) -> Result<()> {
     let (contents, pointer) = encode(version, &["add", "remove"])?;
     // A reader may have listed another writer's checkpoint of this version, with its size, so that one stays.
-    if version.storage.publish(&name(version), contents.into(), &[])? && is_newest {
+    if version.storage.publish(&name(version), contents.into(), &[], false)? && is_newest {
         version.storage.replace(&format!("{LOG_FOLDER}/_last_checkpoint"), pointer.into())?;
     }
     Ok(())

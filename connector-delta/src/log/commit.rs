@@ -2,11 +2,11 @@
 
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, HashSet};
-use std::time::Duration;
 
 use chrono::Utc;
-use merge_core::kit::backoff;
 use merge_core::{BatchId, Counts, Entries, RecordUpdate, Result};
+use merge_lake::record::Head;
+use merge_lake::storage::{Storage, UncommittedFiles};
 use serde_json::{Value, json};
 use tracing::{debug, warn};
 use uuid::Uuid;
@@ -15,10 +15,9 @@ use super::definition::Definition;
 use super::restore::actions_of;
 use super::version::Version;
 use super::{checkpoint, expiry, manifests, row_tracking, vacuums};
-use crate::error::{conflict, log_error};
+use crate::error::log_error;
 use crate::format::{DataFile, Metadata, actions};
-use crate::record::{Head, POINTER_NAME};
-use crate::storage::{Storage, UncommittedFiles};
+use crate::storage::{POINTER_NAME, commit_name};
 
 /// The metric that has [`Commit::replacements`].
 const REPLACEMENTS: &str = "numTargetFilesReplaced";
@@ -69,10 +68,13 @@ impl Commit {
         if actions.is_empty() && !vacuums::is_start(self.operation.0) {
             return Ok(true);
         }
-        let entry = [self.info(base, now)?].iter().chain(&actions).map(|action| format!("{action}\n")).collect();
+        let entry: String =
+            [self.info(base, now)?].iter().chain(&actions).map(|action| format!("{action}\n")).collect();
         let files = self.added.iter().chain(&self.change_files);
         named.extend(files.flat_map(|file| actions::names(&file.path, file.deletion_vector.as_ref())));
-        if !uncommitted.commit(version, entry, &named)? {
+        let publish =
+            |own: &[&str]| uncommitted.storage().publish(&commit_name(version), entry.into(), own, base.is_none());
+        if !uncommitted.commit(&named, publish)? {
             debug!(version, "another writer committed first");
             return Ok(false);
         }
@@ -194,17 +196,4 @@ pub(crate) fn written_files(storage: &dyn Storage, version: u64) -> Result<HashS
         .skip(replacements)
         .map(str::to_owned)
         .collect())
-}
-
-/// Counts the races that a commit has lost, and spreads the losers out.
-pub(crate) struct Races(Box<dyn Iterator<Item = Duration>>);
-
-impl Races {
-    pub(crate) fn new() -> Self {
-        Self(Box::new(backoff(Duration::from_micros(700), Duration::from_millis(45)).take(50)))
-    }
-
-    pub(crate) fn lost(&mut self) -> Result<()> {
-        self.0.next().map(std::thread::sleep).ok_or_else(|| conflict("kept committing first"))
-    }
 }

@@ -5,9 +5,10 @@
 
 use delta_kernel::Snapshot;
 use merge_core::{Error, Result};
+use merge_lake::storage::{Listed, Storage};
 use serde_json::Value;
 
-use crate::storage::{Listed, Storage, commit_name, commit_number};
+use crate::storage::{commit_name, commit_number};
 
 /// The check of every read and write. It costs no request, since the kernel has listed the sizes.
 pub(crate) fn check_sizes(snapshot: &Snapshot) -> Result<()> {

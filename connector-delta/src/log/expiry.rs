@@ -10,6 +10,7 @@ use deltalake::checkpoints::cleanup_expired_logs_for;
 use deltalake::logstore::{StorageConfig, default_logstore};
 use futures::TryStreamExt;
 use merge_core::Result;
+use merge_lake::storage::{Listed, Storage, file_name, wait};
 use object_store::ObjectStore;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
@@ -20,7 +21,7 @@ use serde_json::Value;
 use super::version::Version;
 use super::{checkpoint, retention};
 use crate::error::log_error;
-use crate::storage::{LOG_FOLDER, Listed, Storage, commit_name, commit_number, file_name, wait};
+use crate::storage::{LOG_FOLDER, commit_name, commit_number, for_kernel};
 
 /// The part of a log that has expired.
 pub(crate) struct Expired {
@@ -61,7 +62,7 @@ impl Expired {
             checkpoint::write(&latest.back_to(self.first_kept)?, newest < Some(self.first_kept))?;
         }
         let storage = latest.storage.as_ref();
-        let (url, root) = storage.for_kernel()?;
+        let (url, root) = for_kernel(storage)?;
         let log = default_logstore(table_store(storage)?, root, &url, &StorageConfig::default());
         let Self { first_kept, cutoff } = *self;
         wait(async move {
@@ -106,7 +107,7 @@ pub(super) fn version_of(name: &str) -> Option<u64> {
 }
 
 fn table_store(storage: &dyn Storage) -> Result<Arc<dyn ObjectStore>> {
-    let (url, root) = storage.for_kernel()?;
+    let (url, root) = for_kernel(storage)?;
     Ok(Arc::new(PrefixStore::new(root, Path::from_url_path(url.path()).map_err(log_error)?)))
 }
 

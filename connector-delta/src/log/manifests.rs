@@ -37,7 +37,7 @@ pub(crate) fn renew(version: &Version, changed: Option<&[&DataFile]>) -> Result<
         Some(files) => files.iter().map(|file| (name_for(version, file), String::new())).collect(),
         None => {
             let is_manifest =
-                |file: &crate::storage::Listed| file.name.starts_with(FOLDER) && file.name.ends_with("/manifest");
+                |file: &merge_lake::storage::Listed| file.name.starts_with(FOLDER) && file.name.ends_with("/manifest");
             let listed = version.storage.list(is_manifest, usize::MAX)?.into_iter().map(|file| file.name);
             let live = version.files()?.iter().map(|file| name_for(version, file));
             listed.chain(live).map(|name| (name, String::new())).collect()

@@ -12,13 +12,14 @@ mod restore;
 pub(crate) mod retention;
 mod row_tracking;
 pub(crate) mod scrub;
+mod snapshot;
 pub(crate) mod vacuums;
 mod version;
 
-pub(crate) use self::commit::{Commit, Races, written_files};
+pub(crate) use self::commit::{Commit, written_files};
 pub(crate) use self::definition::Definition;
 pub(crate) use self::expiry::Expired;
-pub(crate) use self::places::{Place, Places};
+pub(crate) use self::places::Places;
 #[cfg(feature = "spark")]
 pub(crate) use self::restore::MERGE_MARK;
 pub(crate) use self::restore::actions_of;

@@ -14,6 +14,9 @@ use delta_kernel::{
 use delta_kernel_engine::executor::tokio::TokioMultiThreadExecutor;
 use delta_kernel_engine::parquet::DefaultParquetHandler;
 use merge_core::Result;
+use merge_lake::storage::{runtime, wait};
+use merge_lake::table::Calendar;
+use merge_lake::table::in_microseconds;
 use object_store::ObjectStoreExt;
 use object_store::memory::InMemory;
 use object_store::path::Path;
@@ -23,8 +26,6 @@ use parquet::basic::Type;
 use url::Url;
 
 use crate::error::log_error;
-use crate::format::{Conversion, Mapping, in_microseconds};
-use crate::storage::{self, runtime};
 
 /// An engine that differs from the one inside only in how it reads Parquet.
 #[derive(Clone)]
@@ -41,8 +42,7 @@ impl InMicroseconds {
         let contents = without_int96(read.next().transpose().map_err(log_error)?.unwrap_or_default())?;
         let path = Path::from_url_path(file.location.path()).map_err(log_error)?;
         let (store, copy) = (InMemory::new(), FileMeta { size: contents.len() as u64, ..file });
-        let store =
-            storage::wait(async move { store.put(&path, contents.into()).await.map(|_| store).map_err(log_error) })?;
+        let store = wait(async move { store.put(&path, contents.into()).await.map(|_| store).map_err(log_error) })?;
         let executor = Arc::new(TokioMultiThreadExecutor::new(runtime()?));
         DefaultParquetHandler::new(Arc::new(store), executor)
             .read_parquet_files(&[copy], schema, predicate)
@@ -54,9 +54,9 @@ impl InMicroseconds {
 fn without_int96(contents: Bytes) -> Result<Bytes> {
     let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
     let footer = ArrowReaderMetadata::load(&contents, options.clone()).map_err(log_error)?;
-    let conversion = Conversion::new(Mapping::None, footer.metadata().file_metadata());
+    let calendar = Calendar::of(footer.metadata().file_metadata());
     let has_int96 = footer.parquet_schema().columns().iter().any(|leaf| leaf.physical_type() == Type::INT96);
-    if !has_int96 && !conversion.has_old_calendar {
+    if !has_int96 && !calendar.is_old {
         return Ok(contents);
     }
     let schema = Arc::new(in_microseconds(footer.schema()));
@@ -65,7 +65,7 @@ fn without_int96(contents: Bytes) -> Result<Bytes> {
     let mut writer = ArrowWriter::try_new(Vec::new(), schema, None).map_err(log_error)?;
     for actions in reader.and_then(ParquetRecordBatchReaderBuilder::build).map_err(log_error)? {
         let actions = actions?;
-        actions.columns().iter().try_for_each(|action| conversion.check_bounds(action))?;
+        actions.columns().iter().try_for_each(|action| calendar.check_bounds(action))?;
         writer.write(&actions).map_err(log_error)?;
     }
     Ok(writer.into_inner().map_err(log_error)?.into())

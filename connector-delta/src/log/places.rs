@@ -1,72 +1,16 @@
 //! Finds each table's folder or cloud prefix from its name.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::array::timezone::Tz;
 use merge_core::{Error, Name, Result};
+use merge_lake::storage::{Bucket, Place, folder_name};
 use parking_lot::Mutex;
-use url::Url;
 
 use super::version::Log;
 use crate::format::Zone;
-use crate::storage::{Bucket, Folder, Prefix, Storage, absolute};
-
-#[derive(Debug, Clone, PartialEq, Eq, Hash, derive_more::Display)]
-pub(crate) enum Place {
-    #[display("{}", _0.display())]
-    Local(PathBuf),
-    #[display("{bucket}/{path}")]
-    Cloud { bucket: String, path: String },
-}
-
-impl Place {
-    /// A cloud URL, a `file:` URL or a path.
-    pub(crate) fn parse(text: &str) -> Result<Self> {
-        let Some((bucket, path)) = merge_cloud::split(text) else { return Self::parse_local(text) };
-        // Messages show the URL, which must therefore hold no key or signature.
-        if bucket.split_once("://").is_none_or(|(_, name)| name.is_empty() || name.contains([':', '?']))
-            || path.contains('?')
-        {
-            return Err(Error::usage(
-                "a cloud URL has a bucket and a path, and nothing else",
-                "give credentials and endpoints as options, or in the environment",
-            ));
-        }
-        Ok(Self::Cloud { bucket: bucket.to_owned(), path: path.to_owned() })
-    }
-
-    fn parse_local(text: &str) -> Result<Self> {
-        // One letter is a drive on Windows.
-        let is_url = |url: &Url| url.scheme().len() > 1 && !url.cannot_be_a_base();
-        let Some(url) = Url::parse(text).ok().filter(is_url) else { return Self::local(Path::new(text)) };
-        let folder =
-            url.to_file_path().ok().filter(|_| url.scheme() == "file" && url.query().or(url.fragment()).is_none());
-        Self::local(&folder.ok_or_else(|| {
-            let cause = format!("a table cannot be at that {}: URL", url.scheme());
-            Error::usage(cause, "give a path, or file:///, s3://, az:// or gs://")
-        })?)
-    }
-
-    pub(crate) fn local(folder: &Path) -> Result<Self> {
-        absolute(folder).map(Self::Local)
-    }
-
-    fn join(self, name: &str) -> Self {
-        match self {
-            Self::Local(folder) => Self::Local(folder.join(name)),
-            Self::Cloud { bucket, path } if path.is_empty() => Self::Cloud { bucket, path: name.to_owned() },
-            Self::Cloud { bucket, path } => Self::Cloud { bucket, path: format!("{path}/{name}") },
-        }
-    }
-
-    /// Whether one is the other, or inside it.
-    pub(crate) fn overlaps(&self, other: &Self) -> bool {
-        let (own, other) = (PathBuf::from(self.to_string()), PathBuf::from(other.to_string()));
-        own.starts_with(&other) || other.starts_with(own)
-    }
-}
+use crate::storage::{LOG_FOLDER, check_path};
 
 #[derive(Clone, derive_more::Debug)]
 #[debug("Places({root:?}, {own:?})")]
@@ -132,26 +76,13 @@ impl Places {
         if let Some(log) = opened.logs.get(&place) {
             return Ok(Arc::clone(log));
         }
-        let storage: Arc<dyn Storage> = match &place {
-            Place::Local(folder) => Arc::new(Folder::new(folder.clone())?),
-            Place::Cloud { bucket: url, path } => {
-                let known = opened.buckets.get(url).cloned();
-                let bucket = known.map_or_else(|| Bucket::open(url, &self.options).map(Arc::new), Ok)?;
-                opened.buckets.insert(url.clone(), Arc::clone(&bucket));
-                Arc::new(Prefix::new(bucket, path)?)
-            }
-        };
+        check_path(&place)?;
+        let storage = place.open(LOG_FOLDER, |url| {
+            let known = opened.buckets.get(url).cloned();
+            let bucket = known.map_or_else(|| Bucket::open(url, &self.options).map(Arc::new), Ok)?;
+            opened.buckets.insert(url.to_owned(), Arc::clone(&bucket));
+            Ok(bucket)
+        })?;
         Ok(Arc::clone(opened.logs.entry(place).or_insert(Arc::new(Log::new(storage, self.partition_zone.clone())))))
     }
-}
-
-/// The folder for one part of a table's name. A name is text, and must not be able to lead out of the root. `/` becomes
-/// `_x2F_`, and so on.
-fn folder_name(name: &str) -> String {
-    let is_special =
-        |character: char| character.is_ascii_control() || "/\\:%".contains(character) || matches!(name, "." | "..");
-    let escape = |character: char| {
-        if is_special(character) { format!("_x{:02X}_", u32::from(character)) } else { character.to_string() }
-    };
-    name.chars().map(escape).collect()
 }

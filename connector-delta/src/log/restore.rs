@@ -4,10 +4,11 @@ use crate::error::log_error;
 use std::collections::{BTreeSet, HashSet};
 
 use merge_core::Result;
+use merge_lake::record::Pointer;
+use merge_lake::storage::Storage;
 use serde_json::Value;
 
-use crate::record::{POINTER_NAME, Pointer};
-use crate::storage::{Storage, commit_name};
+use crate::storage::{POINTER_NAME, commit_name};
 
 /// How far back a table without a record is searched. It may be of format 1, or have a long log of other writers'.
 const COMMITS_WITHOUT_POINTER: u64 = 100;

@@ -6,6 +6,7 @@
 use std::collections::HashSet;
 
 use merge_core::Result;
+use merge_lake::storage::{Listed, file_name};
 use serde_json::Value;
 
 use super::expiry::{list_log, version_of};
@@ -13,7 +14,7 @@ use super::restore::actions_of;
 use super::version::Version;
 use super::{checkpoint, retention};
 use crate::format::{DeletionVector, actions, protocol};
-use crate::storage::{Listed, commit_name, commit_number, file_name};
+use crate::storage::{commit_name, commit_number};
 
 const OF_FILES: [&str; 3] = ["add", "remove", "cdc"];
 

@@ -6,12 +6,12 @@
 use std::time::{Duration, SystemTime};
 
 use merge_core::Result;
+use merge_lake::table::conflict;
 use serde_json::{Value, json};
 
 use super::restore::actions_of;
 use super::retention::CLOCK_MARGIN;
 use super::version::Version;
-use crate::error::conflict;
 
 const START: &str = "VACUUM START";
 

@@ -16,6 +16,8 @@ use delta_kernel::{Engine, EngineData, Snapshot};
 use delta_kernel_engine::DefaultEngineBuilder;
 use delta_kernel_engine::executor::tokio::TokioMultiThreadExecutor;
 use merge_core::{Entries, Error, ErrorKind, RecordQuery, Result};
+use merge_lake::record::{Head, Pointer};
+use merge_lake::storage::{Storage, runtime};
 use parking_lot::Mutex;
 use roaring::RoaringTreemap;
 use serde::de::DeserializeOwned;
@@ -26,8 +28,7 @@ use super::restore::{Undone, undone};
 use super::{damage, retention};
 use crate::error::log_error;
 use crate::format::{Constants, DataFile, Layout, Metadata, Protocol, Zone, protocol};
-use crate::record::{Head, POINTER_NAME, Pointer};
-use crate::storage::{Storage, commit_name, runtime};
+use crate::storage::{POINTER_NAME, commit_name, for_kernel};
 
 /// One table's log, which need not exist.
 pub(crate) struct Log {
@@ -88,7 +89,7 @@ impl Log {
     }
 
     fn load(&self, number: Option<u64>) -> Result<Version> {
-        let (url, store) = self.storage.for_kernel()?;
+        let (url, store) = for_kernel(self.storage.as_ref())?;
         let executor = Arc::new(TokioMultiThreadExecutor::new(runtime()?));
         let engine = Arc::new(DefaultEngineBuilder::new(store).with_task_executor(executor).build());
         Version::build(

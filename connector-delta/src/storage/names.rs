@@ -1,13 +1,14 @@
 //! The names of a table's own files and folders.
 
+use percent_encoding::percent_decode_str;
+use url::Url;
+
 pub(crate) const LOG_FOLDER: &str = "_delta_log";
 
-/// How the name of a folder starts that holds rows staged for a cluster.
-pub(crate) const STAGE_PREFIX: &str = "_mergesink_stage_";
-
-/// The last part of a path.
-pub(crate) fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
+/// A file's name for its storage. The log spells it as a URI, which may be absolute.
+pub(crate) fn unescaped(logged: &str) -> String {
+    let local = Url::parse(logged).ok().filter(|url| url.scheme() == "file").and_then(|url| url.to_file_path().ok());
+    local.map_or_else(|| percent_decode_str(logged).decode_utf8_lossy().into(), |path| path.to_string_lossy().into())
 }
 
 pub(crate) fn commit_name(version: u64) -> String {
@@ -18,3 +19,6 @@ pub(crate) fn commit_name(version: u64) -> String {
 pub(crate) fn commit_number(name: &str) -> Option<u64> {
     name.strip_prefix(LOG_FOLDER)?.strip_prefix('/')?.strip_suffix(".json")?.parse().ok()
 }
+
+/// The `appId` of the `txn` action whose version points to the head of the table's record.
+pub(crate) const POINTER_NAME: &str = "mergesink:record";

@@ -1,68 +1,27 @@
 //! Joins small files and folds deletion vectors in, by commits that change no data. Everything here blocks.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use merge_core::{Error, ErrorKind, Result};
-use rayon::prelude::*;
-use serde::Serialize;
+use merge_lake::compact::{Compaction, crowds, groups, join};
+use merge_lake::storage::UncommittedFiles;
+use merge_lake::table::{Races, conflict};
 use serde_json::json;
 use tracing::debug_span;
 
-use crate::data::{FILE_BYTES, FileDeletes, OpenFile, Output, concurrently, is_ours, rewrite};
-use crate::error::conflict;
+use crate::data::data_output;
 use crate::format::{AUTO_COMPACT, DataFile, PartitionValues, protocol};
-use crate::log::{Commit, Definition, Log, Races, Version, vacuums};
-use crate::storage::UncommittedFiles;
-
-const SMALL_BYTES: u64 = FILE_BYTES as u64 / 2;
-/// How many files of like size a merge lets gather. Each row is then copied once for every such factor of growth.
-const TIDY_FILES: usize = 8;
-/// Files below this are all alike, since opening one costs more than reading it.
-const TINY_BYTES: u64 = 16 << 10;
-/// A merge leaves larger files to `compact`, and so never waits long.
-const TIDY_BYTES: u64 = 8 << 20;
-
-/// What a compaction did, or would do.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Compaction {
-    /// The files that are no longer in the table. They stay in storage until a vacuum.
-    pub removed_files: u64,
-    /// The files that took their place. A dry run estimates them.
-    pub added_files: u64,
-    /// The rows that deletion vectors hid in the removed files.
-    pub hidden_rows: u64,
-    /// The files that another writer changed meanwhile, or that were to be joined with such a one. They were left.
-    pub contested_files: u64,
-}
-
-/// Files of one partition, to be written again as one.
-type Group = Vec<DataFile>;
+use crate::log::{Commit, Definition, Log, Version, vacuums};
 
 pub(crate) fn compact(log: &Log, version: Arc<Version>, is_dry_run: bool) -> Result<Compaction> {
     protocol::check_known(&version.protocol, &version.metadata)?;
-    let (mut groups, mut open) = (Vec::<Group>::new(), HashMap::<&PartitionValues, (usize, u64)>::new());
-    for file in version.files()? {
-        // Joining clustered files would undo their clustering.
-        if file.size >= SMALL_BYTES || file.constants.clustering_provider.is_some() {
-            groups.push(vec![file.clone()]);
-            continue;
-        }
-        let (group, bytes) = open.entry(&file.constants.partition_values).or_insert((0, u64::MAX));
-        if bytes.saturating_add(file.size) > FILE_BYTES as u64 {
-            (*group, *bytes) = (groups.len(), 0);
-            groups.push(Vec::new());
-        }
-        *bytes += file.size;
-        groups[*group].push(file.clone());
-    }
-    groups.retain(|group| group.len() > 1 || group.iter().any(|file| file.deletion_vector.is_some()));
+    let groups = groups(version.files()?);
     if is_dry_run {
-        return Ok(outcome(groups.iter().flatten(), groups.len()));
+        return Compaction::of(version.as_ref(), groups.iter().flatten(), groups.len(), 0);
     }
-    replace(log, Arc::clone(&version), groups)
+    replace(log, version, groups)
 }
 
 /// Follows a merge's `commit` on `base`, in the `partitions` that got new rows. Other writers' files are left alone.
@@ -94,35 +53,12 @@ pub(crate) fn tidy(
     }
 }
 
-/// For each partition, some of its smallest files that have too many of their size beside them.
-fn crowds<'a>(files: impl Iterator<Item = &'a DataFile>, partitions: &BTreeSet<&PartitionValues>) -> Vec<Group> {
-    let mut alike: BTreeMap<(&PartitionValues, u32), Vec<&DataFile>> = BTreeMap::new();
-    for file in files.filter(|file| file.size < TIDY_BYTES && is_ours(&file.path)) {
-        let (partition, size_class) = (
-            &file.constants.partition_values,
-            (file.size * TIDY_FILES as u64 / TINY_BYTES).max(1).ilog(TIDY_FILES as u64),
-        );
-        if partitions.contains(partition) {
-            alike.entry((partition, size_class)).or_default().push(file);
-        }
-    }
-    let mut crowds: Vec<_> = alike.into_iter().filter(|(_, files)| files.len() >= TIDY_FILES).collect();
-    crowds.dedup_by_key(|((partition, _), _)| *partition);
-    crowds.into_iter().map(|(_, files)| files.into_iter().take(2 * TIDY_FILES).cloned().collect()).collect()
-}
-
-pub(super) fn replace(log: &Log, mut base: Arc<Version>, groups: Vec<Group>) -> Result<Compaction> {
+pub(super) fn replace(log: &Log, mut base: Arc<Version>, groups: Vec<Vec<DataFile>>) -> Result<Compaction> {
     let (definition, uncommitted) =
         (Definition::unchanged(&base), Arc::new(UncommittedFiles::new(Arc::clone(&log.storage))));
-    let output = Arc::new(Output::new(Arc::clone(&uncommitted), &base.layout.table, &definition, Some(&base))?);
-    let (began, mut joined) = (SystemTime::now(), Vec::new());
-    // A group in progress holds its rows in memory.
-    for together in groups.chunks(rayon::current_num_threads()) {
-        joined.extend(
-            together.par_iter().map(|group| Ok((group, join(&base, &output, group)?))).collect::<Result<Vec<_>>>()?,
-        );
-    }
-    let mut races = Races::new();
+    let output = Arc::new(data_output(Arc::clone(&uncommitted), &base.layout.table, &definition, Some(&base))?);
+    let (began, mut joined) = (SystemTime::now(), join(base.as_ref(), &output, &groups)?);
+    let mut races = Races::default();
     loop {
         let commit = Commit {
             operation: ("OPTIMIZE", json!({"predicate": "[]", "zOrderBy": "[]"})),
@@ -131,8 +67,8 @@ pub(super) fn replace(log: &Log, mut base: Arc<Version>, groups: Vec<Group>) -> 
             ..Commit::default()
         };
         if commit.write(Some(&base), &definition, &uncommitted)? {
-            let contested_files = (groups.iter().flatten().count() - commit.removed.len()) as u64;
-            return Ok(Compaction { contested_files, ..outcome(commit.removed.iter(), commit.added.len()) });
+            let contested = groups.iter().flatten().count() - commit.removed.len();
+            return Compaction::of(base.as_ref(), &commit.removed, commit.added.len(), contested);
         }
         races.lost()?;
         let latest = log.latest()?.ok_or_else(|| Error::new(ErrorKind::NotFound, "the table is gone"))?;
@@ -149,18 +85,4 @@ pub(super) fn replace(log: &Log, mut base: Arc<Version>, groups: Vec<Group>) -> 
         };
         joined.retain(|(old, _)| old.iter().all(is_unchanged));
     }
-}
-
-fn join(version: &Version, output: &Arc<Output>, group: &[DataFile]) -> Result<Vec<DataFile>> {
-    let open =
-        |file: &DataFile| Ok(FileDeletes { open: OpenFile::new(version, file)?, gone: version.hidden_rows(file)? });
-    let mut files: Vec<FileDeletes> = concurrently(version, || group.par_iter().map(open).collect::<Result<_>>())?;
-    files.retain(|file| file.gone.len() < file.open.row_count());
-    rewrite(output, &files)
-}
-
-fn outcome<'a>(removed: impl Iterator<Item = &'a DataFile>, added: usize) -> Compaction {
-    let (removed_files, hidden_rows) =
-        removed.fold((0, 0), |(files, rows), file| (files + 1, rows + file.hidden_count()));
-    Compaction { removed_files, added_files: added as u64, hidden_rows, contested_files: 0 }
 }

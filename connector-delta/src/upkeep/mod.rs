@@ -6,5 +6,4 @@ pub(crate) mod purge;
 mod record_files;
 pub(crate) mod vacuum;
 
-pub use self::compact::Compaction;
 pub use self::vacuum::{Vacuum, Vacuumed};

@@ -6,18 +6,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use merge_core::Result;
+use merge_lake::files::is_ours;
+use merge_lake::record::Pointer;
+use merge_lake::storage::{Listed, UncommittedFiles, file_name};
+use merge_lake::table::Races;
 
 use super::compact::replace;
 use super::vacuum::unneeded_files;
-use crate::data::is_ours;
 use crate::format::{DataFile, actions, protocol};
-use crate::log::{Commit, Definition, Log, Races, Version, damage, manifests, retention, scrub, vacuums};
-use crate::record::Pointer;
-use crate::storage::{LOG_FOLDER, Listed, UncommittedFiles, file_name};
+use crate::log::{Commit, Definition, Log, Version, damage, manifests, retention, scrub, vacuums};
+use crate::storage::LOG_FOLDER;
 
 /// Returns the places beyond its reach, or `None` if there is no table.
 pub(crate) fn purge(log: &Log, is_dry_run: bool) -> Result<Option<Vec<String>>> {
-    let mut races = Races::new();
+    let mut races = Races::default();
     loop {
         // The listing comes first, so that whatever is committed while it runs is known to be needed.
         let listed = log.storage.list(|_| true, usize::MAX)?;

@@ -3,11 +3,11 @@
 use std::collections::HashSet;
 
 use merge_core::Result;
+use merge_lake::record::{Head, Pointer};
+use merge_lake::storage::Listed;
 use serde_json::Value;
 
 use crate::log::{Version, actions_of};
-use crate::record::{Head, Pointer};
-use crate::storage::Listed;
 
 /// Those among the `listed` files. A restore may go back to the head that was in force when files became `is_old`.
 pub(super) fn unneeded_record_files<'a>(

@@ -7,15 +7,17 @@ use std::time::Duration;
 
 use chrono::{DateTime, TimeDelta, Utc};
 use merge_core::{Error, Result};
+use merge_lake::files::is_ours;
+use merge_lake::storage::{Listed, STAGE_PREFIX, UncommittedFiles, file_name};
+use merge_lake::table::Races;
 use percent_encoding::percent_decode_str;
 use serde::{Deserialize, Serialize};
 
 use super::record_files::unneeded_record_files;
-use crate::data::is_ours;
 use crate::error::log_error;
 use crate::format::{DeletionVector, Layout, actions, protocol};
-use crate::log::{Commit, Definition, Expired, Log, Races, Version, damage, manifests, retention, vacuums};
-use crate::storage::{LOG_FOLDER, Listed, STAGE_PREFIX, UncommittedFiles, commit_number, file_name};
+use crate::log::{Commit, Definition, Expired, Log, Version, damage, manifests, retention, vacuums};
+use crate::storage::{LOG_FOLDER, commit_number};
 
 /// How to vacuum a table.
 #[derive(Debug, Clone, Default)]
@@ -60,7 +62,7 @@ pub(crate) fn vacuum(log: &Log, how: &Vacuum) -> Result<Option<Vacuumed>> {
     }
     // The listing comes first, so that whatever is committed while it runs is known to be needed.
     let (now, listed) = (Utc::now().timestamp_millis(), log.storage.list(|_| true, usize::MAX)?);
-    let mut races = Races::new();
+    let mut races = Races::default();
     loop {
         let Some(version) = log.latest()? else { return Ok(None) };
         protocol::check_known(&version.protocol, &version.metadata)?;

@@ -1,10 +1,9 @@
 //! Checks that a new table's place is free. Everything here blocks.
 
 use merge_core::{Error, Result};
-
-use crate::data::is_ours;
-use crate::error::conflict;
-use crate::storage::{Listed, Storage};
+use merge_lake::files::is_ours;
+use merge_lake::storage::{Listed, Storage};
+use merge_lake::table::conflict;
 
 /// Refuses a place that holds another table or other files. A vacuum, ours or any other engine's, deletes the files
 /// below a table that its log does not name.

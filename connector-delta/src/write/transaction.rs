@@ -1,58 +1,57 @@
-//! One table's transaction: its files, its commit, and catching up after a lost race.
+//! One table's transaction: its commit, and catching up after a lost race.
 
-use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use merge_core::kit::own_bytes;
 use merge_core::{
-    Action, BatchId, Batches, Column, Counts, Entries, Error, Lookups, Part, RecordUpdate, Result, TablePlan,
-    Transaction,
+    BatchId, Column, Counts, Entries, Error, Lookups, Part, RecordUpdate, Result, TablePlan, Transaction,
 };
-use rayon::prelude::*;
+use merge_lake::files::RowHider;
+use merge_lake::storage::UncommittedFiles;
+use merge_lake::table::{Races, conflict};
+use merge_lake::write::{FileChanges, Outputs, RowFiller, TableWrite};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tracing::debug_span;
 
-use super::merge::{Effect, Merge};
-use super::new_rows::{NewRows, Outputs, Written};
 use super::new_table;
-use super::view::View;
-use crate::data::{FileDeletes, OpenFile, Output, Replacer, are_same_rows};
-use crate::error::conflict;
-use crate::format::{APPEND_ONLY, DELETION_VECTORS, DataFile, Identities, Mapping, Properties, Statistics};
-use crate::log::{Commit, Definition, Log, Races, Version};
-use crate::storage::UncommittedFiles;
+use crate::data::{DeletionVectors, change_output, data_output};
+use crate::format::{APPEND_ONLY, DELETION_VECTORS, DataFile, Identities, Mapping, Properties, Rules};
+use crate::log::{Commit, Definition, Log, Version};
 use crate::upkeep::compact;
-
-/// About what the matching of one key needs beside its row: its index, its hit and its change.
-const BYTES_TO_MATCH: usize = 48;
 
 pub(crate) struct TableTransaction {
     plan: TablePlan,
-    view: View,
+    write: TableWrite<Version>,
     log: Arc<Log>,
     definition: Definition,
-    outputs: Outputs,
-    identities: Identities,
-    /// Whether every file is written again, for a column's other type or name. They could stay only under typeWidening
-    /// or column mapping, which many readers lack.
-    rewrites: bool,
-    /// Rows that are added whatever the table holds, and their files.
-    appending: NewRows,
-    appended: Written,
-    /// What those rows, and the earlier rounds of a change set too large for memory, have done.
-    earlier_counts: Counts,
-    earlier_deletes: BTreeMap<String, FileDeletes>,
-    keyed_parts: Vec<Part>,
-    keyed_bytes: usize,
-    merge: Option<Merge>,
-    /// What the merge did to the base, and the files of its updated and new rows.
-    merged: Option<(Effect, Written)>,
-    replacer: Replacer,
+    uncommitted: Arc<UncommittedFiles>,
+    filler: Arc<Filler>,
+    /// Whether every file is written again while the change data feed has to know which rows have changed.
+    rewrites_under_feed: bool,
     batches: Vec<BatchId>,
     record: Option<(RecordUpdate, Entries)>,
     commit: Option<Commit>,
     follow_up: Option<Box<dyn FnOnce() -> Result<()> + Send + Sync>>,
+}
+
+/// The table's identity columns, and its constraints and generated columns.
+struct Filler {
+    identities: Mutex<Identities>,
+    rules: Option<Arc<Rules>>,
+}
+
+impl RowFiller for Filler {
+    fn observe(&self, part: &Part) -> Result<()> {
+        self.identities.lock().observe(part)
+    }
+
+    fn fill(&self, rows: &RecordBatch) -> Result<RecordBatch> {
+        self.identities.lock().number(rows)
+    }
+
+    fn complete(&self, rows: &RecordBatch) -> Result<RecordBatch> {
+        self.rules.as_ref().map_or_else(|| Ok(rows.clone()), |rules| rules.complete(rows))
+    }
 }
 
 impl TableTransaction {
@@ -68,6 +67,8 @@ impl TableTransaction {
         // A nested type only gains members.
         let is_retyped =
             |(before, now): (Column, &Column)| before.data_type() != now.data_type() && !now.data_type().is_nested();
+        // For a column's other type or name, files could stay only under typeWidening or column mapping, which many
+        // readers lack.
         let rewrites = plan.kept_columns().into_iter().zip(plan.table().columns()).any(is_retyped);
         let rewrites = (rewrites || changes_names && !is_mapped) && !plan.clears();
         let base = match base {
@@ -77,31 +78,25 @@ impl TableTransaction {
         let may_delete = base.is_some() && !plan.clears() && (rewrites || !plan.key().is_empty());
 
         let uncommitted = Arc::new(UncommittedFiles::new(Arc::clone(&log.storage)));
+        // Otherwise readers of the feed tell the changes from the data files.
         let changes = (may_delete && definition.has_change_feed())
-            .then(|| Output::for_changes(Arc::clone(&uncommitted), plan.table(), &definition));
-        let data = Output::new(uncommitted, plan.table(), &definition, base.as_deref())?.within(plan.memory());
+            .then(|| change_output(Arc::clone(&uncommitted), plan.table(), &definition));
         let changes = changes.transpose()?.map(|output| output.within(plan.memory()));
-        let outputs = Outputs { data, changes, rules: definition.rules.clone() };
+        let data = data_output(Arc::clone(&uncommitted), plan.table(), &definition, base.as_deref())?;
+        let filler =
+            Arc::new(Filler { identities: Identities::of(plan.table())?.into(), rules: definition.rules.clone() });
         let may_hide = definition.metadata.is_enabled(DELETION_VECTORS) && definition.protocol.has("deletionVectors");
-        let mut view = View::new(base, &plan);
-        view.depends_on_all_rows = plan.clears() || rewrites;
+        let hider = may_hide.then(|| Box::new(DeletionVectors) as Box<dyn RowHider<DataFile>>);
+        let rewrites_under_feed = rewrites && changes.is_some();
+        let outputs = Outputs { data: data.within(plan.memory()), changes, filler: filler.clone() };
         Ok(Self {
-            identities: Identities::of(plan.table())?,
-            appending: NewRows::new(&outputs),
-            replacer: Replacer::new(&outputs.data, may_hide && !rewrites),
+            write: TableWrite::new(&plan, base, outputs, hider, rewrites),
             plan,
-            view,
             log,
             definition,
-            outputs,
-            rewrites,
-            appended: Written::default(),
-            earlier_counts: Counts::default(),
-            earlier_deletes: BTreeMap::new(),
-            keyed_bytes: 0,
-            keyed_parts: Vec::new(),
-            merge: None,
-            merged: None,
+            uncommitted,
+            filler,
+            rewrites_under_feed,
             batches: Vec::new(),
             record: None,
             commit: None,
@@ -115,115 +110,29 @@ impl TableTransaction {
         Self { follow_up: Some(Box::new(work)), ..self }
     }
 
-    /// Merges the parts so far and lets go of them. Each is judged against the base, so rounds do not affect each other.
-    fn merge_round(&mut self) -> Result<()> {
-        let Some(base) = &self.view.base else { return Ok(()) };
-        let mut merge = Merge::new(&self.plan, std::mem::take(&mut self.keyed_parts))?;
-        // Without its parts, a round cannot be redone after another writer's commit.
-        (self.keyed_bytes, self.view.depends_on_all_rows) = (0, true);
-        let effect = merge.find_matches(base, self.view.cache.as_ref())?;
-        self.earlier_counts += effect.counts;
-        add_deletes(&mut self.earlier_deletes, merge.deletes(&effect));
-        merge.write_rows(&effect, self.view.cache.as_ref(), &mut self.identities, &mut self.appending)
-    }
-
-    /// Works out the commit that follows the base. When the base has moved on, it keeps the files that still hold.
+    /// Works out the commit that follows the base.
     fn plan_commit(&mut self) -> Result<Commit> {
-        self.outputs.data.uncommitted.expect_commit()?;
-        let effect = match (&mut self.merge, &self.view.base) {
-            (Some(merge), Some(base)) => Some(merge.find_matches(base, self.view.cache.as_ref())?),
-            _ => None,
-        };
-        let mut counts = effect.as_ref().map_or_else(Counts::default, |effect| effect.counts);
-        let deletes = self.deletes(effect.as_ref())?;
-        let mut removed: Vec<DataFile> = deletes.iter().map(|file| file.open.file.clone()).collect();
-        if let Some(base) = &self.view.base
-            && self.plan.clears()
-        {
-            removed.extend_from_slice(base.files()?);
-            counts.deleted = base.files()?.iter().map(|file| live_rows(base, file)).sum::<Result<u64>>()?;
-        }
-        self.check_may_remove(&removed)?;
-        let replacements =
-            debug_span!("write_files").in_scope(|| self.write_files(effect, &deletes, !removed.is_empty()))?;
-        debug_span!("sync").in_scope(|| self.outputs.data.uncommitted.wait_until_durable())?;
-        self.identities.record_marks(&mut self.definition.metadata)?;
-        counts += self.earlier_counts;
-        Ok(self.commit_of(replacements, removed, counts))
-    }
-
-    /// The files that lose rows in any round. If a column gets another type, that is every file.
-    fn deletes(&self, effect: Option<&Effect>) -> Result<Vec<FileDeletes>> {
-        let mut by_path = self.earlier_deletes.clone();
-        if let (Some(merge), Some(effect)) = (&self.merge, effect) {
-            add_deletes(&mut by_path, merge.deletes(effect));
-        }
-        let mut deletes: Vec<FileDeletes> = by_path.into_values().collect();
-        if let Some(base) = &self.view.base
-            && self.rewrites
-        {
-            deletes.extend(all_others(base, &deletes)?);
-        }
-        Ok(deletes)
-    }
-
-    fn check_may_remove(&self, removed: &[DataFile]) -> Result<()> {
-        if removed.is_empty() || !self.definition.metadata.is_enabled(APPEND_ONLY) {
-            return Ok(());
-        }
-        Err(Error::unsupported(
-            "the table is append-only, and the write would change or delete rows",
-            "only add rows, or lift the rule with -o delta.appendOnly=false",
-        ))
-    }
-
-    /// Writes the merged and the appended rows, and meanwhile replaces the files that lose rows. Returns the
-    /// replacements. Change files are written only if the commit `removes` any file.
-    fn write_files(&mut self, effect: Option<Effect>, deletes: &[FileDeletes], removes: bool) -> Result<Vec<DataFile>> {
-        let Self { view, merge, merged, outputs, identities, replacer, appending, .. } = self;
-        let write_rows = || {
-            let (Some(merge), Some(effect)) = (merge.as_ref(), effect) else { return Ok(None) };
-            if let Some((before, written)) = merged.take()
-                && are_same_rows(&before.found, &effect.found)
-            {
-                return Ok(Some((effect, written)));
-            }
-            let mut new_rows = NewRows::new(outputs);
-            merge.write_rows(&effect, view.cache.as_ref(), identities, &mut new_rows)?;
-            Ok::<_, Error>(Some((effect, new_rows.finish(removes)?)))
-        };
-        let ((rows, appended), replacements) =
-            rayon::join(|| rayon::join(write_rows, || appending.finish(removes)), || replacer.replace(deletes));
-        let (appended, replacements) = (appended?, replacements?);
-        self.merged = rows?;
-        self.appended.data.extend(appended.data);
-        self.appended.changes.extend(appended.changes);
-        Ok(replacements)
-    }
-
-    /// The files of the merged and of the appended rows.
-    fn written(&self) -> impl Iterator<Item = &Written> {
-        self.merged.iter().map(|(_, written)| written).chain([&self.appended])
-    }
-
-    fn commit_of(&self, replacements: Vec<DataFile>, removed: Vec<DataFile>, counts: Counts) -> Commit {
-        let change_files: Vec<DataFile> = self.written().flat_map(|written| written.changes.clone()).collect();
-        Commit {
-            operation: self.operation(),
-            changes_data: !self.rewrites || self.outputs.changes.is_none() || !change_files.is_empty(),
+        self.uncommitted.expect_commit()?;
+        let is_append_only = self.definition.metadata.is_enabled(APPEND_ONLY);
+        let FileChanges { removed, replacements, added, change_files, counts, is_blind } =
+            self.write.changes(|removed| if is_append_only { check_none_removed(removed) } else { Ok(()) })?;
+        self.filler.identities.lock().record_marks(&mut self.definition.metadata)?;
+        Ok(Commit {
+            operation: self.operation(!added.is_empty()),
+            changes_data: !self.rewrites_under_feed || !change_files.is_empty(),
             change_files: if removed.is_empty() { Vec::new() } else { change_files },
-            is_blind: self.merge.is_none() && self.view.cache.is_none() && !self.view.depends_on_all_rows,
+            is_blind,
             batches: self.batches.clone(),
             record: self.record.clone(),
             replacements: replacements.len(),
-            added: replacements.into_iter().chain(self.written().flat_map(|written| written.data.clone())).collect(),
+            added: [replacements, added].concat(),
             removed,
             counts,
-        }
+        })
     }
 
-    fn operation(&self) -> (&'static str, Value) {
-        if self.plan.alters() && self.plan.key().is_empty() && self.appended.data.is_empty() && !self.plan.clears() {
+    fn operation(&self, adds_rows: bool) -> (&'static str, Value) {
+        if self.plan.alters() && self.plan.key().is_empty() && !adds_rows && !self.plan.clears() {
             return ("UPDATE SCHEMA", json!({}));
         }
         if self.plan.key().is_empty() {
@@ -239,55 +148,27 @@ impl TableTransaction {
     }
 }
 
-impl Lookups for TableTransaction {
-    fn read(&mut self, keys: &RecordBatch, columns: &[String]) -> Result<Batches> {
-        self.view.read(self.plan.table(), keys, columns)
+fn check_none_removed(removed: &[DataFile]) -> Result<()> {
+    if removed.is_empty() {
+        return Ok(());
     }
-
-    fn read_all(&mut self, columns: &[String]) -> Result<Batches> {
-        self.view.read_all(self.plan.table(), columns)
-    }
-
-    fn prefers_scan(&mut self, reads: usize) -> Result<bool> {
-        self.view.prefers_scan(reads)
-    }
-
-    fn maximum(&mut self, column: &str) -> Result<Option<i64>> {
-        self.view.maximum(self.plan.table(), column)
-    }
+    Err(Error::unsupported(
+        "the table is append-only, and the write would change or delete rows",
+        "only add rows, or lift the rule with -o delta.appendOnly=false",
+    ))
 }
 
 impl Transaction for TableTransaction {
     fn position(&mut self, batch_name: &str) -> Result<Option<i64>> {
-        self.view.position(batch_name)
+        self.write.view.position(batch_name)
     }
 
     fn lookups(&mut self) -> Option<&mut dyn Lookups> {
-        Some(self)
+        Some(&mut self.write.view)
     }
 
     fn stage(&mut self, part: Part) -> Result<()> {
-        self.identities.observe(&part)?;
-        let is_empty = self.view.base.is_none() || self.plan.clears();
-        match part.action() {
-            Action::Update | Action::Delete if is_empty => {}
-            Action::Update | Action::Delete | Action::Upsert | Action::Insert if !is_empty => {
-                let (all, selection) = (part.rows().num_rows().max(1), part.selection());
-                let bytes = (own_bytes(part.rows()) / all + BYTES_TO_MATCH)
-                    * selection.map_or(all, |own| own.positions().len());
-                if self.keyed_bytes + bytes > self.plan.memory() && !self.keyed_parts.is_empty() {
-                    debug_span!("round").in_scope(|| self.merge_round())?;
-                }
-                self.keyed_bytes += bytes;
-                self.keyed_parts.push(part);
-            }
-            _ => {
-                let part = part.without_selection()?;
-                self.earlier_counts.inserted += part.rows().num_rows() as u64;
-                self.appending.insert(&self.identities.number(part.rows())?)?;
-            }
-        }
-        Ok(())
+        self.write.stage(part)
     }
 
     fn takes_selections(&self) -> bool {
@@ -295,27 +176,25 @@ impl Transaction for TableTransaction {
     }
 
     fn write_record(&mut self, update: RecordUpdate) -> Result<()> {
-        self.record = Some(self.view.with_recalled(update)?);
+        self.record = Some(self.write.view.with_recalled(update)?);
         Ok(())
     }
 
     fn prepare(&mut self, batches: Vec<BatchId>) -> Result<()> {
         self.batches = batches;
-        let parts = std::mem::take(&mut self.keyed_parts);
-        self.merge = (!parts.is_empty()).then(|| Merge::new(&self.plan, parts)).transpose()?;
         self.commit = Some(self.plan_commit()?);
         Ok(())
     }
 
     fn commit(&mut self) -> Result<Counts> {
         let mut commit = self.commit.take().unwrap_or_default();
-        let mut races = Races::new();
-        while !commit.write(self.view.base.as_deref(), &self.definition, &self.outputs.data.uncommitted)? {
+        let mut races = Races::default();
+        while !commit.write(self.write.view.base.as_deref(), &self.definition, &self.uncommitted)? {
             races.lost()?;
             if !self.plan.dropped_columns().is_empty() || !self.plan.renamed_columns().is_empty() {
                 return Err(conflict("committed first"));
             }
-            self.view.follow(self.log.latest()?)?;
+            self.write.view.follow(self.log.latest()?)?;
             commit = self.plan_commit()?;
         }
         Ok(self.commit.insert(commit).counts)
@@ -324,34 +203,11 @@ impl Transaction for TableTransaction {
     /// After its commit, a merge joins the small files that merges have left where it has added another.
     fn after_commit(&mut self) -> Result<()> {
         self.follow_up.take().map_or(Ok(()), |work| work())?;
-        let (Some(base), Some(commit)) = (&self.view.base, &self.commit) else { return Ok(()) };
+        let (Some(base), Some(commit)) = (&self.write.view.base, &self.commit) else { return Ok(()) };
         if self.plan.key().is_empty() && !self.plan.follows_source() || self.plan.clears() {
             return Ok(());
         }
-        let partitions = self.written().flat_map(|written| &written.data).map(|file| &file.constants.partition_values);
+        let partitions = commit.added[commit.replacements..].iter().map(|file| &file.constants.partition_values);
         compact::tidy(&self.log, &self.definition, base, commit, &partitions.collect())
     }
-}
-
-fn add_deletes(by_path: &mut BTreeMap<String, FileDeletes>, more: Vec<FileDeletes>) {
-    for file in more {
-        by_path.entry(file.open.file.path.clone()).and_modify(|known| known.gone |= &file.gone).or_insert(file);
-    }
-}
-
-/// Each file that is not among the `deletes`, with the rows that are hidden in it.
-fn all_others(version: &Version, deletes: &[FileDeletes]) -> Result<Vec<FileDeletes>> {
-    let paths: HashSet<&str> = deletes.iter().map(|file| file.open.file.path.as_str()).collect();
-    let others = version.files()?.par_iter().filter(|file| !paths.contains(file.path.as_str()));
-    others
-        .map(|file| Ok(FileDeletes { open: OpenFile::new(version, file)?, gone: version.hidden_rows(file)? }))
-        .collect()
-}
-
-fn live_rows(version: &Version, file: &DataFile) -> Result<u64> {
-    let stored = match Statistics::of(file).num_records {
-        Some(rows) => rows,
-        None => OpenFile::new(version, file)?.row_count(),
-    };
-    Ok(stored.saturating_sub(file.hidden_count()))
 }

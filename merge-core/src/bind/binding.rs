@@ -5,8 +5,6 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::{Schema, SchemaRef};
-use arrow::row::{RowConverter, SortField};
-use twox_hash::XxHash64;
 
 use super::incoming::Incoming;
 use super::index::{BoundIndex, InputIndex};
@@ -17,7 +15,7 @@ use super::order::{Order, Position, in_order};
 use super::roles::{Assignment, BoundColumn, Roles};
 use super::survey::Surveyed;
 use crate::cast::{comparable, show_value};
-use crate::contract::{Capabilities, Column, Destination, Error, Result, Table};
+use crate::contract::{Capabilities, Column, Destination, Error, Result, Table, hash_keys};
 use crate::spec::{Markers, Write};
 
 /// A write, bound to one state of its table.
@@ -230,10 +228,7 @@ impl Binding {
 
     /// A hash of each key, the same for all of its spellings. It blocks.
     pub(crate) fn hash_keys(&self, key: &[ArrayRef]) -> Result<Vec<u64>> {
-        let key = self.by_meaning(key);
-        let converter =
-            RowConverter::new(key.iter().map(|column| SortField::new(column.data_type().clone())).collect())?;
-        Ok(converter.convert_columns(&key)?.iter().map(|key| XxHash64::oneshot(0, key.data())).collect())
+        hash_keys(&self.by_meaning(key))
     }
 
     /// The key's columns, which `columns` start with, in one spelling where the destination has several for a value.

@@ -82,6 +82,13 @@ impl Part {
         Ok(Self { rows: take_record_batch(&self.rows, selection.positions())?, ..self })
     }
 
+    /// A part of other `rows`, with the same action and update columns.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_rows(&self, rows: RecordBatch) -> Self {
+        Self::new(self.action, rows, &self.update_columns)
+    }
+
     /// The named columns of its own rows, such as the plan's key.
     ///
     /// # Errors

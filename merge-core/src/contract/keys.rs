@@ -11,6 +11,7 @@ use arrow::row::{RowConverter, Rows, SortField};
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
+use twox_hash::XxHash64;
 
 use super::error::{Error, ErrorKind, Result};
 
@@ -131,6 +132,12 @@ impl KeyIndex {
         })
     }
 
+    /// Those of the `rows` whose first columns are a key of the index.
+    pub(crate) fn filter(&self, rows: &RecordBatch, key_width: usize) -> Result<RecordBatch> {
+        let found = self.find(&rows.columns()[..key_width])?.into_iter().map(|(row, _)| row as u32);
+        Ok(take_record_batch(rows, &UInt32Array::from_iter_values(found))?)
+    }
+
     /// How many distinct keys there are.
     pub fn len(&self) -> usize {
         self.numbers.table.len()
@@ -242,6 +249,15 @@ fn pack(columns: &[ArrayRef], types: &[DataType]) -> Result<Vec<u128>> {
     }
     nulls.into_iter().for_each(|(row, position)| keys[row] |= 1 << (120 + position));
     Ok(keys)
+}
+
+/// A hash of each row's key, which is the same for keys that a [`KeyIndex`] takes for equal. Records store it.
+///
+/// # Errors
+/// A type cannot be compared.
+pub fn hash_keys(key: &[ArrayRef]) -> Result<Vec<u64>> {
+    let converter = RowConverter::new(key.iter().map(|column| SortField::new(column.data_type().clone())).collect())?;
+    Ok(encode(key, &converter)?.iter().map(|key| XxHash64::oneshot(0, key.data())).collect())
 }
 
 /// The first of each set of equal rows.

@@ -24,7 +24,7 @@ pub use self::counts::Counts;
 pub use self::destination::{BatchStream, Destination, Session};
 pub(crate) use self::error::suggest;
 pub use self::error::{Error, ErrorKind, Result};
-pub use self::keys::KeyIndex;
+pub use self::keys::{KeyIndex, hash_keys};
 pub(crate) use self::keys::{distinct_rows, with_one_zero_and_nan};
 pub use self::limits::{DEEPEST_NESTING, Limits, MOST_COLUMNS, is_within_depth};
 pub use self::names::Name;

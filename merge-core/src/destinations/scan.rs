@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{AsArray, RecordBatch, UInt32Array};
-use arrow::compute::take_record_batch;
+use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{DataType, Int64Type, Schema};
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -25,9 +24,7 @@ impl Scan<'_> {
         let (keys, key_width) = (keys.clone(), keys.num_columns());
         let (index, _) = blocking(move || KeyIndex::of(keys.columns())).await?;
         Ok(map_blocking(self.read_all(&key_and_columns).await?, move |rows| {
-            let found: UInt32Array =
-                index.find(&rows.columns()[..key_width])?.iter().map(|(row, _)| *row as u32).collect();
-            Ok(take_record_batch(&rows.project(&Vec::from_iter(key_width..rows.num_columns()))?, &found)?)
+            Ok(index.filter(&rows, key_width)?.project(&Vec::from_iter(key_width..rows.num_columns()))?)
         }))
     }
 

@@ -19,11 +19,8 @@ use super::summary::Summary;
 use crate::bind::Binding;
 use crate::cast::cast_exactly;
 use crate::contract::{Error, Result};
-use crate::input::{Budget, Origin, SpillFile, Spool};
+use crate::input::{Budget, MOST_PILES, Origin, Piles, SeenKeys, Spool};
 use crate::spec::Event;
-
-/// The list of pieces grows with the square of this.
-const MOST_BUCKETS: usize = 4096;
 
 pub(crate) struct Buckets {
     pub(crate) binding: Arc<Binding>,
@@ -38,64 +35,6 @@ pub(crate) struct Buckets {
     seen: SeenKeys,
     /// How many bytes of rows to divide at once.
     pub(crate) window_bytes: usize,
-}
-
-/// A bit for the hash of each key of a batch. With a byte for each, one in eight of the other keys finds its bit set too.
-struct SeenKeys(Vec<u8>);
-
-impl SeenKeys {
-    fn place(&self, hash: u64) -> (usize, u8) {
-        (((u128::from(hash) * self.0.len() as u128) >> 64) as usize, 1 << (hash >> 16 & 7))
-    }
-
-    fn insert(&mut self, hash: u64) {
-        let (byte, bit) = self.place(hash);
-        self.0[byte] |= bit;
-    }
-
-    fn may_have(&self, hash: u64) -> bool {
-        let (byte, bit) = self.place(hash);
-        self.0[byte] & bit != 0
-    }
-}
-
-/// Batches in a temporary file, by bucket.
-pub(crate) struct Piles {
-    file: SpillFile,
-    offsets: Vec<Vec<u64>>,
-}
-
-impl Piles {
-    pub(crate) fn read(&self, bucket: usize) -> Result<Vec<RecordBatch>> {
-        self.batches(bucket).collect()
-    }
-
-    /// The same, one by one.
-    pub(crate) fn batches(&self, bucket: usize) -> impl Iterator<Item = Result<RecordBatch>> {
-        (0..self.piece_count(bucket)).map(move |nth| self.piece(bucket, nth))
-    }
-
-    pub(crate) fn piece_count(&self, bucket: usize) -> usize {
-        self.offsets[bucket].len()
-    }
-
-    pub(crate) fn piece(&self, bucket: usize, nth: usize) -> Result<RecordBatch> {
-        self.file.read_batch(self.offsets[bucket][nth])
-    }
-
-    pub(crate) fn new(count: usize) -> Self {
-        Self { file: SpillFile::default(), offsets: vec![Vec::new(); count] }
-    }
-
-    /// Adds what `gather` makes of each bucket's `picks`.
-    pub(crate) fn add<T: Sync>(
-        &mut self,
-        picks: &[Vec<T>],
-        gather: impl Fn(&[T]) -> Result<RecordBatch> + Sync,
-    ) -> Result<()> {
-        let due = self.offsets.par_iter_mut().zip(picks).filter(|(_, picks)| !picks.is_empty());
-        due.try_for_each(|(offsets, picks)| self.file.write_batch(&gather(picks)?).map(|offset| offsets.push(offset)))
-    }
 }
 
 impl Buckets {
@@ -118,8 +57,7 @@ impl Buckets {
         pinned: HashSet<u64>,
     ) -> Result<Self> {
         let count = bytes.div_ceil(budget.bucket()).min(spool.rows as usize) + budget.buckets_of_stored();
-        let (count, mut seen) =
-            (count.clamp(1, MOST_BUCKETS), SeenKeys(vec![0; budget.bucket().min(spool.rows as usize + 1)]));
+        let (count, mut seen) = (count.clamp(1, MOST_PILES), SeenKeys::new(spool.rows as usize, budget.bucket()));
         let (mut summary, mut events, mut origins) = (Summary::default(), Piles::new(count), Vec::new());
         let (rejected, mut next, mut highest_identity) = (RejectLog::default(), Counter::default(), None);
         for window in spool.windows(budget.bucket()) {
@@ -167,12 +105,13 @@ impl Buckets {
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.events.offsets.len()
+        self.events.count()
     }
 
     pub(crate) fn events(&self, bucket: usize) -> Result<Events> {
         let (mut chunks, mut places, width) = (Vec::new(), Vec::new(), self.binding.columns.len());
-        for piece in self.events.read(bucket)? {
+        for piece in self.events.batches(bucket) {
+            let piece = piece?;
             let (values, rest) = piece.columns().split_at(width);
             let (unchanged, own) = rest.split_at(width);
             chunks.push(EventChunk {

@@ -13,7 +13,7 @@ mod reject_list;
 mod summary;
 mod timeline;
 
-pub(crate) use self::buckets::{Buckets, Piles};
+pub(crate) use self::buckets::Buckets;
 pub(crate) use self::event_chunk::{EventChunk, cast_all, constant, constants_row, slice_row};
 pub(crate) use self::faults::Faults;
 pub(crate) use self::kept::{Kept, KeptPage, Shown, brought_columns, may_imply_events};

@@ -2,6 +2,7 @@
 
 mod budget;
 mod chunk;
+mod piles;
 mod reshape;
 mod rows;
 mod spill;
@@ -11,6 +12,7 @@ mod waiting;
 pub(crate) use self::budget::Budget;
 pub use self::chunk::Chunk;
 pub(crate) use self::chunk::Origin;
+pub use self::piles::{MOST_PILES, Piles, SeenKeys, in_windows};
 pub(crate) use self::reshape::{ChunkChange, NewColumn, Reshaping};
 pub(crate) use self::rows::Advance;
 pub use self::rows::{Hint, Input, is_free_text, is_untyped};

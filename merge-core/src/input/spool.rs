@@ -8,6 +8,7 @@ use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use futures::TryStreamExt;
 
 use super::chunk::{Chunk, Origin};
+use super::piles::in_windows;
 use super::rows::{Input, Provenance, is_untyped};
 use super::spill::{SpillFile, Spilled};
 use crate::cast::{TypeGuess, common_type};
@@ -142,21 +143,10 @@ impl Spool {
 
     /// Runs of chunks that have about so many `bytes` together.
     pub(crate) fn windows(&self, bytes: usize) -> Vec<Range<usize>> {
-        let (mut windows, mut room) = (Vec::<Range<usize>>::new(), 0);
         let of_row = self.bytes / (self.rows as usize).max(1);
         // The rows' keys are followed, which is most of what narrow ones need.
         let sizes = self.sizes.iter().map(|size| size + size / of_row.max(1) * BYTES_PER_ROW);
-        for (index, size) in sizes.enumerate() {
-            match windows.last_mut() {
-                Some(window) if size <= room => window.end += 1,
-                _ => {
-                    windows.push(index..index + 1);
-                    room = bytes;
-                }
-            }
-            room = room.saturating_sub(size);
-        }
-        windows
+        in_windows(sizes.enumerate(), bytes).iter().map(|chunks| chunks[0]..chunks[0] + chunks.len()).collect()
     }
 
     /// The chunk at this position. It blocks if the chunk was spilled.

@@ -11,10 +11,12 @@ pub use crate::cast::{
     cast_exactly, cast_stored, clock_text, common_type, has_old_dates, marks_old_calendar, pad, plain_type,
     spell_with_extremes,
 };
-pub use crate::contract::{BrokenRule, RowRules, Scratch};
+pub use crate::contract::{BrokenRule, RowRules, Scratch, hash_keys};
 pub use crate::contract::{DEEPEST_NESTING, MOST_COLUMNS, has_stray_password, is_within_depth, redact, redact_reply};
 pub use crate::destinations::{backoff, blocking, map_blocking, stream_of};
-pub use crate::input::{Hint, WaitingChunks, is_free_text, is_untyped, own_bytes};
+pub use crate::input::{
+    Hint, MOST_PILES, Piles, SeenKeys, WaitingChunks, in_windows, is_free_text, is_untyped, own_bytes,
+};
 pub use crate::record::{decode, encode, file_key};
 pub use crate::shape::{
     ColumnPath, Expression, Family, Fault, Faults, Language, OpenText, Operand, Typing, member, row_by_row, where_is,

@@ -10,7 +10,8 @@ use super::history::Stamps;
 use crate::bind::OpenShift;
 use crate::cast::cast_exactly;
 use crate::contract::{Error, Result, Session, TablePlan};
-use crate::events::{Buckets, Piles};
+use crate::events::Buckets;
+use crate::input::Piles;
 use crate::past::{NewPast, Recall};
 
 /// How a snapshot stands to what its table has.

@@ -14,7 +14,7 @@ use super::keys::page_key;
 use super::pages::{decode_page, decode_position, encode_page, encode_position};
 use crate::bind::Position;
 use crate::contract::{Column, Entries, Result};
-use crate::events::Piles;
+use crate::input::Piles;
 use crate::past::{PastEvents, PastLayout};
 
 const PAGE_EVENTS: usize = 512;

@@ -3,13 +3,12 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::compute::filter_record_batch;
 use futures::TryStreamExt;
 
 use crate::contract::{BatchStream, Error, ErrorKind, KeyIndex, Result};
 use crate::destinations::{blocking, map_blocking, stream_of};
-use crate::events::{Buckets, Piles};
-use crate::input::bytes_to_follow;
+use crate::events::Buckets;
+use crate::input::{Piles, bytes_to_follow};
 use crate::modes::lowering::Lowering;
 
 /// The `columns`, which start with the key, of the stored rows that have one of a bucket's `keys`.
@@ -71,11 +70,7 @@ pub(in crate::modes) fn of_bucket(piles: Arc<Piles>, bucket: usize) -> BatchStre
 async fn with_keys(stored: BatchStream, keys: RecordBatch) -> Result<BatchStream> {
     let width = keys.num_columns();
     let index = blocking(move || Ok(KeyIndex::of(keys.columns())?.0)).await?;
-    Ok(map_blocking(stored, move |rows| {
-        let mut is_asked = vec![false; rows.num_rows()];
-        index.find(&rows.columns()[..width])?.into_iter().for_each(|(row, _)| is_asked[row] = true);
-        Ok(filter_record_batch(&rows, &is_asked.into())?)
-    }))
+    Ok(map_blocking(stored, move |rows| index.filter(&rows, width)))
 }
 
 /// Rows that are kept for as long as they fit, and from then on only measured.

@@ -62,7 +62,7 @@ def live_bytes(table: Path) -> int:
 def with_ducklake(case: Case, folder: Path, feed: Path) -> tuple[float, str]:
     """Its seconds, and the count and the total tax of its rows."""
     python, script = (
-        Path(sys.prefix).with_name("python-ducklake") / "bin/python",
+        Path(sys.prefix).with_name("python-duckdb") / "bin/python",
         Path(__file__).with_name("ducklake.py"),
     )
     seconds, totals = measure(

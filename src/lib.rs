@@ -36,6 +36,8 @@ pub mod job;
 
 #[cfg(feature = "delta")]
 pub use connector_delta as delta;
+#[cfg(feature = "iceberg")]
+pub use connector_iceberg as iceberg;
 #[cfg(feature = "kinetica")]
 pub use connector_kinetica as kinetica;
 pub use merge_core::{

@@ -11,13 +11,14 @@ use merge_core::{
 use merge_lake::compact::Compaction;
 use merge_lake::read::{UNPLANNED_MEMORY, scan};
 use merge_lake::storage::Place;
+use merge_lake::vacuum::{Vacuum, Vacuumed};
 use merge_lake::write::read_past;
 
 #[cfg(feature = "spark")]
 use crate::cluster::{Cluster, ClusterWrite, register};
 use crate::format::{Properties, schema};
 use crate::log::{Log, Places, written_files};
-use crate::upkeep::{Vacuum, Vacuumed, compact, due, purge, vacuum};
+use crate::upkeep::{compact, due, purge, vacuum};
 use crate::write::TableTransaction;
 
 /// Delta tables below one folder. The table `db.name` is the folder `db/name`, and the table with

@@ -32,5 +32,5 @@ pub use crate::cluster::gaps as gaps_of_cluster;
 pub use crate::destination::DeltaLake;
 #[doc(hidden)]
 pub use crate::source::DeltaSource;
-pub use crate::upkeep::{Vacuum, Vacuumed};
 pub use merge_lake::compact::Compaction;
+pub use merge_lake::vacuum::{Vacuum, Vacuumed};

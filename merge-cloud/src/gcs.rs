@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use merge_core::{Error, Result, async_trait};
 use object_store::gcp::{GcpCredential, GoogleCloudStorageBuilder, GoogleConfigKey as Key};
-use object_store::{CredentialProvider, ObjectStore};
+use object_store::{CredentialProvider, ObjectStore, StaticCredentialProvider};
 use reqwest::{Client, RequestBuilder};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -15,14 +15,15 @@ use serde_json::{Value, json};
 use crate::failure::failed;
 use crate::patience::{self, Patient};
 use crate::renewed::Renewed;
-use crate::settings::{Settings, variable};
+use crate::settings::{Settings, option, variable};
 
 /// Each of these is a way to log in.
 const LOGINS: [Key; 3] = [Key::ServiceAccount, Key::ServiceAccountKey, Key::ApplicationCredentials];
+const BEARER_TOKEN: [&str; 1] = ["google_bearer_token"];
 const SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
 
 pub(crate) fn open(bucket: &str, options: &BTreeMap<String, String>) -> Result<Arc<dyn ObjectStore>> {
-    let mut settings = Settings::<Key>::new("GOOGLE_", options, &[])?;
+    let mut settings = Settings::<Key>::new("GOOGLE_", options, &BEARER_TOKEN)?;
     settings.from_environment.splice(..0, variable("SERVICE_ACCOUNT").map(|path| (Key::ServiceAccount, path)));
     if settings.is_given(&LOGINS) {
         settings.ignore_environment(&LOGINS);
@@ -34,7 +35,9 @@ pub(crate) fn open(bucket: &str, options: &BTreeMap<String, String>) -> Result<A
         // The machine's own credentials come over plain HTTP.
         .with_client_options(patience::client_options(None).with_allow_http(true));
     builder = settings.all().fold(builder, |builder, (key, value)| builder.with_config(*key, value));
-    if settings.get(&[Key::ServiceAccount, Key::ServiceAccountKey]).is_none()
+    if let Some(bearer) = option(options, &BEARER_TOKEN).map(str::to_owned) {
+        builder = builder.with_credentials(Arc::new(StaticCredentialProvider::new(GcpCredential { bearer })));
+    } else if settings.get(&[Key::ServiceAccount, Key::ServiceAccountKey]).is_none()
         && let Some(path) = settings.get(&[Key::ApplicationCredentials]).map(PathBuf::from).or_else(file_of_gcloud)
         && let Some(account) = ExternalAccount::read(&path)?
     {

@@ -45,7 +45,6 @@ impl<Key: FromStr + PartialEq> Settings<Key> {
 }
 
 /// The value of an option that has these names.
-#[cfg(any(feature = "s3", feature = "azure"))]
 pub(crate) fn option<'a>(options: &'a BTreeMap<String, String>, names: &[&str]) -> Option<&'a str> {
     options.iter().find(|(name, _)| names.contains(&name.to_lowercase().as_str())).map(|(_, value)| value.as_str())
 }

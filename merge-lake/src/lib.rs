@@ -13,4 +13,5 @@ pub mod read;
 pub mod record;
 pub mod storage;
 pub mod table;
+pub mod vacuum;
 pub mod write;

@@ -9,6 +9,8 @@ impl Connectors {
         let all = Self::none();
         #[cfg(feature = "delta")]
         let all = super::delta::register(all);
+        #[cfg(feature = "iceberg")]
+        let all = super::iceberg::register(all);
         #[cfg(feature = "cli")]
         let all = all.with_opening_subcommand("compact", Box::new(super::compact::run));
         #[cfg(feature = "jdbc")]

@@ -1,4 +1,4 @@
-//! `mergesink compact`: the upkeep of a Delta table, and of any table's memory.
+//! `mergesink compact`: the upkeep of a Delta or an Iceberg table, and of any table's memory.
 
 use clap::Args;
 use futures::FutureExt;
@@ -7,10 +7,10 @@ use merge_core::{Error, Result};
 use serde_json::json;
 
 use crate::cli::DestinationOptions;
-use crate::connectors::{Answer, Connectors, Options, is_delta};
+use crate::connectors::{Answer, Connectors, Options, is_delta, is_iceberg};
 use crate::job::grouped;
 
-const ABOUT: &str = "Join a Delta table's small files and vacuum it, or have any table forget old events";
+const ABOUT: &str = "Join a Delta or Iceberg table's small files and vacuum it, or have any table forget old events";
 const EXAMPLES: &str = "\
 Examples:
   mergesink compact --to lake/orders
@@ -39,10 +39,10 @@ pub struct Upkeep {
     /// Forget the deletes, repeats and snapshots before this sequence or time; an older event is then a bad row
     #[arg(long, value_name = "VALUE", allow_hyphen_values = true)]
     forget_before: Option<String>,
-    /// Also delete the files that have been out of the table for its retention time
+    /// Also delete the files that have been out of the table for its retention time, and expire such snapshots
     #[arg(long)]
     vacuum: bool,
-    /// That time [default: the table's delta.deletedFileRetentionDuration, or 168]
+    /// That time [default: the table's own, or else 168 for Delta and 120 for Iceberg]
     #[arg(long, value_name = "HOURS", requires = "vacuum")]
     retain_hours: Option<u32>,
     /// Allow a shorter time than the default, though readers and writers that have run for longer may lose files
@@ -70,14 +70,16 @@ pub async fn compact(
     if !vacuum && retain_hours.is_some() || *force && retain_hours.is_none() {
         return Err(Error::usage("--force needs --retain-hours, which needs --vacuum", "give those too"));
     }
-    let has_files = cfg!(feature = "delta") && is_delta(to);
+    let has_files = cfg!(any(feature = "delta", feature = "iceberg")) && (is_delta(to) || is_iceberg(to));
     if !has_files && (*vacuum || forget_before.is_none()) {
         return Err(Error::usage(
-            "only Delta tables have files to compact",
-            "give a folder or a cloud URL, or only --forget-before",
+            "only Delta and Iceberg tables have files to compact",
+            "give a folder, a cloud URL or a catalog, or only --forget-before",
         ));
     }
-    if let Some(name) = options.keys().find(|name| name.to_lowercase().starts_with("delta.")) {
+    let properties = ["delta.", "write.", "commit.", "history.", "property.", "mergesink.", "format-version"];
+    let is_property = |name: &str| properties.iter().any(|start| name.to_lowercase().starts_with(start));
+    if let Some(name) = options.keys().find(|name| is_property(name)) {
         return Err(Error::usage(format!("compact does not set {name}"), "set it in a write"));
     }
     let forget = async |dry_run: bool| match forget_before {
@@ -85,12 +87,12 @@ pub async fn compact(
         None => Ok(None),
     };
     let mut answer = Answer { json: json!({"dry_run": dry_run}), text: String::new() };
-    #[cfg(feature = "delta")]
+    #[cfg(any(feature = "delta", feature = "iceberg"))]
     if has_files {
         // Either may be refused, and neither should then have changed anything.
         forget(true).await?;
         let vacuum = vacuum.then_some((*retain_hours, *force));
-        answer = super::delta_upkeep::run((to, table, &options), vacuum, *dry_run).await?;
+        answer = super::lake_upkeep::run((to, table, &options), vacuum, *dry_run).await?;
     }
     if let Some(forgotten) = forget(*dry_run).await? {
         let [gone, left] = [forgotten.forgotten_events, forgotten.remembered_events].map(grouped);

@@ -5,8 +5,8 @@ mod all;
 pub(crate) mod compact;
 #[cfg(feature = "delta")]
 mod delta;
-#[cfg(all(feature = "delta", feature = "cli"))]
-mod delta_upkeep;
+#[cfg(feature = "iceberg")]
+mod iceberg;
 #[cfg(feature = "jdbc")]
 mod jdbc;
 #[cfg(feature = "kinetica")]
@@ -15,6 +15,8 @@ mod kinetica;
 mod kinetica_command;
 #[cfg(all(feature = "kinetica", feature = "job"))]
 mod kinetica_loads;
+#[cfg(all(any(feature = "delta", feature = "iceberg"), feature = "cli"))]
+mod lake_upkeep;
 #[cfg(feature = "source-postgres")]
 mod postgres;
 #[cfg(feature = "snowflake")]

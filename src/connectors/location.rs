@@ -55,8 +55,9 @@ pub(crate) fn check_is_path(text: &str) -> Result<()> {
 }
 
 /// The URL schemes of this project's connectors, by the Cargo feature that brings them.
-pub(crate) const FEATURES: [(&str, &[&str]); 4] = [
+pub(crate) const FEATURES: [(&str, &[&str]); 5] = [
     ("delta", &["file", "s3", "s3a", "az", "azure", "abfs", "abfss", "gs"]),
+    ("iceberg", &["iceberg+sqlite", "iceberg+http", "iceberg+https"]),
     ("jdbc", &["jdbc", "odbc", "postgres", "postgresql", "mysql", "mariadb", "sqlite"]),
     ("kinetica", &["kinetica", "kineticas"]),
     ("snowflake", &["snowflake", "jdbc:snowflake"]),
@@ -77,6 +78,10 @@ pub(crate) fn scheme(url: &str) -> Option<&str> {
 
 pub(crate) fn is_delta(url: &str) -> bool {
     scheme(url).is_none_or(|scheme| schemes_of("delta").contains(&scheme.to_lowercase().as_str()))
+}
+
+pub(crate) fn is_iceberg(url: &str) -> bool {
+    scheme(url).is_some_and(|scheme| schemes_of("iceberg").contains(&scheme.to_lowercase().as_str()))
 }
 
 #[cfg(test)]

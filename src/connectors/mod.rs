@@ -4,7 +4,7 @@ mod location;
 mod registry;
 mod sources;
 
-pub(crate) use self::location::{check_is_path, is_delta, scheme};
+pub(crate) use self::location::{check_is_path, is_delta, is_iceberg, scheme};
 pub(crate) use self::registry::AtUrl;
 pub(crate) use self::registry::with_expressions;
 pub use self::registry::{Answer, Connectors, Options};

@@ -12,10 +12,10 @@ use super::entry::{as_list, as_text, check_keys, is_true, line_at, take_text, to
 use super::from_entry::{follow_changes_by_default, imply_mode_of_format, table_options};
 use super::lines::Lines;
 use super::options::JobOptions;
-use super::places::{resolve_destination, resolve_location};
+use super::places::{resolve_destination, resolve_location, resolve_warehouse, sqlite_file};
 use super::sources::table_for;
 use super::spellings::{jdbc_sink, load_options, other_tools_keys, translate_entry};
-use crate::connectors::{Connectors, Options, is_database, is_delta};
+use crate::connectors::{Connectors, Options, is_database, is_delta, is_iceberg};
 use crate::files::{ReadOptions, Rows, is_in_cloud, read_text};
 
 /// The options that name a file, whose path counts from the job file's folder.
@@ -110,6 +110,11 @@ impl Job {
             .filter(|(name, path)| FILE_OPTIONS.contains(&name.as_str()) && !path.starts_with("~/"))
         {
             *path = folder.join(&path).display().to_string();
+        }
+        if let Some(warehouse) = file.options.get_mut("warehouse")
+            && to.as_deref().or(file.to.as_deref()).is_some_and(|url| is_iceberg(url) && sqlite_file(url).is_some())
+        {
+            *warehouse = resolve_warehouse(warehouse, folder);
         }
         file.options.extend(options);
         let to = to.map_or_else(|| resolve_destination(file.to.as_deref().unwrap_or("."), folder), Ok)?;

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use crate::process::{cargo, run as check, target_folder};
 use crate::python::{Python, link_module};
-use crate::{packages, test};
+use crate::{packages, rest_catalog, test};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -23,7 +23,9 @@ pub(crate) struct Arguments {
 enum Benchmark {
     /// Merges into Delta tables, beside delta-rs, Sail and DuckLake
     Delta,
-    /// The same on MinIO behind 30 ms of latency, beside delta-rs
+    /// The same feeds into Iceberg tables, beside our own on Delta, pyiceberg and DuckDB
+    Iceberg,
+    /// Delta on MinIO behind 30 ms of latency, beside delta-rs
     ObjectStore,
     /// Ten times the table, and a feed larger than memory
     Scale,
@@ -62,7 +64,8 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     }
     python.add("bench/requirements.txt")?;
     let script = match arguments.benchmark {
-        Benchmark::Delta => Python::install_ducklake().map(|_| "bench/delta.py")?,
+        Benchmark::Delta => Python::install_duckdb().map(|_| "bench/delta.py")?,
+        Benchmark::Iceberg => Python::install_duckdb().map(|_| "bench/iceberg.py")?,
         Benchmark::ObjectStore => "bench/object_store.py",
         Benchmark::Scale => "bench/scale.py",
         Benchmark::Growth => "bench/growth.py",
@@ -88,7 +91,9 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
     )
     .then(|| test::AllServers::start(&python, false))
     .transpose()?;
+    let catalog = (arguments.benchmark == Benchmark::Iceberg).then(rest_catalog::start).transpose()?;
     let mut command = python.command();
+    command.envs(catalog.iter().flat_map(|catalog| catalog.environment.clone()));
     command
         .env("PYTHONPATH", "python")
         .arg(script)

@@ -10,7 +10,7 @@ use crate::process::{cargo, succeeds};
 use crate::python::Python;
 use crate::servers::Servers;
 use crate::stand_ins::{KINETICA, SNOWFLAKE};
-use crate::{object_storage, packages, sail, support_table};
+use crate::{object_storage, packages, rest_catalog, sail, support_table};
 
 pub(crate) const REPORT_VARIABLE: &str = "MERGESINK_REPORT";
 
@@ -23,6 +23,7 @@ pub(crate) struct Connector {
 pub(crate) const CONNECTORS: &[Connector] = &[
     Connector { name: "memory", backends: &["memory"] },
     Connector { name: "delta", backends: &["delta", "delta_vectors", "delta_s3", "delta_azure", "delta_python"] },
+    Connector { name: "iceberg", backends: &["iceberg", "iceberg_positions", "iceberg_vectors", "iceberg_rest"] },
     Connector { name: "spark", backends: &["sail", "sail_workers", "spark"] },
     Connector { name: "jdbc", backends: &["postgresql", "mariadb", "mysql", "sqlite"] },
     Connector { name: "kinetica", backends: &["kinetica"] },
@@ -68,7 +69,11 @@ pub(crate) fn run(arguments: &Arguments) -> Result<()> {
         if *name == "delta" {
             suite.envs(Python::install()?.build_module()?);
         }
+        if *name == "iceberg" {
+            suite.envs([Python::install()?.variable()]).envs(Python::other_readers()?);
+        }
         let running = match *name {
+            "iceberg" => vec![rest_catalog::start()?],
             "delta" => vec![object_storage::start()?, object_storage::start_azurite(&Python::install()?)?],
             "spark" => sail::start(&Python::install()?)?,
             "snowflake" => vec![SNOWFLAKE.start(&Python::install()?)?],

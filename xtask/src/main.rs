@@ -11,6 +11,7 @@ mod package;
 mod packages;
 mod process;
 mod python;
+mod rest_catalog;
 mod sail;
 mod servers;
 mod stand_ins;

@@ -12,13 +12,14 @@ use crate::stand_ins::{KINETICA, Running, SNOWFLAKE};
 use crate::{packages, tidy};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
-const LIBRARIES: [&str; 9] = [
+const LIBRARIES: [&str; 10] = [
     "merge-core",
     "source-postgres",
     "merge-cloud",
     "merge-expr",
     "merge-lake",
     "connector-delta",
+    "connector-iceberg",
     "connector-jdbc",
     "connector-kinetica",
     "connector-snowflake",

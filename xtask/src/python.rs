@@ -22,9 +22,21 @@ impl Python {
         Self::install_as("python-engines", "tests/requirements-engines.txt")
     }
 
-    /// Another, with the DuckDB that DuckLake is built for.
-    pub(crate) fn install_ducklake() -> Result<Self> {
-        Self::install_as("python-ducklake", "bench/requirements-ducklake.txt")
+    /// Another, with the DuckDB that the extensions for DuckLake and Iceberg are built for.
+    pub(crate) fn install_duckdb() -> Result<Self> {
+        Self::install_as("python-duckdb", "tests/requirements-duckdb.txt")
+    }
+
+    /// The variables that name the interpreters of those two.
+    pub(crate) fn other_readers() -> Result<[(&'static str, PathBuf); 2]> {
+        let [engines, duckdb] =
+            [Self::install_engines()?, Self::install_duckdb()?].map(|own| own.programs.join("python"));
+        Ok([("MERGESINK_TEST_ENGINES", engines), ("MERGESINK_TEST_DUCKDB", duckdb)])
+    }
+
+    /// The same for this one.
+    pub(crate) fn variable(&self) -> (&'static str, PathBuf) {
+        ("MERGESINK_TEST_PYTHON", self.programs.join("python"))
     }
 
     fn install_as(name: &str, requirements: &str) -> Result<Self> {
@@ -42,7 +54,7 @@ impl Python {
         run(&mut cargo("build --locked --workspace --all-features --all-targets"))?;
         link_module("debug")?;
         let script = project_root().join("tests/interop/python/conformance.py");
-        Ok([("MERGESINK_TEST_BINDING", script), ("MERGESINK_TEST_PYTHON", self.programs.join("python"))])
+        Ok([("MERGESINK_TEST_BINDING", script), self.variable()])
     }
 
     pub(crate) fn add(&self, requirements: &str) -> Result<()> {

@@ -10,8 +10,17 @@ use crate::process::project_root;
 
 const PAGE: &str = "docs/support.md";
 /// The example, and the other ways to a destination that has a column already.
-const LEFT_OUT: [&str; 6] =
-    ["delta_azure", "delta_python", "example", "mysql_own_driver", "pgbouncer", "postgresql_12"];
+const LEFT_OUT: [&str; 9] = [
+    "delta_azure",
+    "delta_python",
+    "example",
+    "iceberg_positions",
+    "iceberg_rest",
+    "iceberg_vectors",
+    "mysql_own_driver",
+    "pgbouncer",
+    "postgresql_12",
+];
 const INTRODUCTION: &str = "\
 # What each destination supports
 
@@ -34,7 +43,9 @@ fn render(results: &Results) -> String {
     let declared = results
         .by_backend()
         .filter_map(|cases| cases.iter().map(|case| &case.backend).find(|backend| !backend.capabilities.is_null()));
-    let backends: Vec<&Backend> = declared.filter(|backend| !LEFT_OUT.contains(&backend.name.as_str())).collect();
+    let is_twin =
+        |name: &str| LEFT_OUT.contains(&name) || ["_duckdb", "_spark"].iter().any(|reader| name.ends_with(reader));
+    let backends: Vec<&Backend> = declared.filter(|backend| !is_twin(&backend.name)).collect();
     let row = |label: &str, cell: &dyn Fn(&Backend) -> String| {
         format!("| {label} | {} |\n", backends.iter().map(|backend| cell(backend)).collect::<Vec<_>>().join(" | "))
     };

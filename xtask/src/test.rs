@@ -10,10 +10,10 @@ use crate::process::{cargo, run as check, succeeds, target_folder};
 use crate::python::Python;
 use crate::servers::Servers;
 use crate::stand_ins::{KINETICA, Running, SNOWFLAKE};
-use crate::{conformance, object_storage, sail, stress, support_table, tidy};
+use crate::{conformance, object_storage, rest_catalog, sail, stress, support_table, tidy};
 
 /// The connectors whose conformance is checked without `--full`: they need no server but the databases.
-const QUICK_CONNECTORS: [&str; 4] = ["memory", "delta", "jdbc", "example"];
+const QUICK_CONNECTORS: [&str; 5] = ["memory", "delta", "iceberg", "jdbc", "example"];
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -31,6 +31,7 @@ impl AllServers {
         let mut others = sail::start(python)?;
         others.extend([KINETICA.start(python)?, SNOWFLAKE.start(python)?, object_storage::start()?]);
         others.extend(has_rarer_ones.then(|| object_storage::start_azurite(python)).transpose()?);
+        others.extend(has_rarer_ones.then(rest_catalog::start).transpose()?);
         Ok(Self(databases, others))
     }
 
@@ -50,14 +51,15 @@ pub(crate) fn run(&Arguments { full }: &Arguments) -> Result<()> {
     let report = tempfile::NamedTempFile::new()?;
     let mut tests = cargo("test --locked --workspace --all-features --no-fail-fast");
     tests.envs(if full { servers.environment() } else { servers.0.environment.clone() });
+    tests.envs([python.variable()]);
     if full {
-        tests.envs(binding);
+        tests.envs(binding).envs(Python::other_readers()?);
     }
     let mut all_passed = timed("cargo test", || succeeds(tests.env(conformance::REPORT_VARIABLE, report.path())))?;
     let mut pytest = python.module("pytest -v --durations=25");
     pytest.envs(servers.environment()).env("MERGESINK", target_folder().join("debug/mergesink"));
     if full {
-        pytest.env("MERGESINK_TEST_ENGINES", Python::install_engines()?.command().get_program());
+        pytest.envs(Python::other_readers()?);
     } else {
         pytest.args(["-m", "not slow"]);
     }

@@ -11,8 +11,9 @@ use crate::imports::Modules;
 use crate::process::{cargo, output, project_root};
 
 /// Each connector's feature, with the libraries that only it may bring.
-pub(crate) const CONNECTORS: [(&str, &[&str]); 5] = [
+pub(crate) const CONNECTORS: [(&str, &[&str]); 6] = [
     ("delta", &["connector-delta", "buoyant_kernel"]),
+    ("iceberg", &["connector-iceberg", "apache-avro", "rusqlite"]),
     ("jdbc", &["connector-jdbc", "odbc-api"]),
     ("snowflake", &["connector-snowflake"]),
     ("kinetica", &["connector-kinetica"]),
@@ -41,7 +42,7 @@ const LICENCES: [&str; 13] = [
 const UNDER_MPL: (&str, &str) = ("option-ext", "MPL-2.0");
 
 /// Each crate's source folder, with its layers: a layer imports only those before it.
-const LAYERS: [(&str, &[&str]); 12] = [
+const LAYERS: [(&str, &[&str]); 13] = [
     (
         "merge-core/src",
         &[
@@ -80,7 +81,11 @@ const LAYERS: [(&str, &[&str]); 12] = [
             "source",
         ],
     ),
-    ("merge-lake/src", &["storage", "table", "record", "pages", "read", "files", "write", "compact"]),
+    ("merge-lake/src", &["storage", "table", "record", "pages", "read", "files", "write", "compact", "vacuum"]),
+    (
+        "connector-iceberg/src",
+        &["error", "format", "settings", "catalog", "table", "upkeep", "write", "destination", "scratch"],
+    ),
     ("connector-jdbc/src", &["odbc", "dialects", "tables", "write", "destination", "scratch", "source"]),
     ("connector-snowflake/src", &["login", "protocol", "upload", "tables", "write", "destination", "scratch"]),
     ("connector-kinetica/src", &["protocol", "tables", "write", "destination", "load", "scratch"]),
@@ -146,7 +151,7 @@ fn source(path: &Path, text: &str) -> Vec<String> {
         ["merge-lake", "src", ..] => &MODES,
         ["merge-core", "src", folder, ..] if !KNOW_MODES.contains(&folder) => &MODES[..1],
         ["src", "files" | "job", ..] => &["clap", "indicatif"],
-        ["src", "cli", ..] => &["connector_delta", "inetica"],
+        ["src", "cli", ..] => &["connector_delta", "connector_iceberg", "inetica"],
         _ => &[],
     };
     let mut faults: Vec<String> =

@@ -60,7 +60,7 @@ impl Commit {
         if let Some((update, recalled)) = &self.record {
             let (empty, entries) = (Head::default(), update.entries(self.counts, Some(version))?);
             let head = base.map_or(Ok(&empty), Version::head)?;
-            let (pointer, files) = head.write_next(uncommitted, version, (entries, update), recalled)?;
+            let (pointer, files) = head.write_next(uncommitted, version, (entries, Some(update)), recalled)?;
             numbers.insert(POINTER_NAME.to_owned(), pointer.0);
             named = files;
         }

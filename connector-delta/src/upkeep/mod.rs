@@ -5,5 +5,3 @@ pub(crate) mod due;
 pub(crate) mod purge;
 mod record_files;
 pub(crate) mod vacuum;
-
-pub use self::vacuum::{Vacuum, Vacuumed};

@@ -6,42 +6,19 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chrono::{DateTime, TimeDelta, Utc};
-use merge_core::{Error, Result};
+use merge_core::Result;
 use merge_lake::files::is_ours;
 use merge_lake::storage::{Listed, STAGE_PREFIX, UncommittedFiles, file_name};
 use merge_lake::table::Races;
+use merge_lake::vacuum::{Vacuum, Vacuumed};
 use percent_encoding::percent_decode_str;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::record_files::unneeded_record_files;
 use crate::error::log_error;
 use crate::format::{DeletionVector, Layout, actions, protocol};
 use crate::log::{Commit, Definition, Expired, Log, Version, damage, manifests, retention, vacuums};
 use crate::storage::{LOG_FOLDER, commit_number};
-
-/// How to vacuum a table.
-#[derive(Debug, Clone, Default)]
-#[non_exhaustive]
-pub struct Vacuum {
-    /// How long files are kept after they left the table. By default the table's own time, or else a week.
-    pub retention: Option<Duration>,
-    /// Allows a time shorter than the default. Readers that have run for longer may then lose files, and such writes start again.
-    pub force: bool,
-    /// Only lists the files.
-    pub dry_run: bool,
-}
-
-/// What a vacuum removed, or would remove.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Vacuumed {
-    /// Their paths below the table, in order.
-    pub files: Vec<String>,
-    /// Their size.
-    pub bytes: u64,
-    /// The retention time that applied.
-    pub retention_seconds: u64,
-}
 
 #[derive(Deserialize)]
 struct Action {
@@ -69,13 +46,7 @@ pub(crate) fn vacuum(log: &Log, how: &Vacuum) -> Result<Option<Vacuumed>> {
         damage::check_commits(log.storage.as_ref(), &listed)?;
         let own_retention = retention::of_table(&version.metadata)?;
         let retention = how.retention.unwrap_or(own_retention);
-        if retention < own_retention && !how.force && !how.dry_run {
-            let cause = format!(
-                "the table keeps removed files for {} hours, and readers may count on that",
-                own_retention.as_secs() / 3600
-            );
-            return Err(Error::usage(cause, "if none has run for longer than the shorter time, add --force"));
-        }
+        how.check(own_retention, "removed files")?;
         let unneeded = unneeded_files(log, &version, &listed, (now, retention))?;
         let expired = Expired::of(&version, &listed)?;
         let of_log = listed.iter().filter(|file| expired.as_ref().is_some_and(|expired| expired.holds(file)));
@@ -93,10 +64,7 @@ pub(crate) fn vacuum(log: &Log, how: &Vacuum) -> Result<Option<Vacuumed>> {
             log.storage.remove(&unneeded.iter().map(|file| file.name.clone()).collect::<Vec<_>>())?;
             expire(log, &listed)?;
         }
-        let mut files: Vec<String> = all.iter().map(|file| file.name.clone()).collect();
-        files.sort_unstable();
-        let bytes = all.iter().map(|file| file.size).sum();
-        return Ok(Some(Vacuumed { files, bytes, retention_seconds: retention.as_secs() }));
+        return Ok(Some(Vacuumed::new(all.iter().map(|file| (file.name.clone(), file.size)).collect(), retention)));
     }
 }
 

@@ -67,6 +67,12 @@ pub trait TableStore: Clone + Send + Sync + 'static {
         Ok(wanted)
     }
 
+    /// See [`Destination::parse`](crate::Destination::parse).
+    fn parse(&self, table: &str, column: &str, texts: Vec<String>) -> Vec<Result<String, String>> {
+        let _ = (table, column);
+        texts.into_iter().map(Ok).collect()
+    }
+
     /// What reports and errors call the table.
     fn display_name(&self, table: &str) -> String {
         table.to_owned()

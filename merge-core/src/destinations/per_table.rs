@@ -67,6 +67,17 @@ impl<S: TableStore> Destination for S {
         TableStore::new_column(self, wanted)
     }
 
+    async fn parse(
+        &self,
+        table: &str,
+        column: &str,
+        texts: Vec<String>,
+        _: usize,
+    ) -> Result<Vec<Result<String, String>>> {
+        let (store, table, column) = (self.clone(), table.to_owned(), column.to_owned());
+        blocking(move || Ok(TableStore::parse(&store, &table, &column, texts))).await
+    }
+
     fn display_name(&self, table: &str) -> String {
         TableStore::display_name(self, table)
     }

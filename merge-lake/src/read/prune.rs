@@ -105,18 +105,17 @@ impl SortedColumn {
             return None;
         }
         let own = file.layout.table().column(self.field.name());
-        let decoded = |bounds| file.layout.decoded(bounds, own?.field()).ok();
-        let padded = |upper| Some(padded_bounds(decoded(upper)?, own));
-        let upper = padded(converter.row_group_maxes([group]).ok()?)?;
-        if self.any_within(&decoded(converter.row_group_mins([group]).ok()?)?, &upper)? == [false] {
+        let padded = |upper| padded_bounds(upper, own);
+        let upper = padded(converter.row_group_maxes([group]).ok()?);
+        if self.any_within(&converter.row_group_mins([group]).ok()?, &upper)? == [false] {
             return Some(Vec::new());
         }
 
         let (bounds, offsets, groups) = (footer.column_index()?, footer.offset_index()?, [row_group]);
         let pages = offsets.get(row_group)?.get(leaf)?.page_locations();
         bounds.get(row_group)?.get(leaf)?;
-        let lower = decoded(converter.data_page_mins(bounds, offsets, &groups).ok()?)?;
-        let upper = padded(converter.data_page_maxes(bounds, offsets, &groups).ok()?)?;
+        let lower = converter.data_page_mins(bounds, offsets, &groups).ok()?;
+        let upper = padded(converter.data_page_maxes(bounds, offsets, &groups).ok()?);
         let within =
             self.any_within(&lower, &upper).filter(|within| !pages.is_empty() && within.len() == pages.len())?;
         let all = file.rows_of(row_group);

@@ -65,12 +65,12 @@ impl Head {
         &self,
         uncommitted: &UncommittedFiles,
         version: u64,
-        (entries, update): (Entries, &RecordUpdate),
+        (entries, update): (Entries, Option<&RecordUpdate>),
         recalled: &Entries,
     ) -> Result<(Pointer, HashSet<String>)> {
         let (pointer, mut files) = (Pointer::new(version), HashSet::new());
-        let mut next = self.clone();
-        for range in update.expired() {
+        let (mut next, is_compaction) = (self.clone(), update.is_some_and(RecordUpdate::is_compaction));
+        for range in update.into_iter().flat_map(RecordUpdate::expired) {
             next.expired.retain(|own| own.start < range.start || range.end < own.end);
             next.expired.push(range.clone());
         }
@@ -78,13 +78,9 @@ impl Head {
         next.entries.extend(entries);
         next.entries.retain(|key, _| !is_expired(key));
         let is_recalled = |key: &String| recalled.contains_key(key);
-        if text_bytes(next.entries.iter().filter(|(key, _)| !is_recalled(key))) > HEAD_BYTES || update.is_compaction() {
+        if text_bytes(next.entries.iter().filter(|(key, _)| !is_recalled(key))) > HEAD_BYTES || is_compaction {
             let mut merged: Entries = next.entries.extract_if(.., |key, _| !is_recalled(key)).collect();
-            while next
-                .runs
-                .first()
-                .is_some_and(|run| run.text_bytes < GROWTH * text_bytes(&merged) || update.is_compaction())
-            {
+            while next.runs.first().is_some_and(|run| run.text_bytes < GROWTH * text_bytes(&merged) || is_compaction) {
                 let mut older = next.runs.remove(0).select(uncommitted.storage(), None)?;
                 older.retain(|key, _| !is_expired(key));
                 older.append(&mut merged);

@@ -85,11 +85,6 @@ pub trait Layout<F>: Send + Sync {
     /// The value of a column or a member that a file lacks, as an array of one. `None` stands for NULL.
     fn absent_value(&self, file: &F, field: &Field, is_column: bool) -> Result<Option<ArrayRef>>;
 
-    /// Stored values that are not nested, in a type that can be cast exactly to the `field`'s.
-    fn decoded(&self, values: ArrayRef, _field: &Field) -> Result<ArrayRef> {
-        Ok(values)
-    }
-
     /// The bounds of each of the `columns` in a file.
     fn bounds(&self, file: &F, columns: &[&Field]) -> Result<Vec<Bounds>>;
 }

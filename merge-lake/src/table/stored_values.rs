@@ -72,7 +72,7 @@ impl<F> Conversion<'_, F> {
             (DataType::Binary, DataType::Utf8) => {
                 Arc::new(arrow::array::StringArray::try_from_binary(values.as_binary().clone())?)
             }
-            _ => self.calendar.check(cast_exactly(&self.layout.decoded(Arc::clone(values), field)?, to)?)?,
+            _ => self.calendar.check(cast_exactly(values, to)?)?,
         })
     }
 }

@@ -6,7 +6,7 @@ use merge_core::{Error, Feature, Result, ValueType, Write};
 use serde_json::{Value, json};
 
 use super::arguments::Arguments;
-use crate::connectors::{Answer, Connectors, is_delta};
+use crate::connectors::{Answer, Connectors, is_delta, is_iceberg};
 use crate::job::sqlite_file;
 
 /// Asking after any table needs a login.
@@ -15,9 +15,10 @@ const ANY_TABLE: &str = "mergesink_check";
 pub(crate) async fn reach(arguments: Arguments, connectors: &Connectors) -> Result<Answer> {
     let sink = connectors.open(&arguments.url, arguments.destination.parse()?).await?;
     let table = arguments.table.as_deref().or(is_delta(&arguments.url).then_some(""));
-    let schema = sink.columns(&Write::append(table.unwrap_or(ANY_TABLE))).await.map_err(|error| {
+    let any_table = if is_iceberg(&arguments.url) { format!("{ANY_TABLE}.{ANY_TABLE}") } else { ANY_TABLE.to_owned() };
+    let schema = sink.columns(&Write::append(table.unwrap_or(&any_table))).await.map_err(|error| {
         let (kind, message) = (error.kind(), error.to_string());
-        message.strip_prefix(&format!("table {ANY_TABLE}: ")).map_or(error, |rest| Error::new(kind, rest))
+        message.strip_prefix(&format!("table {any_table}: ")).map_or(error, |rest| Error::new(kind, rest))
     })?;
     let capabilities = sink.capabilities();
     let features: (Vec<Feature>, Vec<Feature>) = Feature::ALL.iter().partition(|feature| capabilities.has(**feature));

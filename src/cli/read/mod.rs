@@ -26,7 +26,7 @@ use self::text::{Printed, as_text};
 use self::workbook::print_workbook;
 use super::flags::DestinationOptions;
 use super::output::escaped;
-use crate::connectors::{Connectors, is_delta};
+use crate::connectors::{Connectors, is_delta, is_iceberg};
 
 #[derive(Args)]
 pub(super) struct Arguments {
@@ -70,8 +70,8 @@ pub(super) async fn run(arguments: Arguments, connectors: &Connectors) -> Result
     }
     let mut options = arguments.destination.parse()?;
     if let Some(version) = arguments.version {
-        if !is_delta(&arguments.from) {
-            return Err(Error::usage("only Delta tables keep their versions", "leave out --version"));
+        if !is_delta(&arguments.from) && !is_iceberg(&arguments.from) {
+            return Err(Error::usage("only Delta and Iceberg tables keep their versions", "leave out --version"));
         }
         options.insert("version".to_owned(), version.to_string());
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use merge_core::kit::{Declared, Intake, Wanted, blocking};
 use merge_core::{Error, ErrorKind, Input, Result, Sink, Write};
 
-use crate::connectors::{Opening, Options, Sources, is_database, is_delta, product_of};
+use crate::connectors::{Opening, Options, Sources, is_database, is_delta, is_iceberg, product_of};
 use crate::files::{DATABASE, Format};
 use crate::job::definition::{Job, TableJob};
 
@@ -198,7 +198,7 @@ pub(super) fn lacks_feature(feature: &str) -> Error {
 /// The source at `url`, for the destination `to`. That one's password is the source's only if it has no use for it.
 pub(super) fn opening(url: &str, options: Options, to: &str) -> Opening {
     let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
-    let is_free = is_delta(to) || product_of(to) == "sqlite";
+    let is_free = is_delta(to) || is_iceberg(to) || product_of(to) == "sqlite";
     let password = variable("MERGESINK_SOURCE_PASSWORD").or_else(|| variable("MERGESINK_PASSWORD").filter(|_| is_free));
     Opening { url: url.to_owned(), options, password, halt: Arc::default() }
 }

@@ -1,0 +1,28 @@
+//! The structures of Iceberg's specification: schemas, partitions, metadata and manifests, and what they mean.
+
+mod avro;
+mod columns;
+mod datum;
+mod defaults;
+pub(crate) mod evolve;
+mod layout;
+mod manifest;
+mod manifest_list;
+mod metadata;
+mod metrics;
+mod partition;
+pub(crate) mod properties;
+mod schema;
+mod transform;
+mod updates;
+
+pub(crate) use self::columns::{ROW_ID, SEQUENCE_NUMBER, lineage_fields, stored_column, stored_values, uuid_text};
+pub(crate) use self::defaults::{WRITE_DEFAULT, default_value};
+pub(crate) use self::layout::{DataFile, Layout, file_name_of};
+pub(crate) use self::manifest::{Content, Entry, Status};
+pub(crate) use self::manifest_list::Manifest;
+pub(crate) use self::metadata::{MAIN, Metadata, Reference, Snapshot};
+pub(crate) use self::metrics::{Measurer, Metrics};
+pub(crate) use self::partition::{Partition, Partitioner, Spec};
+pub(crate) use self::schema::{Field, Primitive, Schema};
+pub(crate) use self::updates::Update;

@@ -1,0 +1,68 @@
+//! Scratch namespaces in a catalog, for `check --write`.
+
+use std::sync::Arc;
+
+use merge_core::kit::{Scratch, blocking};
+use merge_core::{Destination, Name, Result, async_trait};
+use merge_lake::storage::Root;
+
+use crate::catalog::Identifier;
+use crate::destination::Iceberg;
+use crate::settings::Settings;
+
+const NO_SMALL_TYPE: &str = "Iceberg has no integer of 16 bits";
+
+impl Iceberg {
+    /// The conformance cases that cannot hold, each with the reason.
+    #[doc(hidden)]
+    pub const GAPS: [(&str, &str); 2] = [
+        ("values::an_integer_that_overflows_is_a_bad_row", NO_SMALL_TYPE),
+        ("identity::running_out_of_numbers_is_refused", NO_SMALL_TYPE),
+    ];
+
+    /// Drops a table, and deletes its files. It blocks.
+    fn erase(&self, place: &str, table: &str) -> Result<()> {
+        let table = Identifier { namespace: vec![place.to_owned()], name: table.to_owned() };
+        let Some(loaded) = self.catalog.load(&table, None)? else { return Ok(()) };
+        let names: Vec<String> = loaded.storage.list(|_| true, usize::MAX)?.into_iter().map(|file| file.name).collect();
+        self.catalog.drop_table(&table)?;
+        loaded.storage.remove(&names)?;
+        loaded.storage.remove_folders_of(&names);
+        if let Root::Folder(folder) = loaded.storage.root() {
+            // The table's folder, and then the namespace's once that is empty.
+            folder.ancestors().take(2).for_each(|folder| drop(std::fs::remove_dir(folder)));
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl Scratch for Iceberg {
+    /// A place comes into being with its first table.
+    async fn create(&self, _place: &str) -> Result<()> {
+        Ok(())
+    }
+
+    async fn open(&self, place: &str) -> Result<Arc<dyn Destination>> {
+        let namespace = vec![Name::literal(place)];
+        Ok(Arc::new(Self::with(Settings { namespace, ..Settings::clone(&self.settings) })))
+    }
+
+    async fn drop_table(&self, place: &str, table: &str) -> Result<()> {
+        let (own, place, table) = (self.clone(), place.to_owned(), table.to_owned());
+        blocking(move || own.erase(&place, &table)).await
+    }
+
+    async fn remove(&self, place: &str) -> Result<()> {
+        let (own, namespace) = (self.clone(), [place.to_owned()]);
+        blocking(move || {
+            own.catalog.tables(&namespace)?.iter().try_for_each(|table| own.erase(&namespace[0], table))?;
+            own.catalog.drop_namespace(&namespace)
+        })
+        .await
+    }
+
+    fn gaps(&self) -> Vec<(&'static str, &'static str)> {
+        Self::GAPS.into()
+    }
+}

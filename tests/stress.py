@@ -17,15 +17,15 @@ from functools import partial
 from urllib.parse import urlsplit
 
 import pyarrow as pa
-from deltalake import DeltaTable, write_deltalake
-from deltalake.exceptions import CommitFailedError
-from stress_tables import Delta, Postgres, Rows, Table, check
+from stress_tables import Delta, Iceberg, LakeTable, Postgres, Rows, Table, check
 
 WRITERS = 8
 VARIANTS = {
     "plain": ["-o", "delta.checkpointInterval=4"],
     "vectors": ["-o", "delta.enableDeletionVectors=true", "-o", "delta.enableChangeDataFeed=true"],
 }
+ON_READ = ["-o", "write.merge.mode=merge-on-read"]
+ICEBERG_STYLES = {"rewriting": [], "positions": ON_READ, "vectors": [*ON_READ, "-o", "format-version=3"]}
 CDC = ["--mode", "cdc", "--upsert", "--key", "id", "--op-column", "op"]
 
 
@@ -65,7 +65,7 @@ def disturb(table: Table, accident: str, count: int, rng: random.Random) -> str:
         flags = [*flags, "--batch-id", "stress", "--batch-number", str(number)]
         if accident == "full disks":
             code = table.start(csv, *flags, under=without_room(rng), stderr=subprocess.DEVNULL).wait()
-        elif accident == "kills" and isinstance(table, Delta) and number % 3 == 0:
+        elif accident == "kills" and isinstance(table, LakeTable) and number % 3 == 0:
             code = table.kill_after_commit(csv, *flags)
         else:
             writer = table.start(csv, *flags, stderr=subprocess.DEVNULL)
@@ -111,21 +111,13 @@ def race(table: Table, rounds: int, rng: random.Random) -> str:
             rows = merged(rows, events)
         return rows
 
-    # Azurite lists from the start whatever the offset, so delta-rs fails there on the first race that it loses.
-    has_peer = isinstance(table, Delta) and not table.url.startswith("az:")
-
     def theirs() -> Rows:
         rows: Rows = []
-        while has_peer and isinstance(table, Delta) and len(rows) < rounds:
-            if not DeltaTable.is_deltatable(table.url, table.store):
+        while isinstance(table, LakeTable) and table.peer and len(rows) < rounds:
+            if not table.try_to_append(pa.table({"id": [1000 + len(rows)], "v": [table.peer]})):
                 time.sleep(0.05)
                 continue
-            row = pa.table({"id": [1000 + len(rows)], "v": ["delta-rs"]})
-            try:
-                write_deltalake(table.url, row, mode="append", storage_options=table.store)
-            except CommitFailedError:
-                continue
-            rows.append((1000 + len(rows), "delta-rs"))
+            rows.append((1000 + len(rows), table.peer))
             compact = [table.mergesink, "compact", *table.place, "--vacuum"]
             check(subprocess.run(compact, stdout=subprocess.DEVNULL).returncode == 0, "a compaction failed")
         return rows
@@ -138,7 +130,7 @@ def race(table: Table, rounds: int, rng: random.Random) -> str:
     check(found == [(id, last) for id in shared] + expected, "the race lost or doubled rows")
     check(last.endswith(f" n{rounds - 1}"), "an earlier batch overwrote a later one")
     check(len(table.history(WRITERS * rounds + 1) or []) == WRITERS * rounds, "the history lacks or repeats a write")
-    beside = ", beside delta-rs's appends and compactions" * has_peer
+    beside = f", beside {table.peer}'s appends and compactions" if isinstance(table, LakeTable) and table.peer else ""
     return f"{WRITERS} writers of {rounds} merges each{beside}"
 
 
@@ -176,6 +168,9 @@ def places(mergesink: str, folder: str) -> Iterator[tuple[str, Callable[[str], T
                 partial(delta, f"{root}/{variant}", store, flags, pid_file),
                 accidents,
             )
+    for style, flags in ICEBERG_STYLES.items():
+        table = partial(Iceberg, mergesink, f"{folder}/iceberg-{style}", flags)
+        yield f"Iceberg, {style}, in a folder (real)", table, ["full disks"]
     if postgres := os.environ.get("MERGESINK_TEST_POSTGRES"):
         own = os.environ.get("MERGESINK_TEST_POSTGRES_PID_FILE")
         yield (

@@ -11,7 +11,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import pyarrow as pa
-from deltalake import DeltaTable, QueryBuilder
+from deltalake import DeltaTable, QueryBuilder, write_deltalake
+from deltalake.exceptions import CommitFailedError
+from pyiceberg.catalog.sql import SqlCatalog
+from pyiceberg.exceptions import CommitFailedException, NoSuchTableError
 
 Rows = list[tuple[int, str]]
 
@@ -64,11 +67,10 @@ class Table:
         raise NotImplementedError
 
 
-class Delta(Table):
-    def __init__(self, mergesink: str, url: str, store: dict[str, str], flags: list[str], pid_file: str | None) -> None:
-        options = [word for name, value in store.items() for word in ("-o", f"{name}={value}")]
-        super().__init__(mergesink, ["--to", url, *options], flags, pid_file)
-        self.url, self.store = url, store
+class LakeTable(Table):
+    """A table of files. `peer` names the other library that can append to it."""
+
+    peer: str | None = None
 
     def kill_after_commit(self, csv: str, *flags: str) -> int:
         """Kills a write once it has traced its commit. Its report goes to a full pipe, so it cannot end first."""
@@ -86,9 +88,50 @@ class Delta(Table):
         check(has_committed, "a write did not commit")
         return writer.returncode
 
+    def try_to_append(self, rows: pa.Table) -> bool:
+        """Whether the other library committed them. It does not when it loses a race, or finds no table yet."""
+        raise NotImplementedError
+
+
+class Delta(LakeTable):
+    def __init__(self, mergesink: str, url: str, store: dict[str, str], flags: list[str], pid_file: str | None) -> None:
+        options = [word for name, value in store.items() for word in ("-o", f"{name}={value}")]
+        super().__init__(mergesink, ["--to", url, *options], flags, pid_file)
+        self.url, self.store = url, store
+        # Azurite lists from the start whatever the offset, so delta-rs fails there on the first race that it loses.
+        self.peer = None if url.startswith("az:") else "delta-rs"
+
     def rows(self) -> Rows:
         query = QueryBuilder().register("t", DeltaTable(self.url, storage_options=self.store))
         return sorted((row["id"], row["v"]) for row in pa.table(query.execute("SELECT id, v FROM t")).to_pylist())
+
+    def try_to_append(self, rows: pa.Table) -> bool:
+        if not DeltaTable.is_deltatable(self.url, self.store):
+            return False
+        try:
+            write_deltalake(self.url, rows, mode="append", storage_options=self.store)
+        except CommitFailedError:
+            return False
+        return True
+
+
+class Iceberg(LakeTable):
+    def __init__(self, mergesink: str, folder: str, flags: list[str], name: str) -> None:
+        Path(folder).mkdir(exist_ok=True)
+        place = ["--to", f"iceberg+sqlite:{folder}/catalog.db?warehouse={folder}", "--table", f"db.{name}"]
+        super().__init__(mergesink, place, flags, None)
+        self.catalog, self.name = SqlCatalog("default", uri=f"sqlite:///{folder}/catalog.db"), f"db.{name}"
+        self.peer = None if "format-version=3" in flags else "pyiceberg"
+
+    def rows(self) -> Rows:
+        return sorted((row["id"], row["v"]) for row in self.catalog.load_table(self.name).scan().to_arrow().to_pylist())
+
+    def try_to_append(self, rows: pa.Table) -> bool:
+        try:
+            self.catalog.load_table(self.name).append(rows)
+        except (NoSuchTableError, CommitFailedException):
+            return False
+        return True
 
 
 class Postgres(Table):

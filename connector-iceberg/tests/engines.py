@@ -67,7 +67,10 @@ def serve_duckdb(folder):
 
 def shaded_jackson(jars, target):
     """Spark's Jackson under the names that Iceberg's jar expects. Its package leaves its own copy out."""
-    prefixes = {"com/fasterxml/jackson": "org/apache/iceberg/shaded/", "com.fasterxml.jackson": "org.apache.iceberg.shaded."}
+    prefixes = {
+        "com/fasterxml/jackson": "org/apache/iceberg/shaded/",
+        "com.fasterxml.jackson": "org.apache.iceberg.shaded.",
+    }
 
     def renamed(text):
         for name, prefix in prefixes.items():
@@ -76,7 +79,24 @@ def shaded_jackson(jars, target):
 
     def with_new_names(code):
         # The bytes that follow each kind of constant's tag. Texts, whose tag is 1, say so themselves.
-        sizes = {3: 4, 4: 4, 5: 8, 6: 8, 7: 2, 8: 2, 9: 4, 10: 4, 11: 4, 12: 4, 15: 3, 16: 2, 17: 4, 18: 4, 19: 2, 20: 2}
+        sizes = {
+            3: 4,
+            4: 4,
+            5: 8,
+            6: 8,
+            7: 2,
+            8: 2,
+            9: 4,
+            10: 4,
+            11: 4,
+            12: 4,
+            15: 3,
+            16: 2,
+            17: 4,
+            18: 4,
+            19: 2,
+            20: 2,
+        }
         pieces, at, left = [code[:10]], 10, int.from_bytes(code[8:10]) - 1
         while left > 0:
             tag = code[at]

@@ -142,6 +142,13 @@ def kinetica(tmp_path):
     server.close()
 
 
+@pytest.fixture
+def iceberg(tmp_path):
+    from iceberg_tables import Lake
+
+    return Lake(tmp_path)
+
+
 class Bucket:
     """An empty bucket on a real S3 server."""
 
@@ -195,6 +202,8 @@ def places(*kinds):
         kind = request.param
         if kind == "delta":
             yield Place(kind, str(tmp_path / "lake"), tmp_path)
+        elif kind == "iceberg":
+            yield Place(kind, f"iceberg+sqlite:{tmp_path}/catalog.db?warehouse={tmp_path}/lake&namespace=db", tmp_path)
         elif kind in ("snow", "kinetica"):
             server = request.getfixturevalue(kind)
             yield Place(kind, server.url, tmp_path, server.environment)
@@ -209,9 +218,9 @@ def places(*kinds):
     return place
 
 
-anywhere = places("delta", "postgres", "mariadb", "sqlite", "snow", "kinetica")
+anywhere = places("delta", "iceberg", "postgres", "mariadb", "sqlite", "snow", "kinetica")
 lake = places("delta")
 lake_or_postgres = places("delta", "postgres")
 on_postgres = places("postgres")
-transactional = places("delta", "postgres", "sqlite")
-retyping = places("delta", "postgres", "mariadb")
+transactional = places("delta", "iceberg", "postgres", "sqlite")
+retyping = places("delta", "iceberg", "postgres", "mariadb")

@@ -1,4 +1,4 @@
-//! Kills and races writers of Delta tables and of PostgreSQL, and a replication, fills their disk and restarts their servers.
+//! Kills and races writers of Delta, Iceberg and PostgreSQL, and a replication, fills their disk and restarts their servers.
 
 use std::process::Command;
 

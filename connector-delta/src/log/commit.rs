@@ -17,7 +17,7 @@ use super::version::Version;
 use super::{checkpoint, expiry, manifests, row_tracking, vacuums};
 use crate::error::log_error;
 use crate::format::{DataFile, Metadata, actions};
-use crate::storage::{POINTER_NAME, commit_name};
+use crate::storage::{POINTER_NAME, RECORD, commit_name};
 
 /// The metric that has [`Commit::replacements`].
 const REPLACEMENTS: &str = "numTargetFilesReplaced";
@@ -58,7 +58,8 @@ impl Commit {
         let mut numbers = base.map(Version::restored_numbers).transpose()?.cloned().unwrap_or_default();
         numbers.extend(self.batches.iter().map(|batch| (batch.name.clone(), batch.number)));
         if let Some((update, recalled)) = &self.record {
-            let (empty, entries) = (Head::default(), update.entries(self.counts, Some(version))?);
+            let (empty, entries) =
+                (Head::read(uncommitted.storage(), RECORD, None)?, update.entries(self.counts, Some(version))?);
             let head = base.map_or(Ok(&empty), Version::head)?;
             let (pointer, files) = head.write_next(uncommitted, version, (entries, Some(update)), recalled)?;
             numbers.insert(POINTER_NAME.to_owned(), pointer.0);

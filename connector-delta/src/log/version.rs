@@ -28,7 +28,7 @@ use super::restore::{Undone, undone};
 use super::{damage, retention};
 use crate::error::log_error;
 use crate::format::{Constants, DataFile, Layout, Metadata, Protocol, Zone, protocol};
-use crate::storage::{POINTER_NAME, commit_name, for_kernel};
+use crate::storage::{POINTER_NAME, RECORD, commit_name, for_kernel};
 
 /// One table's log, which need not exist.
 pub(crate) struct Log {
@@ -254,8 +254,8 @@ impl Version {
         if let Some(head) = self.head.get() {
             return Ok(head);
         }
-        let head = self.pointer()?.map(|pointer| Head::read(self.storage.as_ref(), pointer)).transpose()?;
-        Ok(self.head.get_or_init(|| head.unwrap_or_default()))
+        let head = Head::read(self.storage.as_ref(), RECORD, self.pointer()?)?;
+        Ok(self.head.get_or_init(|| head))
     }
 
     pub(crate) fn record(&self, query: &RecordQuery) -> Result<Entries> {

@@ -5,4 +5,4 @@ mod log_store;
 mod names;
 
 pub(crate) use self::kernel::{check_path, for_kernel};
-pub(crate) use self::names::{LOG_FOLDER, POINTER_NAME, commit_name, commit_number, unescaped};
+pub(crate) use self::names::{LOG_FOLDER, POINTER_NAME, RECORD, commit_name, commit_number, unescaped};

@@ -1,5 +1,6 @@
 //! The names of a table's own files and folders.
 
+use merge_lake::record::RecordFolder;
 use percent_encoding::percent_decode_str;
 use url::Url;
 
@@ -22,3 +23,5 @@ pub(crate) fn commit_number(name: &str) -> Option<u64> {
 
 /// The `appId` of the `txn` action whose version points to the head of the table's record.
 pub(crate) const POINTER_NAME: &str = "mergesink:record";
+
+pub(crate) const RECORD: RecordFolder = RecordFolder { path: "_mergesink", is_all_parquet: false };

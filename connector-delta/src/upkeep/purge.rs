@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use merge_core::Result;
 use merge_lake::files::is_ours;
-use merge_lake::record::Pointer;
 use merge_lake::storage::{Listed, UncommittedFiles, file_name};
 use merge_lake::table::Races;
 
@@ -15,7 +14,7 @@ use super::compact::replace;
 use super::vacuum::unneeded_files;
 use crate::format::{DataFile, actions, protocol};
 use crate::log::{Commit, Definition, Log, Version, damage, manifests, retention, scrub, vacuums};
-use crate::storage::LOG_FOLDER;
+use crate::storage::{LOG_FOLDER, RECORD};
 
 /// Returns the places beyond its reach, or `None` if there is no table.
 pub(crate) fn purge(log: &Log, is_dry_run: bool) -> Result<Option<Vec<String>>> {
@@ -52,7 +51,7 @@ fn leftovers(log: &Log, version: &Version, listed: &[Listed]) -> Result<(Vec<Str
     let is_known = |file: &&Listed| {
         old.contains(&file.name)
             || is_ours(&file.name)
-            || Pointer::of_file(&file.name).is_some()
+            || RECORD.pointer_of(&file.name).is_some()
             || logged.contains(file_name(&file.name))
     };
     let (known, strays): (Vec<_>, Vec<_>) =

@@ -109,8 +109,9 @@ impl SqliteCatalog {
 
     /// The location for a new table: below its namespace's own, or else in the warehouse.
     fn location_for(&self, table: &Identifier) -> Result<String> {
-        // Readers take a location for a URL, and do not undo its escapes.
-        let folder = |name: &str| folder_name(name).replace('#', "_x23_").replace('?', "_x3F_");
+        // Readers take a location for a URL, whose escapes they do not undo, or for a pattern or a quoted name.
+        let spell = |name: String, sign: char| name.replace(sign, &format!("_x{:X}_", u32::from(sign)));
+        let folder = |name: &str| "#?*[\"".chars().fold(folder_name(name), spell);
         let namespace = table.namespace.join(".");
         let query = "SELECT property_value FROM iceberg_namespace_properties
             WHERE catalog_name = ?1 AND namespace = ?2 AND property_key = 'location'";

@@ -1,7 +1,6 @@
 //! How a table's columns are found in its files: by field id, by a name mapping, in the partition, or as a default.
 
 use std::collections::HashMap;
-use std::path::absolute;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
@@ -15,6 +14,7 @@ use super::datum::Datum;
 use super::defaults::{INITIAL_DEFAULT, default_value};
 use super::manifest::Entry;
 use super::metadata::Metadata;
+use super::names::file_name_of;
 use super::partition::{Partition, Spec};
 use super::schema::{Field, Schema};
 use crate::error::damaged;
@@ -26,15 +26,6 @@ const NAME_MAPPING: &str = "schema.name-mapping.default";
 pub(crate) struct DataFile {
     pub(crate) entry: Arc<Entry>,
     pub(crate) deletes: Vec<Arc<Entry>>,
-}
-
-/// A file's name for its storage. A location has no escapes, and pyiceberg counts a relative one from the current folder.
-pub(crate) fn file_name_of(location: &str) -> String {
-    let local = location.strip_prefix("file://").or_else(|| location.strip_prefix("file:"));
-    match local.unwrap_or(location) {
-        url if url.contains("://") => url.to_owned(),
-        path => absolute(path).map_or_else(|_| path.to_owned(), |path| path.to_string_lossy().into_owned()),
-    }
 }
 
 impl From<Arc<Entry>> for DataFile {

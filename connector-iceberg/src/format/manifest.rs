@@ -10,6 +10,7 @@ use super::avro::{self, Record, list_type, map, map_type, maybe, optional, recor
 use super::manifest_list::{FieldSummary, Manifest, Tallies, encrypted};
 use super::metadata::{Metadata, Snapshot};
 use super::metrics::Metrics;
+use super::names::avro_name;
 use super::partition::{Partition, Spec};
 use super::schema::Primitive;
 use crate::error::damaged;
@@ -263,16 +264,6 @@ fn encode(
         record(&entry_type, [(*status as i32).into(), maybe(Some(snapshot_id)), data_number, file_number, file])
     });
     avro::write(&entry_type, header, records)
-}
-
-/// A name that Avro allows, made as Java makes it.
-fn avro_name(name: &str) -> String {
-    let spelt = name.chars().enumerate().map(|(nth, letter)| match letter {
-        '0'..='9' if nth == 0 => format!("_{letter}"),
-        _ if letter.is_ascii_alphanumeric() || letter == '_' => letter.to_string(),
-        _ => format!("_x{:X}", u32::from(letter)),
-    });
-    spelt.collect()
 }
 
 fn summary(entries: &[(Status, Arc<Entry>)], position: usize, of: Primitive) -> FieldSummary {

@@ -13,6 +13,7 @@ use serde_json::{Map, Value};
 
 use super::columns::stored_values;
 use super::datum::Datum;
+use super::names::avro_name;
 use super::schema::{Field, Primitive, Schema};
 use super::transform::Transform;
 
@@ -186,7 +187,11 @@ impl Partitioner {
             fields.filter(|_| partition.spec_id == self.spec.spec_id).filter_map(|((field, source), value)| {
                 let result = source.as_ref()?.2;
                 let text = value.as_ref().and_then(|value| array_value_to_string(&value.to_array(result)?, 0).ok());
-                Some(format!("{}={}/", plain(&field.name), plain(text.as_deref().unwrap_or("null"))))
+                Some(format!(
+                    "{}={}/",
+                    plain(&avro_name(&field.name)),
+                    plain(text.as_deref().map_or("null", |own| if own.is_empty() { "_" } else { own }))
+                ))
             });
         folders.collect()
     }

@@ -13,7 +13,9 @@ use super::handle::TableHandle;
 use super::manifests::{Difference, ManifestWriter};
 use super::version::{IS_FIRST, NEW_ROWS, Version};
 use crate::catalog::Change;
-use crate::format::{Content, DataFile, Entry, MAIN, Manifest, Metadata, Reference, Snapshot, Update, file_name_of};
+use crate::format::{
+    Content, DataFile, Entry, MAIN, Manifest, Metadata, Reference, Snapshot, Update, file_name_of, own_uuid,
+};
 
 /// Everything that one table's commit records.
 #[derive(Default)]
@@ -97,11 +99,7 @@ impl Commit {
             sequence_number: metadata.last_sequence_number + 1,
             // Readers refuse a log that runs backwards.
             timestamp_ms: Utc::now().timestamp_millis().max(metadata.last_updated_ms),
-            manifest_list: format!(
-                "{}snap-{snapshot_id}-mergesink-{}.avro",
-                metadata.metadata_folder(),
-                Uuid::new_v4()
-            ),
+            manifest_list: format!("{}snap-{snapshot_id}-1-{}.avro", metadata.metadata_folder(), own_uuid()),
             summary: self.summary(parent, difference),
             schema_id: Some(metadata.current_schema_id),
             first_row_id: (metadata.format_version >= 3).then(|| metadata.next_row_id.unwrap_or(0)),

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use merge_core::Result;
 use merge_lake::storage::UncommittedFiles;
 use merge_lake::table::Snapshot as _;
-use uuid::Uuid;
 
 use super::version::Version;
-use crate::format::{Content, DataFile, Entry, Manifest, Metadata, Snapshot, Status, file_name_of, properties};
+use crate::format::{
+    Content, DataFile, Entry, Manifest, Metadata, Snapshot, Status, file_name_of, own_uuid, properties,
+};
 
 /// The most entries of a manifest that is written again. That is some megabytes.
 const MOST_ENTRIES: usize = 16_384;
@@ -120,7 +121,7 @@ impl ManifestWriter<'_> {
     }
 
     fn write_one(&self, entries: &[Listed]) -> Result<Manifest> {
-        let path = format!("{}mergesink-{}.avro", self.metadata.metadata_folder(), Uuid::new_v4());
+        let path = format!("{}{}-m0.avro", self.metadata.metadata_folder(), own_uuid());
         let (manifest, bytes) = Manifest::write(path, entries, self.metadata, self.snapshot)?;
         self.uncommitted.write(&file_name_of(&manifest.path), &bytes).map(|()| manifest)
     }

@@ -7,13 +7,15 @@ use std::collections::{BTreeMap, HashSet};
 
 use merge_core::kit::{decode, encode};
 use merge_core::{BatchId, Entries, Error, RecordQuery, RecordUpdate, Result};
-use merge_lake::record::{Head, Pointer};
+use merge_lake::record::{Head, Pointer, RecordFolder};
 use merge_lake::storage::{Storage, UncommittedFiles};
 use serde::{Deserialize, Serialize};
 
 use crate::catalog::Loaded;
 use crate::format::{Metadata, Snapshot, Update};
 
+/// A store that is made for Iceberg takes files only below `data` and `metadata`. Spark passes over a hidden folder.
+pub(crate) const RECORD: RecordFolder = RecordFolder { path: "data/_mergesink", is_all_parquet: true };
 const POINTER: &str = "mergesink.record";
 /// What the property of a batch name starts with.
 const BATCH: &str = "mergesink.batch.";
@@ -52,16 +54,19 @@ impl Memory {
         let is_taken_back = |number: i64| {
             !numbers.contains(&number) && ancestors.last().is_some_and(|oldest| oldest.sequence_number < number)
         };
-        let mut memory = Self { head: Head::default(), restored: Properties::new() };
+        let mut memory = Self { head: Head::read(storage, RECORD, None)?, restored: Properties::new() };
         while let Some(pointer) = memory.property(&table.metadata, POINTER)?.map(Pointer) {
-            let head = Head::read(storage, pointer)?;
+            let head = Head::read(storage, RECORD, Some(pointer))?;
             if !is_taken_back(pointer.version().cast_signed()) {
                 return Ok(Self { head, ..memory });
             }
             let goes_back = |own: &Earlier| own.0.get(POINTER).is_some_and(|before| *before < Some(pointer.0));
             let Earlier(properties) = earlier(storage, &head)?.filter(goes_back).ok_or_else(|| {
                 Error::destination(
-                    format!("the table was rolled back, and without {} its batch ids cannot be", pointer.head_file()),
+                    format!(
+                        "the table was rolled back, and without {} its batch ids cannot be",
+                        RECORD.head_file(pointer)
+                    ),
                     format!("restore that file, or unset {POINTER} and correct the properties {BATCH}*"),
                 )
             })?;
@@ -109,8 +114,8 @@ impl Memory {
 pub(crate) fn record_files(storage: &dyn Storage, metadata: &Metadata) -> Result<HashSet<String>> {
     let oldest = metadata.snapshots.iter().map(|own| own.sequence_number).min().unwrap_or(i64::MAX);
     let (mut files, mut next) = (HashSet::new(), number(metadata, POINTER)?);
-    while let Some(pointer) = next.take().map(Pointer).filter(|pointer| files.insert(pointer.head_file())) {
-        let head = Head::read(storage, pointer)?;
+    while let Some(pointer) = next.take().map(Pointer).filter(|pointer| files.insert(RECORD.head_file(*pointer))) {
+        let head = Head::read(storage, RECORD, Some(pointer))?;
         files.extend(head.run_files());
         if pointer.version().cast_signed() > oldest {
             next = earlier(storage, &head)?.and_then(|Earlier(properties)| *properties.get(POINTER)?);

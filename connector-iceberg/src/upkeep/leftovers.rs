@@ -7,14 +7,13 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use merge_core::{Error, ErrorKind, Result};
 use merge_lake::files::is_ours;
 use merge_lake::read::concurrently;
-use merge_lake::record::Pointer;
 use merge_lake::storage::{Listed, file_name};
 use rayon::prelude::*;
 use serde_json::Value;
 
 use crate::catalog::{Loaded, parse_metadata};
-use crate::format::{Metadata, Snapshot, file_name_of};
-use crate::table::{read_list, read_manifest, record_files};
+use crate::format::{Metadata, OWN_MARK, Snapshot, file_name_of};
+use crate::table::{RECORD, read_list, read_manifest, record_files};
 
 const EXTENSIONS: [&str; 6] = [".parquet", ".avro", ".orc", ".puffin", ".stats", ".metadata.json"];
 
@@ -35,7 +34,7 @@ pub(super) struct Leftovers<'a> {
 
 /// Whether this writer has named the file.
 pub(super) fn is_own(name: &str) -> bool {
-    is_ours(name) || file_name(name).contains("mergesink-")
+    is_ours(name) || file_name(name).contains(OWN_MARK)
 }
 
 /// The locations of the files that some `snapshots` have, with their sizes where those are known.
@@ -101,7 +100,7 @@ impl<'a> Leftovers<'a> {
         for file in unknown {
             let is_usual = ["data/", "metadata/"].iter().any(|folder| file.name.starts_with(folder))
                 && EXTENSIONS.iter().any(|extension| file.name.ends_with(extension));
-            match Pointer::of_file(&file.name).map(|pointer| pointer.version().cast_signed()) {
+            match RECORD.pointer_of(&file.name).map(|pointer| pointer.version().cast_signed()) {
                 Some(version) if version > before.last_sequence_number || needed.contains(&file.name) => {}
                 Some(_) => _ = leftovers.expired.insert(file.name.clone(), file.size),
                 None if is_usual => leftovers.orphans.push(file),

@@ -16,10 +16,9 @@ use parquet::basic::Compression;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use rayon::prelude::*;
 use serde_json::json;
-use uuid::Uuid;
 
 use crate::error::unwritable;
-use crate::format::{Content, DataFile, Entry, Metadata, file_name_of, properties};
+use crate::format::{Content, DataFile, Entry, Metadata, file_name_of, own_uuid, properties};
 use crate::table::position_fields;
 
 const PUFFIN_MAGIC: &[u8] = b"PFA1";
@@ -90,8 +89,7 @@ impl PositionDeletes {
 impl RowHider<DataFile> for PositionDeletes {
     fn hide(&self, uncommitted: &UncommittedFiles, files: &[&FileDeletes<DataFile>]) -> Result<Vec<DataFile>> {
         let hide_in = |file: &&FileDeletes<DataFile>| {
-            let (path, bytes) =
-                (format!("{}mergesink-{}-deletes.parquet", self.folder, Uuid::new_v4()), self.encode(file)?);
+            let (path, bytes) = (format!("{}{}-deletes.parquet", self.folder, own_uuid()), self.encode(file)?);
             uncommitted.write(&file_name_of(&path), &bytes)?;
             let mut entry = Entry { format: "PARQUET".to_owned(), ..entry_for(file, path, bytes.len()) };
             // Older readers tell by equal bounds that it is for one file.
@@ -126,7 +124,7 @@ impl RowHider<DataFile> for DeletionVectors {
         let footer = json!({"blobs": blobs, "properties": {"created-by": creator}}).to_string();
         let (length, no_flags) = (i32::try_from(footer.len()).map_err(|_| too_large())?.to_le_bytes(), [0; 4]);
         bytes.extend([PUFFIN_MAGIC, footer.as_bytes(), &length, &no_flags, PUFFIN_MAGIC].concat());
-        let path = format!("{}mergesink-{}-deletes.puffin", self.folder, Uuid::new_v4());
+        let path = format!("{}{}-deletes.puffin", self.folder, own_uuid());
         uncommitted.write(&file_name_of(&path), &bytes)?;
         let hidden = files.iter().zip(places).map(|(file, place)| {
             let entry = entry_for(file, path.clone(), bytes.len());

@@ -3,11 +3,16 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
+use bytes::Bytes;
 use merge_core::{Entries, RecordQuery, RecordUpdate, Result};
+use parquet::errors::ParquetError;
+use parquet::file::metadata::{KeyValue, ParquetMetaDataReader};
+use parquet::file::writer::SerializedFileWriter;
+use parquet::schema::parser::parse_message_type;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
-use super::pointer::Pointer;
+use super::pointer::{Pointer, RecordFolder};
 use super::run::{Run, record_error, text_bytes};
 use crate::storage::{Storage, UncommittedFiles};
 
@@ -19,6 +24,8 @@ const GROWTH: u64 = 4;
 /// The record as one commit has left it.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Head {
+    #[serde(skip)]
+    folder: RecordFolder,
     entries: Entries,
     /// The newest first. An entry hides those of its key in the runs after it.
     runs: Vec<Run>,
@@ -28,18 +35,26 @@ pub struct Head {
 }
 
 impl Head {
-    /// One that is missing is empty: a table may have been copied without its hidden folders.
-    pub fn read(storage: &dyn Storage, pointer: Pointer) -> Result<Self> {
-        let Some(json) = storage.read_all(&pointer.head_file())? else {
-            warn!("{storage}/{} is missing, so the table knows its batches only by their ids", pointer.head_file());
-            return Ok(Self::default());
+    /// The head of a `pointer`, or else an empty one. So is one that is missing: a table may have been copied without
+    /// its hidden folders.
+    pub fn read(storage: &dyn Storage, folder: RecordFolder, pointer: Option<Pointer>) -> Result<Self> {
+        let empty = Self { folder, ..Self::default() };
+        let Some(name) = pointer.map(|pointer| folder.head_file(pointer)) else { return Ok(empty) };
+        let Some(bytes) = storage.read_all(&name)? else {
+            warn!("{storage}/{name} is missing, so the table knows its batches only by their ids");
+            return Ok(empty);
         };
-        serde_json::from_slice(&json).map_err(|error| record_error(&pointer.head_file(), error))
+        let json = if folder.is_all_parquet {
+            from_footer(&bytes).map_err(|error| record_error(&name, error))?
+        } else {
+            bytes
+        };
+        Ok(Self { folder, ..serde_json::from_slice(&json).map_err(|error| record_error(&name, error))? })
     }
 
     /// The files of its runs.
     pub fn run_files(&self) -> impl Iterator<Item = String> {
-        self.runs.iter().map(Run::file)
+        self.runs.iter().map(|run| run.file(self.folder))
     }
 
     /// Its entries for a query.
@@ -52,7 +67,7 @@ impl Head {
                     break;
                 }
             }
-            for (key, value) in run.select(storage, Some(&query))? {
+            for (key, value) in run.select(storage, self.folder, Some(&query))? {
                 found.entry(key).or_insert(value);
             }
         }
@@ -81,7 +96,7 @@ impl Head {
         if text_bytes(next.entries.iter().filter(|(key, _)| !is_recalled(key))) > HEAD_BYTES || is_compaction {
             let mut merged: Entries = next.entries.extract_if(.., |key, _| !is_recalled(key)).collect();
             while next.runs.first().is_some_and(|run| run.text_bytes < GROWTH * text_bytes(&merged) || is_compaction) {
-                let mut older = next.runs.remove(0).select(uncommitted.storage(), None)?;
+                let mut older = next.runs.remove(0).select(uncommitted.storage(), self.folder, None)?;
                 older.retain(|key, _| !is_expired(key));
                 older.append(&mut merged);
                 merged = older;
@@ -89,16 +104,33 @@ impl Head {
             if next.runs.is_empty() {
                 next.expired.clear();
             }
-            let run = Run::write(uncommitted, pointer, &merged)?;
-            files.insert(run.file());
+            let run = Run::write(uncommitted, self.folder, pointer, &merged)?;
+            files.insert(run.file(self.folder));
             next.runs.insert(0, run);
         }
         for (key, value) in recalled {
             next.entries.entry(key.clone()).or_insert_with(|| value.clone());
         }
-        let json = serde_json::to_vec(&next).map_err(|error| record_error(&pointer.head_file(), error))?;
-        uncommitted.write(&pointer.head_file(), &json)?;
-        files.insert(pointer.head_file());
+        let name = self.folder.head_file(pointer);
+        let json = serde_json::to_string(&next).map_err(|error| record_error(&name, error))?;
+        let bytes = if self.folder.is_all_parquet { in_footer(json) } else { Ok(json.into()) };
+        uncommitted.write(&name, &bytes.map_err(|error| record_error(&name, error))?)?;
+        files.insert(name);
         Ok((pointer, files))
     }
+}
+
+/// A Parquet file without rows, whose footer has a head's JSON.
+fn in_footer(json: String) -> Result<Vec<u8>, ParquetError> {
+    let schema =
+        parse_message_type("message record { required binary key (STRING); required binary value (STRING); }")?;
+    let mut writer = SerializedFileWriter::new(Vec::new(), schema.into(), Default::default())?;
+    writer.append_key_value_metadata(KeyValue::new("mergesink.head".to_owned(), json));
+    writer.into_inner()
+}
+
+fn from_footer(file: &Bytes) -> Result<Bytes, ParquetError> {
+    let footer = ParquetMetaDataReader::new().parse_and_finish(file)?;
+    let json = footer.file_metadata().key_value_metadata().and_then(|entries| entries.first()?.value.clone());
+    Ok(json.unwrap_or_default().into())
 }

@@ -1,4 +1,4 @@
-//! A table's record, as files below `_mergesink/`.
+//! A table's record, as files in a hidden folder.
 //!
 //! Each commit adds a head, and a pointer to it. A head has the newest entries, and names the runs that
 //! have the older ones. No file is ever changed, so the record of every version can be read.
@@ -8,4 +8,4 @@ mod pointer;
 mod run;
 
 pub use self::head::Head;
-pub use self::pointer::Pointer;
+pub use self::pointer::{Pointer, RecordFolder};

@@ -1,9 +1,7 @@
-//! The number by which a commit names its files of the record.
+//! The number by which a commit names its files of the record, and the names of those.
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
-
-const RECORD_FOLDER: &str = "_mergesink";
 
 /// Names a head: the version that it was written for, and 32 random bits, since writers race for a version.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -14,25 +12,36 @@ impl Pointer {
         Self((version << 32 | u64::from(Uuid::new_v4().as_fields().0)).cast_signed())
     }
 
-    /// The pointer in the name of a head or a run.
-    pub fn of_file(name: &str) -> Option<Self> {
-        let (version, rest) = name.strip_prefix(RECORD_FOLDER)?.strip_prefix('/')?.split_once('-')?;
-        Some(Self(
-            version.parse::<i64>().ok()? << 32 | i64::from(u32::from_str_radix(rest.split('.').next()?, 16).ok()?),
-        ))
-    }
-
     /// The version that it was written for.
     pub fn version(self) -> u64 {
         self.0.cast_unsigned() >> 32
     }
+}
 
-    pub(super) fn file(self, extension: &str) -> String {
-        format!("{RECORD_FOLDER}/{:020}-{:08x}.{extension}", self.version(), self.0 as u32)
+/// Where a format keeps the files of a record.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct RecordFolder {
+    /// Its path below the table.
+    pub path: &'static str,
+    /// Whether every file is Parquet, and is named so. Some stores take no other kind among a table's files.
+    pub is_all_parquet: bool,
+}
+
+impl RecordFolder {
+    /// The pointer in the name of a head or a run.
+    pub fn pointer_of(self, name: &str) -> Option<Pointer> {
+        let (version, rest) = name.strip_prefix(self.path)?.strip_prefix('/')?.split_once('-')?;
+        let random = u32::from_str_radix(rest.split('.').next()?, 16).ok()?;
+        Some(Pointer(version.parse::<i64>().ok()? << 32 | i64::from(random)))
     }
 
-    /// The name of its head.
-    pub fn head_file(self) -> String {
-        self.file("head")
+    pub(super) fn file(self, pointer: Pointer, kind: &str) -> String {
+        let extension = if self.is_all_parquet { ".parquet" } else { "" };
+        format!("{}/{:020}-{:08x}.{kind}{extension}", self.path, pointer.version(), pointer.0 as u32)
+    }
+
+    /// The name of a head.
+    pub fn head_file(self, pointer: Pointer) -> String {
+        self.file(pointer, "head")
     }
 }

@@ -16,7 +16,7 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
-use super::pointer::Pointer;
+use super::pointer::{Pointer, RecordFolder};
 use crate::storage::{Storage, UncommittedFiles, append};
 
 /// A look-up decodes the one group that may have its key.
@@ -36,14 +36,19 @@ pub(super) struct Run {
 }
 
 impl Run {
-    pub(super) fn write(uncommitted: &UncommittedFiles, pointer: Pointer, entries: &Entries) -> Result<Self> {
+    pub(super) fn write(
+        uncommitted: &UncommittedFiles,
+        folder: RecordFolder,
+        pointer: Pointer,
+        entries: &Entries,
+    ) -> Result<Self> {
         let properties = WriterProperties::builder()
             .set_compression(Compression::SNAPPY)
             .set_dictionary_enabled(false)
             .set_statistics_enabled(EnabledStatistics::None)
             .set_column_statistics_enabled("key".into(), EnabledStatistics::Chunk);
         let (name, schema) = (
-            pointer.file("run"),
+            folder.file(pointer, "run"),
             Arc::new(Schema::new(["key", "value"].map(|name| Field::new(name, DataType::Utf8, false)).to_vec())),
         );
         let failed = |error| record_error(&name, error);
@@ -68,22 +73,27 @@ impl Run {
         Ok(Self { pointer, bytes: writer.bytes_written() as u64, text_bytes: text_bytes(entries) })
     }
 
-    pub(super) fn file(&self) -> String {
-        self.pointer.file("run")
+    pub(super) fn file(&self, folder: RecordFolder) -> String {
+        folder.file(self.pointer, "run")
     }
 
     /// Its entries for the query, or else all of them.
-    pub(super) fn select(&self, storage: &dyn Storage, query: Option<&RecordQuery>) -> Result<Entries> {
-        match self.read(storage, query) {
-            Err(_) if storage.stamp(&self.file())?.is_none() => {
-                warn!("{storage}/{} is missing, so the table knows some batches only by their ids", self.file());
+    pub(super) fn select(
+        &self,
+        storage: &dyn Storage,
+        folder: RecordFolder,
+        query: Option<&RecordQuery>,
+    ) -> Result<Entries> {
+        match self.read(storage, folder, query) {
+            Err(_) if storage.stamp(&self.file(folder))?.is_none() => {
+                warn!("{storage}/{} is missing, so the table knows some batches only by their ids", self.file(folder));
                 Ok(Entries::new())
             }
             entries => entries,
         }
     }
 
-    fn read(&self, storage: &dyn Storage, query: Option<&RecordQuery>) -> Result<Entries> {
+    fn read(&self, storage: &dyn Storage, folder: RecordFolder, query: Option<&RecordQuery>) -> Result<Entries> {
         let keys: Option<BTreeSet<&str>> = match query {
             Some(RecordQuery::Keys(keys)) => Some(keys.iter().map(String::as_str).collect()),
             _ => None,
@@ -100,7 +110,7 @@ impl Run {
                 _ => true,
             }
         };
-        let (name, whole) = (self.file(), 0..self.bytes);
+        let (name, whole) = (self.file(folder), 0..self.bytes);
         let file = storage.open(&name, self.bytes, if query.is_none() { std::slice::from_ref(&whole) } else { &[] })?;
         let reader = ParquetRecordBatchReaderBuilder::try_new(file).map_err(|error| record_error(&name, error))?;
         let groups = reader.metadata().row_groups().iter().enumerate().filter(|(_, group)| is_wanted(group));

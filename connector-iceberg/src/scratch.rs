@@ -21,11 +21,10 @@ impl Iceberg {
     ];
 
     /// Drops a table, and deletes its files. It blocks.
-    fn erase(&self, place: &str, table: &str) -> Result<()> {
-        let table = Identifier { namespace: vec![place.to_owned()], name: table.to_owned() };
-        let Some(loaded) = self.catalog.load(&table, None)? else { return Ok(()) };
+    fn erase(&self, table: &Identifier) -> Result<()> {
+        let Some(loaded) = self.catalog.load(table, None)? else { return Ok(()) };
         let names: Vec<String> = loaded.storage.list(|_| true, usize::MAX)?.into_iter().map(|file| file.name).collect();
-        self.catalog.drop_table(&table)?;
+        self.catalog.drop_table(table)?;
         loaded.storage.remove(&names)?;
         loaded.storage.remove_folders_of(&names);
         if let Root::Folder(folder) = loaded.storage.root() {
@@ -49,14 +48,16 @@ impl Scratch for Iceberg {
     }
 
     async fn drop_table(&self, place: &str, table: &str) -> Result<()> {
-        let (own, place, table) = (self.clone(), place.to_owned(), table.to_owned());
-        blocking(move || own.erase(&place, &table)).await
+        let (own, table) = (self.clone(), Identifier::as_spelt(&Identifier::parts(table, &[Name::literal(place)])?));
+        blocking(move || own.erase(&table)).await
     }
 
     async fn remove(&self, place: &str) -> Result<()> {
         let (own, namespace) = (self.clone(), [place.to_owned()]);
         blocking(move || {
-            own.catalog.tables(&namespace)?.iter().try_for_each(|table| own.erase(&namespace[0], table))?;
+            for name in own.catalog.tables(&namespace)? {
+                own.erase(&Identifier { namespace: namespace.to_vec(), name })?;
+            }
             own.catalog.drop_namespace(&namespace)
         })
         .await

@@ -6,8 +6,11 @@ It answers each line of JSON.
 import functools
 import json
 import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pyarrow as pa
+import requests
 from engines import Engine
 from pyiceberg.catalog import load_catalog
 from pyiceberg.exceptions import NoSuchTableError
@@ -51,11 +54,37 @@ def drop(catalog, name, request):
     catalog.drop_table(name)
 
 
+@functools.cache
+def in_single_file(uri):
+    """The URL of a proxy that passes one request at a time. SeaweedFS 4.18 accepts several commits on one base."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def forward(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            reply = requests.request(self.command, uri + self.path, data=body, timeout=60)
+            self.send_response_only(reply.status_code)
+            self.end_headers()
+            self.wfile.write(reply.content)
+
+        do_GET = do_POST = do_DELETE = forward
+
+    class Server(HTTPServer):
+        request_queue_size = 128
+
+    server = Server(("127.0.0.1", 0), Handler)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    return f"http://127.0.0.1:{server.server_port}"
+
+
+def proxy(catalog, name, request):
+    return in_single_file(request["catalog"]["uri"])
+
+
 for line in sys.stdin:
     request = json.loads(line)
     try:
         catalog = open_catalog(json.dumps(request["catalog"]))
-        action = {"seed": seed, "read": read, "drop": drop}[request["action"]]
+        action = {"seed": seed, "read": read, "drop": drop, "proxy": proxy}[request["action"]]
         answer = {"rows": action(catalog, (request["place"], request["table"]), request)}
     except Exception as error:
         answer = {"error": repr(error)}

@@ -3,7 +3,7 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
@@ -30,6 +30,14 @@ const STYLES: [(&str, Options); 3] = [
 /// Each with the variable that names its interpreter.
 const READERS: [(&str, &str); 3] =
     [("pyiceberg", PYTHON), ("duckdb", "MERGESINK_TEST_DUCKDB"), ("spark", "MERGESINK_TEST_ENGINES")];
+/// The cases whose table names SeaweedFS refuses.
+static REFUSED_NAMES: LazyLock<Vec<(&str, &str)>> = LazyLock::new(|| {
+    let names = "mixed_case space dot two_dashes comment double_quote single_quote backtick brackets braces \
+        question_mark colon percent dollar backslash semicolon accent non_latin";
+    let cases = names.split(' ').flat_map(|name| ["as_table_and_key", "in_history"].map(|case| (name, case)));
+    let reason = "SeaweedFS allows only a-z, 0-9 and _ in a table's name";
+    cases.map(|(name, case)| (&*format!("names::{name}_{case}").leak(), reason)).collect()
+});
 
 type Options = &'static [(&'static str, &'static str)];
 /// `driver.py`, or else a variable that it needs and that is not set.
@@ -84,7 +92,8 @@ impl Harness for Tables {
             }
             _ => &[],
         };
-        [&Iceberg::GAPS, of_reader].concat()
+        let of_catalog = if self.rest.is_some() { &REFUSED_NAMES[..] } else { &[] };
+        [&Iceberg::GAPS, of_reader, of_catalog].concat()
     }
 
     async fn create_place(&self, place: &str) -> HarnessResult<()> {
@@ -92,7 +101,10 @@ impl Harness for Tables {
     }
 
     async fn destination(&self, place: &str) -> HarnessResult<Arc<dyn Destination>> {
-        let catalog = self.catalog(place);
+        let mut catalog = self.catalog(place);
+        if self.rest.is_some() {
+            catalog["uri"] = self.ask("proxy", place, "", None).await?;
+        }
         let texts =
             catalog.as_object().into_iter().flatten().filter_map(|(name, value)| Some((&**name, value.as_str()?)));
         // Most cases then cross a merge of manifests.

@@ -107,7 +107,8 @@ class Double:
                 assert body["stage-create"]
                 schema, spec = Schema(**body["schema"]), PartitionSpec(**body["partition-spec"])
                 name = (*namespace, body["name"])
-                staged = catalog._create_staged_table(name, schema, partition_spec=spec, properties=body["properties"])
+                location = f"{catalog.properties['warehouse']}/db/{uuid.uuid4().hex}"
+                staged = catalog._create_staged_table(name, schema, location, spec, properties=body["properties"])
                 return {"metadata": plain(staged.metadata)} | self.vended
             case "GET", ["tables", name]:
                 table = catalog.load_table((*namespace, name))

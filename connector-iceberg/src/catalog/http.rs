@@ -37,9 +37,10 @@ pub(super) struct Reply {
     pub(super) body: Vec<u8>,
 }
 
-/// Why a request has got no reply.
+/// Why a request has got no clear reply.
 struct Silence {
     cause: String,
+    remedy: &'static str,
     may_have_arrived: bool,
 }
 
@@ -122,7 +123,11 @@ impl Http {
                 Ok(reply) if !reply.status.is_server_error() && !matches!(reply.status.as_u16(), 408 | 429) => {
                     return Ok(reply);
                 }
-                Ok(reply) => Silence { cause: self.describe(&reply), may_have_arrived: reply.status.as_u16() != 429 },
+                Ok(reply) => Silence {
+                    cause: self.describe(&reply),
+                    remedy: "see to that in the catalog, or try again later",
+                    may_have_arrived: reply.status.as_u16() != 429,
+                },
                 Err(silence) => silence,
             };
             if silence.may_have_arrived && !may_repeat {
@@ -132,9 +137,8 @@ impl Http {
                 )
                 .with_remedy("look at the table before writing again, or use --batch-id, which makes that safe"));
             }
-            let cause = format!("cannot reach the catalog: {}", silence.cause);
-            let wait =
-                waits.next().ok_or_else(|| Error::connection(cause, "check the URL and the network").transient())?;
+            let cause = format!("the catalog keeps failing: {}", silence.cause);
+            let wait = waits.next().ok_or_else(|| Error::connection(cause, silence.remedy).transient())?;
             std::thread::sleep(wait);
         }
     }
@@ -192,6 +196,7 @@ fn execute(request: RequestBuilder) -> Result<Result<Reply, Silence>> {
         let silence = |error: reqwest::Error| Silence {
             may_have_arrived: !error.is_connect() && !error.is_builder(),
             cause: explain(error),
+            remedy: "check the URL and the network",
         };
         Ok(reply.await.map_err(silence))
     })

@@ -16,6 +16,7 @@ from statistics import median
 import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
+import requests
 import workload
 from cases import FLAGS, KEY
 from delta import checksum, fresh_copy, read_with_delta_rs
@@ -27,6 +28,7 @@ from pyiceberg.table import Table
 
 ON_KEY = ["--key", ",".join(KEY)]
 CDC = [*FLAGS["cdc"], *ON_KEY]
+UPSERT = ["--mode", "upsert", *ON_KEY]
 ON_READ = ["-o", "write.merge.mode=merge-on-read"]
 # Each style's flags, and the Delta table that is written in the same way.
 STYLES = {
@@ -36,16 +38,15 @@ STYLES = {
 }
 # delta-rs writes the first, and pyiceberg the second unless it is told otherwise.
 CODECS = ["snappy", "zstd"]
-# pyiceberg builds a filter of one term for each key, so it gets the smallest feed.
-UPSERTED_FEED = "trickle"
+# pyiceberg builds a filter of one term for each key, so it gets only the start of a feed.
+UPSERTED_ROWS = [1000, 3000]
 
 
-def load(catalog: Catalog, name: str, base: Path, properties: dict[str, str]) -> Table:
+def load(catalog: Catalog, name: str, base: Path, codec: str, location: str | None = None) -> Table:
     files = sorted(base.glob("*.parquet"))
     catalog.create_namespace_if_not_exists("db")
-    table = catalog.create_table(
-        name, duckdb.read_parquet(str(files[0])).to_arrow_reader().schema, properties=properties
-    )
+    schema = duckdb.read_parquet(str(files[0])).to_arrow_reader().schema
+    table = catalog.create_table(name, schema, location, properties={"write.parquet.compression-codec": codec})
     for file in files:
         table.append(duckdb.read_parquet(str(file)).to_arrow_table())
     return table
@@ -60,7 +61,7 @@ class LocalTable:
         if not self.loaded.exists():
             shutil.rmtree(self.root, ignore_errors=True)
             self.root.mkdir()
-            load(self.catalog(), "db.t", folder / "base", {"write.parquet.compression-codec": codec})
+            load(self.catalog(), "db.t", folder / "base", codec)
             shutil.copy(self.copy, self.loaded)
         self.first_write = self.loaded.stat().st_mtime
 
@@ -114,12 +115,16 @@ def beside_delta(mergesink: str, folder: Path, style: str, feed: str, runs: int)
     show(f"{style}: {feed}", f"{done['Delta'].seconds:.3f}", *times, f"{done['zstd'].megabytes:.0f}")
 
 
-def beside_pyiceberg(mergesink: str, folder: Path, runs: int) -> None:
-    """Its upsert takes no deletes. It runs once."""
+def without_deletes(folder: Path, feed: str) -> pa.Table:
+    """pyiceberg's upsert takes none, and nor does a MERGE of DuckDB's that also updates."""
+    return pa.table(duckdb.sql(f"SELECT * EXCLUDE op FROM '{folder}/{feed}.parquet' WHERE op <> 'd'"))
+
+
+def beside_pyiceberg(mergesink: str, folder: Path, rows: pa.Table, runs: int) -> None:
+    """It runs once."""
     table, feed = LocalTable(folder, "zstd"), folder / "upserts.parquet"
-    rows = pa.table(duckdb.sql(f"SELECT * EXCLUDE op FROM '{folder}/{UPSERTED_FEED}.parquet' WHERE op <> 'd'"))
     pq.write_table(rows, feed)
-    write = [mergesink, "write", str(feed), "--mode", "upsert", *ON_KEY]
+    write = [mergesink, "write", str(feed), *UPSERT]
     ours = median(measure([*write, *table.reset()]).seconds for _ in range(runs))
     expected = checksum(table.rows())
     table.reset()
@@ -128,7 +133,6 @@ def beside_pyiceberg(mergesink: str, folder: Path, runs: int) -> None:
     seconds = time.perf_counter() - start
     if checksum(table.rows()) != expected:
         sys.exit("pyiceberg's table differs")
-    show_head("Upsert, rewriting", "mergesink, s", "pyiceberg, s", "Times faster")
     show(f"{rows.num_rows:,} rows", f"{ours:.2f}", f"{seconds:.1f}", f"{seconds / ours:.0f}")
 
 
@@ -137,7 +141,10 @@ def beside_duckdb(mergesink: str, folder: Path, server: str, runs: int) -> None:
     options = json.loads(server)
     catalog = RestCatalog("rest", **options)
     modes = {f"write.{kind}.mode": "merge-on-read" for kind in ["merge", "update", "delete"]}
-    loaded = load(catalog, f"db.t{uuid.uuid4().hex}", folder / "base", {})
+    # The catalog's own bucket refuses the names of DuckDB's files.
+    bucket = f"plain-{uuid.uuid4().hex}"
+    requests.put(f"{options['s3.endpoint']}/{bucket}", timeout=60).raise_for_status()
+    loaded = load(catalog, f"db.t{uuid.uuid4().hex}", folder / "base", "zstd", f"s3://{bucket}/loaded")
     files = [task.file for task in loaded.scan().plan_files()]
     flags = [word for name, value in options.items() if name != "uri" for word in ("-o", f"{name}={value}")]
     python = Path(sys.prefix).with_name("python-duckdb") / "bin/python"
@@ -145,16 +152,21 @@ def beside_duckdb(mergesink: str, folder: Path, server: str, runs: int) -> None:
 
     def fresh_table(writer: str) -> str:
         tables[writer] = f"db.t{uuid.uuid4().hex}"
-        table = catalog.create_table(tables[writer], loaded.schema(), properties=modes)
+        table = catalog.create_table(
+            tables[writer], loaded.schema(), f"s3://{bucket}/{tables[writer]}", properties=modes
+        )
         with table.transaction() as transaction, transaction.update_snapshot().fast_append() as append:
             for file in files:
                 append.append_data_file(file)
         return tables[writer]
 
-    def compare(feed: Path) -> None:
+    def compare(name: str) -> None:
+        feed = folder / "upserts.parquet"
+        pq.write_table(without_deletes(folder, name), feed)
+
         def ours() -> Run:
             place = ["--to", f"iceberg+{options['uri']}", "--table", fresh_table("ours"), *flags]
-            return measure([mergesink, "write", feed, *place, *CDC])
+            return measure([mergesink, "write", feed, *place, *UPSERT])
 
         def theirs() -> Run:
             script = Path(__file__).with_name("iceberg_duckdb.py")
@@ -162,15 +174,15 @@ def beside_duckdb(mergesink: str, folder: Path, server: str, runs: int) -> None:
             return Run(float(done.output), done.megabytes, "")
 
         done = in_turn({"ours": ours, "DuckDB": theirs}, runs)
-        sums = [checksum(catalog.load_table(name).scan().to_arrow_batch_reader()) for name in tables.values()]
+        sums = [checksum(catalog.load_table(own).scan().to_arrow_batch_reader()) for own in tables.values()]
         if sums[0] != sums[1]:
-            sys.exit(f"{feed.stem}: DuckDB's table differs")
+            sys.exit(f"{name}: DuckDB's table differs")
         times, peaks = [own.seconds for own in done.values()], [f"{own.megabytes:,.0f}" for own in done.values()]
-        show(feed.stem, f"{times[0]:.2f}", f"{times[1]:.2f}", f"{times[1] / times[0]:.1f}", " / ".join(peaks))
+        show(name, f"{times[0]:.2f}", f"{times[1]:.2f}", f"{times[1] / times[0]:.1f}", " / ".join(peaks))
 
     show_head("Feed, through a REST catalog", "mergesink, s", "DuckDB, s", "Times faster", "Peak MB")
     for feed in workload.FEEDS:
-        compare(folder / f"{feed}.parquet")
+        compare(feed)
 
 
 def main(mergesink: str, data: str, runs: str = "3") -> None:
@@ -180,7 +192,9 @@ def main(mergesink: str, data: str, runs: str = "3") -> None:
     for style in STYLES:
         for feed in workload.FEEDS:
             beside_delta(mergesink, folder, style, feed, int(runs))
-    beside_pyiceberg(mergesink, folder, int(runs))
+    show_head("Upsert, rewriting", "mergesink, s", "pyiceberg, s", "Times faster")
+    for count in UPSERTED_ROWS:
+        beside_pyiceberg(mergesink, folder, without_deletes(folder, "scattered").slice(0, count), int(runs))
     if server := os.environ.get("MERGESINK_TEST_ICEBERG_REST"):
         beside_duckdb(mergesink, folder, server, int(runs))
     else:

@@ -8,7 +8,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -103,11 +103,19 @@ def build(mergesink: str, folder: Path) -> None:
         file.writelines(avro_blocks())
 
 
-def on_delta(case: Case, folder: Path) -> list[str]:
+def on_delta(_: str, case: Case, folder: Path) -> list[str]:
     shutil.rmtree(folder / "copy", ignore_errors=True)
     if case.table:
         fresh_copy(folder / f"{case.table}.delta", folder / "copy")
     return ["--to", str(folder / "copy")]
+
+
+def on_iceberg(mergesink: str, case: Case, folder: Path) -> list[str]:
+    shutil.rmtree(folder / "copy", ignore_errors=True)
+    place = ["--to", f"iceberg+sqlite:{folder}/copy/catalog.db?warehouse={folder}/copy", "--table", "db.t"]
+    first = [mergesink, "write", str(folder / case.table), *place, "--mode", "append"]
+    subprocess.run(first, check=True, stdout=subprocess.DEVNULL)
+    return place
 
 
 def on_postgres(mergesink: str, case: Case, folder: Path) -> list[str]:
@@ -123,13 +131,17 @@ def main(mergesink: str, data: str, _runs: str = "1", pattern: str = "") -> None
     folder = Path(data).resolve() / "memory"
     build(mergesink, folder)
     print(f"| Write under {LIMIT_MEGABYTES} MB | Seconds | Peak MB |\n|---|---|---|")
-    runs = [(case.name, case, False) for case in CASES]
-    runs += [(f"{case.name}, on PostgreSQL", case, True) for case in CASES if case.feed == "few.parquet"]
+    runs: list[tuple[str, Case, Callable[[str, Case, Path], list[str]]]] = [
+        (case.name, case, on_delta) for case in CASES
+    ]
+    on_both = ["changed.csv", "numbers.parquet", "one-key.csv"]
+    runs += [(f"{case.name}, on Iceberg", case, on_iceberg) for case in CASES if case.feed in on_both]
+    runs += [(f"{case.name}, on PostgreSQL", case, on_postgres) for case in CASES if case.feed == "few.parquet"]
     over = []
-    for name, case, is_postgres in runs:
+    for name, case, prepare in runs:
         if pattern not in name:
             continue
-        place = on_postgres(mergesink, case, folder) if is_postgres else on_delta(case, folder)
+        place = prepare(mergesink, case, folder)
         flags = [*case.flags.split(), "--memory-limit", f"{LIMIT_MEGABYTES}MB", "--json"]
         flags += ["--rejects", str(folder / "rejects.csv")] if "rejected" in case.expected else []
         (folder / "rejects.csv").unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""Merges data frames, files and change feeds into Delta Lake, SQL databases, Snowflake and Kinetica.
+"""Merges data frames, files and change feeds into Delta Lake, Iceberg, SQL databases, Snowflake and Kinetica.
 
 import mergesink
 report = mergesink.write(frame, "lake/orders", mode="upsert", key="id")

@@ -37,7 +37,7 @@ def read(
     limit: int | None = None,
     options: Mapping[str, object] | None = None,
 ) -> Rows:
-    """All rows of a table, or the first `limit`, in no particular order. A Delta table can be read at a `version`."""
+    """All rows of a table, or the first `limit`, in no particular order. Delta and Iceberg keep earlier `version`s."""
     if limit is not None and limit < 0:
         raise UsageError("`limit` is negative; give a number of rows")
     return Rows(encode(place(source, table, {"version": version, **(options or {})})), limit)

@@ -209,7 +209,7 @@ class Altered(TypedDict):
 
 
 class Compacted(TypedDict, total=False):
-    """What a compaction did: to a Delta table's files, and to the events that a table remembers."""
+    """What a compaction did: to a Delta or an Iceberg table's files, and to the events that a table remembers."""
 
     dry_run: bool
     compaction: dict[str, int]

@@ -117,7 +117,7 @@ def compact(
     dry_run: bool = False,
     options: _Options = None,
 ) -> Compacted:
-    """Joins a Delta table's small files and may vacuum it, or has any table forget old events."""
+    """Joins a Delta or an Iceberg table's small files and may vacuum it, or has any table forget old events."""
     upkeep: dict[str, object] = {"vacuum": vacuum, "retain_hours": retain_hours, "force": force, "dry_run": dry_run}
     if forget_before is not None:
         upkeep["forget_before"] = as_text(forget_before)

@@ -145,3 +145,15 @@ def test_a_table_that_began_in_format_1_and_then_gets_avro_files(spark, iceberg)
     assert table.rows("SELECT v FROM t ORDER BY id") == [("a",), ("b",), ("a",), ("a",)]
     table.sql("ALTER TABLE {t} SET TBLPROPERTIES ('write.format.default'='avro')", "INSERT INTO {t} VALUES (9, 'c')")
     assert "format AVRO" in iceberg.refused_write("id,v\n9,b\n", *UPSERT)
+
+
+@pytest.mark.parametrize("columns", ["AS SELECT 7L AS id, 'z' AS v", "(id bigint, v string)"])
+@pytest.mark.parametrize("is_expired", [False, True])
+def test_a_replaced_table_starts_afresh(spark, iceberg, columns, is_expired):
+    table, load = Shared(spark, iceberg), ["--mode", "append", "--batch-id", "load"]
+    table.sql("CREATE TABLE {t} (id bigint, v string) USING iceberg")
+    iceberg.write("id,v\n1,a\n", *load)
+    expiry = "CALL system.expire_snapshots(table => '{t}', older_than => timestamp '2999-01-01')"
+    table.sql(f"CREATE OR REPLACE TABLE {{t}} {columns}", *[expiry] * is_expired)
+    assert [iceberg.write("id,v\n1,a\n", *load)["status"] for _ in range(2)] == ["applied", "already_applied"]
+    assert iceberg.rows(row_filter="id = 1") == [(1, "a")]

@@ -97,6 +97,7 @@ fn as_library(project: &Path, feature: &str, python: &Python) -> Result<()> {
         "snowflake" => (Some(SNOWFLAKE.start(python)?), "", "an emulator"),
         "kinetica" => (Some(KINETICA.start(python)?), "", "a test double"),
         "jdbc" => (None, "sqlite:shop.db", "real SQLite"),
+        "iceberg" => (None, "iceberg+sqlite:catalog.db?warehouse=lake&namespace=db", "a real table"),
         _ => (None, "lake", "a real table"),
     };
     let url = server.as_ref().and_then(Running::url).unwrap_or(url.into());

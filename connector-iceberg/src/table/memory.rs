@@ -1,7 +1,7 @@
 //! A table's batch ids and the pointer to its record, which are properties so that they outlive snapshots.
 //!
 //! A rollback leaves the properties as they are. So each head of the record says what they were before its commit, and
-//! a reader takes back the commits that are no longer among the snapshot's ancestors.
+//! a reader takes back the commits that are no longer among the snapshot's ancestors. A replaced table starts afresh.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -31,7 +31,7 @@ struct Earlier(Properties);
 
 pub(crate) struct Memory {
     pub(super) head: Head,
-    /// The properties that a rollback has put back, although the metadata does not say so yet.
+    /// The properties that a rollback has put back or a replacement has ended, although the metadata does not say so yet.
     restored: Properties,
 }
 
@@ -45,6 +45,17 @@ fn earlier(storage: &dyn Storage, head: &Head) -> Result<Option<Earlier>> {
     decode(&head.select(storage, &RecordQuery::Keys(vec![EARLIER_KEY.to_owned()]))?, EARLIER_KEY)
 }
 
+/// Whether a snapshot is that of a `REPLACE TABLE`, which keeps the properties. It has no parent, but neither has one
+/// whose parent pyiceberg has expired. So the snapshot before it must still be there, or Java must have begun anew.
+fn replaced_table(snapshot: &Snapshot, metadata: &Metadata) -> bool {
+    let said = |name: &str| snapshot.summary.get(name);
+    let began_anew = said("iceberg-version").is_some()
+        && said("added-data-files") == said("total-data-files")
+        && said("deleted-data-files").is_none();
+    let is_previous = |own: &Snapshot| own.sequence_number + 1 == snapshot.sequence_number;
+    snapshot.parent_snapshot_id.is_none() && (began_anew || metadata.snapshots.iter().any(is_previous))
+}
+
 impl Memory {
     pub(super) fn read(table: &Loaded, snapshot: Option<&Snapshot>) -> Result<Self> {
         let (storage, ancestors) =
@@ -56,6 +67,11 @@ impl Memory {
         };
         let mut memory = Self { head: Head::read(storage, RECORD, None)?, restored: Properties::new() };
         while let Some(pointer) = memory.property(&table.metadata, POINTER)?.map(Pointer) {
+            let is_after = |oldest: &Snapshot| oldest.sequence_number > pointer.version().cast_signed();
+            if ancestors.last().is_none_or(|oldest| is_after(oldest) && replaced_table(oldest, &table.metadata)) {
+                let names = table.metadata.properties.keys().filter(|name| *name == POINTER || name.starts_with(BATCH));
+                return Ok(Self { restored: names.map(|name| (name.clone(), None)).collect(), ..memory });
+            }
             let head = Head::read(storage, RECORD, Some(pointer))?;
             if !is_taken_back(pointer.version().cast_signed()) {
                 return Ok(Self { head, ..memory });

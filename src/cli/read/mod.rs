@@ -36,7 +36,7 @@ pub(super) struct Arguments {
     /// The table's name
     #[arg(long, value_name = "NAME", default_value = "", hide_default_value = true)]
     table: String,
-    /// Read a Delta table as it was at this version
+    /// Read a Delta or an Iceberg table as it was at this version
     #[arg(long, value_name = "N")]
     version: Option<u64>,
     /// How to print the rows

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import os
 import signal
 import subprocess
@@ -17,6 +18,8 @@ from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.exceptions import CommitFailedException, NoSuchTableError
 
 Rows = list[tuple[int, str]]
+# It warns of each race that it loses.
+logging.getLogger("pyiceberg").setLevel(logging.ERROR)
 
 
 def check(holds: bool, otherwise: str) -> None:

@@ -10,6 +10,8 @@ from pyiceberg import exceptions
 from pyiceberg.partitioning import PartitionSpec
 from pyiceberg.schema import Schema
 from pyiceberg.table import CommitTableRequest, Table
+from pyiceberg.table.metadata import new_table_metadata
+from pyiceberg.table.sorting import UNSORTED_SORT_ORDER
 
 CREDENTIAL = "client:double-secret"
 PREFIX = "/api/v1/tenants/7/namespaces"
@@ -106,10 +108,9 @@ class Double:
             case "POST", ["tables"]:
                 assert body["stage-create"]
                 schema, spec = Schema(**body["schema"]), PartitionSpec(**body["partition-spec"])
-                name = (*namespace, body["name"])
                 location = f"{catalog.properties['warehouse']}/db/{uuid.uuid4().hex}"
-                staged = catalog._create_staged_table(name, schema, location, spec, properties=body["properties"])
-                return {"metadata": plain(staged.metadata)} | self.vended
+                staged = new_table_metadata(schema, spec, UNSORTED_SORT_ORDER, location, body["properties"])
+                return {"metadata": plain(staged)} | self.vended
             case "GET", ["tables", name]:
                 table = catalog.load_table((*namespace, name))
                 return {"metadata-location": table.metadata_location, "metadata": plain(table.metadata)} | self.vended

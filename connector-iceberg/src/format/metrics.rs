@@ -24,7 +24,7 @@ pub(crate) struct Metrics {
 
 /// How much a table wants recorded of a column.
 #[derive(Clone, Copy, PartialEq)]
-enum Mode {
+enum Detail {
     Nothing,
     Counts,
     /// With bounds of up to this length.
@@ -32,18 +32,18 @@ enum Mode {
 }
 
 /// Takes the metrics that a table wants.
-pub(crate) struct Measurer(HashMap<i32, (Primitive, Mode)>);
+pub(crate) struct Measurer(HashMap<i32, (Primitive, Detail)>);
 
 impl Metrics {
     pub(crate) fn measurer(metadata: &Metadata, schema: &Schema) -> Measurer {
         const USUAL_COLUMNS: i64 = 100;
-        let (usual, mut modes) = (metadata.property(METRICS).and_then(Mode::named), HashMap::new());
+        let (usual, mut modes) = (metadata.property(METRICS).and_then(Detail::named), HashMap::new());
         let most = metadata.number("write.metadata.metrics.max-inferred-column-defaults").unwrap_or(USUAL_COLUMNS);
         for (nth, field) in (0..).zip(schema.all_fields()) {
             let path = schema.path_to(field.id).map(|path| Vec::from_iter(path.iter().map(|own| own.name.as_str())));
             let own = path.as_ref().map(|names| format!("write.metadata.metrics.column.{}", names.join(".")));
-            let own = own.and_then(|name| Mode::named(metadata.property(&name)?));
-            let mode = own.or(usual).unwrap_or(if nth < most { Mode::Bounds(16) } else { Mode::Nothing });
+            let own = own.and_then(|name| Detail::named(metadata.property(&name)?));
+            let mode = own.or(usual).unwrap_or(if nth < most { Detail::Bounds(16) } else { Detail::Nothing });
             // What is inside a list or a map has no path, and gets no metrics.
             modes.extend(field.primitive().filter(|_| path.is_some()).map(|primitive| (field.id, (primitive, mode))));
         }
@@ -57,7 +57,7 @@ impl Metrics {
     }
 }
 
-impl Mode {
+impl Detail {
     fn named(name: &str) -> Option<Self> {
         Some(match name.to_lowercase().as_str() {
             "none" => Self::Nothing,
@@ -75,7 +75,7 @@ impl Measurer {
         for (leaf, column) in footer.file_metadata().schema_descr().columns().iter().enumerate() {
             let about = column.self_type().get_basic_info();
             let wanted = about.has_id().then(|| self.0.get(&about.id())).flatten();
-            let Some(&(primitive, mode)) = wanted.filter(|(_, mode)| *mode != Mode::Nothing) else { continue };
+            let Some(&(primitive, mode)) = wanted.filter(|(_, mode)| *mode != Detail::Nothing) else { continue };
             let (id, chunks) = (about.id(), Vec::from_iter(footer.row_groups().iter().map(|group| group.column(leaf))));
             metrics.column_sizes.push((id, chunks.iter().map(|chunk| chunk.compressed_size()).sum()));
             metrics.value_counts.push((id, chunks.iter().map(|chunk| chunk.num_values()).sum()));
@@ -87,7 +87,7 @@ impl Measurer {
                 }
                 metrics.nan_counts.push((id, 0));
             }
-            if let Mode::Bounds(length) = mode
+            if let Detail::Bounds(length) = mode
                 && let Some([lower, upper]) = bounds(&chunks, primitive).and_then(|own| cut(own, primitive, length))
             {
                 metrics.lower_bounds.push((id, lower));

@@ -95,3 +95,13 @@ fn a_lost_record_leaves_the_ids_applied() {
     assert!(folder.run(write).contains("already applied"));
     assert_eq!(folder.rows("t"), ["id", "1", "1"]);
 }
+
+#[test]
+fn the_mode_that_needs_an_identity_takes_the_tables() {
+    let folder = Folder::new();
+    folder.save("a.csv", "email\na\n").save("b.csv", "email\nb\n");
+    folder.fails("write a.csv --to t --mode type-1-identity --key email", 2, &["needs an identity column"]);
+    folder.run("write a.csv --to t --mode type-1-identity --key email --identity n");
+    folder.run("write b.csv --to t --mode type-1-identity");
+    assert_eq!(folder.rows("t"), ["email,n", "a,1", "b,2"]);
+}

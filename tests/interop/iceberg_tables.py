@@ -16,6 +16,11 @@ CDC = ["--mode", "cdc", "--upsert", "--key", "id", "--op-column", "op"]
 ON_READ = ["-o", "write.merge.mode=merge-on-read"]
 STYLES = {"rewriting": [], "positions": ON_READ, "vectors": [*ON_READ, "-o", "format-version=3"]}
 each_style = pytest.mark.parametrize("style", STYLES.values(), ids=STYLES)
+PAIRS = pa.schema([("id", pa.int64()), ("v", pa.string())])
+
+
+def pairs(*rows):
+    return pa.Table.from_pylist([dict(zip(PAIRS.names, row, strict=True)) for row in rows], PAIRS)
 
 
 class Lake:

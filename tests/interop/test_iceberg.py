@@ -13,7 +13,7 @@ import fastavro
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from iceberg_tables import CDC, ON_READ, STYLES, UPSERT, each_style
+from iceberg_tables import CDC, ON_READ, PAIRS, STYLES, UPSERT, each_style, pairs
 from pyiceberg import transforms
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.manifest import DataFile, DataFileContent, FileFormat
@@ -22,12 +22,6 @@ from pyiceberg.typedef import Record
 from pyiceberg.types import FixedType, ListType, LongType, NestedField, StringType, UUIDType
 
 import mergesink
-
-PAIRS = pa.schema([("id", pa.int64()), ("v", pa.string())])
-
-
-def pairs(*rows):
-    return pa.Table.from_pylist([dict(zip(PAIRS.names, row, strict=True)) for row in rows], PAIRS)
 
 
 def test_the_readme_s_feed_makes_its_three_rows_by_relative_paths(iceberg):
@@ -49,6 +43,33 @@ def test_a_job_file_s_catalog_and_warehouse_count_from_its_folder(iceberg):
     subprocess.run([os.environ["MERGESINK"], "run", iceberg.folder / "job.toml"], cwd="/", check=True)
     assert any(name.startswith("data/at_day=2026-01-02/") for name in iceberg.files())
     assert iceberg.table.location() == f"file://{iceberg.folder}/lake/db/t"
+
+
+def test_a_new_table_keeps_out_of_other_tables_and_other_data(iceberg):
+    as_delta = [os.environ["MERGESINK"], "write", iceberg.file("id\n1\n"), "--mode", "append", "--to"]
+    for folder in ["lake/db/t", "lake/whole"]:
+        subprocess.run([*as_delta, folder], cwd=iceberg.folder, check=True)
+    (iceberg.folder / "lake/db/plain/data").mkdir(parents=True)
+    iceberg.file([{"id": 1}]).rename(iceberg.folder / "lake/db/plain/data/mine.parquet")
+    for name in ["t", "plain"]:
+        iceberg.write("id\n2\n", *UPSERT, table=f"db.{name}")
+        table = iceberg.catalog.load_table(f"db.{name}")
+        assert table.location().endswith(f"/lake/db/{name}-{table.metadata.table_uuid}")
+    assert "inside the Delta table" in iceberg.refused_write("id\n2\n", *UPSERT, table="whole.t")
+
+
+def test_a_table_s_files_are_no_input(iceberg):
+    def load(path):
+        words = [os.environ["MERGESINK"], "write", path, "--to", "copy", "--mode", "append"]
+        return subprocess.run(words, cwd=iceberg.folder, capture_output=True, text=True).stderr
+
+    iceberg.write("id,v\n1,a\n", *UPSERT)
+    for path in ["lake", "lake/db/t", "lake/db/t/data", "lake/db/t/data/*.parquet"]:
+        assert "it is an Iceberg table" in load(path)
+    assert "mergesink read" in load(iceberg.url)
+    (iceberg.folder / "metadata").mkdir()
+    (iceberg.folder / "metadata/about.json").write_text("{}")
+    assert not load(iceberg.file([{"id": 1}]))
 
 
 def test_python_writes_and_reads(iceberg):
@@ -164,6 +185,37 @@ def test_renaming_and_dropping_rewrite_no_file_and_retyping_gives_a_new_id(icebe
     assert iceberg.rows() == [(1, "x", "7")]
 
 
+def test_no_column_gets_the_name_of_a_partition(iceberg):
+    iceberg.write("id,x\n1,a\n", *UPSERT, "-o", "partition-spec=bucket(2, id)")
+    assert "partitions has that name" in iceberg.refused_write("id,id_bucket\n1,b\n", *UPSERT, "--schema", "evolve")
+    assert "partitions has that name" in iceberg.refusal("alter", "--rename", "x=id_bucket")
+
+
+def test_a_column_s_properties_follow_it(iceberg):
+    start = "write.metadata.metrics.column"
+    flags = [f"-oproperty.{start}.{name}=none" for name in ["ssn", "ssn2", "point.x", "gone"]]
+    iceberg.write([{"id": 1, "ssn": "a", "ssn2": "b", "point": {"x": 1}, "gone": 1}], *UPSERT, *flags)
+    iceberg.do("alter", "--rename", "ssn=tax", "--rename", "point=spot", "--drop", "gone")
+    found = {name for name in iceberg.table.properties if name.startswith(start)}
+    assert found == {f"{start}.{name}" for name in ["tax", "ssn2", "spot.x"]}
+
+
+def test_a_partition_s_name_may_have_any_letters(iceberg):
+    rows = pa.table({"id": [1], "país": ["a"], "地区": ["b"]})
+    iceberg.write(rows, *UPSERT, "--partition-by", "país,地区")
+    iceberg.table.append(rows)
+    assert iceberg.write(rows, *UPSERT)["updated"] == 2
+
+
+def test_a_map_from_json_gains_members_and_has_each_key_once(iceberg):
+    values = pa.map_(pa.int32(), pa.struct([("a", pa.int64())]))
+    iceberg.create(pa.schema([("id", pa.int64()), ("m", values), ("tags", pa.map_(pa.string(), pa.string()))]))
+    iceberg.write('id,m\n1,"{""1"":{""a"":1,""b"":2}}"\n', *UPSERT, "--schema", "evolve")
+    assert iceberg.rows("m") == [([(1, {"a": 1, "b": 2})],)]
+    assert "one key twice" in iceberg.refused_write('id,m\n1,"{""1"":null,""01"":null}"\n', *UPSERT)
+    assert "one key twice" in iceberg.refused_write('id,tags\n1,"{""k"":""a"",""k"":""b""}"\n', *UPSERT)
+
+
 def test_files_without_field_ids_are_read_by_the_name_mapping(iceberg):
     rows = [{"id": id, "v": "old", "point": {"x": id}} for id in range(3)]
     plain = iceberg.file(rows)
@@ -206,6 +258,15 @@ def test_old_rows_get_a_column_s_initial_default_and_new_ones_its_write_default(
     iceberg.edit_metadata(add_column)
     iceberg.write("id,v\n2,c\n3,d\n", *UPSERT)
     assert iceberg.rows() == [(1, "a", date(2020, 1, 1)), (2, "c", date(2020, 1, 1)), (3, "d", date(2026, 1, 1))]
+
+
+def test_a_new_type_does_not_cost_a_column_its_default(iceberg):
+    iceberg.write([{"id": 1, "n": 1}], *UPSERT, "-o", "format-version=3")
+    iceberg.edit_metadata(lambda metadata: metadata["schemas"][0]["fields"][1].update({"write-default": 7}))
+    assert "default depends on it" in iceberg.refused_write("id,n\n2,1.5\n", *UPSERT, "--schema", "evolve")
+    assert "default depends on it" in iceberg.refusal("alter", "--retype", "n=string")
+    iceberg.write("id\n3\n", *UPSERT)
+    assert iceberg.rows() == [(1, 1), (3, 7)]
 
 
 @each_style
@@ -289,33 +350,6 @@ def test_equality_deletes_hide_only_older_rows(iceberg, style):
     assert iceberg.rows() == expected
 
 
-def test_a_batch_id_outlives_its_snapshot(iceberg):
-    iceberg.write("id,v\n1,a\n", "--mode", "append", "--batch-id", "load")
-    first = iceberg.table.current_snapshot().snapshot_id
-    iceberg.table.append(pairs((2, "b")))
-    iceberg.table.maintenance.expire_snapshots().by_id(first).commit()
-    iceberg.do("compact", "--vacuum", "--retain-hours", "0", "--force")
-    assert iceberg.write("id,v\n1,a\n", "--mode", "append", "--batch-id", "load")["status"] == "already_applied"
-    assert iceberg.rows() == [(1, "a"), (2, "b")]
-
-
-@pytest.mark.parametrize("is_vacuumed", [False, True])
-def test_a_rollback_takes_batch_ids_back_with_their_rows(iceberg, is_vacuumed):
-    def load(number):
-        flags = ["--mode", "append", "--batch-id", "load", "--batch-number", str(number)]
-        return iceberg.write(f"id,v\n{number},a\n", *flags)["status"]
-
-    load(1)
-    first = iceberg.table.current_snapshot().snapshot_id
-    assert [load(2), load(3)] == ["applied"] * 2
-    iceberg.table.manage_snapshots().rollback_to_snapshot(first).commit()
-    iceberg.table.append(pairs((9, "b")))
-    if is_vacuumed:
-        iceberg.do("compact", "--vacuum", "--retain-hours", "0", "--force")
-    assert [load(1), load(2), load(2)] == ["already_applied", "applied", "already_applied"]
-    assert iceberg.rows("id") == [(1,), (2,), (9,)]
-
-
 def test_an_earlier_snapshot_is_read_by_its_id_or_its_sequence_number(iceberg):
     iceberg.write("id,v\n1,a\n", *UPSERT)
     first = iceberg.table.current_snapshot().snapshot_id
@@ -351,6 +385,9 @@ UNKNOWN = {
     "format version 4": lambda metadata: metadata.update({"format-version": 4}),
     "format version 1": lambda metadata: metadata.update({"format-version": 1}),
     "the type variant": with_column("variant"),
+    "a member with a default": with_column(
+        {"type": "struct", "fields": [{"id": 10, "name": "m", "required": False, "type": "int", "write-default": 1}]}
+    ),
     "encrypted": lambda metadata: metadata["properties"].update({"encryption.key-id": "k"}),
     "zorder": lambda metadata: metadata["partition-specs"][0]["fields"].append(
         {"name": "z", "transform": "zorder", "source-ids": [1, 2], "field-id": 1000}
@@ -402,3 +439,9 @@ def test_a_table_on_s3_with_its_catalog_in_a_file(iceberg, bucket):
     iceberg.write("op,id,v\nd,1,\nu,2,c\n", *CDC)
     assert iceberg.do("compact", "--vacuum", "--retain-hours", "0", "--force")["vacuum"]["files"]
     assert iceberg.rows() == [(2, "c"), (3, "c")]
+    login = [
+        f"--input-option={name}={value}" for name, value in (bucket.keys | {"aws_endpoint": bucket.server}).items()
+    ]
+    for path in ["db", "db/t/data"]:
+        refusal = iceberg.refusal("write", f"s3://{bucket.name}/a b/{path}", "--mode", "append", *login, table="db.u")
+        assert "it is an Iceberg table" in refusal

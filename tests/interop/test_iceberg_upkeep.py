@@ -105,3 +105,15 @@ def test_erasing_leaves_no_trace_in_any_file(iceberg, style):
     traces = ["zzkey", "zzfirst", "zzsecond", "zztown"]
     assert [name for name, path in iceberg.files().items() if any(own in contents(path) for own in traces)] == []
     assert not list(iceberg.folder.rglob("*zztown*")) and len(iceberg.rows()) == 6
+
+
+def test_erasing_leaves_no_partition_in_old_summaries(iceberg):
+    rows = pa.table({"id": ["zzkey", "kept"]})
+    limits = {"write.summary.partition-limit": "10", "write.metadata.previous-versions-max": "1"}
+    with iceberg.create(rows.schema, properties=limits).update_spec() as spec:
+        spec.add_identity("id")
+    iceberg.table.append(rows)
+    iceberg.do("erase", iceberg.file("id\nzzkey\n"), "--key", "id")
+    assert [name for name, path in iceberg.files().items() if "zzkey" in contents(path)] == []
+    iceberg.table.append(rows)
+    assert iceberg.write("id\nnew\n", "--mode", "append")["inserted"] == 1 and len(iceberg.rows()) == 4

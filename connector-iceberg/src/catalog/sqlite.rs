@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use chrono::Utc;
 use merge_core::{Error, ErrorKind, Result};
-use merge_lake::storage::{Place, file_name, folder_name};
+use merge_lake::storage::{Listed, Place, file_name, folder_name};
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, Transaction, TransactionBehavior};
 use serde_json::json;
 use uuid::Uuid;
@@ -15,7 +15,7 @@ use uuid::Uuid;
 use super::seam::{Catalog, Change, Identifier, Loaded};
 use super::stores::{Stores, parse_metadata};
 use crate::error::{damaged, unwritable};
-use crate::format::{Metadata, file_name_of, properties};
+use crate::format::{Metadata, RECORD, file_name_of, is_own, properties};
 
 const TABLES: &str = "
     CREATE TABLE IF NOT EXISTS iceberg_tables (
@@ -192,9 +192,16 @@ impl Catalog for SqliteCatalog {
 
     fn stage(&self, table: &Identifier, mut draft: Metadata) -> Result<Loaded> {
         draft.location = self.location_for(table)?;
-        // A table that was renamed or dropped has left its files there.
-        if self.stores.open(&draft.location, &BTreeMap::new())?.holds_table()? {
+        // The folder may have a renamed table's files, a Delta table or somebody's data, which a vacuum must not meet.
+        // Files of our own without any metadata are those of a first write that was killed, or is under way.
+        let is_foreign =
+            |file: &Listed| file.size > 0 && !is_own(&file.name) && RECORD.pointer_of(&file.name).is_none();
+        if !self.stores.open(&draft.location, &BTreeMap::new())?.list(is_foreign, 1)?.is_empty() {
             draft.location = format!("{}-{}", draft.location, draft.table_uuid);
+        }
+        if let Some(other) = self.stores.delta_table_around(&draft.location)? {
+            let cause = format!("the new table would be inside the Delta table at {other}");
+            return Err(Error::usage(cause, "choose another warehouse or namespace"));
         }
         let storage = self.stores.open(&draft.location, &BTreeMap::new())?;
         Ok(Loaded::new(draft, None, storage))

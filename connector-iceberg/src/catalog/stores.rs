@@ -57,9 +57,18 @@ impl Stores {
 
     /// The place at a `location`. The user's options win over the `vended` ones.
     pub(super) fn open(&self, location: &str, vended: &Options) -> Result<Arc<dyn Storage>> {
+        self.open_with_log(location, vended, "metadata")
+    }
+
+    /// A Delta table whose folder a `location` is in. Its vacuum would delete the files there.
+    pub(super) fn delta_table_around(&self, location: &str) -> Result<Option<String>> {
+        Ok(self.open_with_log(location, &Options::new(), "_delta_log")?.overlapping_table())
+    }
+
+    fn open_with_log(&self, location: &str, vended: &Options, log: &'static str) -> Result<Arc<dyn Storage>> {
         let name = file_name_of(location);
         let place = if name.contains("://") { Place::parse(&name) } else { Place::local(Path::new(&name)) };
-        place?.open("metadata", |url| {
+        place?.open(log, |url| {
             let mut options = translated(vended, url);
             let key = (url.to_owned(), if options.is_empty() { "" } else { location }.to_owned());
             let given = self.given_for(url)?;

@@ -1,8 +1,11 @@
 //! Reads and writes the Avro files of manifests, whose fields are known by their ids.
 
+use std::sync::Once;
+
 use apache_avro::schema::RecordField;
 use apache_avro::types::Value;
-use apache_avro::{Codec, Decimal, Reader, Schema, Writer};
+use apache_avro::validator::{RecordFieldNameValidator, set_record_field_name_validator};
+use apache_avro::{AvroResult, Codec, Decimal, Reader, Schema, Writer};
 use merge_core::Result;
 use serde_json::{Value as Json, json};
 use uuid::Uuid;
@@ -20,8 +23,22 @@ pub(super) struct Record<'a> {
     values: Vec<(String, Value)>,
 }
 
+/// Lets a field have any name. Java and pyiceberg leave letters such as `ñ` in those of partitions, against Avro's rules.
+/// The library has this setting only for the whole process, and only until its first use.
+fn allow_any_name() {
+    struct AnyName;
+    impl RecordFieldNameValidator for AnyName {
+        fn validate(&self, _: &str) -> AvroResult<()> {
+            Ok(())
+        }
+    }
+    static ALLOWED: Once = Once::new();
+    ALLOWED.call_once(|| drop(set_record_field_name_validator(Box::new(AnyName))));
+}
+
 /// Gives each record of a file to `take`, which returns `None` for one that lacks something.
 pub(super) fn read<T>(bytes: &[u8], location: &str, mut take: impl FnMut(Record) -> Option<T>) -> Result<Vec<T>> {
+    allow_any_name();
     let reader = Reader::new(bytes).map_err(|error| damaged(location, error))?;
     let ids = Ids::of(reader.writer_schema());
     // The header and each block end in the same marker.
@@ -146,6 +163,7 @@ pub(super) fn write(
     metadata: Vec<(&str, String)>,
     records: impl Iterator<Item = Value>,
 ) -> Result<Vec<u8>> {
+    allow_any_name();
     let schema = Schema::parse(schema.clone()).map_err(unwritable)?;
     let mut writer = Writer::with_codec(&schema, Vec::new(), Codec::Deflate(Default::default())).map_err(unwritable)?;
     for (key, value) in metadata {

@@ -10,7 +10,6 @@ use merge_core::{Column, Error, Result};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 use uuid::Uuid;
 
-use super::defaults::WRITE_DEFAULT;
 use super::metadata::Metadata;
 use super::properties::length_property;
 use super::schema::{Field, Primitive, Type};
@@ -107,8 +106,7 @@ impl Field {
     }
 
     pub(super) fn to_column(&self, metadata: &Metadata) -> Result<Column> {
-        let has_default = self.other.get(WRITE_DEFAULT).is_some_and(|value| !value.is_null());
-        let column = Column::new(self.in_rows()?).with_default(has_default);
+        let column = Column::new(self.in_rows()?).with_default(self.has_write_default());
         Ok(match self.primitive() {
             Some(Primitive::Uuid) => column.parsed().with_sort_key(str::to_owned),
             Some(Primitive::Fixed(length)) => column

@@ -7,13 +7,34 @@ use merge_core::kit::cast_exactly;
 use merge_core::{Error, Result};
 use serde_json::Value;
 
-use super::schema::{Field, Primitive, Type};
+use super::schema::{Field, Primitive, Schema, Type};
 
 pub(super) const INITIAL_DEFAULT: &str = "initial-default";
-pub(crate) const WRITE_DEFAULT: &str = "write-default";
+const WRITE_DEFAULT: &str = "write-default";
+
+impl Field {
+    pub(super) fn has_write_default(&self) -> bool {
+        self.other.get(WRITE_DEFAULT).is_some_and(|value| !value.is_null())
+    }
+}
+
+/// The columns that have a default for new rows, each with that as an array of one.
+///
+/// # Errors
+/// A struct's member has one. By the time rows arrive here, a member that they lacked looks like a NULL.
+pub(crate) fn write_defaults(schema: &Schema) -> Result<Vec<(String, ArrayRef)>> {
+    if let Some(member) = schema.all_fields().into_iter().skip(schema.fields.len()).find(|own| own.has_write_default())
+    {
+        let cause =
+            format!("mergesink cannot write to a struct that has a member with a default, as `{}`", member.name);
+        return Err(Error::unsupported(cause, "remove that member's write-default"));
+    }
+    let of_column = |field: &Field| Ok(default_value(field, WRITE_DEFAULT)?.map(|own| (field.name.clone(), own)));
+    schema.fields.iter().map(of_column).filter_map(Result::transpose).collect()
+}
 
 /// A field's default of one `kind`, as an array of one. `None` stands for NULL.
-pub(crate) fn default_value(field: &Field, kind: &str) -> Result<Option<ArrayRef>> {
+pub(super) fn default_value(field: &Field, kind: &str) -> Result<Option<ArrayRef>> {
     let Some(json) = field.other.get(kind).filter(|json| !json.is_null()) else { return Ok(None) };
     let data_type = field.in_rows()?.data_type().clone();
     let value = || -> Option<ArrayRef> {

@@ -3,7 +3,7 @@
 use arrow::datatypes::{DataType, Field as ArrowField};
 use merge_core::{Column, Error, ErrorKind, Result, TablePlan};
 
-use super::metadata::Metadata;
+use super::metadata::{MAIN, Metadata};
 use super::schema::{Field, Primitive, Schema, Type};
 
 /// The last field id that a table has given out.
@@ -13,14 +13,14 @@ struct Ids(i32);
 pub(crate) struct Evolved {
     pub(crate) schema: Schema,
     pub(crate) last_column_id: i32,
-    /// Whether a column has got a type that Iceberg cannot promote to. It then has a new id, which no file has yet.
-    pub(crate) needs_rewrite: bool,
+    /// The new id and the old one of each column that has got a type which Iceberg cannot promote to.
+    pub(crate) retyped: Vec<(i32, i32)>,
 }
 
 pub(crate) fn new_schema(columns: &[Column]) -> Result<Evolved> {
     let mut ids = Ids(0);
     let fields = ids.fields(columns.iter().map(Column::field))?;
-    Ok(Evolved { schema: Schema { fields, ..Schema::default() }, last_column_id: ids.0, needs_rewrite: false })
+    Ok(Evolved { schema: Schema { fields, ..Schema::default() }, last_column_id: ids.0, retyped: Vec::new() })
 }
 
 /// The schema without the columns that the plan drops, and with the names that it gives.
@@ -32,30 +32,54 @@ pub(crate) fn with_names_of(schema: &Schema, plan: &TablePlan) -> Schema {
 }
 
 pub(crate) fn evolve(metadata: &Metadata, plan: &TablePlan) -> Result<Evolved> {
-    let (before, mut ids, mut needs_rewrite) = (metadata.schema()?, Ids(metadata.last_column_id), false);
+    let (before, mut ids, mut retyped) = (metadata.schema()?, Ids(metadata.last_column_id), Vec::new());
     let mut schema = with_names_of(before, plan);
     for (field, column) in schema.fields.iter_mut().zip(plan.table().columns()) {
         if !ids.widen(field, column.data_type())? {
-            (*field, needs_rewrite) = (retyped(field, ids.fields([column.field()])?.remove(0)), true);
+            let new = successor(metadata, field, ids.fields([column.field()])?.remove(0))?;
+            retyped.push((new.id, field.id));
+            *field = new;
         }
     }
     schema.fields.extend(ids.fields(plan.new_columns().iter().map(Column::field))?);
     schema.schema_id = metadata.schemas.iter().map(|own| own.schema_id).max().unwrap_or(0) + 1;
     for (id, user) in metadata.used_field_ids()? {
         if let (Some(path), None) = (before.path_to(id), schema.path_to(id)) {
-            let cause = format!("the table's {user} depends on it");
-            return Err(
-                Error::unsupported(cause, "add another column, or write to a new table").in_column(&path[0].name)
-            );
+            return Err(needed_by(&format!("the table's {user}"), path[0]));
         }
     }
-    Ok(Evolved { schema, last_column_id: ids.0, needs_rewrite })
+    check_partition_names(metadata, before, &schema)?;
+    Ok(Evolved { schema, last_column_id: ids.0, retyped })
 }
 
-/// The `new` field, with what the `old` one had beside its type.
-fn retyped(old: &Field, mut new: Field) -> Field {
+/// Java cannot open a table in which a column has the name of another column's partition.
+fn check_partition_names(metadata: &Metadata, before: &Schema, after: &Schema) -> Result<()> {
+    for partition in metadata.partition_specs.iter().flat_map(|spec| &spec.fields) {
+        let clashes = |own: &Field| own.name == partition.name && Some(own.id) != partition.source_id;
+        if after.fields.iter().any(clashes) && !before.fields.iter().any(clashes) {
+            let cause = "one of the table's partitions has that name";
+            return Err(Error::schema(cause, "give the column another, as with --rename").in_column(&partition.name));
+        }
+    }
+    Ok(())
+}
+
+fn needed_by(user: &str, column: &Field) -> Error {
+    Error::unsupported(format!("{user} depends on it"), "add another column, or write to a new table")
+        .in_column(&column.name)
+}
+
+/// The `new` field that takes the place of an `old` one, with that one's description.
+fn successor(metadata: &Metadata, old: &Field, mut new: Field) -> Result<Field> {
+    if old.has_write_default() {
+        return Err(needed_by("the type cannot change, since the column's default", old));
+    }
+    // A branch is read by the current schema, and its files would lack the new field.
+    if let Some((name, _)) = metadata.refs.iter().find(|(name, own)| own.kind == "branch" && *name != MAIN) {
+        return Err(needed_by(&format!("the type cannot change, since the branch `{name}`"), old));
+    }
     new.other.extend(old.other.get_key_value("doc").map(|(key, doc)| (key.clone(), doc.clone())));
-    new
+    Ok(new)
 }
 
 impl Ids {

@@ -16,6 +16,7 @@ use super::manifest::Entry;
 use super::metadata::Metadata;
 use super::names::file_name_of;
 use super::partition::{Partition, Spec};
+use super::properties::predecessor_property;
 use super::schema::{Field, Schema};
 use crate::error::damaged;
 
@@ -88,6 +89,8 @@ pub(crate) struct Layout {
     fields: HashMap<i32, Field>,
     /// The names that each field may have in a file without ids, if the table has a mapping.
     mapped_names: Option<HashMap<i32, Vec<String>>>,
+    /// The ids that each retyped column has had before, the last one first. A rollback brings files with those back.
+    predecessors: HashMap<i32, Vec<i32>>,
     specs: Vec<Spec>,
 }
 
@@ -114,6 +117,7 @@ impl Layout {
             tracking: (metadata.format_version >= 3).then_some(Tracking { ids, versions }),
             fields: schema.all_fields().into_iter().map(|field| (field.id, field.clone())).collect(),
             mapped_names: metadata.property(NAME_MAPPING).map(mapped_names).transpose()?,
+            predecessors: schema.fields.iter().map(|field| (field.id, predecessors(metadata, field.id))).collect(),
             specs: metadata.partition_specs.clone(),
         })
     }
@@ -134,6 +138,11 @@ impl Layout {
         let [lower, upper] = file.entry.metrics.bounds(id)?.map(bound);
         Some(Bounds::Between(lower?, upper?))
     }
+}
+
+fn predecessors(metadata: &Metadata, id: i32) -> Vec<i32> {
+    let before = |id: &i32| metadata.number(&predecessor_property(*id))?.try_into().ok().filter(|old| old < id);
+    std::iter::successors(before(&id), before).collect()
 }
 
 fn mapped_names(json: &str) -> Result<HashMap<i32, Vec<String>>> {
@@ -166,11 +175,13 @@ impl table::Layout<DataFile> for Layout {
 
     fn find(&self, field: &ArrowField, stored: &Fields) -> Option<usize> {
         let id = id_of(field)?;
-        if has_ids(stored) {
-            return stored.iter().position(|other| id_of(other) == Some(id));
-        }
-        let names = self.mapped_names.as_ref()?.get(&id)?;
-        stored.iter().position(|other| names.contains(other.name()))
+        [id].iter().chain(self.predecessors.get(&id).into_iter().flatten()).find_map(|id| {
+            if has_ids(stored) {
+                return stored.iter().position(|other| id_of(other) == Some(*id));
+            }
+            let names = self.mapped_names.as_ref()?.get(id)?;
+            stored.iter().position(|other| names.contains(other.name()))
+        })
     }
 
     fn absent_value(&self, file: &DataFile, field: &ArrowField, _: bool) -> Result<Option<ArrayRef>> {

@@ -15,7 +15,7 @@ pub(crate) struct Manifest {
     pub(crate) spec_id: i32,
     pub(crate) has_deletes: bool,
     pub(super) sequence_number: i64,
-    pub(super) min_sequence_number: i64,
+    pub(crate) min_sequence_number: i64,
     pub(super) snapshot_id: i64,
     /// A list of format 1 may lack them.
     pub(crate) tallies: Option<Tallies>,

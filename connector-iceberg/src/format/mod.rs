@@ -19,13 +19,13 @@ mod transform;
 mod updates;
 
 pub(crate) use self::columns::{ROW_ID, SEQUENCE_NUMBER, lineage_fields, stored_column, stored_values, uuid_text};
-pub(crate) use self::defaults::{WRITE_DEFAULT, default_value};
+pub(crate) use self::defaults::write_defaults;
 pub(crate) use self::layout::{DataFile, Layout};
 pub(crate) use self::manifest::{Content, Entry, Status};
 pub(crate) use self::manifest_list::Manifest;
 pub(crate) use self::metadata::{MAIN, Metadata, Reference, Snapshot};
 pub(crate) use self::metrics::{Measurer, Metrics};
-pub(crate) use self::names::{OWN_MARK, file_name_of, own_uuid};
+pub(crate) use self::names::{RECORD, file_name_of, is_own, own_uuid};
 pub(crate) use self::partition::{Partition, Spec};
 pub(crate) use self::partitioner::Partitioner;
 pub(crate) use self::schema::{Field, Primitive, Schema};

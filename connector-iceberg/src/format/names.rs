@@ -2,14 +2,24 @@
 
 use std::path::absolute;
 
+use merge_lake::files::is_ours;
+use merge_lake::record::RecordFolder;
+use merge_lake::storage::file_name;
 use uuid::Uuid;
 
+/// A store that is made for Iceberg takes files only below `data` and `metadata`. Spark passes over a hidden folder.
+pub(crate) const RECORD: RecordFolder = RecordFolder { path: "data/_mergesink", is_all_parquet: true };
 /// How the UUID starts in the name of each manifest and delete file of ours. Some stores take only Java's forms of names.
-pub(crate) const OWN_MARK: &str = "6d657267-";
+const OWN_MARK: &str = "6d657267-";
 
 /// A random UUID that starts so.
 pub(crate) fn own_uuid() -> String {
     format!("{OWN_MARK}{}", &Uuid::new_v4().to_string()[OWN_MARK.len()..])
+}
+
+/// Whether this writer has named the file.
+pub(crate) fn is_own(name: &str) -> bool {
+    is_ours(name) || file_name(name).contains(OWN_MARK)
 }
 
 /// A file's name for its storage. A location has no escapes, and pyiceberg counts a relative one from the current folder.

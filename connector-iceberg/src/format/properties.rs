@@ -20,6 +20,8 @@ pub(crate) const SNAPSHOTS_TO_KEEP: &str = "history.expire.min-snapshots-to-keep
 pub(crate) const REFERENCE_AGE: &str = "history.expire.max-ref-age-ms";
 pub(crate) const COLLECTS_GARBAGE: &str = "gc.enabled";
 pub(crate) const AUTO_COMPACT: &str = "mergesink.auto-compact";
+/// The sequence number from which on files have the fields of all retyped columns.
+pub(crate) const RETYPED_AT: &str = "mergesink.retyped-at";
 
 const MODES: &[&str] = &["copy-on-write", "merge-on-read"];
 const BOOLEANS: &[&str] = &["true", "false"];
@@ -45,7 +47,21 @@ pub(crate) fn length_property(field_id: i32) -> String {
     format!("mergesink.max-length.{field_id}")
 }
 
-/// Checks the value of one of those.
+/// The property with the id of the field that a retyped column had before.
+pub(crate) fn predecessor_property(field_id: i32) -> String {
+    format!("mergesink.retyped-from.{field_id}")
+}
+
+/// The parts of a property such as `write.metadata.metrics.column.NAME` before and after the `column`'s name, if it is
+/// about that column or one of its members.
+pub(crate) fn around_column<'a>(property: &'a str, column: &str) -> Option<(&'a str, &'a str)> {
+    const MARK: &str = ".column.";
+    let (before, path) =
+        property.split_at(property.find(MARK).filter(|_| property.starts_with("write."))? + MARK.len());
+    path.strip_prefix(column).filter(|rest| rest.is_empty() || rest.starts_with('.')).map(|after| (before, after))
+}
+
+/// Checks the value of one of the [`SETTABLE`].
 pub(crate) fn check(name: &str, value: &str) -> Result<()> {
     let remedy = match SETTABLE.iter().find(|(known, _)| *known == name) {
         Some((_, [])) if !value.parse::<i64>().is_ok_and(|number| number > 0) => "give a number from 1".to_owned(),

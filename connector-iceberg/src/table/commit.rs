@@ -9,6 +9,7 @@ use merge_lake::storage::{UncommittedFiles, file_name};
 use tracing::debug;
 use uuid::Uuid;
 
+use super::ancestry::POINTER;
 use super::handle::TableHandle;
 use super::manifests::{Difference, ManifestWriter};
 use super::version::{IS_FIRST, NEW_ROWS, Version};
@@ -49,22 +50,25 @@ impl Commit {
         let (metadata, files) = (base.metadata().with(&self.updates), [&self.removed, &self.replacements, &self.added]);
         let difference =
             Difference::new(base, files.map(Vec::as_slice), !self.removed.is_empty() || self.rewrites_manifests)?;
-        let (snapshot, mut named) = self.write_snapshot(base, &metadata, &difference, uncommitted)?;
+        let (mut snapshot, mut named) = self.write_snapshot(base, &metadata, &difference, uncommitted)?;
         named.extend(difference.added().map(|entry| file_name_of(&entry.path)));
 
         let (mut updates, version) = (self.updates.clone(), snapshot.sequence_number);
-        if remembers {
+        let pointer = if remembers {
             let (update, recalled) = self.record.as_ref().map(|(update, recalled)| (update, recalled)).unzip();
             let entries =
                 update.map(|update| update.entries(self.counts, Some(version.cast_unsigned()))).transpose()?;
             let record = (entries.unwrap_or_default(), update, &recalled.cloned().unwrap_or_default());
-            let (properties, files) =
+            let (pointer, properties, files) =
                 base.memory()?.write_next((base.metadata(), version), uncommitted, &self.batches, record)?;
             updates.extend(properties);
             named.extend(files);
+            Some(pointer)
         } else {
             updates.extend(base.memory()?.restoring());
-        }
+            base.memory()?.pointer
+        };
+        snapshot.summary.extend(pointer.map(|pointer| (POINTER.to_owned(), pointer.0.to_string())));
         let main = metadata.refs.get(MAIN).cloned().unwrap_or_default();
         let reference = Reference { snapshot_id: snapshot.snapshot_id, kind: "branch".to_owned(), ..main };
         updates.extend([

@@ -1,36 +1,28 @@
-//! A table's batch ids and the pointer to its record, which are properties so that they outlive snapshots.
+//! A table's batch ids and its record.
 //!
-//! A rollback leaves the properties as they are. So each head of the record says what they were before its commit, and
-//! a reader takes back the commits that are no longer among the snapshot's ancestors. A replaced table starts afresh.
+//! The ids are properties, so that they outlive both their snapshots and the record. The record has them too, and
+//! says what they are once the main branch has been moved.
 
 use std::collections::{BTreeMap, HashSet};
 
-use merge_core::kit::{decode, encode};
+use merge_core::kit::encode;
 use merge_core::{BatchId, Entries, Error, RecordQuery, RecordUpdate, Result};
-use merge_lake::record::{Head, Pointer, RecordFolder};
+use merge_lake::record::{Head, Pointer};
 use merge_lake::storage::{Storage, UncommittedFiles};
-use serde::{Deserialize, Serialize};
 
+use super::ancestry::{EARLIER_KEY, POINTER, earlier_in, lost_after_rollback, pointer_at, pointer_in};
 use crate::catalog::Loaded;
-use crate::format::{Metadata, Snapshot, Update};
+use crate::format::{Metadata, RECORD, Snapshot, Update};
 
-/// A store that is made for Iceberg takes files only below `data` and `metadata`. Spark passes over a hidden folder.
-pub(crate) const RECORD: RecordFolder = RecordFolder { path: "data/_mergesink", is_all_parquet: true };
-const POINTER: &str = "mergesink.record";
 /// What the property of a batch name starts with.
 const BATCH: &str = "mergesink.batch.";
-/// The key of a head's entry for its [`Earlier`]. Core's keys are letters and digits.
-const EARLIER_KEY: &str = "~";
 
 /// The values of some properties, of which `None` stands for one that is not set.
 type Properties = BTreeMap<String, Option<i64>>;
 
-/// What the properties that a commit sets were before it.
-#[derive(Serialize, Deserialize)]
-struct Earlier(Properties);
-
 pub(crate) struct Memory {
     pub(super) head: Head,
+    pub(super) pointer: Option<Pointer>,
     /// The properties that a rollback has put back or a replacement has ended, although the metadata does not say so yet.
     restored: Properties,
 }
@@ -41,62 +33,53 @@ fn number(metadata: &Metadata, property: &str) -> Result<Option<i64>> {
     metadata.property(property).map(|text| text.parse().map_err(unfit)).transpose()
 }
 
-fn earlier(storage: &dyn Storage, head: &Head) -> Result<Option<Earlier>> {
-    decode(&head.select(storage, &RecordQuery::Keys(vec![EARLIER_KEY.to_owned()]))?, EARLIER_KEY)
+/// The key of the record's entry for a batch name's property.
+fn key_of(property: &str) -> String {
+    format!("{EARLIER_KEY}{property}")
 }
 
-/// Whether a snapshot is that of a `REPLACE TABLE`, which keeps the properties. It has no parent, but neither has one
-/// whose parent pyiceberg has expired. So the snapshot before it must still be there, or Java must have begun anew.
-fn replaced_table(snapshot: &Snapshot, metadata: &Metadata) -> bool {
-    let said = |name: &str| snapshot.summary.get(name);
-    let began_anew = said("iceberg-version").is_some()
-        && said("added-data-files") == said("total-data-files")
-        && said("deleted-data-files").is_none();
-    let is_previous = |own: &Snapshot| own.sequence_number + 1 == snapshot.sequence_number;
-    snapshot.parent_snapshot_id.is_none() && (began_anew || metadata.snapshots.iter().any(is_previous))
+fn batches_in_metadata(metadata: &Metadata) -> Result<Properties> {
+    let names = metadata.properties.keys().filter(|name| name.starts_with(BATCH));
+    names.map(|name| Ok((name.clone(), number(metadata, name)?))).collect()
+}
+
+fn batches_in_record(storage: &dyn Storage, head: &Head) -> Result<Properties> {
+    let entries = head.select(storage, &RecordQuery::Range(key_of(BATCH)..key_of(EARLIER_KEY)))?;
+    Ok(entries.into_iter().map(|(key, number)| (key[EARLIER_KEY.len()..].to_owned(), number.parse().ok())).collect())
 }
 
 impl Memory {
     pub(super) fn read(table: &Loaded, snapshot: Option<&Snapshot>) -> Result<Self> {
-        let (storage, ancestors) =
-            (table.storage.as_ref(), table.metadata.ancestors(snapshot.map(|own| own.snapshot_id)));
-        let numbers: HashSet<i64> = ancestors.iter().map(|own| own.sequence_number).collect();
-        // A commit before the oldest of them has expired, and has not been taken back.
-        let is_taken_back = |number: i64| {
-            !numbers.contains(&number) && ancestors.last().is_some_and(|oldest| oldest.sequence_number < number)
-        };
-        let mut memory = Self { head: Head::read(storage, RECORD, None)?, restored: Properties::new() };
-        while let Some(pointer) = memory.property(&table.metadata, POINTER)?.map(Pointer) {
-            let is_after = |oldest: &Snapshot| oldest.sequence_number > pointer.version().cast_signed();
-            if ancestors.last().is_none_or(|oldest| is_after(oldest) && replaced_table(oldest, &table.metadata)) {
-                let names = table.metadata.properties.keys().filter(|name| *name == POINTER || name.starts_with(BATCH));
-                return Ok(Self { restored: names.map(|name| (name.clone(), None)).collect(), ..memory });
-            }
-            let head = Head::read(storage, RECORD, Some(pointer))?;
-            if !is_taken_back(pointer.version().cast_signed()) {
-                return Ok(Self { head, ..memory });
-            }
-            let goes_back = |own: &Earlier| own.0.get(POINTER).is_some_and(|before| *before < Some(pointer.0));
-            let Earlier(properties) = earlier(storage, &head)?.filter(goes_back).ok_or_else(|| {
-                Error::destination(
-                    format!(
-                        "the table was rolled back, and without {} its batch ids cannot be",
-                        RECORD.head_file(pointer)
-                    ),
-                    format!("restore that file, or unset {POINTER} and correct the properties {BATCH}*"),
-                )
-            })?;
-            memory.restored.extend(properties);
+        let (storage, last) = (table.storage.as_ref(), number(&table.metadata, POINTER)?.map(Pointer));
+        let pointer = snapshot.map(|snapshot| pointer_at(table, snapshot, last)).transpose()?.flatten();
+        let mut memory = Self { head: Head::read(storage, RECORD, pointer)?, pointer, restored: Properties::new() };
+        match pointer.filter(|_| memory.head.is_empty()) {
+            _ if pointer == last => {}
+            Some(lost) if last.is_some() => return Err(lost_after_rollback(lost)),
+            Some(_) => {}
+            None => memory.restored = memory.difference_from(table, last)?,
         }
         Ok(memory)
     }
 
-    fn property(&self, metadata: &Metadata, name: &str) -> Result<Option<i64>> {
-        self.restored.get(name).map_or_else(|| number(metadata, name), |restored| Ok(*restored))
+    /// The properties that are not what they were at the `last` commit.
+    fn difference_from(&self, table: &Loaded, last: Option<Pointer>) -> Result<Properties> {
+        let storage = table.storage.as_ref();
+        // Two records that have lost the same file still differ only in what has moved.
+        let stale = match Head::read(storage, RECORD, last.filter(|_| self.pointer.is_some()))? {
+            head if head.is_empty() => batches_in_metadata(&table.metadata)?,
+            head => batches_in_record(storage, &head)?,
+        };
+        let mut restored: Properties = stale.keys().map(|name| (name.clone(), None)).collect();
+        restored.extend(batches_in_record(storage, &self.head)?);
+        restored.retain(|name, number| stale.get(name) != Some(number));
+        restored.insert(POINTER.to_owned(), self.pointer.map(|pointer| pointer.0));
+        Ok(restored)
     }
 
     pub(super) fn batch_number(&self, metadata: &Metadata, name: &str) -> Result<Option<i64>> {
-        self.property(metadata, &format!("{BATCH}{name}"))
+        let property = format!("{BATCH}{name}");
+        self.restored.get(&property).map_or_else(|| number(metadata, &property), |restored| Ok(*restored))
     }
 
     /// The updates that make the properties say what a rollback has put back.
@@ -104,37 +87,43 @@ impl Memory {
         Update::of_numbers(self.restored.clone())
     }
 
-    /// Writes the head for the commit of a `sequence_number`, with some `entries` of a record's update. Returns the
-    /// commit's updates, and the names of its files.
+    /// Writes the head for the commit of a `sequence_number`, with some `entries` of a record's update. Returns its
+    /// pointer, the commit's updates, and the names of its files.
     pub(super) fn write_next(
         &self,
         (metadata, sequence_number): (&Metadata, i64),
         uncommitted: &UncommittedFiles,
         batches: &[BatchId],
         (mut entries, update, recalled): (Entries, Option<&RecordUpdate>, &Entries),
-    ) -> Result<(Vec<Update>, HashSet<String>)> {
-        let batches: Properties =
-            batches.iter().map(|own| (format!("{BATCH}{}", own.name), Some(own.number))).collect();
-        let names = batches.keys().map(String::as_str).chain([POINTER]);
-        let before = names.map(|name| Ok((name.to_owned(), self.property(metadata, name)?))).collect::<Result<_>>()?;
-        entries.insert(EARLIER_KEY.to_owned(), encode(&Earlier(before))?);
+    ) -> Result<(Pointer, Vec<Update>, HashSet<String>)> {
+        let mut properties = self.restored.clone();
+        properties.extend(batches.iter().map(|own| (format!("{BATCH}{}", own.name), Some(own.number))));
+        // A record that starts afresh takes over the ids that have outlived the last one.
+        let mut recorded = if self.head.is_empty() { batches_in_metadata(metadata)? } else { Properties::new() };
+        recorded.extend(properties.clone());
+        let recorded = recorded.into_iter().filter(|(name, _)| name.starts_with(BATCH));
+        entries.extend(recorded.filter_map(|(name, number)| Some((key_of(&name), number?.to_string()))));
+        entries.insert(EARLIER_KEY.to_owned(), encode(&self.pointer)?);
         let (pointer, files) =
             self.head.write_next(uncommitted, sequence_number.cast_unsigned(), (entries, update), recalled)?;
-        let mut properties = self.restored.clone();
-        properties.extend(batches.into_iter().chain([(POINTER.to_owned(), Some(pointer.0))]));
-        Ok((Update::of_numbers(properties), files))
+        properties.insert(POINTER.to_owned(), Some(pointer.0));
+        Ok((pointer, Update::of_numbers(properties), files))
     }
 }
 
-/// The files of the record that a rollback to any of the `metadata`'s snapshots would need.
+/// The files of the record that a move to any of the `metadata`'s snapshots would need.
 pub(crate) fn record_files(storage: &dyn Storage, metadata: &Metadata) -> Result<HashSet<String>> {
     let oldest = metadata.snapshots.iter().map(|own| own.sequence_number).min().unwrap_or(i64::MAX);
-    let (mut files, mut next) = (HashSet::new(), number(metadata, POINTER)?);
-    while let Some(pointer) = next.take().map(Pointer).filter(|pointer| files.insert(RECORD.head_file(*pointer))) {
-        let head = Head::read(storage, RECORD, Some(pointer))?;
-        files.extend(head.run_files());
-        if pointer.version().cast_signed() > oldest {
-            next = earlier(storage, &head)?.and_then(|Earlier(properties)| *properties.get(POINTER)?);
+    let mut to_visit: Vec<Pointer> = metadata.snapshots.iter().filter_map(pointer_in).collect();
+    to_visit.extend(number(metadata, POINTER)?.map(Pointer));
+    let mut files = HashSet::new();
+    while let Some(pointer) = to_visit.pop() {
+        if files.insert(RECORD.head_file(pointer)) {
+            let head = Head::read(storage, RECORD, Some(pointer))?;
+            files.extend(head.run_files());
+            if pointer.version().cast_signed() > oldest {
+                to_visit.extend(earlier_in(storage, &head)?.flatten());
+            }
         }
     }
     Ok(files)

@@ -5,15 +5,14 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use merge_core::{Error, ErrorKind, Result};
-use merge_lake::files::is_ours;
 use merge_lake::read::concurrently;
 use merge_lake::storage::{Listed, file_name};
 use rayon::prelude::*;
 use serde_json::Value;
 
 use crate::catalog::{Loaded, parse_metadata};
-use crate::format::{Metadata, OWN_MARK, Snapshot, file_name_of};
-use crate::table::{RECORD, read_list, read_manifest, record_files};
+use crate::format::{Metadata, RECORD, Snapshot, file_name_of};
+use crate::table::{read_list, read_manifest, record_files};
 
 const EXTENSIONS: [&str; 6] = [".parquet", ".avro", ".orc", ".puffin", ".stats", ".metadata.json"];
 
@@ -30,11 +29,6 @@ pub(super) struct Leftovers<'a> {
     pub(super) orphans: Vec<&'a Listed>,
     /// Whether another table has files in the folder too, so that there is no telling which are orphans.
     pub(super) is_shared: bool,
-}
-
-/// Whether this writer has named the file.
-pub(super) fn is_own(name: &str) -> bool {
-    is_ours(name) || file_name(name).contains(OWN_MARK)
 }
 
 /// The locations of the files that some `snapshots` have, with their sizes where those are known.
@@ -57,6 +51,17 @@ fn files_of(table: &Loaded, snapshots: &[&Snapshot]) -> Result<HashMap<String, i
     let others = statistics.filter_map(|own| own["statistics-path"].as_str());
     files.extend(others.chain(snapshots.iter().map(|own| own.manifest_list.as_str())).map(|own| (own.to_owned(), 0)));
     Ok(files)
+}
+
+/// A `table`'s metadata files but the latest, or with it if a commit `is_due`. Their summaries may name partitions.
+/// Those that were `listed` before its last commit can no longer become the latest.
+pub(super) fn old_metadata(table: &Loaded, is_due: bool, listed: &[Listed]) -> Files {
+    let logged = table.metadata.metadata_log.iter().filter_map(|entry| entry["metadata-file"].as_str());
+    let (latest, folder) = (table.metadata_file.as_deref(), file_name_of(&table.metadata.metadata_folder()));
+    let own = logged.chain(latest.filter(|_| is_due)).map(file_name_of).filter(|name| name.starts_with(&folder));
+    let is_old = |name: &str| name.contains(".metadata.json") && latest.map(file_name) != Some(file_name(name));
+    let listed = listed.iter().filter(|file| is_old(&file.name)).map(|file| (file.name.clone(), file.size));
+    own.map(|name| (name, 0)).chain(listed).collect()
 }
 
 impl<'a> Leftovers<'a> {

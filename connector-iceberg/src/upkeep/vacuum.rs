@@ -13,9 +13,9 @@ use uuid::Uuid;
 
 use super::compact::replace;
 use super::expiry::{Retention, expire, own_retention};
-use super::leftovers::{Files, Leftovers, is_own};
+use super::leftovers::{Files, Leftovers, old_metadata};
 use crate::catalog::Change;
-use crate::format::{MAIN, Metadata, Update, properties};
+use crate::format::{MAIN, Metadata, Update, is_own, properties};
 use crate::table::{Commit, TableHandle, VACUUM_MARK, Version};
 
 /// What a sweep has deleted, or would delete, and what it has had to leave.
@@ -107,6 +107,10 @@ fn sweep(table: &TableHandle, retention: Retention, is_dry_run: bool) -> Result<
             is_marked = mark(table, &base, retention.is_purge)?;
         } else {
             files.extend(due.iter().map(|file| (file.name.clone(), file.size)));
+            if retention.is_purge {
+                let has_commit = !updates.is_empty();
+                files.extend(old_metadata(&base.loaded, has_commit, if is_shared { &[] } else { &listed }));
+            }
             if is_dry_run || remove(table, &base, updates, &files)? {
                 let young = young.iter().filter(|file| !file.name.ends_with(".json")).count();
                 return Ok(Swept {

@@ -25,8 +25,8 @@ pub(super) fn draft(plan: &TablePlan, settings: &Settings) -> Result<Metadata> {
     check_names(plan, draft.format_version).map(|()| draft)
 }
 
-/// The updates of an existing table, and whether every file has to be written again.
-pub(super) fn updates(metadata: &Metadata, plan: &TablePlan, settings: &Settings) -> Result<(Vec<Update>, bool)> {
+/// The updates of an existing table.
+pub(super) fn updates(metadata: &Metadata, plan: &TablePlan, settings: &Settings) -> Result<Vec<Update>> {
     let (mut updates, format_version) = (Vec::new(), settings.format_version.unwrap_or(metadata.format_version));
     check_names(plan, format_version)?;
     if format_version < metadata.format_version {
@@ -42,10 +42,15 @@ pub(super) fn updates(metadata: &Metadata, plan: &TablePlan, settings: &Settings
         updates.push(Update::SetProperties { updates: changed });
     }
     if !plan.alters() {
-        return Ok((updates, false));
+        return Ok(updates);
     }
-    let Evolved { schema, last_column_id, needs_rewrite } = evolve(metadata, plan)?;
+    let Evolved { schema, last_column_id, retyped } = evolve(metadata, plan)?;
     updates.extend(lengths(metadata, &schema, plan));
+    updates.extend(moved_properties(metadata, plan));
+    let predecessors = retyped.iter().map(|(new, old)| (properties::predecessor_property(*new), Some((*old).into())));
+    let since =
+        (!retyped.is_empty()).then(|| (properties::RETYPED_AT.to_owned(), Some(metadata.last_sequence_number + 1)));
+    updates.extend(Update::of_numbers(predecessors.chain(since).collect()));
     // A catalog gives a schema that the table has had its old id, which the snapshot must name.
     let mut schemas = metadata.schemas.iter();
     match schemas.find(|own| own.fields == schema.fields && own.identifier_field_ids == schema.identifier_field_ids) {
@@ -54,7 +59,24 @@ pub(super) fn updates(metadata: &Metadata, plan: &TablePlan, settings: &Settings
             updates.extend([Update::AddSchema { schema, last_column_id }, Update::SetCurrentSchema { schema_id: -1 }])
         }
     }
-    Ok((updates, needs_rewrite && !plan.clears()))
+    Ok(updates)
+}
+
+/// The updates that have a column's properties follow it to its new name, or go with it.
+fn moved_properties(metadata: &Metadata, plan: &TablePlan) -> Vec<Update> {
+    let (mut removals, mut updates) = (Vec::new(), BTreeMap::new());
+    // One that is replaced keeps its name, and so its properties.
+    let gone = plan.dropped_columns().iter().filter(|name| plan.new_columns().iter().all(|own| own.name() != *name));
+    let renamed = plan.renamed_columns().iter().map(|(old, new)| (old, Some(new)));
+    for (old, new) in renamed.chain(gone.map(|old| (old, None))) {
+        for (property, value) in &metadata.properties {
+            let Some((before, after)) = properties::around_column(property, old) else { continue };
+            removals.push(property.clone());
+            updates.extend(new.map(|new| (format!("{before}{new}{after}"), value.clone())));
+        }
+    }
+    let removing = (!removals.is_empty()).then_some(Update::RemoveProperties { removals });
+    removing.into_iter().chain((!updates.is_empty()).then_some(Update::SetProperties { updates })).collect()
 }
 
 /// The updates that give the columns of a `schema` the lengths that the plan has for them.

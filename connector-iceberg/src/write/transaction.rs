@@ -12,7 +12,7 @@ use merge_lake::write::{FileChanges, Outputs, RowFiller, TableWrite};
 use super::definition;
 use super::hiding::hider;
 use crate::format::evolve::with_names_of;
-use crate::format::{Metadata, WRITE_DEFAULT, default_value};
+use crate::format::{Manifest, Metadata, properties, write_defaults};
 use crate::settings::Settings;
 use crate::table::data_output;
 use crate::table::{Commit, TableHandle, Version};
@@ -31,15 +31,6 @@ pub(crate) struct TableTransaction {
 /// The columns that have a default for new rows, each with that as an array of one.
 struct Defaults(Vec<(String, ArrayRef)>);
 
-impl Defaults {
-    fn of(metadata: &Metadata) -> Result<Self> {
-        let fields = metadata.schema()?.fields.iter();
-        let defaults =
-            fields.map(|field| Ok(default_value(field, WRITE_DEFAULT)?.map(|own| (field.name.clone(), own))));
-        defaults.filter_map(Result::transpose).collect::<Result<_>>().map(Self)
-    }
-}
-
 impl RowFiller for Defaults {
     fn fill(&self, rows: &RecordBatch) -> Result<RecordBatch> {
         let names = rows.schema_ref().fields().iter().map(|field| field.name());
@@ -55,8 +46,8 @@ impl TableTransaction {
     pub(crate) fn begin(table: Arc<TableHandle>, plan: TablePlan, settings: &Settings) -> Result<Self> {
         let latest = table.latest()?;
         plan.check_against(latest.as_ref().map(|latest| &latest.layout.table))?;
-        let (base, (updates, rewrites)) = match latest {
-            None => (table.stage(definition::draft(&plan, settings)?)?, Default::default()),
+        let (base, updates) = match latest {
+            None => (table.stage(definition::draft(&plan, settings)?)?, Vec::new()),
             Some(latest) => {
                 let updates = definition::updates(latest.metadata(), &plan, settings)?;
                 match changes_names(&plan) {
@@ -70,8 +61,9 @@ impl TableTransaction {
         let outputs = Outputs {
             data: data_output(Arc::clone(&uncommitted), plan.table(), &metadata)?.within(plan.memory()),
             changes: None,
-            filler: Arc::new(Defaults::of(&metadata)?),
+            filler: Arc::new(Defaults(write_defaults(metadata.schema()?)?)),
         };
+        let rewrites = !plan.clears() && lacks_retyped_fields(&base, &metadata)?;
         let stored = (!plan.creates()).then(|| Arc::clone(&base));
         let write = TableWrite::new(&plan, stored, outputs, hider(&metadata), rewrites);
         Ok(Self { plan, write, table, base, uncommitted, commit: Commit { updates, ..Commit::default() } })
@@ -83,6 +75,14 @@ impl TableTransaction {
         self.commit = Commit { removed, replacements, added, counts, ..std::mem::take(&mut self.commit) };
         Ok(())
     }
+}
+
+/// Whether some files are from before a column got a new field: by this commit, or by one that has been rolled back.
+fn lacks_retyped_fields(base: &Version, metadata: &Metadata) -> Result<bool> {
+    let Some(since) = metadata.number(properties::RETYPED_AT) else { return Ok(false) };
+    let has_files = |own: &&Manifest| !own.has_deletes && own.tallies.is_none_or(|own| own.live_files() > 0);
+    let is_now = since > base.metadata().last_sequence_number;
+    Ok(is_now || base.manifests()?.iter().filter(has_files).any(|own| own.min_sequence_number < since))
 }
 
 fn changes_names(plan: &TablePlan) -> bool {

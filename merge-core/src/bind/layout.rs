@@ -110,10 +110,11 @@ impl Layout {
             }
         }
         if exists && wanted != self.table.partition_by {
-            return Err(Error::schema(
-                format!("the table is partitioned by {:?}, not by {wanted:?}", self.table.partition_by),
-                "leave --partition-by out, or write to a new table",
-            ));
+            let cause = match &self.table.partition_by[..] {
+                [] => format!("the table is not partitioned by {wanted:?}"),
+                own => format!("the table is partitioned by {own:?}, not by {wanted:?}"),
+            };
+            return Err(Error::schema(cause, "leave --partition-by out, or write to a new table"));
         }
         self.table.partition_by = wanted;
         Ok(())

@@ -5,6 +5,7 @@ use arrow::datatypes::DataType;
 use arrow::error::ArrowError;
 use arrow::util::display::{ArrayFormatter, FormatOptions, array_value_to_string};
 
+use super::plain::plain_type;
 use crate::contract::{Error, Result};
 
 /// Why a cast failed.
@@ -63,5 +64,6 @@ pub(super) fn no_cast(from: &DataType, to: &DataType) -> Misfit {
 }
 
 pub(super) fn does_not_fit(to: &DataType) -> String {
-    format!("does not fit the type {to}")
+    // A nested type would be printed with all that its table has noted on its members.
+    format!("does not fit the type {}", if to.is_nested() { plain_type(to) } else { to.clone() })
 }

@@ -102,6 +102,15 @@ fn with_members_of(own: &DataType, other: &DataType) -> DataType {
             }
             _ => own.clone(),
         },
+        // JSON spells a map as an object.
+        (DataType::Map(entries, sorted), DataType::Struct(others))
+            if let DataType::Struct(pair) = entries.data_type()
+                && let [key, value] = &pair[..] =>
+        {
+            let value = others.iter().fold(Arc::clone(value), |value, other| inner(&value, other));
+            let pair = DataType::Struct([Arc::clone(key), value].into());
+            DataType::Map(Field::clone(entries).with_data_type(pair).into(), *sorted)
+        }
         _ => own.clone(),
     }
 }

@@ -24,7 +24,7 @@ impl Write {
         self.validate_all_but_key().and_then(|()| self.check_has_key().map_err(|error| error.in_table(&self.table)))
     }
 
-    /// The same, but the key may be missing, since the table's record may supply it.
+    /// The same, but the key and the identity may be missing, since the table's record may supply them.
     #[doc(hidden)]
     pub fn validate_all_but_key(&self) -> Result<()> {
         Name::split(&self.table)?;
@@ -48,6 +48,9 @@ impl Write {
         if self.is_keyed() && self.mode != Mode::Type1Identity && self.key.is_empty() {
             return Err(Error::usage(format!("mode {} needs a key", self.mode), "give --key COLUMNS"));
         }
+        if self.mode == Mode::Type1Identity && self.identity.is_none() {
+            return Err(Error::usage(format!("mode {} needs an identity column", self.mode), "give --identity COLUMN"));
+        }
         Ok(())
     }
 
@@ -55,9 +58,6 @@ impl Write {
         let mode = self.mode;
         let needs =
             |what: &str, flag: &str| Err(Error::usage(format!("mode {mode} needs {what}"), format!("give {flag}")));
-        if mode == Mode::Type1Identity && self.identity.is_none() {
-            return needs("an identity column", "--identity COLUMN");
-        }
         if matches!(mode, Mode::Cdc | Mode::Merge) && self.op_column.is_none() {
             return needs("the column that holds each row's i, u or d", "--op-column COLUMN");
         }

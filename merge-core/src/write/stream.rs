@@ -53,6 +53,8 @@ struct Buffer {
     key_changes: Option<[u64; 2]>,
     /// The stored position, once it has been read.
     stored: Option<Option<u64>>,
+    /// The position that was stored when it was last known. The rows up to it are no longer buffered.
+    reached: Option<u64>,
     /// Whether the input has ended.
     has_ended: bool,
     /// `Some` if the input replays from its start.
@@ -80,6 +82,7 @@ impl StreamWriter {
                 fed_through: None,
                 key_changes: None,
                 stored: None,
+                reached: None,
                 has_ended: false,
                 replay: None,
                 entries: Entries::new(),
@@ -219,7 +222,7 @@ impl StreamWriter {
                     if let Some((replay, prefix)) = table.replay.as_mut().zip(prefix) {
                         replay.applied(prefix);
                     }
-                    (table.stored, table.fed_through) = (Some(number), None);
+                    (table.stored, table.reached, table.fed_through) = (Some(number), number, None);
                     table.report += report;
                 }
             }
@@ -253,6 +256,14 @@ impl Buffer {
             }
         }
         let stored = self.stored.flatten();
+        let is_fed_again = self.offsets().next().is_some_and(|first| Some(first) <= self.reached);
+        if stored < self.reached && !is_fed_again {
+            return Err(Error::destination(
+                "the table has lost rows that this stream had written, as by a rollback",
+                "start the stream again, and it writes them once more",
+            ));
+        }
+        self.reached = stored;
         let replayed = self.offsets().take_while(|offset| Some(*offset) <= stored).count();
         let has_reached = self.has_ended || self.last_offset() >= stored;
         let dropped = self.take_first(replayed);

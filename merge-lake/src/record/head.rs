@@ -52,6 +52,11 @@ impl Head {
         Ok(Self { folder, ..serde_json::from_slice(&json).map_err(|error| record_error(&name, error))? })
     }
 
+    /// Whether it has no entries, as one that is missing.
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty() && self.runs.is_empty()
+    }
+
     /// The files of its runs.
     pub fn run_files(&self) -> impl Iterator<Item = String> {
         self.runs.iter().map(|run| run.file(self.folder))

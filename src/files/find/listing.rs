@@ -18,6 +18,7 @@ use super::surroundings::{
     check_export_finished, check_no_table, check_outside_tables, has_unfinished_name, unfinished_file,
 };
 use super::whole::Stamp;
+use crate::connectors::is_iceberg;
 use crate::files::options::{FileOrder, ReadOptions};
 
 pub(crate) fn is_pipe(path: &Path) -> bool {
@@ -40,7 +41,7 @@ pub(crate) fn list(input: &Path, options: &ReadOptions, listing: Listing) -> Res
     let mut found = Vec::new();
     if let Some((bucket, path)) = merge_cloud::split(&text) {
         found = Handle::current().block_on(list_objects(bucket, path, options, listing))?;
-    } else if text.contains("://") && !input.exists() {
+    } else if (text.contains("://") || is_iceberg(&text)) && !input.exists() {
         return Err(Error::usage(
             format!("the input {text} is a URL of no cloud store"),
             "save its rows to a file, or pipe them in, as `mergesink read --format arrow` can",

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs::File;
+use std::future::ready;
 use std::io::Write;
 use std::sync::Arc;
 
@@ -13,15 +14,15 @@ use merge_core::{Error, ErrorKind, Result};
 use tokio::runtime::Handle;
 
 use super::found::{Found, Listing, Place, WILDCARDS, WITHIN_FOLDERS, is_hidden, no_pattern, unreadable};
-use super::surroundings::{
-    TABLE_LOGS, WORK_FOLDERS, check_no_log, has_unfinished_name, may_be_of_table, unfinished_export, unfinished_file,
-};
+use super::surroundings::{TABLE_LOGS, WORK_FOLDERS, has_unfinished_name, unfinished_export, unfinished_file};
 use super::whole::Stamp;
 use crate::files::options::ReadOptions;
 
 /// Each range has a time limit and retries of its own, so no object is too large for them.
 const RANGE_BYTES: u64 = 8 << 20;
 const RANGES_AT_ONCE: usize = 4;
+/// How many objects one request lists.
+const PAGE_OF_LISTING: usize = 1000;
 
 pub(crate) async fn list_objects(
     bucket: &str,
@@ -71,12 +72,17 @@ pub(crate) async fn list_objects(
     for folder in folders {
         let (above, name) = folder.rsplit_once('/').unwrap_or(("", folder));
         let place = [bucket, literal, above].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("/");
-        let is_inside = |file: &Found| file.name.starts_with(&format!("{place}/")) && may_be_of_table(&file.name);
         if is_hidden(above) || !pattern.reaches(above) {
             continue;
         }
-        if TABLE_LOGS.iter().any(|(log, ..)| *log == name) && (pattern.takes(above) || files.iter().any(is_inside)) {
-            check_no_log(&place, name)?;
+        if let Some(log) = TABLE_LOGS.iter().find(|log| log.folder == name) {
+            let (in_place, in_log) = (format!("{place}/"), format!("{folder}/"));
+            let is_inside = |file: &Found| file.name.starts_with(&in_place) && log.may_list(&file.name);
+            if relatives.iter().any(|own| own.starts_with(&in_log) && log.is_shown_by(own))
+                && (pattern.takes(above) || files.iter().any(is_inside))
+            {
+                return Err(log.refusal(&place));
+            }
         }
         if listing == Listing::Whole && WORK_FOLDERS.contains(&name) {
             return Err(unfinished_export(&format!("{place}/{name}")));
@@ -134,17 +140,18 @@ async fn check_above(
     may_be_partition: bool,
 ) -> Result<()> {
     let exists = async |folder: &Path| matches!(store.list(Some(folder)).next().await, Some(Ok(_)));
-    let (has_table_files, mut is_partition) = (files.iter().any(|file| may_be_of_table(&file.name)), may_be_partition);
-    let parts: Vec<_> = prefix.parts().collect();
+    let logs = Vec::from_iter(TABLE_LOGS.iter().filter(|log| files.iter().any(|file| log.may_list(&file.name))));
+    let (parts, mut is_partition) = (Vec::from_iter(prefix.parts()), may_be_partition);
     for depth in (0..parts.len()).rev().take_while(|depth| !is_hidden(parts[*depth].as_ref())) {
         let above: Path = parts[..depth].iter().cloned().collect();
         is_partition &= parts[depth].as_ref().contains('=');
         if is_partition && exists(&above.clone().join(WORK_FOLDERS[0])).await {
             return Err(unfinished_export(&format!("{bucket}/{}", above.join(WORK_FOLDERS[0]))));
         }
-        for (log, ..) in TABLE_LOGS {
-            if has_table_files && exists(&above.clone().join(log)).await {
-                check_no_log(&format!("{bucket}/{above}"), log)?;
+        for log in &logs {
+            let in_log = store.list(Some(&above.clone().join(log.folder))).take(PAGE_OF_LISTING);
+            if in_log.try_any(|own| ready(log.is_shown_by(own.location.as_ref()))).await.unwrap_or(false) {
+                return Err(log.refusal(&format!("{bucket}/{above}")));
             }
         }
     }

@@ -12,11 +12,65 @@ use super::found::is_hidden;
 pub(crate) const WORK_FOLDERS: [&str; 2] = ["_temporary", "__magic"];
 /// How the names of files end that are still being copied.
 const UNFINISHED: [&str; 7] = [".tmp", ".part", ".partial", ".crdownload", ".filepart", ".inprogress", "._COPYING_"];
-/// The folders that make the one above them a table, each with what it is then and the way to read that.
-pub(crate) const TABLE_LOGS: [(&str, &str, &str); 2] = [
-    ("_delta_log", "Delta", "give its folder as the only input, with --format delta"),
-    (".hoodie", "Hudi", "export it with its own engine"),
+pub(crate) const TABLE_LOGS: [TableLog; 3] = [
+    TableLog {
+        folder: "_delta_log",
+        marks: &[],
+        data_endings: &[".parquet"],
+        table: "a Delta table",
+        remedy: "give its folder as the only input, with --format delta",
+    },
+    TableLog {
+        folder: ".hoodie",
+        marks: &[],
+        data_endings: &[".parquet"],
+        table: "a Hudi table",
+        remedy: "export it with its own engine",
+    },
+    TableLog {
+        folder: "metadata",
+        marks: &[".metadata.json", "-m0.avro"],
+        data_endings: &[".parquet", ".avro"],
+        table: "an Iceberg table",
+        remedy: "pipe in `mergesink read --from CATALOG --table NAME --format arrow`",
+    },
 ];
+
+/// A folder that makes the one above it a table.
+pub(crate) struct TableLog {
+    pub(crate) folder: &'static str,
+    /// If anybody might call a folder so, one of its files must end in one of these.
+    marks: &'static [&'static str],
+    /// A file of another kind in the table's folder is somebody's own.
+    data_endings: &'static [&'static str],
+    table: &'static str,
+    remedy: &'static str,
+}
+
+impl TableLog {
+    /// Whether a file of this name in the folder shows that it is the log.
+    pub(crate) fn is_shown_by(&self, name: &str) -> bool {
+        self.marks.is_empty() || self.marks.iter().any(|mark| name.ends_with(mark))
+    }
+
+    /// Whether a file of this name may hold the table's rows.
+    pub(crate) fn may_list(&self, name: &str) -> bool {
+        self.data_endings.iter().any(|ending| name.ends_with(ending))
+    }
+
+    pub(crate) fn refusal(&self, table_folder: &str) -> Error {
+        Error::input(format!("{table_folder}: it is {}, whose files hold old rows too", self.table), self.remedy)
+    }
+
+    fn check_not_in(&self, folder: &Path) -> Result<()> {
+        let log = folder.join(self.folder);
+        let names = || log.read_dir().into_iter().flatten().flatten().map(|file| file.file_name());
+        match log.exists() && (self.marks.is_empty() || names().any(|name| self.is_shown_by(&name.to_string_lossy()))) {
+            true => Err(self.refusal(&folder.display().to_string())),
+            false => Ok(()),
+        }
+    }
+}
 
 pub(crate) fn has_unfinished_name(name: &str) -> bool {
     UNFINISHED.iter().any(|end| name.ends_with(end))
@@ -36,33 +90,22 @@ pub(crate) fn unfinished_export(work_folder: &str) -> Error {
     )
 }
 
-/// The error for a `folder` that has a subfolder of this `name`, if that makes it a table.
-pub(crate) fn check_no_log(folder: &str, name: &str) -> Result<()> {
-    let Some((_, kind, remedy)) = TABLE_LOGS.iter().find(|(log, ..)| *log == name) else { return Ok(()) };
-    let cause = format!("{folder}: it is a {kind} table, whose files hold old rows too");
-    Err(Error::input(cause, *remedy))
-}
-
-/// Whether a file of this name may be a table's. Tables keep their rows in Parquet files, so any other file in their
-/// folder is somebody's own.
-pub(crate) fn may_be_of_table(name: &str) -> bool {
-    name.ends_with(".parquet")
-}
-
 pub(crate) fn check_no_table(folder: &Path) -> Result<()> {
-    let mut logs = TABLE_LOGS.iter().filter(|(log, ..)| folder.join(log).exists());
-    logs.try_for_each(|(log, ..)| check_no_log(&folder.display().to_string(), log))
+    TABLE_LOGS.iter().try_for_each(|log| log.check_not_in(folder))
 }
 
 /// Checks that none of the files is inside a table, however they were named. A table's hidden folders are not its data.
-pub(crate) fn check_outside_tables<'a>(files: impl Iterator<Item = &'a Path>) -> Result<()> {
-    let parents: HashSet<&Path> =
-        files.filter(|file| may_be_of_table(&file.to_string_lossy())).filter_map(Path::parent).collect();
-    for parent in parents.into_iter().filter_map(|parent| Path::new(".").join(parent).canonicalize().ok()) {
-        for folder in parent.ancestors() {
-            check_no_table(folder)?;
-            if folder.file_name().is_some_and(|name| is_hidden(&name.to_string_lossy())) {
-                break;
+pub(crate) fn check_outside_tables<'a>(files: impl Iterator<Item = &'a Path> + Clone) -> Result<()> {
+    for log in &TABLE_LOGS {
+        let parents: HashSet<&Path> =
+            files.clone().filter(|file| log.may_list(&file.to_string_lossy())).filter_map(Path::parent).collect();
+        let mut checked = HashSet::new();
+        for parent in parents.into_iter().filter_map(|parent| Path::new(".").join(parent).canonicalize().ok()) {
+            for folder in parent.ancestors().take_while(|folder| checked.insert(folder.to_path_buf())) {
+                log.check_not_in(folder)?;
+                if folder.file_name().is_some_and(|name| is_hidden(&name.to_string_lossy())) {
+                    break;
+                }
             }
         }
     }

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import threading
+from datetime import time
 
 import pytest
 from delta_tables import commits
@@ -38,6 +39,19 @@ def test_each_type_arrives_by_the_log_as_by_the_copy(replica):
     replica.sql("UPDATE t SET id = 2")
     replica.catch_up()
     assert replica.rows() == [(2, *expected)]
+
+
+def test_each_type_reaches_iceberg_by_the_copy_and_by_the_log(replica, iceberg):
+    # Unlike Delta, Iceberg has a type for the time of day.
+    expected = [
+        time.fromisoformat(own) if own == "23:59:59.999999" else own for own in fill_with_all_types(replica.postgres)
+    ]
+    replica.lake = f"{iceberg.url}&namespace=db"
+    replica.catch_up()
+    assert iceberg.rows() == [(1, *expected)]
+    replica.sql("UPDATE t SET id = 2")
+    replica.catch_up()
+    assert iceberg.rows() == [(2, *expected)]
 
 
 @pytest.mark.parametrize("identity", ["DEFAULT", "FULL"])

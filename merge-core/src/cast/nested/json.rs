@@ -121,7 +121,8 @@ fn with_text_leaves(data_type: &DataType) -> DataType {
         DataType::Map(entries, sorted) => match entries.data_type() {
             DataType::Struct(pair) => {
                 let pair: Fields = pair.iter().enumerate().map(|(side, field)| loosen(field, side > 0)).collect();
-                DataType::Map(Arc::new(Field::new_struct(entries.name(), pair, false)), *sorted)
+                // By a name of its own it is never the wanted type already, so the cast checks its keys.
+                DataType::Map(Arc::new(Field::new_struct("json", pair, false)), *sorted)
             }
             _ => data_type.clone(),
         },

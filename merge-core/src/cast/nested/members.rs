@@ -8,6 +8,7 @@ use arrow::array::{
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::{interleave, take};
 use arrow::datatypes::{DataType, Field, Fields};
+use arrow::row::{RowConverter, SortField};
 
 use super::json::{from_json, to_json};
 use super::list_text::as_json_lists;
@@ -44,6 +45,7 @@ pub(in crate::cast) fn cast_nested(values: &ArrayRef, to: &DataType, to_type: Ca
                 maps.entries().columns().iter().zip(pair).map(|(side, field)| member(side, field, None, to_type));
             let sides = sides.collect::<Result<_, _>>().map_err(|misfit| in_parent(misfit, maps.offsets()))?;
             let pairs = StructArray::try_new(pair.clone(), sides, None)?;
+            check_keys_differ(pairs.column(0), maps.offsets())?;
             let nulls = maps.nulls().cloned();
             Ok(Arc::new(MapArray::try_new(Arc::clone(entries), maps.offsets().clone(), pairs, nulls, *sorted)?))
         }
@@ -86,6 +88,19 @@ pub(in crate::cast) fn map_items(
 fn compact(values: &ArrayRef) -> Result<ArrayRef, Misfit> {
     let visible = UInt32Array::new((0..values.len() as u32).collect(), values.nulls().cloned());
     Ok(take(values, &visible, None)?)
+}
+
+/// Refuses a map that has a key twice. Readers disagree on which of its values counts.
+fn check_keys_differ(keys: &ArrayRef, offsets: &OffsetBuffer<i32>) -> Result<(), Misfit> {
+    let Ok(converter) = RowConverter::new(vec![SortField::new(keys.data_type().clone())]) else { return Ok(()) };
+    let (keys, mut own) = (converter.convert_columns(std::slice::from_ref(keys))?, Vec::new());
+    let repeats = offsets.windows(2).map(|ends| {
+        own.clear();
+        own.extend((ends[0]..ends[1]).map(|entry| keys.row(entry as usize)));
+        own.sort_unstable();
+        own.windows(2).any(|pair| pair[0] == pair[1])
+    });
+    refuse_first(repeats, || "has one key twice".to_owned())
 }
 
 fn in_parent(misfit: Misfit, offsets: &OffsetBuffer<i32>) -> Misfit {

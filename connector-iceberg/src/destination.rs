@@ -129,6 +129,10 @@ impl TableStore for Iceberg {
         read_past(self.table(table)?.as_of(version.cast_signed())?, rows, Version::written_paths)
     }
 
+    fn renamed_columns(&self, table: &str) -> Result<Vec<(String, String)>> {
+        self.version(table)?.map_or(Ok(Vec::new()), |version| version.renamed_columns())
+    }
+
     fn upkeep_due(&self, table: &str) -> Result<Vec<String>> {
         // A table that cannot be kept up still has a status.
         Ok(upkeep::upkeep_due(self.table(table)?.as_ref()).unwrap_or_else(|error| vec![error.to_string()]))

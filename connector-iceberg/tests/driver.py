@@ -54,7 +54,6 @@ def drop(catalog, name, request):
     catalog.drop_table(name)
 
 
-@functools.cache
 def in_single_file(uri):
     """The URL of a proxy that passes one request at a time. SeaweedFS 4.18 accepts several commits on one base."""
 

@@ -12,8 +12,10 @@ use arrow::ipc::writer::StreamWriter;
 use connector_iceberg::Iceberg;
 use merge_core::conformance::{self, Backend, Harness, HarnessResult, Helper};
 use merge_core::{Destination, async_trait};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tempfile::TempDir;
+use tokio::sync::OnceCell;
 
 /// An interpreter that has pyiceberg.
 const PYTHON: &str = "MERGESINK_TEST_PYTHON";
@@ -40,8 +42,9 @@ static REFUSED_NAMES: LazyLock<Vec<(&str, &str)>> = LazyLock::new(|| {
 });
 
 type Options = &'static [(&'static str, &'static str)];
-/// `driver.py`, or else a variable that it needs and that is not set.
-type Driver = Result<Arc<Helper>, &'static str>;
+/// The processes of `driver.py` that are idle, or else a variable that they need and that is not set. Reading is most
+/// of a case's time, so cases that run at once each get their own.
+type Drivers = Result<Arc<Mutex<Vec<Helper>>>, &'static str>;
 
 struct Tables {
     name: String,
@@ -50,7 +53,9 @@ struct Tables {
     /// Each place has a SQLite catalog of its own in this, unless there is a `rest` catalog.
     folder: PathBuf,
     rest: Option<Value>,
-    driver: Driver,
+    /// The one URL through which all writers reach that.
+    proxy: OnceCell<Value>,
+    drivers: Drivers,
 }
 
 impl Tables {
@@ -62,7 +67,11 @@ impl Tables {
 
     async fn ask(&self, action: &str, place: &str, table: &str, rows: Option<String>) -> HarnessResult<Value> {
         let request = json!({"action": action, "catalog": self.catalog(place), "place": place, "table": table, "rows": rows, "reader": self.reader});
-        let mut answer = self.driver.as_ref().map_err(|variable| *variable)?.ask(request).await?;
+        let drivers = self.drivers.as_ref().map_err(|variable| *variable)?;
+        let idle = drivers.lock().pop();
+        let driver = idle.map_or_else(|| Helper::python(&["tests/driver.py"]), Ok)?;
+        let mut answer = driver.ask(request).await?;
+        drivers.lock().push(driver);
         answer["error"].as_str().map(Box::from).map_or(Ok(answer["rows"].take()), Err)
     }
 }
@@ -82,7 +91,7 @@ impl Harness for Tables {
     }
 
     fn unavailable(&self) -> Option<String> {
-        self.driver.as_ref().err().map(|variable| format!("{variable} is not set"))
+        self.drivers.as_ref().err().map(|variable| format!("{variable} is not set"))
     }
 
     fn gaps(&self) -> Vec<(&'static str, &'static str)> {
@@ -103,7 +112,7 @@ impl Harness for Tables {
     async fn destination(&self, place: &str) -> HarnessResult<Arc<dyn Destination>> {
         let mut catalog = self.catalog(place);
         if self.rest.is_some() {
-            catalog["uri"] = self.ask("proxy", place, "", None).await?;
+            catalog["uri"] = self.proxy.get_or_try_init(|| self.ask("proxy", place, "", None)).await?.clone();
         }
         let texts =
             catalog.as_object().into_iter().flatten().filter_map(|(name, value)| Some((&**name, value.as_str()?)));
@@ -136,21 +145,20 @@ impl Harness for Tables {
 
 fn main() -> HarnessResult<ExitCode> {
     let (folder, mut harnesses) = (TempDir::new()?, Vec::new());
-    let mut add = |name: String, options, reader, driver: &Driver, rest| {
-        let folder = folder.path().join(&name);
-        harnesses.push(Arc::new(Tables { name, options, reader, folder, rest, driver: driver.clone() }) as _);
+    let mut add = |name: String, options, reader, drivers: &Drivers, rest| {
+        let (folder, proxy, drivers) = (folder.path().join(&name), OnceCell::new(), drivers.clone());
+        harnesses.push(Arc::new(Tables { name, options, reader, folder, rest, proxy, drivers }) as _);
     };
-    let start = |variables: &[&'static str]| -> HarnessResult<Driver> {
-        Ok(match variables.iter().find(|own| std::env::var(own).is_err()) {
-            Some(variable) => Err(variable),
-            None => Ok(Helper::python(&["tests/driver.py"])?.into()),
-        })
+    let needing = |variables: [&'static str; 2]| -> Drivers {
+        variables.into_iter().find(|own| std::env::var(own).is_err()).map_or_else(|| Ok(Arc::default()), Err)
     };
     for (reader, variable) in READERS {
-        let (driver, suffix) = (start(&[PYTHON, variable])?, format!("_{reader}").replace("_pyiceberg", ""));
-        STYLES.into_iter().for_each(|(style, options)| add(format!("{style}{suffix}"), options, reader, &driver, None));
+        let (drivers, suffix) = (needing([PYTHON, variable]), format!("_{reader}").replace("_pyiceberg", ""));
+        STYLES
+            .into_iter()
+            .for_each(|(style, options)| add(format!("{style}{suffix}"), options, reader, &drivers, None));
     }
     let rest = std::env::var(REST).ok().map(|json| serde_json::from_str(&json)).transpose()?;
-    add("iceberg_rest".to_owned(), &[MERGE_ON_READ], "pyiceberg", &start(&[PYTHON, REST])?, rest);
+    add("iceberg_rest".to_owned(), &[MERGE_ON_READ], "pyiceberg", &needing([PYTHON, REST]), rest);
     Ok(conformance::run(harnesses))
 }

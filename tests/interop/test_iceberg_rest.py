@@ -55,6 +55,12 @@ def test_a_token_is_given_or_fetched_and_renewed_and_no_secret_shows(iceberg, do
     assert iceberg.rows() == [(1,), (2,)]
 
 
+def test_a_token_in_a_header_does_not_show(iceberg, double):
+    iceberg.environment.pop("MERGESINK_ICEBERG_CREDENTIAL")
+    refusal = iceberg.refused_write("id\n1\n", *APPEND, "-o", "header.Authorization=Bearer hunter2")
+    assert "401" in refusal and "hunter2" not in refusal + iceberg.errors
+
+
 @pytest.mark.parametrize("fault", ["lose the reply", "fail after", "conflict after"])
 @pytest.mark.parametrize("exists", [False, True])
 def test_a_commit_without_a_clear_reply_is_looked_up_and_not_repeated(iceberg, double, fault, exists):

@@ -1,9 +1,10 @@
-"""Batch ids, streams and retyped columns of Iceberg tables whose snapshots pyiceberg expires and rolls back."""
+"""Batch ids, streams and altered columns of Iceberg tables whose snapshots pyiceberg expires and rolls back."""
 
 import os
 import subprocess
 import time
 
+import pyarrow as pa
 import pytest
 from iceberg_tables import UPSERT, pairs
 
@@ -124,17 +125,70 @@ def test_a_stream_stops_when_its_rows_are_rolled_back(iceberg):
     assert iceberg.rows("id") == [(0,), (1,), (2,)]
 
 
+def data_files(iceberg):
+    return {task.file.file_path for task in iceberg.table.scan().plan_files()}
+
+
 def test_a_retyped_column_keeps_its_values_through_a_rollback(iceberg):
     iceberg.write("id,n\n1,10\n2,20\n", *UPSERT)
     first = current(iceberg)
     iceberg.write("id,n\n3,1.5\n", *UPSERT, "--schema", "evolve")
+    second = current(iceberg)
     move_to(iceberg, first)
     assert iceberg.read() == [(1, 10), (2, 20)]
+    files = data_files(iceberg)
+    iceberg.write("id,n\n4,40\n", "--mode", "append")
+    assert iceberg.rows() == [(1, 10), (2, 20), (4, 40)] and files < data_files(iceberg)
+    move_to(iceberg, second)
+    iceberg.write("id,n\n5,2.5\n", "--mode", "append")
+    assert iceberg.rows() == [(1, 10), (2, 20), (3, 1.5), (5, 2.5)]
+
+
+def test_a_retyped_column_is_cast_where_another_engine_has_added_to_a_rollback(iceberg):
+    iceberg.write("id,n\n1,10\n", *UPSERT)
+    first = current(iceberg)
+    iceberg.write("id,n\n3,1.5\n", *UPSERT, "--schema", "evolve")
+    move_to(iceberg, first)
+    iceberg.table.append(pa.Table.from_pylist([{"id": 2, "n": None}], iceberg.table.schema().as_arrow()))
     iceberg.write("id,n\n4,2.5\n", "--mode", "append")
-    assert iceberg.rows() == [(1, 10), (2, 20), (4, 2.5)]
-    files = {task.file.file_path for task in iceberg.table.scan().plan_files()}
+    assert iceberg.rows() == [(1, 10), (2, None), (4, 2.5)]
+    files = data_files(iceberg)
     iceberg.write("id,n\n5,3\n", "--mode", "append")
-    assert files < {task.file.file_path for task in iceberg.table.scan().plan_files()}
+    assert files < data_files(iceberg)
+
+
+def test_a_replaced_column_has_its_old_type_and_values_after_a_rollback(iceberg):
+    iceberg.write("id,v\n1,007\n2,abc\n", *UPSERT)
+    first = current(iceberg)
+    iceberg.write("id,v\n9,9\n", "--mode", "overwrite", "--schema", "replace")
+    move_to(iceberg, first)
+    assert iceberg.read() == [(1, "007"), (2, "abc")]
+    iceberg.write("id,v\n2,b\n", *UPSERT)
+    assert iceberg.rows() == [(1, "007"), (2, "b")]
+
+
+@pytest.mark.parametrize("is_rolled_back", [False, True])
+def test_a_rename_that_the_record_has_missed_costs_no_column_its_role(iceberg, is_rolled_back):
+    iceberg.write("id,v,seq\n1,new,5\n", *UPSERT, "--sequence", "seq")
+    first = current(iceberg)
+    if is_rolled_back:
+        iceberg.do("alter", "--rename", "seq=at")
+        move_to(iceberg, first)
+    else:
+        iceberg.table.update_schema().rename_column("seq", "at").commit()
+    late = "id,v,at\n1,old,2\n"
+    assert "`mergesink alter --rename seq=at`" in iceberg.refused_write(late, *UPSERT)
+    assert "--rename seq=at" in iceberg.refusal("alter", "--rename", "at=when")
+    iceberg.do("alter", "--rename", "seq=at")
+    iceberg.write(late, *UPSERT)
+    assert iceberg.rows() == [(1, "new", 5)]
+
+
+def test_another_engine_may_rename_a_column_that_has_no_role(iceberg):
+    iceberg.write("id,v,seq\n1,a,1\n", *UPSERT, "--sequence", "seq")
+    iceberg.table.update_schema().rename_column("v", "w").commit()
+    iceberg.write("id,w,seq\n1,b,2\n", *UPSERT)
+    assert iceberg.rows() == [(1, "b", 2)]
 
 
 def test_no_column_is_retyped_under_a_branch(iceberg):

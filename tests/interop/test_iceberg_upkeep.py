@@ -107,6 +107,12 @@ def test_erasing_leaves_no_trace_in_any_file(iceberg, style):
     assert not list(iceberg.folder.rglob("*zztown*")) and len(iceberg.rows()) == 6
 
 
+def test_erasing_names_a_data_path_that_it_cannot_sweep(iceberg):
+    path = f"file://{iceberg.folder}/elsewhere"
+    iceberg.write("id\nzzkey\nkept\n", *UPSERT, "-o", f"property.write.data.path={path}")
+    assert any(path in place for place in iceberg.do("erase", iceberg.file("id\nzzkey\n"))["out_of_reach"])
+
+
 def test_erasing_leaves_no_partition_in_old_summaries(iceberg):
     rows = pa.table({"id": ["zzkey", "kept"]})
     limits = {"write.summary.partition-limit": "10", "write.metadata.previous-versions-max": "1"}

@@ -72,7 +72,8 @@ impl Http {
             let (name, own) =
                 HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok()).ok_or_else(unfit)?;
             headers.insert(name, own);
-            secrets.push(value.clone());
+            // A reply may quote the token of `Bearer TOKEN` alone.
+            secrets.extend([value.as_str()].into_iter().chain(value.split_whitespace().last()).map(str::to_owned));
         }
         let builder = Client::builder()
             .user_agent(concat!("mergesink/", env!("CARGO_PKG_VERSION")))

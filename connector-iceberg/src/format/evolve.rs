@@ -3,7 +3,7 @@
 use arrow::datatypes::{DataType, Field as ArrowField};
 use merge_core::{Column, Error, ErrorKind, Result, TablePlan};
 
-use super::metadata::{MAIN, Metadata};
+use super::metadata::Metadata;
 use super::schema::{Field, Primitive, Schema, Type};
 
 /// The last field id that a table has given out.
@@ -13,7 +13,7 @@ struct Ids(i32);
 pub(crate) struct Evolved {
     pub(crate) schema: Schema,
     pub(crate) last_column_id: i32,
-    /// The new id and the old one of each column that has got a type which Iceberg cannot promote to.
+    /// The new id and the old one of each column that is replaced, or gets a type which Iceberg cannot promote to.
     pub(crate) retyped: Vec<(i32, i32)>,
 }
 
@@ -41,8 +41,12 @@ pub(crate) fn evolve(metadata: &Metadata, plan: &TablePlan) -> Result<Evolved> {
             *field = new;
         }
     }
-    schema.fields.extend(ids.fields(plan.new_columns().iter().map(Column::field))?);
-    schema.schema_id = metadata.schemas.iter().map(|own| own.schema_id).max().unwrap_or(0) + 1;
+    for new in ids.fields(plan.new_columns().iter().map(Column::field))? {
+        let is_replaced = plan.clears() && plan.dropped_columns().contains(&new.name);
+        let old = before.fields.iter().find(|old| is_replaced && old.name == new.name);
+        retyped.extend(old.map(|old| (new.id, old.id)));
+        schema.fields.push(new);
+    }
     for (id, user) in metadata.used_field_ids()? {
         if let (Some(path), None) = (before.path_to(id), schema.path_to(id)) {
             return Err(needed_by(&format!("the table's {user}"), path[0]));
@@ -74,8 +78,8 @@ fn successor(metadata: &Metadata, old: &Field, mut new: Field) -> Result<Field> 
     if old.has_write_default() {
         return Err(needed_by("the type cannot change, since the column's default", old));
     }
-    // A branch is read by the current schema, and its files would lack the new field.
-    if let Some((name, _)) = metadata.refs.iter().find(|(name, own)| own.kind == "branch" && *name != MAIN) {
+    // Its files would lack the new field.
+    if let Some(name) = metadata.other_branch() {
         return Err(needed_by(&format!("the type cannot change, since the branch `{name}`"), old));
     }
     new.other.extend(old.other.get_key_value("doc").map(|(key, doc)| (key.clone(), doc.clone())));

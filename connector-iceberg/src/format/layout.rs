@@ -16,7 +16,7 @@ use super::manifest::Entry;
 use super::metadata::Metadata;
 use super::names::file_name_of;
 use super::partition::{Partition, Spec};
-use super::properties::predecessor_property;
+use super::retyped::predecessors;
 use super::schema::{Field, Schema};
 use crate::error::damaged;
 
@@ -89,7 +89,7 @@ pub(crate) struct Layout {
     fields: HashMap<i32, Field>,
     /// The names that each field may have in a file without ids, if the table has a mapping.
     mapped_names: Option<HashMap<i32, Vec<String>>>,
-    /// The ids that each retyped column has had before, the last one first. A rollback brings files with those back.
+    /// The ids that each retyped column has had before, for the files of a rollback that another engine has added to.
     predecessors: HashMap<i32, Vec<i32>>,
     specs: Vec<Spec>,
 }
@@ -138,11 +138,6 @@ impl Layout {
         let [lower, upper] = file.entry.metrics.bounds(id)?.map(bound);
         Some(Bounds::Between(lower?, upper?))
     }
-}
-
-fn predecessors(metadata: &Metadata, id: i32) -> Vec<i32> {
-    let before = |id: &i32| metadata.number(&predecessor_property(*id))?.try_into().ok().filter(|old| old < id);
-    std::iter::successors(before(&id), before).collect()
 }
 
 fn mapped_names(json: &str) -> Result<HashMap<i32, Vec<String>>> {

@@ -185,6 +185,11 @@ impl Metadata {
         Ok(partitions.map(|id| (id, "partition spec")).chain(sorted).chain(identifiers).collect())
     }
 
+    /// The name of a branch beside the main one. It is read by the current schema too.
+    pub(super) fn other_branch(&self) -> Option<&str> {
+        self.refs.iter().find(|(name, own)| own.kind == "branch" && *name != MAIN).map(|(name, _)| name.as_str())
+    }
+
     pub(crate) fn snapshot(&self, id: i64) -> Option<&Snapshot> {
         self.snapshots.iter().rfind(|own| own.snapshot_id == id)
     }

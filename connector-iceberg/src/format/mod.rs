@@ -14,6 +14,7 @@ mod names;
 mod partition;
 mod partitioner;
 pub(crate) mod properties;
+pub(crate) mod retyped;
 mod schema;
 mod transform;
 mod updates;

@@ -20,8 +20,6 @@ pub(crate) const SNAPSHOTS_TO_KEEP: &str = "history.expire.min-snapshots-to-keep
 pub(crate) const REFERENCE_AGE: &str = "history.expire.max-ref-age-ms";
 pub(crate) const COLLECTS_GARBAGE: &str = "gc.enabled";
 pub(crate) const AUTO_COMPACT: &str = "mergesink.auto-compact";
-/// The sequence number from which on files have the fields of all retyped columns.
-pub(crate) const RETYPED_AT: &str = "mergesink.retyped-at";
 
 const MODES: &[&str] = &["copy-on-write", "merge-on-read"];
 const BOOLEANS: &[&str] = &["true", "false"];
@@ -45,11 +43,6 @@ pub(crate) const SETTABLE: [(&str, &[&str]); 11] = [
 /// The property with the longest text that a column was declared to take. Iceberg has no such limit, so only we keep to it.
 pub(crate) fn length_property(field_id: i32) -> String {
     format!("mergesink.max-length.{field_id}")
-}
-
-/// The property with the id of the field that a retyped column had before.
-pub(crate) fn predecessor_property(field_id: i32) -> String {
-    format!("mergesink.retyped-from.{field_id}")
 }
 
 /// The parts of a property such as `write.metadata.metrics.column.NAME` before and after the `column`'s name, if it is

@@ -45,6 +45,18 @@ pub(crate) enum Update {
 }
 
 impl Update {
+    /// Those that make a `schema` the current one, whatever its id.
+    pub(crate) fn of_schema(metadata: &Metadata, mut schema: Schema, last_column_id: i32) -> Vec<Self> {
+        let is_same =
+            |own: &&Schema| own.fields == schema.fields && own.identifier_field_ids == schema.identifier_field_ids;
+        // A catalog gives a schema that the table has had its old id, which the snapshot must name.
+        if let Some(known) = metadata.schemas.iter().find(is_same) {
+            return vec![Self::SetCurrentSchema { schema_id: known.schema_id }];
+        }
+        schema.schema_id = metadata.schemas.iter().map(|own| own.schema_id).max().unwrap_or(0) + 1;
+        vec![Self::AddSchema { schema, last_column_id }, Self::SetCurrentSchema { schema_id: -1 }]
+    }
+
     /// Those that set some properties to numbers, and remove the ones that have none.
     pub(crate) fn of_numbers(properties: BTreeMap<String, Option<i64>>) -> Vec<Self> {
         let removals: Vec<String> = properties.iter().filter(|own| own.1.is_none()).map(|own| own.0.clone()).collect();

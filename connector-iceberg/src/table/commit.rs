@@ -44,7 +44,8 @@ impl Commit {
     pub(crate) fn write(&self, table: &TableHandle, base: &Version, uncommitted: &UncommittedFiles) -> Result<bool> {
         let remembers = self.record.is_some() || !self.batches.is_empty();
         let has_files = !self.removed.is_empty() || !self.added.is_empty() || self.rewrites_manifests;
-        if !remembers && !has_files && self.updates.is_empty() && base.loaded.metadata_file.is_some() {
+        let has_updates = !self.updates.is_empty() || !base.restoring().is_empty();
+        if !remembers && !has_files && !has_updates && base.loaded.metadata_file.is_some() {
             return Ok(true);
         }
         let (metadata, files) = (base.metadata().with(&self.updates), [&self.removed, &self.replacements, &self.added]);
@@ -53,14 +54,14 @@ impl Commit {
         let (mut snapshot, mut named) = self.write_snapshot(base, &metadata, &difference, uncommitted)?;
         named.extend(difference.added().map(|entry| file_name_of(&entry.path)));
 
-        let (mut updates, version) = (self.updates.clone(), snapshot.sequence_number);
+        let (mut updates, version) = ([base.restoring(), &self.updates].concat(), snapshot.sequence_number);
         let pointer = if remembers {
             let (update, recalled) = self.record.as_ref().map(|(update, recalled)| (update, recalled)).unzip();
             let entries =
                 update.map(|update| update.entries(self.counts, Some(version.cast_unsigned()))).transpose()?;
             let record = (entries.unwrap_or_default(), update, &recalled.cloned().unwrap_or_default());
             let (pointer, properties, files) =
-                base.memory()?.write_next((base.metadata(), version), uncommitted, &self.batches, record)?;
+                base.memory()?.write_next((base.metadata(), &snapshot), uncommitted, &self.batches, record)?;
             updates.extend(properties);
             named.extend(files);
             Some(pointer)

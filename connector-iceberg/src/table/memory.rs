@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use merge_core::kit::encode;
+use merge_core::kit::{decode, encode};
 use merge_core::{BatchId, Entries, Error, RecordQuery, RecordUpdate, Result};
 use merge_lake::record::{Head, Pointer};
 use merge_lake::storage::{Storage, UncommittedFiles};
@@ -16,6 +16,8 @@ use crate::format::{Metadata, RECORD, Snapshot, Update};
 
 /// What the property of a batch name starts with.
 const BATCH: &str = "mergesink.batch.";
+/// The key of a head's entry for the id of the schema whose names the record uses.
+const SCHEMA_KEY: &str = "~schema";
 
 /// The values of some properties, of which `None` stands for one that is not set.
 type Properties = BTreeMap<String, Option<i64>>;
@@ -82,16 +84,20 @@ impl Memory {
         self.restored.get(&property).map_or_else(|| number(metadata, &property), |restored| Ok(*restored))
     }
 
+    pub(super) fn schema_id(&self, storage: &dyn Storage) -> Result<Option<i32>> {
+        decode(&self.head.select(storage, &RecordQuery::Keys(vec![SCHEMA_KEY.to_owned()]))?, SCHEMA_KEY)
+    }
+
     /// The updates that make the properties say what a rollback has put back.
     pub(crate) fn restoring(&self) -> Vec<Update> {
         Update::of_numbers(self.restored.clone())
     }
 
-    /// Writes the head for the commit of a `sequence_number`, with some `entries` of a record's update. Returns its
+    /// Writes the head for the commit of a `snapshot`, with some `entries` of a record's update. Returns its
     /// pointer, the commit's updates, and the names of its files.
     pub(super) fn write_next(
         &self,
-        (metadata, sequence_number): (&Metadata, i64),
+        (metadata, snapshot): (&Metadata, &Snapshot),
         uncommitted: &UncommittedFiles,
         batches: &[BatchId],
         (mut entries, update, recalled): (Entries, Option<&RecordUpdate>, &Entries),
@@ -104,8 +110,9 @@ impl Memory {
         let recorded = recorded.into_iter().filter(|(name, _)| name.starts_with(BATCH));
         entries.extend(recorded.filter_map(|(name, number)| Some((key_of(&name), number?.to_string()))));
         entries.insert(EARLIER_KEY.to_owned(), encode(&self.pointer)?);
+        entries.insert(SCHEMA_KEY.to_owned(), encode(&snapshot.schema_id.unwrap_or_default())?);
         let (pointer, files) =
-            self.head.write_next(uncommitted, sequence_number.cast_unsigned(), (entries, update), recalled)?;
+            self.head.write_next(uncommitted, snapshot.sequence_number.cast_unsigned(), (entries, update), recalled)?;
         properties.insert(POINTER.to_owned(), Some(pointer.0));
         Ok((pointer, Update::of_numbers(properties), files))
     }

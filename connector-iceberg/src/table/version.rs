@@ -14,7 +14,8 @@ use super::listing::{self, Listing, ManifestCache};
 use super::memory::Memory;
 use crate::catalog::Loaded;
 use crate::error::damaged;
-use crate::format::{DataFile, Layout, Manifest, Metadata, Schema, Snapshot};
+use crate::format::retyped::{restored_schema, same_columns};
+use crate::format::{DataFile, Layout, Manifest, Metadata, Schema, Snapshot, Update};
 
 /// The entry of our snapshot's summary which says that it had no parent.
 pub(super) const IS_FIRST: &str = "mergesink.first";
@@ -25,14 +26,23 @@ pub(crate) const VACUUM_MARK: &str = "mergesink.vacuum";
 
 pub(crate) struct Version {
     pub(crate) loaded: Arc<Loaded>,
+    restored: Option<Arc<Restored>>,
     /// An empty table may have none.
     pub(crate) snapshot: Option<Snapshot>,
     pub(crate) layout: Arc<Layout>,
+    schema_id: i32,
     cache: Arc<ManifestCache>,
     manifests: OnceLock<Vec<Manifest>>,
     listing: OnceLock<Listing>,
     deletes: Deletes,
     memory: OnceLock<Memory>,
+}
+
+/// The metadata in which retyped columns have the fields of the current snapshot again, after a rollback.
+struct Restored {
+    metadata: Metadata,
+    /// What the next commit has to tell the catalog.
+    updates: Vec<Update>,
 }
 
 /// What a `cell` holds, once `make` has succeeded. No thread waits for another that is making it.
@@ -45,13 +55,15 @@ fn once<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
 
 impl Version {
     fn new(
-        loaded: Arc<Loaded>,
+        (loaded, restored): (Arc<Loaded>, Option<Arc<Restored>>),
         snapshot: Option<Snapshot>,
         schema: &Schema,
         cache: Arc<ManifestCache>,
     ) -> Result<Self> {
         Ok(Self {
             layout: Layout::new(&loaded.metadata, schema)?.into(),
+            schema_id: schema.schema_id,
+            restored,
             loaded,
             snapshot,
             cache,
@@ -63,23 +75,48 @@ impl Version {
     }
 
     pub(super) fn latest(loaded: Arc<Loaded>, cache: Arc<ManifestCache>) -> Result<Self> {
-        let metadata = &loaded.metadata;
-        Self::new(Arc::clone(&loaded), metadata.current_snapshot().cloned(), metadata.schema()?, cache)
+        let restored = restored_schema(&loaded.metadata)?.map(|schema| {
+            let updates = Update::of_schema(&loaded.metadata, schema, loaded.metadata.last_column_id);
+            Arc::new(Restored { metadata: loaded.metadata.with(&updates), updates })
+        });
+        let metadata = restored.as_ref().map_or(&loaded.metadata, |own| &own.metadata);
+        let snapshot = metadata.current_snapshot().cloned();
+        Self::new((Arc::clone(&loaded), restored.clone()), snapshot, metadata.schema()?, cache)
     }
 
     /// Another snapshot, by the schema of an id or else the current one.
     pub(super) fn at(&self, snapshot: Option<&Snapshot>, schema_id: Option<i32>) -> Result<Self> {
         let schema = self.metadata().schema_of(schema_id.unwrap_or(self.metadata().current_schema_id))?;
-        Self::new(Arc::clone(&self.loaded), snapshot.cloned(), schema, Arc::clone(&self.cache))
+        Self::new((Arc::clone(&self.loaded), self.restored.clone()), snapshot.cloned(), schema, Arc::clone(&self.cache))
     }
 
     /// The same snapshot, whose files are read by another schema.
     pub(crate) fn read_as(&self, schema: &Schema) -> Result<Self> {
-        Self::new(Arc::clone(&self.loaded), self.snapshot.clone(), schema, Arc::clone(&self.cache))
+        Self::new(
+            (Arc::clone(&self.loaded), self.restored.clone()),
+            self.snapshot.clone(),
+            schema,
+            Arc::clone(&self.cache),
+        )
     }
 
     pub(crate) fn metadata(&self) -> &Metadata {
-        &self.loaded.metadata
+        self.restored.as_ref().map_or(&self.loaded.metadata, |own| &own.metadata)
+    }
+
+    /// The updates that make the catalog's metadata [that](Self::metadata).
+    pub(super) fn restoring(&self) -> &[Update] {
+        self.restored.as_ref().map_or(&[], |own| &own.updates)
+    }
+
+    /// The columns whose names are not the record's, each by its old name and its new one.
+    pub(crate) fn renamed_columns(&self) -> Result<Vec<(String, String)>> {
+        let (metadata, id) = (self.metadata(), self.memory()?.schema_id(self.loaded.storage.as_ref())?);
+        // Java's expiry can remove a schema.
+        let Some(then) = id.and_then(|id| metadata.schema_of(id).ok()) else { return Ok(Vec::new()) };
+        let now = metadata.schema_of(self.schema_id)?;
+        let pairs = same_columns(metadata, then, now).into_iter().filter(|(old, new)| old.name != new.name);
+        Ok(pairs.map(|(old, new)| (old.name.clone(), new.name.clone())).collect())
     }
 
     pub(crate) fn manifests(&self) -> Result<&[Manifest]> {

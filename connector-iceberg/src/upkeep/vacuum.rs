@@ -15,7 +15,7 @@ use super::compact::replace;
 use super::expiry::{Retention, expire, own_retention};
 use super::leftovers::{Files, Leftovers, old_metadata};
 use crate::catalog::Change;
-use crate::format::{MAIN, Metadata, Update, is_own, properties};
+use crate::format::{MAIN, Metadata, Update, file_name_of, is_own, properties};
 use crate::table::{Commit, TableHandle, VACUUM_MARK, Version};
 
 /// What a sweep has deleted, or would delete, and what it has had to leave.
@@ -139,7 +139,12 @@ fn remove(table: &TableHandle, base: &Arc<Version>, updates: Vec<Update>, files:
 
 fn out_of_reach(base: &Version, after: &Metadata, [young, elsewhere]: [usize; 2], is_shared: bool) -> Vec<String> {
     let others: Vec<&str> = after.refs.keys().map(String::as_str).filter(|name| *name != MAIN).collect();
+    let root = file_name_of(&format!("{}/", after.location.trim_end_matches('/')));
+    let mut folders = [after.data_folder(), after.metadata_folder()].into_iter();
+    let outside = folders.find(|folder| !file_name_of(folder).starts_with(&root));
     let places = [
+        outside
+            .map(|folder| format!("the files in {folder} that no snapshot names, since other tables may use that too")),
         (!others.is_empty()).then(|| format!("its tags and branches, which keep their rows: {}", others.join(", "))),
         (young > 0).then(|| {
             format!("{young} young files in its folder that no snapshot names, which another engine may be writing")

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use merge_core::{Error, Result, TablePlan};
 
 use crate::format::evolve::{Evolved, evolve, new_schema};
+use crate::format::retyped::noting;
 use crate::format::{Metadata, ROW_ID, SEQUENCE_NUMBER, Schema, Spec, Update, properties};
 use crate::settings::Settings;
 
@@ -47,18 +48,8 @@ pub(super) fn updates(metadata: &Metadata, plan: &TablePlan, settings: &Settings
     let Evolved { schema, last_column_id, retyped } = evolve(metadata, plan)?;
     updates.extend(lengths(metadata, &schema, plan));
     updates.extend(moved_properties(metadata, plan));
-    let predecessors = retyped.iter().map(|(new, old)| (properties::predecessor_property(*new), Some((*old).into())));
-    let since =
-        (!retyped.is_empty()).then(|| (properties::RETYPED_AT.to_owned(), Some(metadata.last_sequence_number + 1)));
-    updates.extend(Update::of_numbers(predecessors.chain(since).collect()));
-    // A catalog gives a schema that the table has had its old id, which the snapshot must name.
-    let mut schemas = metadata.schemas.iter();
-    match schemas.find(|own| own.fields == schema.fields && own.identifier_field_ids == schema.identifier_field_ids) {
-        Some(known) => updates.push(Update::SetCurrentSchema { schema_id: known.schema_id }),
-        None => {
-            updates.extend([Update::AddSchema { schema, last_column_id }, Update::SetCurrentSchema { schema_id: -1 }])
-        }
-    }
+    updates.extend(noting(metadata, &retyped));
+    updates.extend(Update::of_schema(metadata, schema, last_column_id));
     Ok(updates)
 }
 

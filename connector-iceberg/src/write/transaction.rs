@@ -12,7 +12,8 @@ use merge_lake::write::{FileChanges, Outputs, RowFiller, TableWrite};
 use super::definition;
 use super::hiding::hider;
 use crate::format::evolve::with_names_of;
-use crate::format::{Manifest, Metadata, properties, write_defaults};
+use crate::format::retyped::retyped_at;
+use crate::format::{Manifest, Metadata, write_defaults};
 use crate::settings::Settings;
 use crate::table::data_output;
 use crate::table::{Commit, TableHandle, Version};
@@ -79,7 +80,7 @@ impl TableTransaction {
 
 /// Whether some files are from before a column got a new field: by this commit, or by one that has been rolled back.
 fn lacks_retyped_fields(base: &Version, metadata: &Metadata) -> Result<bool> {
-    let Some(since) = metadata.number(properties::RETYPED_AT) else { return Ok(false) };
+    let Some(since) = retyped_at(metadata)? else { return Ok(false) };
     let has_files = |own: &&Manifest| !own.has_deletes && own.tallies.is_none_or(|own| own.live_files() > 0);
     let is_now = since > base.metadata().last_sequence_number;
     Ok(is_now || base.manifests()?.iter().filter(has_files).any(|own| own.min_sequence_number < since))

@@ -75,6 +75,13 @@ pub trait Destination: Send + Sync + 'static {
         Err(no_versions())
     }
 
+    /// The columns that an existing table has under another name than when its record was written, each by its old
+    /// name and its new one. Only a destination that knows its columns by more than their names can tell.
+    async fn renamed_columns(&self, table: &str) -> Result<Vec<(String, String)>> {
+        let _ = table;
+        Ok(Vec::new())
+    }
+
     /// The upkeep that an existing table is due for, each as a clause with its remedy.
     async fn upkeep_due(&self, table: &str) -> Result<Vec<String>> {
         let _ = table;

@@ -50,6 +50,12 @@ pub trait TableStore: Clone + Send + Sync + 'static {
         Err(no_versions())
     }
 
+    /// See [`Destination::renamed_columns`](crate::Destination::renamed_columns).
+    fn renamed_columns(&self, table: &str) -> Result<Vec<(String, String)>> {
+        let _ = table;
+        Ok(Vec::new())
+    }
+
     /// See [`Destination::upkeep_due`](crate::Destination::upkeep_due).
     fn upkeep_due(&self, table: &str) -> Result<Vec<String>> {
         let _ = table;

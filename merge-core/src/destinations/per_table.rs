@@ -53,6 +53,11 @@ impl<S: TableStore> Destination for S {
         blocking(move || TableStore::read_past(&store, &table, rows)).await.map(stream_of)
     }
 
+    async fn renamed_columns(&self, table: &str) -> Result<Vec<(String, String)>> {
+        let (store, table) = (self.clone(), table.to_owned());
+        blocking(move || TableStore::renamed_columns(&store, &table)).await
+    }
+
     async fn upkeep_due(&self, table: &str) -> Result<Vec<String>> {
         let (store, table) = (self.clone(), table.to_owned());
         blocking(move || TableStore::upkeep_due(&store, &table)).await

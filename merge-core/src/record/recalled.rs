@@ -12,7 +12,7 @@ use super::past_index::PastIndex;
 use super::position::PositionEntry;
 use super::profile::Profile;
 use crate::bind::Binding;
-use crate::contract::{BatchId, Destination, Entries, ErrorKind, Feature, RecordQuery, Result, Table};
+use crate::contract::{BatchId, Destination, Entries, Error, ErrorKind, Feature, RecordQuery, Result, Table};
 use crate::modes::Presence;
 use crate::spec::Write;
 
@@ -22,11 +22,23 @@ pub(crate) struct Recalled {
     pub(crate) answer: Option<(RecordQuery, Entries)>,
     pub(crate) profile: Profile,
     pub(crate) index: PastIndex,
+    /// The renames that the record has missed, if they leave a role without its column.
+    pub(crate) missed_renames: Vec<(String, String)>,
 }
 
 impl Recalled {
     /// Reads the table's columns, its profile, and the entries of the other `keys`.
-    pub(crate) async fn read(destination: &dyn Destination, write: &Write, mut keys: Vec<String>) -> Result<Self> {
+    pub(crate) async fn read(destination: &dyn Destination, write: &Write, keys: Vec<String>) -> Result<Self> {
+        let recalled = Self::read_unchecked(destination, write, keys).await?;
+        recalled.check_names().map(|()| recalled)
+    }
+
+    /// The same, even if the record has missed renames.
+    pub(crate) async fn read_unchecked(
+        destination: &dyn Destination,
+        write: &Write,
+        mut keys: Vec<String>,
+    ) -> Result<Self> {
         let table = destination.describe(&write.table).await?;
         keys.push(PROFILE_KEY.to_owned());
         // An append neither needs the remembered events nor changes them, and so does not race for them.
@@ -50,7 +62,28 @@ impl Recalled {
         let profile =
             entries.as_ref().map_or(Ok(Profile::default()), |entries| Profile::of(entries, table.as_ref()))?;
         let index = entries.as_ref().map_or(Ok(None), |entries| decode(entries, INDEX_KEY))?.unwrap_or_default();
-        Ok(Self { table, answer: entries.map(|entries| (query, entries)), profile: profile.kept_for(write), index })
+        let stored = entries.as_ref().map_or(Ok(None), |entries| decode::<Profile>(entries, PROFILE_KEY))?;
+        let mut missed_renames = Vec::new();
+        if let Some(mut kind) = stored.filter(|_| has_tables && !write.redefine).map(|profile| profile.kind) {
+            let renamed = destination.renamed_columns(&write.table).await?;
+            if kind.names().any(|name| renamed.iter().any(|(old, _)| old == name)) {
+                missed_renames = renamed;
+            }
+        }
+        let (answer, profile) = (entries.map(|entries| (query, entries)), profile.kept_for(write));
+        Ok(Self { table, answer, profile, index, missed_renames })
+    }
+
+    /// Refuses a record that has missed renames, since a write would go on without its key, order or soft deletes.
+    pub(crate) fn check_names(&self) -> Result<()> {
+        if self.missed_renames.is_empty() {
+            return Ok(());
+        }
+        let flags: Vec<_> = self.missed_renames.iter().map(|(old, new)| format!("--rename {old}={new}")).collect();
+        Err(Error::schema(
+            "the table's record knows columns by earlier names, after a rollback or another engine's rename",
+            format!("tell it with `mergesink alter {}`", flags.join(" ")),
+        ))
     }
 
     /// The keys that [`batch`](Self::batch) and [`applied_through`](Self::applied_through) look at.

@@ -77,7 +77,7 @@ pub struct Altered {
 }
 
 pub(super) async fn alter(destination: &dyn Destination, name: &str, alteration: &Alteration) -> Result<Altered> {
-    let recalled = Recalled::read(destination, &Write::upsert(name), vec![LAST_WRITE_KEY.to_owned()]).await?;
+    let recalled = Recalled::read_unchecked(destination, &Write::upsert(name), vec![LAST_WRITE_KEY.to_owned()]).await?;
     let (plan, renamed) = plan(destination, name, &recalled, alteration)?;
     let expected = Fingerprints::expected(destination, &plan).await?;
     let change = change_of_record(destination, &plan, &recalled, &renamed).await?;
@@ -119,6 +119,14 @@ fn plan(
         recalled: recalled.answer.clone(),
         ..TablePlan::for_reading(name, Some(table.clone()))
     };
+    let is_missed = |(old, new): (&String, &String)| {
+        let given = [old, new].map(|typed| Name::parse(typed).as_str().to_owned());
+        recalled.missed_renames.contains(&given.into())
+    };
+    if drop.is_empty() && retype.is_empty() && rename.iter().all(is_missed) {
+        return Ok((plan, recalled.missed_renames.clone()));
+    }
+    recalled.check_names()?;
     plan.dropped = drop.iter().map(find).collect::<Result<std::collections::BTreeSet<_>>>()?.into_iter().collect();
     check_dropped(&plan.dropped, table, recalled)?;
 

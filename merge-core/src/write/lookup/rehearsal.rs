@@ -148,6 +148,13 @@ impl Destination for Rehearsal {
         Ok(entries)
     }
 
+    async fn renamed_columns(&self, table: &str) -> Result<Vec<(String, String)>> {
+        match self.real.describe(table).await? {
+            Some(_) => self.real.renamed_columns(table).await,
+            None => Ok(Vec::new()),
+        }
+    }
+
     async fn read_past(&self, table: &str, rows: PastRows) -> Result<BatchStream> {
         self.real.read_past(table, rows).await
     }

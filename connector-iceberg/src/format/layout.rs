@@ -12,11 +12,11 @@ use serde::Deserialize;
 use super::columns::{id_of, lineage_fields};
 use super::datum::Datum;
 use super::defaults::{INITIAL_DEFAULT, default_value};
+use super::evolve::retyped::predecessors;
 use super::manifest::Entry;
 use super::metadata::Metadata;
 use super::names::file_name_of;
 use super::partition::{Partition, Spec};
-use super::retyped::predecessors;
 use super::schema::{Field, Schema};
 use crate::error::damaged;
 

@@ -14,7 +14,6 @@ mod names;
 mod partition;
 mod partitioner;
 pub(crate) mod properties;
-pub(crate) mod retyped;
 mod schema;
 mod transform;
 mod updates;

@@ -14,7 +14,7 @@ use super::listing::{self, Listing, ManifestCache};
 use super::memory::Memory;
 use crate::catalog::Loaded;
 use crate::error::damaged;
-use crate::format::retyped::{restored_schema, same_columns};
+use crate::format::evolve::retyped::{restored_schema, same_columns};
 use crate::format::{DataFile, Layout, Manifest, Metadata, Schema, Snapshot, Update};
 
 /// The entry of our snapshot's summary which says that it had no parent.

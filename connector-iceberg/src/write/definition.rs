@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use merge_core::{Error, Result, TablePlan};
 
+use crate::format::evolve::retyped::noting;
 use crate::format::evolve::{Evolved, evolve, new_schema};
-use crate::format::retyped::noting;
 use crate::format::{Metadata, ROW_ID, SEQUENCE_NUMBER, Schema, Spec, Update, properties};
 use crate::settings::Settings;
 

@@ -11,8 +11,8 @@ use merge_lake::write::{FileChanges, Outputs, RowFiller, TableWrite};
 
 use super::definition;
 use super::hiding::hider;
+use crate::format::evolve::retyped::retyped_at;
 use crate::format::evolve::with_names_of;
-use crate::format::retyped::retyped_at;
 use crate::format::{Manifest, Metadata, write_defaults};
 use crate::settings::Settings;
 use crate::table::data_output;

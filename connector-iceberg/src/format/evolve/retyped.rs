@@ -5,9 +5,7 @@ use std::collections::HashMap;
 
 use merge_core::Result;
 
-use super::metadata::Metadata;
-use super::schema::{Field, Schema};
-use super::updates::Update;
+use crate::format::{Field, Metadata, Schema, Update};
 
 /// The property with the id of the field that a column had before this one.
 fn predecessor_property(field_id: i32) -> String {
@@ -33,7 +31,7 @@ pub(crate) fn retyped_at(metadata: &Metadata) -> Result<Option<i64>> {
 }
 
 /// The ids that a column has had before this one, the last one first.
-pub(super) fn predecessors(metadata: &Metadata, id: i32) -> Vec<i32> {
+pub(in crate::format) fn predecessors(metadata: &Metadata, id: i32) -> Vec<i32> {
     let before = |id: &i32| metadata.number(&predecessor_property(*id))?.try_into().ok().filter(|old| old < id);
     std::iter::successors(before(&id), before).collect()
 }

@@ -1,5 +1,7 @@
 //! The schema that a table has after a write. Files find their columns by id, so most changes leave them alone.
 
+pub(crate) mod retyped;
+
 use arrow::datatypes::{DataType, Field as ArrowField};
 use merge_core::{Column, Error, ErrorKind, Result, TablePlan};
 

@@ -30,7 +30,9 @@ engine = functools.cache(Engine)
 def seed(catalog, name, request):
     rows = pa.ipc.open_stream(bytes.fromhex(request["rows"])).read_all()
     catalog.create_namespace_if_not_exists(name[:1])
-    table = catalog.create_table(name, rows.schema, properties=TINY)
+    # pyiceberg writes booleans as RLE, which Spark reads only row by row. Other tables keep its default reader.
+    by_row = {"read.parquet.vectorization.enabled": "false"} if pa.bool_() in rows.schema.types else {}
+    table = catalog.create_table(name, rows.schema, properties=TINY | by_row)
     if rows.num_rows:
         table.append(rows)
 

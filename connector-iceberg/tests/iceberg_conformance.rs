@@ -99,6 +99,7 @@ impl Harness for Tables {
             "pyiceberg" => {
                 &[("types::list_of_structs_as_value", "pyiceberg reads a NULL list of structs as an empty one")]
             }
+            "spark" => &["types::time_as_key", "types::time_as_value"].map(|case| (case, "Spark has no time of day")),
             _ => &[],
         };
         let of_catalog = if self.rest.is_some() { &REFUSED_NAMES[..] } else { &[] };

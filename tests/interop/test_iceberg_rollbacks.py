@@ -70,6 +70,47 @@ def test_the_metadata_s_log_tells_whether_an_expired_commit_was_rolled_back(iceb
     assert iceberg.rows("id") == [(1,), (2,), (7,), (8,), (9,)]
 
 
+def lose_the_past(iceberg):
+    iceberg.table.append(pairs((9, "b")))
+    expire_all_others(iceberg)
+    for name, path in iceberg.files().items():
+        if name.endswith(".metadata.json") and not iceberg.table.metadata_location.endswith(path.name):
+            path.unlink()
+
+
+def test_a_commit_s_files_show_that_it_stands_when_nothing_else_does(iceberg):
+    load(iceberg, 1)
+    lose_the_past(iceberg)
+    assert [load(iceberg, 1), load(iceberg, 2)] == ["already_applied", "applied"]
+
+
+@pytest.mark.parametrize("is_rolled_back", [False, True])
+def test_a_write_is_refused_if_nothing_shows_whether_a_batch_was_rolled_back(iceberg, is_rolled_back):
+    load(iceberg, 1)
+    first = current(iceberg)
+    load(iceberg, 2)
+    move_to(iceberg, first) if is_rolled_back else iceberg.table.overwrite(pairs((1, "a"), (2, "a")))
+    lose_the_past(iceberg)
+    refusal = iceberg.refused_write("id,v\n2,a\n", "--mode", "append", "--batch-id", "load-2")
+    assert "mergesink.assume-no-rollback" in refusal and "unset mergesink.record" in refusal
+    with iceberg.table.transaction() as change:
+        if is_rolled_back:
+            change.remove_properties("mergesink.record", "mergesink.batch.load-2")
+        else:
+            change.set_properties({"mergesink.assume-no-rollback": "true"})
+    assert load(iceberg, 1) == "already_applied"
+    assert load(iceberg, 2) == ("applied" if is_rolled_back else "already_applied")
+    assert iceberg.rows("id") == [(1,), (2,), (9,)]
+
+
+def test_a_table_without_batch_ids_needs_no_past(iceberg):
+    iceberg.write("id,v\n1,a\n", *UPSERT)
+    iceberg.table.overwrite(pairs((1, "b")))
+    lose_the_past(iceberg)
+    iceberg.write("id,v\n9,c\n", *UPSERT)
+    assert iceberg.rows() == [(1, "b"), (9, "c")]
+
+
 def test_a_rollback_that_is_taken_back_brings_its_batch_ids_again(iceberg):
     load(iceberg, 1)
     first = current(iceberg)
@@ -165,6 +206,19 @@ def test_a_replaced_column_has_its_old_type_and_values_after_a_rollback(iceberg)
     assert iceberg.read() == [(1, "007"), (2, "abc")]
     iceberg.write("id,v\n2,b\n", *UPSERT)
     assert iceberg.rows() == [(1, "007"), (2, "b")]
+
+
+@pytest.mark.parametrize("text", ["007", "abc"])
+def test_old_text_is_not_read_as_a_number_where_another_engine_has_added_to_a_rollback(iceberg, text):
+    iceberg.write(f"id,v\n1,{text}\n", *UPSERT)
+    first = current(iceberg)
+    iceberg.write("id,v\n9,9\n", "--mode", "overwrite", "--schema", "replace")
+    move_to(iceberg, first)
+    iceberg.table.append(pa.Table.from_pylist([{"id": 2, "v": 2}], iceberg.table.schema().as_arrow()))
+    assert "roll the table back" in iceberg.refused_write("id,v\n3,3\n", *UPSERT)
+    move_to(iceberg, first)
+    iceberg.write("id,v\n3,3\n", *UPSERT)
+    assert iceberg.rows() == [(1, text), (3, "3")]
 
 
 @pytest.mark.parametrize("is_rolled_back", [False, True])

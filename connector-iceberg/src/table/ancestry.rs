@@ -41,8 +41,14 @@ fn earlier(storage: &dyn Storage, pointer: Pointer) -> Result<Option<Pointer>> {
     earlier.filter(|own| own.is_none_or(|own| own.0 < pointer.0)).ok_or_else(|| lost_after_rollback(pointer))
 }
 
-/// The pointer of a `snapshot`, given the `last` one that was committed.
-pub(super) fn pointer_at(table: &Loaded, snapshot: &Snapshot, mut last: Option<Pointer>) -> Result<Option<Pointer>> {
+/// The pointer of a `snapshot`, given the `last` one that was committed. `check_stands` has the last word on a commit
+/// of which no metadata is left.
+pub(super) fn pointer_at(
+    table: &Loaded,
+    snapshot: &Snapshot,
+    mut last: Option<Pointer>,
+    check_stands: impl FnOnce(Pointer) -> Result<()>,
+) -> Result<Option<Pointer>> {
     let (storage, mut metadata) = (table.storage.as_ref(), Cow::Borrowed(&table.metadata));
     let (mut start, mut picked) = (snapshot.snapshot_id, Vec::new());
     for step in 0..MOST_STEPS_BACK {
@@ -67,8 +73,7 @@ pub(super) fn pointer_at(table: &Loaded, snapshot: &Snapshot, mut last: Option<P
             None => break,
         }
     }
-    // The commit has expired, and nothing shows that it was taken back.
-    Ok(last)
+    last.map_or(Ok(()), check_stands).map(|()| last)
 }
 
 /// The earliest file in the `metadata`'s log that has a snapshot, and so the ancestors that have expired since.

@@ -45,7 +45,7 @@ impl Commit {
         let remembers = self.record.is_some() || !self.batches.is_empty();
         let has_files = !self.removed.is_empty() || !self.added.is_empty() || self.rewrites_manifests;
         let has_updates = !self.updates.is_empty() || !base.restoring().is_empty();
-        if !remembers && !has_files && !has_updates && base.loaded.metadata_file.is_some() {
+        if !remembers && !has_files && !has_updates && base.loaded().metadata_file.is_some() {
             return Ok(true);
         }
         let (metadata, files) = (base.metadata().with(&self.updates), [&self.removed, &self.replacements, &self.added]);
@@ -77,7 +77,7 @@ impl Commit {
             Update::SetSnapshotRef { ref_name: MAIN.to_owned(), reference },
         ]);
         let has_landed =
-            table.catalog.commit(&table.identifier, &base.loaded, Change { updates, uncommitted, named })?;
+            table.catalog.commit(&table.identifier, base.loaded(), Change { updates, uncommitted, named })?;
         debug!(
             version,
             has_landed,

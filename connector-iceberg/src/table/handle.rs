@@ -33,10 +33,10 @@ impl TableHandle {
     /// `None` if there is no table.
     pub(crate) fn latest(&self) -> Result<Option<Arc<Version>>> {
         let seen = self.last_seen.lock().clone();
-        let Some(loaded) = self.catalog.load(&self.identifier, seen.as_ref().map(|seen| &seen.loaded))? else {
+        let Some(loaded) = self.catalog.load(&self.identifier, seen.as_ref().map(|seen| seen.loaded()))? else {
             return Ok(None);
         };
-        let latest = match seen.filter(|seen| Arc::ptr_eq(&seen.loaded, &loaded)) {
+        let latest = match seen.filter(|seen| Arc::ptr_eq(seen.loaded(), &loaded)) {
             Some(seen) => seen,
             None => Version::latest(loaded, Arc::clone(&self.manifests))?.into(),
         };

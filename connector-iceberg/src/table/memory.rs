@@ -11,11 +11,14 @@ use merge_lake::record::{Head, Pointer};
 use merge_lake::storage::{Storage, UncommittedFiles};
 
 use super::ancestry::{EARLIER_KEY, POINTER, earlier_in, lost_after_rollback, pointer_at, pointer_in};
+use super::version::Version;
 use crate::catalog::Loaded;
 use crate::format::{Metadata, RECORD, Snapshot, Update};
 
 /// What the property of a batch name starts with.
 const BATCH: &str = "mergesink.batch.";
+/// The property by which a user says that an expired commit stands, unless something shows otherwise.
+const ASSUMES_NO_ROLLBACK: &str = "mergesink.assume-no-rollback";
 /// The key of a head's entry for the id of the schema whose names the record uses.
 const SCHEMA_KEY: &str = "~schema";
 
@@ -50,10 +53,31 @@ fn batches_in_record(storage: &dyn Storage, head: &Head) -> Result<Properties> {
     Ok(entries.into_iter().map(|(key, number)| (key[EARLIER_KEY.len()..].to_owned(), number.parse().ok())).collect())
 }
 
+/// Refuses a `version` whose batch ids may have been rolled back with our `expired` commit. Any file that it still has
+/// from that commit shows that they were not.
+fn check_stands(version: &Version, expired: Pointer) -> Result<()> {
+    let metadata = version.metadata();
+    if metadata.is(ASSUMES_NO_ROLLBACK, "true") || batches_in_metadata(metadata)?.is_empty() {
+        return Ok(());
+    }
+    let (own, manifests) = (expired.version().cast_signed(), &version.listing()?.entries);
+    if manifests.iter().flat_map(|entries| entries.iter()).any(|entry| entry.sequence_number == own) {
+        return Ok(());
+    }
+    Err(Error::destination(
+        format!("nothing is left of mergesink's last write, version {own}, to show whether it was rolled back"),
+        format!(
+            "if it was not, set the table's property {ASSUMES_NO_ROLLBACK} to true; if it was, unset {POINTER} and correct the properties {BATCH}*"
+        ),
+    ))
+}
+
 impl Memory {
-    pub(super) fn read(table: &Loaded, snapshot: Option<&Snapshot>) -> Result<Self> {
+    pub(super) fn read(version: &Version) -> Result<Self> {
+        let (table, snapshot) = (version.loaded().as_ref(), version.snapshot.as_ref());
         let (storage, last) = (table.storage.as_ref(), number(&table.metadata, POINTER)?.map(Pointer));
-        let pointer = snapshot.map(|snapshot| pointer_at(table, snapshot, last)).transpose()?.flatten();
+        let pointer_at = |snapshot| pointer_at(table, snapshot, last, |expired| check_stands(version, expired));
+        let pointer = snapshot.map(pointer_at).transpose()?.flatten();
         let mut memory = Self { head: Head::read(storage, RECORD, pointer)?, pointer, restored: Properties::new() };
         match pointer.filter(|_| memory.head.is_empty()) {
             _ if pointer == last => {}

@@ -25,17 +25,29 @@ pub(super) const NEW_ROWS: &str = "mergesink.new-rows";
 pub(crate) const VACUUM_MARK: &str = "mergesink.vacuum";
 
 pub(crate) struct Version {
-    pub(crate) loaded: Arc<Loaded>,
-    restored: Option<Arc<Restored>>,
+    source: Source,
     /// An empty table may have none.
     pub(crate) snapshot: Option<Snapshot>,
     pub(crate) layout: Arc<Layout>,
     schema_id: i32,
-    cache: Arc<ManifestCache>,
     manifests: OnceLock<Vec<Manifest>>,
     listing: OnceLock<Listing>,
     deletes: Deletes,
     memory: OnceLock<Memory>,
+}
+
+/// What the versions of one metadata file share.
+#[derive(Clone)]
+struct Source {
+    loaded: Arc<Loaded>,
+    restored: Option<Arc<Restored>>,
+    cache: Arc<ManifestCache>,
+}
+
+impl Source {
+    fn metadata(&self) -> &Metadata {
+        self.restored.as_ref().map_or(&self.loaded.metadata, |own| &own.metadata)
+    }
 }
 
 /// The metadata in which retyped columns have the fields of the current snapshot again, after a rollback.
@@ -54,19 +66,12 @@ fn once<T>(cell: &OnceLock<T>, make: impl FnOnce() -> Result<T>) -> Result<&T> {
 }
 
 impl Version {
-    fn new(
-        (loaded, restored): (Arc<Loaded>, Option<Arc<Restored>>),
-        snapshot: Option<Snapshot>,
-        schema: &Schema,
-        cache: Arc<ManifestCache>,
-    ) -> Result<Self> {
+    fn new(source: Source, snapshot: Option<Snapshot>, schema: &Schema) -> Result<Self> {
         Ok(Self {
-            layout: Layout::new(&loaded.metadata, schema)?.into(),
+            layout: Layout::new(&source.loaded.metadata, schema)?.into(),
             schema_id: schema.schema_id,
-            restored,
-            loaded,
+            source,
             snapshot,
-            cache,
             manifests: OnceLock::new(),
             listing: OnceLock::new(),
             deletes: Deletes::default(),
@@ -79,39 +84,37 @@ impl Version {
             let updates = Update::of_schema(&loaded.metadata, schema, loaded.metadata.last_column_id);
             Arc::new(Restored { metadata: loaded.metadata.with(&updates), updates })
         });
-        let metadata = restored.as_ref().map_or(&loaded.metadata, |own| &own.metadata);
-        let snapshot = metadata.current_snapshot().cloned();
-        Self::new((Arc::clone(&loaded), restored.clone()), snapshot, metadata.schema()?, cache)
+        let source = Source { loaded, restored, cache };
+        Self::new(source.clone(), source.metadata().current_snapshot().cloned(), source.metadata().schema()?)
     }
 
     /// Another snapshot, by the schema of an id or else the current one.
     pub(super) fn at(&self, snapshot: Option<&Snapshot>, schema_id: Option<i32>) -> Result<Self> {
         let schema = self.metadata().schema_of(schema_id.unwrap_or(self.metadata().current_schema_id))?;
-        Self::new((Arc::clone(&self.loaded), self.restored.clone()), snapshot.cloned(), schema, Arc::clone(&self.cache))
+        Self::new(self.source.clone(), snapshot.cloned(), schema)
     }
 
     /// The same snapshot, whose files are read by another schema.
     pub(crate) fn read_as(&self, schema: &Schema) -> Result<Self> {
-        Self::new(
-            (Arc::clone(&self.loaded), self.restored.clone()),
-            self.snapshot.clone(),
-            schema,
-            Arc::clone(&self.cache),
-        )
+        Self::new(self.source.clone(), self.snapshot.clone(), schema)
+    }
+
+    pub(crate) fn loaded(&self) -> &Arc<Loaded> {
+        &self.source.loaded
     }
 
     pub(crate) fn metadata(&self) -> &Metadata {
-        self.restored.as_ref().map_or(&self.loaded.metadata, |own| &own.metadata)
+        self.source.metadata()
     }
 
     /// The updates that make the catalog's metadata [that](Self::metadata).
     pub(super) fn restoring(&self) -> &[Update] {
-        self.restored.as_ref().map_or(&[], |own| &own.updates)
+        self.source.restored.as_ref().map_or(&[], |own| &own.updates)
     }
 
     /// The columns whose names are not the record's, each by its old name and its new one.
     pub(crate) fn renamed_columns(&self) -> Result<Vec<(String, String)>> {
-        let (metadata, id) = (self.metadata(), self.memory()?.schema_id(self.loaded.storage.as_ref())?);
+        let (metadata, id) = (self.metadata(), self.memory()?.schema_id(self.loaded().storage.as_ref())?);
         // Java's expiry can remove a schema.
         let Some(then) = id.and_then(|id| metadata.schema_of(id).ok()) else { return Ok(Vec::new()) };
         let now = metadata.schema_of(self.schema_id)?;
@@ -120,17 +123,17 @@ impl Version {
     }
 
     pub(crate) fn manifests(&self) -> Result<&[Manifest]> {
-        let read = |snapshot| listing::read_list(self.loaded.storage.as_ref(), snapshot);
+        let read = |snapshot| listing::read_list(self.loaded().storage.as_ref(), snapshot);
         once(&self.manifests, || self.snapshot.as_ref().map_or(Ok(Vec::new()), read)).map(Vec::as_slice)
     }
 
     /// An append seldom needs it, so it is read on first use.
     pub(super) fn listing(&self) -> Result<&Listing> {
-        once(&self.listing, || Listing::read(&self.loaded, self.manifests()?, &self.cache))
+        once(&self.listing, || Listing::read(self.loaded(), self.manifests()?, &self.source.cache))
     }
 
     pub(crate) fn memory(&self) -> Result<&Memory> {
-        once(&self.memory, || Memory::read(&self.loaded, self.snapshot.as_ref()))
+        once(&self.memory, || Memory::read(self))
     }
 
     /// The paths of the files that have the rows which our commit of this snapshot inserted or updated.
@@ -147,7 +150,7 @@ impl table::Snapshot for Version {
     type File = DataFile;
 
     fn storage(&self) -> Arc<dyn Storage> {
-        Arc::clone(&self.loaded.storage)
+        Arc::clone(&self.loaded().storage)
     }
 
     fn layout(&self) -> Arc<dyn table::Layout<DataFile>> {
@@ -159,7 +162,7 @@ impl table::Snapshot for Version {
     }
 
     fn hidden_rows(&self, file: &DataFile) -> Result<RoaringTreemap> {
-        self.deletes.hidden_rows(&self.loaded, &self.listing()?.equality_deletes, file)
+        self.deletes.hidden_rows(self.loaded(), &self.listing()?.equality_deletes, file)
     }
 
     fn batch_number(&self, name: &str) -> Result<Option<i64>> {
@@ -167,7 +170,7 @@ impl table::Snapshot for Version {
     }
 
     fn record(&self, query: &RecordQuery) -> Result<Entries> {
-        self.memory()?.head.select(self.loaded.storage.as_ref(), query)
+        self.memory()?.head.select(self.loaded().storage.as_ref(), query)
     }
 
     fn check_suits(&self, later: &Self, _: SystemTime) -> Result<()> {

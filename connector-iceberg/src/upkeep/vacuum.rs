@@ -96,7 +96,7 @@ fn sweep(table: &TableHandle, retention: Retention, is_dry_run: bool) -> Result<
         }
         let after = base.metadata().with(&updates);
         let Leftovers { expired: mut files, elsewhere, orphans, is_shared } =
-            Leftovers::find(&base.loaded, &after, &listed)?;
+            Leftovers::find(base.loaded(), &after, &listed)?;
         // A table may keep its snapshots for less time than a write takes.
         let age = retention.given.unwrap_or(own_retention(base.metadata()).max(Duration::from_hours(72)));
         let is_due = |file: &&Listed| {
@@ -109,7 +109,7 @@ fn sweep(table: &TableHandle, retention: Retention, is_dry_run: bool) -> Result<
             files.extend(due.iter().map(|file| (file.name.clone(), file.size)));
             if retention.is_purge {
                 let has_commit = !updates.is_empty();
-                files.extend(old_metadata(&base.loaded, has_commit, if is_shared { &[] } else { &listed }));
+                files.extend(old_metadata(base.loaded(), has_commit, if is_shared { &[] } else { &listed }));
             }
             if is_dry_run || remove(table, &base, updates, &files)? {
                 let young = young.iter().filter(|file| !file.name.ends_with(".json")).count();
@@ -128,7 +128,7 @@ fn sweep(table: &TableHandle, retention: Retention, is_dry_run: bool) -> Result<
 fn remove(table: &TableHandle, base: &Arc<Version>, updates: Vec<Update>, files: &Files) -> Result<bool> {
     let (storage, is_due) = (base.storage(), !updates.is_empty());
     let change = Change { updates, uncommitted: &UncommittedFiles::new(base.storage()), named: HashSet::new() };
-    if is_due && !table.catalog.commit(&table.identifier, &base.loaded, change)? {
+    if is_due && !table.catalog.commit(&table.identifier, base.loaded(), change)? {
         return Ok(false);
     }
     let names: Vec<String> = files.keys().cloned().collect();

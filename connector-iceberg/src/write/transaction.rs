@@ -58,7 +58,7 @@ impl TableTransaction {
             }
         };
         let metadata = base.metadata().with(&updates);
-        let uncommitted = Arc::new(UncommittedFiles::new(Arc::clone(&base.loaded.storage)));
+        let uncommitted = Arc::new(UncommittedFiles::new(Arc::clone(&base.loaded().storage)));
         let outputs = Outputs {
             data: data_output(Arc::clone(&uncommitted), plan.table(), &metadata)?.within(plan.memory()),
             changes: None,

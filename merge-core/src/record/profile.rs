@@ -50,9 +50,12 @@ impl Default for Profile {
 impl Profile {
     /// The profile among the entries, as far as it holds for the `table` as it is now. Others may have altered that.
     pub(crate) fn of(entries: &Entries, table: Option<&Table>) -> Result<Self> {
-        let (Some(mut profile), Some(table)) = (decode::<Self>(entries, PROFILE_KEY)?, table) else {
-            return Ok(Self::default());
-        };
+        Self::for_table(decode(entries, PROFILE_KEY)?, table)
+    }
+
+    /// The same of the profile as it is `stored`.
+    pub(crate) fn for_table(stored: Option<Self>, table: Option<&Table>) -> Result<Self> {
+        let (Some(mut profile), Some(table)) = (stored, table) else { return Ok(Self::default()) };
         if profile.format > FORMAT {
             let cause = format!(
                 "the table's record is of format {}, and this mergesink knows only format {FORMAT}",

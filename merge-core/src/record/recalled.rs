@@ -59,12 +59,12 @@ impl Recalled {
                 entries => Some(entries?),
             }
         };
-        let profile =
-            entries.as_ref().map_or(Ok(Profile::default()), |entries| Profile::of(entries, table.as_ref()))?;
-        let index = entries.as_ref().map_or(Ok(None), |entries| decode(entries, INDEX_KEY))?.unwrap_or_default();
         let stored = entries.as_ref().map_or(Ok(None), |entries| decode::<Profile>(entries, PROFILE_KEY))?;
+        let stored_kind = stored.as_ref().map(|profile| profile.kind.clone());
+        let profile = Profile::for_table(stored, table.as_ref())?;
+        let index = entries.as_ref().map_or(Ok(None), |entries| decode(entries, INDEX_KEY))?.unwrap_or_default();
         let mut missed_renames = Vec::new();
-        if let Some(mut kind) = stored.filter(|_| has_tables && !write.redefine).map(|profile| profile.kind) {
+        if let Some(mut kind) = stored_kind.filter(|_| has_tables && !write.redefine) {
             let renamed = destination.renamed_columns(&write.table).await?;
             if kind.names().any(|name| renamed.iter().any(|(old, _)| old == name)) {
                 missed_renames = renamed;

@@ -72,9 +72,20 @@ impl<F> Conversion<'_, F> {
             (DataType::Binary, DataType::Utf8) => {
                 Arc::new(arrow::array::StringArray::try_from_binary(values.as_binary().clone())?)
             }
+            // A cast would take `007` for 7.
+            (DataType::Utf8, _) if (to.is_primitive() || *to == DataType::Boolean) && has_any(values) => {
+                return Err(Error::unsupported(
+                    format!("a file has text, although the table's type is {to}"),
+                    "if another engine has added to a rollback past a change of type, roll the table back again and let mergesink write first",
+                ));
+            }
             _ => self.calendar.check(cast_exactly(values, to)?)?,
         })
     }
+}
+
+fn has_any(values: &ArrayRef) -> bool {
+    values.null_count() < values.len()
 }
 
 impl Calendar {

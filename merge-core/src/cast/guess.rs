@@ -58,7 +58,12 @@ impl TypeGuess {
                 return Self::of_short(longest, 0);
             }
         }
-        Self::of(texts.iter().flatten())
+        let mut values = texts.iter().flatten().peekable();
+        if values.peek().is_some_and(|first| text::iso_date(first).is_some()) {
+            let mut read_date = text::iso_date_reader();
+            return Self::Date.and(Self::of(values.filter(|value| read_date(value).is_none())));
+        }
+        Self::of(values)
     }
 
     /// The type of one value. A blank is no value, as in a file that quotes every cell.

@@ -35,7 +35,7 @@ pub(super) fn parse(texts: &StringArray, to: &DataType) -> Result<ArrayRef, Misf
             Arc::new(decimals.with_precision_and_scale(*precision, *scale)?)
         }
         DataType::Date32 => {
-            Arc::new(each_number::<Date32Type>(texts, to, iso_date, |text| date(text)?.try_into().ok())?)
+            Arc::new(each_number::<Date32Type>(texts, to, iso_date_reader(), |text| date(text)?.try_into().ok())?)
         }
         DataType::Timestamp(unit, _) => {
             from_ticks(&each::<_, Int64Array>(texts, to, |text| timestamp(text, *unit))?, to)?
@@ -66,7 +66,7 @@ fn each<T, A: From<Vec<Option<T>>>>(
 fn each_number<T: ArrowPrimitiveType>(
     texts: &StringArray,
     to: &DataType,
-    quick: impl Fn(&str) -> Option<T::Native>,
+    mut quick: impl FnMut(&str) -> Option<T::Native>,
     read: impl Fn(&str) -> Option<T::Native>,
 ) -> Result<PrimitiveArray<T>, Misfit> {
     let mut values = Vec::with_capacity(texts.len());
@@ -110,6 +110,29 @@ pub(super) fn iso_date(text: &str) -> Option<i32> {
     let (year, month, day) = (number(&digits[..4]).cast_signed(), number(&digits[4..6]), number(&digits[6..]));
     let are_digits = digits.iter().fold(true, |all, digit| all & (*digit < 10));
     NaiveDate::from_ymd_opt(year, month, day).filter(|_| are_digits).map(|date| date.to_epoch_days())
+}
+
+/// [`iso_date`] for a column, whose months repeat. The calendar is asked only of a month's latest day so far.
+pub(super) fn iso_date_reader() -> impl FnMut(&str) -> Option<i32> {
+    #[derive(Clone, Copy, Default)]
+    struct Month {
+        spelling: u64,
+        day_before: i32,
+        known_days: i32,
+    }
+    const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+    const SLOT_BITS: u32 = 10;
+    let mut months = vec![Month::default(); 1 << SLOT_BITS];
+    move |text| {
+        let (spelling, &[tens, ones]) = text.as_bytes().split_first_chunk()? else { return None };
+        let [tens, ones] = [tens, ones].map(|digit| i32::from(digit.wrapping_sub(b'0')));
+        let (spelling, day) = (u64::from_le_bytes(*spelling), tens * 10 + ones);
+        let month = &mut months[(spelling.wrapping_mul(GOLDEN_RATIO) >> (64 - SLOT_BITS)) as usize];
+        if month.spelling != spelling || ones > 9 || !(1..=month.known_days).contains(&day) {
+            *month = Month { spelling, day_before: iso_date(text)? - day, known_days: day.max(28) };
+        }
+        Some(month.day_before + day)
+    }
 }
 
 /// Days since 1970, of a date or of a timestamp at midnight.
@@ -156,4 +179,22 @@ fn ticks(nanoseconds: i128, text: &str, unit: TimeUnit) -> Option<i64> {
     let dropped = fraction.bytes().take_while(u8::is_ascii_digit).skip(9).any(|digit| digit != b'0');
     let tick = 10_i128.pow(9 - fraction_digits(unit));
     (!dropped && nanoseconds % tick == 0).then(|| i64::try_from(nanoseconds / tick).ok())?
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn remembered_months_change_no_date() {
+        let mut read = iso_date_reader();
+        for year in (1890..2110).chain(1890..2110) {
+            for month in 0..=13 {
+                for day in ["31", "01", "00", "0:", "28", "29", "30", "31", "32", "1", "011", "/9", "15"] {
+                    let text = format!("{year}-{month:02}-{day}");
+                    assert_eq!(read(&text), iso_date(&text), "{text}");
+                }
+            }
+        }
+    }
 }

@@ -16,6 +16,9 @@ use crate::cast::compares_as_spelt;
 use crate::contract::{Error, ErrorKind, KeyIndex, Result};
 use crate::spec::Event;
 
+/// Fewer steps are not worth waking another thread.
+const PARALLEL_STEPS: usize = 1 << 16;
+
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Key {
     /// The key's first event.
@@ -122,14 +125,21 @@ fn in_input_order(events: &Events) -> Result<(Vec<Step>, NumberedKeys)> {
     let row_count = events.chunks.iter().map(|chunk| chunk.events.len()).sum();
     let mut index =
         KeyIndex::new(binding.roles.key.iter().map(|&column| binding.column(column).data_type().clone()), row_count)?;
-    let (mut steps, mut numbers) = (Vec::with_capacity(row_count), Vec::new());
-    for (number, chunk) in (0..).zip(&events.chunks) {
-        let keys = index.insert(&binding.by_meaning(&binding.key_of(&chunk.rows)))?;
-        let rows = (0..).zip(&chunk.events).zip(&keys);
-        let all = rows.map(|((row, &event), &key)| Step { at: RowRef { chunk: number, row }, event, key });
-        steps.extend(all.filter(|step| step.event != Event::PassedOver));
-        numbers.push(keys);
-    }
+    let number = |chunk: &EventChunk| index.insert(&binding.by_meaning(&binding.key_of(&chunk.rows)));
+    let unnumbered_steps = || {
+        let mut steps = Vec::with_capacity(row_count);
+        for (number, chunk) in (0..).zip(&events.chunks) {
+            let rows = (0..).zip(&chunk.events).filter(|(_, event)| **event != Event::PassedOver);
+            steps.extend(rows.map(|(row, &event)| Step { at: RowRef { chunk: number, row }, event, key: 0 }));
+        }
+        steps
+    };
+    // One thread has to number all keys, so another does the rest meanwhile.
+    let (numbers, mut steps) =
+        rayon::join(|| events.chunks.iter().map(number).collect::<Result<Vec<_>>>(), unnumbered_steps);
+    let numbers = numbers?;
+    let numbered = steps.par_iter_mut().with_min_len(PARALLEL_STEPS);
+    numbered.for_each(|step| step.key = numbers[step.at.chunk as usize][step.at.row as usize]);
     Ok((steps, NumberedKeys { index: index.into(), numbers }))
 }
 
@@ -196,11 +206,17 @@ fn number_keys(steps: &mut [Step], distinct_keys: usize, events: &Events) -> Res
     let binding = &events.binding;
     let may_repeat = binding.write.keys_may_repeat();
     let identity = if binding.matches_on_identity() { binding.roles.identity } else { None };
+    let is_new = |step: &Step| {
+        identity.is_some_and(|column| events.chunks[step.at.chunk as usize].rows[column].is_null(step.at.row as usize))
+    };
+    // Most batches have one step for each key, and those are numbered already.
+    let all = steps.par_iter().with_min_len(PARALLEL_STEPS);
+    if all.clone().enumerate().all(|(nth, step)| step.key as usize == nth && step.event.has_key()) {
+        return Ok(all.map(|step| Key { first: step.at, is_new: is_new(step) }).collect());
+    }
     let (mut keys, mut numbers) = (Vec::<Key>::with_capacity(distinct_keys), vec![None; distinct_keys]);
     for step in steps.iter_mut().filter(|step| step.event.has_key()) {
-        let rows = &events.chunks[step.at.chunk as usize].rows;
-        let is_new = identity.is_some_and(|column| rows[column].is_null(step.at.row as usize));
-        let number = &mut numbers[step.key as usize];
+        let (is_new, number) = (is_new(step), &mut numbers[step.key as usize]);
         step.key = match *number {
             Some(known) if !is_new && may_repeat => known,
             Some(known) if !is_new => return Err(repeated_key(events, keys[known as usize].first, step.at)),

@@ -102,7 +102,10 @@ impl<F: DataFile> NewFiles<F> {
             // A partition that brings this much at once is likely to bring more. Few can.
             let is_busy = waiting.bytes >= output.buffer_bytes / 16;
             let stays_open = least_bytes > 0 && is_busy && file.bytes_written() < FILE_BYTES;
-            Ok(if stays_open { Either::Left((values, file)) } else { Either::Right(file.finish()?) })
+            match stays_open {
+                true => file.sync_ahead().map(|()| Either::Left((values, file))),
+                false => file.finish().map(Either::Right),
+            }
         });
         for outcome in outcomes.collect::<Result<Vec<_>>>()? {
             match outcome {

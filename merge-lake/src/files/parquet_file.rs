@@ -167,6 +167,11 @@ impl<F: DataFile> ParquetFile<F> {
         Encoder::new(column, data_type, self.output.codec(), with_dictionary)
     }
 
+    /// Starts to make the row groups so far durable, so that less is left to wait for at the end.
+    pub(crate) fn sync_ahead(&mut self) -> Result<()> {
+        self.writer.inner_mut().sync_ahead().map_or(Ok(()), |work| self.output.uncommitted.start(work))
+    }
+
     /// Closes the file, starts to make it durable, and describes it for its table.
     pub(crate) fn finish(mut self) -> Result<F> {
         let footer = self.writer.finish().map_err(write_error)?;

@@ -106,6 +106,11 @@ pub trait Storage: Display + Send + Sync {
 pub trait NewFile: Write + Send {
     /// Ends the contents, and returns the slow work that makes them durable.
     fn finish(&mut self) -> Pending;
+
+    /// Any such work that can be done for the contents so far, while the rest is encoded.
+    fn sync_ahead(&mut self) -> Option<Pending> {
+        None
+    }
 }
 
 /// Work that has been started, and that this waits for.

@@ -263,6 +263,10 @@ impl NewFile for LocalFile {
         let (path, file) = (self.path.clone(), self.file.flush().and_then(|()| self.file.get_ref().try_clone()));
         Box::new(move || file.and_then(|file| file.sync_all()).map_err(|error| io_error("write", &path, &error)))
     }
+
+    fn sync_ahead(&mut self) -> Option<Pending> {
+        Some(self.finish())
+    }
 }
 
 fn sync(folder: &Path) -> Result<()> {

@@ -51,7 +51,11 @@ impl UncommittedFiles {
 
     /// Ends a file. It is durable only after [`wait_until_durable`](Self::wait_until_durable). A failure may be that of an earlier file.
     pub fn finish(&self, file: &mut dyn NewFile) -> Result<()> {
-        let work = file.finish();
+        self.start(file.finish())
+    }
+
+    /// Has work on a file run until [`wait_until_durable`](Self::wait_until_durable) at the latest.
+    pub(crate) fn start(&self, work: Pending) -> Result<()> {
         let started = start(async { spawn_blocking(work).await? });
         self.finishing.lock().push_back(Box::new(started));
         // A file system syncs many files for the price of one, while each upload holds its last part in memory.

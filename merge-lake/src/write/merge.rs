@@ -1,10 +1,12 @@
 //! Applies updates and deletes to the stored rows that they have found: which rows go, and which come in their place.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::array::{Array, RecordBatch};
+use arrow::array::{Array, ArrayRef, RecordBatch};
 use arrow::compute::interleave;
-use arrow::datatypes::{Field, Schema};
+use arrow::datatypes::{Field, FieldRef, Schema, SchemaRef};
 use merge_core::kit::{in_windows, own_bytes};
 use merge_core::{Action, Part, Result, TablePlan};
 use rayon::prelude::*;
@@ -23,8 +25,11 @@ pub(super) struct PartRow {
     pub(super) row: u32,
 }
 
-/// Some updates with their stored positions, and the stored cells that they keep, if any.
-type Piece<'a> = (&'a [(u64, PartRow)], Option<RecordBatch>);
+/// Some updates in the order of their stored rows, and the stored cells that they keep, if any.
+struct Piece {
+    updates: Vec<PartRow>,
+    stored: Option<RecordBatch>,
+}
 
 /// The changes of one file.
 pub(super) struct FileUpdates<'a, F> {
@@ -54,103 +59,128 @@ impl<F: DataFile> Merge<'_, F> {
         RoaringTreemap::from_sorted_iter(self.leaving(file.changes).map(|(position, _)| position)).unwrap_or_default()
     }
 
-    /// Writes the updated rows, and gives the change data feed the old ones.
+    /// Writes the updated rows in their files' order, which keeps the table as well sorted as it was. The change data
+    /// feed gets the old ones.
     pub(super) fn write_updated(&self, cache: Option<&ReadCache<F>>, new_rows: &mut NewRows<F>) -> Result<()> {
+        let Some(first) = self.files.first() else { return Ok(()) };
         let (has_feed, schema, bytes) =
             (new_rows.has_feed(), self.plan.table().schema(), window_bytes(self.plan.memory()));
+        // A tracked row keeps its id, and takes the version of this commit.
+        let fields = self.plan.table().columns().iter().map(|column| column.field()).chain(first.open.row_id_field());
+        let fields = fields.map(|field| Field::new(field.name(), field.data_type().clone(), true));
+        let written = Arc::new(Schema::new(fields.collect::<Vec<_>>()));
+
         let brought = self.parts.iter().map(|part| own_bytes(part.rows()) / part.rows().num_rows().max(1)).max();
         let items = self.files.iter().flat_map(|file| {
             let row_bytes = file.open.row_bytes(&schema).max(brought.unwrap_or(0)) * (1 + usize::from(has_feed));
+            // Items of one size fill the windows best.
+            let count = file.changes.len().div_ceil(rows_per_item(row_bytes, bytes)).max(1);
             let (open, slices) =
-                (Arc::new(file.open.for_slices()), file.changes.chunks(rows_per_item(row_bytes, bytes)));
+                (Arc::new(file.open.for_slices()), file.changes.chunks(file.changes.len().div_ceil(count).max(1)));
             slices.map(move |changes| ((Arc::clone(&open), changes), changes.len() * row_bytes))
         });
         let read = |(open, changes): (Arc<OpenFile<F>>, _)| {
-            let updated: Vec<_> = self.leaving(changes).filter_map(|(at, change)| Some((at, change?))).collect();
             let positions: Vec<u64> = self.leaving(changes).map(|(at, _)| at).take_while(|_| has_feed).collect();
-            Ok((changes, open.read_at(&positions, &schema)?, self.updated_rows(&open, &updated, cache)?))
+            Ok((changes, open.read_at(&positions, &schema)?, self.pieces(&open, changes, &written, cache)?))
         };
         for window in in_windows(items, bytes) {
-            for (changes, old, updated) in window.into_par_iter().map(read).collect::<Result<Vec<_>>>()? {
+            let mut pieces = Vec::new();
+            for (changes, old, own) in window.into_par_iter().map(read).collect::<Result<Vec<_>>>()? {
                 let mut kinds = self.leaving(changes).map(|(_, change)| change.map_or("delete", |_| "update_preimage"));
                 old.iter().try_for_each(|rows| new_rows.record(rows, &mut kinds))?;
-                updated.iter().try_for_each(|rows| new_rows.update(rows))?;
+                pieces.extend(own);
             }
+            let updated = joined(pieces, &written).into_par_iter().map(|piece| self.updated_rows(&piece, &written));
+            updated.collect::<Result<Vec<_>>>()?.iter().try_for_each(|rows| new_rows.update(rows))?;
         }
         Ok(())
     }
 
-    /// The new images of one file's updated rows, in the file's order, which keeps the table as well
-    /// sorted as it was. Stored cells are fetched only for columns that an update does not write.
-    fn updated_rows(
+    /// A part's values for a column, if its updates write that.
+    fn brought(&self, part: u32, name: &String) -> Option<&ArrayRef> {
+        let part = &self.parts[part as usize];
+        let is_written = self.plan.key().contains(name) || part.update_columns().contains(name);
+        part.rows().column_by_name(name).filter(|_| is_written)
+    }
+
+    /// The parts that some `updates` are of.
+    fn parts_of(&self, updates: &[PartRow]) -> Vec<u32> {
+        let mut is_used = vec![false; self.parts.len()];
+        updates.iter().for_each(|update| is_used[update.part as usize] = true);
+        (0..self.parts.len() as u32).filter(|part| is_used[*part as usize]).collect()
+    }
+
+    /// The updates among some `changes` of a file. Stored cells are fetched only for columns that one does not write.
+    fn pieces(
         &self,
         open: &OpenFile<F>,
-        updated: &[(u64, PartRow)],
+        changes: &[(u64, PartRow)],
+        schema: &Schema,
         cache: Option<&ReadCache<F>>,
-    ) -> Result<Vec<RecordBatch>> {
-        // A tracked row keeps its id, and takes the version of this commit.
-        let fields = self.plan.table().columns().iter().map(|column| column.field()).chain(open.row_id_field());
-        let schema = Arc::new(Schema::new(
-            fields.map(|field| Field::new(field.name(), field.data_type().clone(), true)).collect::<Vec<_>>(),
-        ));
-        let names: Vec<&String> = schema.fields().iter().map(|field| field.name()).collect();
-        let mut is_used = vec![false; self.parts.len()];
-        updated.iter().for_each(|(_, change)| is_used[change.part as usize] = true);
-        let used: Vec<u32> = (0..self.parts.len() as u32).filter(|part| is_used[*part as usize]).collect();
-        let brought = |part: u32, name: &String| {
-            let part = &self.parts[part as usize];
-            part.rows()
-                .column_by_name(name)
-                .filter(|_| self.plan.key().contains(name) || part.update_columns().contains(name))
-        };
-        let kept: Vec<usize> = (0..names.len())
-            .filter(|column| used.iter().any(|part| brought(*part, names[*column]).is_none()))
-            .collect();
-        let mut pieces = Vec::new();
+    ) -> Result<Vec<Piece>> {
+        let updates: Vec<PartRow> = self.leaving(changes).filter_map(|(_, update)| update).collect();
+        let used = self.parts_of(&updates);
+        let is_kept =
+            |column: &usize| used.iter().any(|own| self.brought(*own, schema.field(*column).name()).is_none());
+        let kept: Vec<usize> = (0..schema.fields().len()).filter(is_kept).collect();
         if kept.is_empty() {
-            pieces.extend(Some((updated, None)).filter(|_| !updated.is_empty()));
-        } else {
-            let mut rest = updated;
-            let positions: Vec<u64> = updated.iter().map(|update| update.0).collect();
-            let schema = Arc::new(schema.project(&kept)?);
-            let cache = cache.and_then(|cache| cache.rows_at(&open.file, &positions, &schema));
-            for stored in cache.map_or_else(|| open.read_at(&positions, &schema), Ok)? {
-                let (piece, later) = rest.split_at(stored.num_rows());
-                pieces.push((piece, Some(stored)));
-                rest = later;
-            }
+            return Ok(Vec::from_iter((!updates.is_empty()).then_some(Piece { updates, stored: None })));
         }
-
-        let mut sources = vec![0; self.parts.len()];
-        used.iter().enumerate().for_each(|(source, part)| sources[*part as usize] = source);
-        let source_of = |change: &PartRow| (sources[change.part as usize], change.row as usize);
-        let lengths: Vec<usize> = used.iter().map(|part| self.parts[*part as usize].rows().num_rows()).collect();
-        let picks_of = |piece: &[(u64, PartRow)]| piece.iter().map(|(_, change)| source_of(change)).collect::<Vec<_>>();
-        let from_parts: Vec<Picks> =
-            pieces.par_iter().map(|(piece, _)| Picks::new(picks_of(piece), &lengths)).collect();
-        let assemble = |name: &&String| {
-            let is_brought: Vec<bool> = used.iter().map(|part| brought(*part, name).is_some()).collect();
-            let of_piece = |((piece, stored), picks): (&Piece, &Picks)| {
-                let stored = stored.as_ref().and_then(|stored| stored.column_by_name(name));
-                let sources: Vec<&dyn Array> =
-                    used.iter().filter_map(|part| brought(*part, name).or(stored)).map(AsRef::as_ref).collect();
-                match stored {
-                    None => picks.gather(&sources),
-                    Some(stored) if !is_brought.contains(&true) => Ok(Arc::clone(stored)),
-                    Some(_) => {
-                        let picks = picks_of(piece).into_iter().enumerate();
-                        let picks =
-                            picks.map(|(nth, (source, row))| (source, if is_brought[source] { row } else { nth }));
-                        interleave(&sources, &picks.collect::<Vec<_>>())
-                    }
-                }
-            };
-            pieces.iter().zip(&from_parts).map(of_piece).collect::<Result<Vec<_>, _>>()
+        let positions: Vec<u64> = self.leaving(changes).filter_map(|(at, update)| update.and(Some(at))).collect();
+        let (schema, mut updates) = (Arc::new(schema.project(&kept)?), updates.into_iter());
+        let cached = cache.and_then(|cache| cache.rows_at(&open.file, &positions, &schema));
+        let piece_of = |stored: RecordBatch| Piece {
+            updates: updates.by_ref().take(stored.num_rows()).collect(),
+            stored: Some(stored),
         };
-        let columns = names.par_iter().with_max_len(1).map(assemble).collect::<Result<Vec<_>, _>>()?;
-        let batch = |nth: usize| {
-            RecordBatch::try_new(Arc::clone(&schema), columns.iter().map(|own| own[nth].clone()).collect())
-        };
-        Ok((0..pieces.len()).map(batch).collect::<Result<_, _>>()?)
+        Ok(cached.map_or_else(|| open.read_at(&positions, &schema), Ok)?.into_iter().map(piece_of).collect())
     }
+
+    /// The new images of a piece's rows.
+    fn updated_rows(&self, Piece { updates, stored }: &Piece, schema: &SchemaRef) -> Result<RecordBatch> {
+        let (used, mut sources) = (self.parts_of(updates), vec![0; self.parts.len()]);
+        used.iter().enumerate().for_each(|(source, part)| sources[*part as usize] = source);
+        let rows = || updates.iter().map(|update| (sources[update.part as usize], update.row as usize));
+        let lengths: Vec<usize> = used.iter().map(|part| self.parts[*part as usize].rows().num_rows()).collect();
+        let picks = Picks::new(rows(), &lengths);
+        let column = |field: &FieldRef| {
+            let brought: Vec<_> = used.iter().map(|part| self.brought(*part, field.name())).collect();
+            let stored = stored.as_ref().and_then(|stored| stored.column_by_name(field.name()));
+            let arrays: Vec<&dyn Array> = brought.iter().filter_map(|own| own.or(stored)).map(AsRef::as_ref).collect();
+            match stored {
+                None => picks.gather(&arrays),
+                Some(stored) if brought.iter().all(Option::is_none) => Ok(Arc::clone(stored)),
+                Some(_) => {
+                    let in_source = |(nth, (source, row)): (usize, (usize, usize))| {
+                        (source, if brought[source].is_some() { row } else { nth })
+                    };
+                    interleave(&arrays, &rows().enumerate().map(in_source).collect::<Vec<_>>())
+                }
+            }
+        };
+        // The widest columns start first, so that the others keep the cores busy to the end.
+        let mut fields = Vec::from_iter(schema.fields().iter().enumerate());
+        let bytes = |name| used.first().and_then(|part| self.brought(*part, name)).map(Array::get_buffer_memory_size);
+        fields.sort_by_cached_key(|(_, field)| Reverse(bytes(field.name())));
+        let columns = fields.into_iter().par_bridge().map(|(position, field)| Ok((position, column(field)?)));
+        let columns: BTreeMap<usize, ArrayRef> = columns.collect::<Result<_>>()?;
+        Ok(RecordBatch::try_new(Arc::clone(schema), columns.into_values().collect())?)
+    }
+}
+
+/// Joins neighbours that keep no stored cell, since each piece has to go through all of its parts' memory. Enough are
+/// left for every core to have a column.
+fn joined(pieces: Vec<Piece>, schema: &Schema) -> Vec<Piece> {
+    let total: usize = pieces.iter().map(|piece| piece.updates.len()).sum();
+    let most_rows = total / rayon::current_num_threads().div_ceil(schema.fields().len().max(1));
+    let mut joined: Vec<Piece> = Vec::new();
+    for piece in pieces {
+        match (joined.last_mut(), &piece.stored) {
+            (Some(Piece { updates, stored: None }), None) if updates.len() + piece.updates.len() <= most_rows => {
+                updates.extend(piece.updates);
+            }
+            _ => joined.push(piece),
+        }
+    }
+    joined
 }

@@ -4,27 +4,33 @@ use arrow::array::{NullBufferBuilder, StringArray};
 use arrow::buffer::OffsetBuffer;
 use merge_core::Result;
 
+/// The two sizes in which cells are copied, whatever follows them.
 const SHORT: usize = 16;
+const LONG: usize = 64;
 
 pub(crate) struct Column {
     values: Vec<u8>,
     offsets: Vec<i32>,
     null_rows: Vec<usize>,
+    /// After one long cell all are copied so, since choosing for each would cost more.
+    has_long_cell: bool,
 }
 
 impl Column {
     pub(crate) fn with_capacity(rows: usize, bytes: usize) -> Self {
         let mut offsets = Vec::with_capacity(rows + 1);
         offsets.push(0);
-        Self { values: Vec::with_capacity(bytes + SHORT), offsets, null_rows: Vec::new() }
+        Self { values: Vec::with_capacity(bytes + LONG), offsets, null_rows: Vec::new(), has_long_cell: false }
     }
 
     /// Adds the first `length` of the bytes.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, bytes: &[u8], length: usize) {
         let end = self.values.len() + length;
-        match bytes.first_chunk::<SHORT>() {
-            Some(short) if length <= SHORT => self.values.extend_from_slice(short),
+        self.has_long_cell |= length > SHORT;
+        match (bytes.first_chunk::<LONG>(), self.has_long_cell) {
+            (Some(long), false) => self.values.extend_from_slice(&long[..SHORT]),
+            (Some(long), true) if length <= LONG => self.values.extend_from_slice(long),
             _ => self.values.extend_from_slice(&bytes[..length]),
         }
         self.values.truncate(end);

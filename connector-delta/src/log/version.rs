@@ -77,7 +77,8 @@ impl Log {
 
     /// The version of that `number`, or else the latest. `None` if there is no table.
     pub(crate) fn at(&self, number: Option<u64>) -> Result<Option<Arc<Version>>> {
-        let (Some(number), Some(latest)) = (number, self.latest()?) else { return self.latest() };
+        let Some(latest) = self.latest()? else { return Ok(None) };
+        let Some(number) = number else { return Ok(Some(latest)) };
         let missing = |why: String| Error::new(ErrorKind::NotFound, format!("the table has no version {number}{why}"));
         if number > latest.number() {
             return Err(missing(String::new()).with_remedy(format!("its latest is {}", latest.number())));

@@ -11,7 +11,7 @@ use merge_lake::record::{Head, Pointer};
 use merge_lake::storage::{Storage, UncommittedFiles};
 
 use super::ancestry::{EARLIER_KEY, POINTER, earlier_in, lost_after_rollback, pointer_at, pointer_in};
-use super::version::Version;
+use super::listing::Listing;
 use crate::catalog::Loaded;
 use crate::format::{Metadata, RECORD, Snapshot, Update};
 
@@ -53,15 +53,18 @@ fn batches_in_record(storage: &dyn Storage, head: &Head) -> Result<Properties> {
     Ok(entries.into_iter().map(|(key, number)| (key[EARLIER_KEY.len()..].to_owned(), number.parse().ok())).collect())
 }
 
-/// Refuses a `version` whose batch ids may have been rolled back with our `expired` commit. Any file that it still has
-/// from that commit shows that they were not.
-fn check_stands(version: &Version, expired: Pointer) -> Result<()> {
-    let metadata = version.metadata();
+/// Refuses a table whose batch ids may have been rolled back with our `expired` commit. Any file that its `listing`
+/// still has from that commit shows that they were not.
+fn check_stands<'a>(
+    metadata: &Metadata,
+    expired: Pointer,
+    listing: impl FnOnce() -> Result<&'a Listing>,
+) -> Result<()> {
     if metadata.is(ASSUMES_NO_ROLLBACK, "true") || batches_in_metadata(metadata)?.is_empty() {
         return Ok(());
     }
-    let (own, manifests) = (expired.version().cast_signed(), &version.listing()?.entries);
-    if manifests.iter().flat_map(|entries| entries.iter()).any(|entry| entry.sequence_number == own) {
+    let own = expired.version().cast_signed();
+    if listing()?.entries.iter().flat_map(|entries| entries.iter()).any(|entry| entry.sequence_number == own) {
         return Ok(());
     }
     Err(Error::destination(
@@ -73,11 +76,15 @@ fn check_stands(version: &Version, expired: Pointer) -> Result<()> {
 }
 
 impl Memory {
-    pub(super) fn read(version: &Version) -> Result<Self> {
-        let (table, snapshot) = (version.loaded().as_ref(), version.snapshot.as_ref());
+    /// That of a `snapshot`, whose `listing` is seldom needed.
+    pub(super) fn read<'a>(
+        table: &Loaded,
+        snapshot: Option<&Snapshot>,
+        listing: impl FnOnce() -> Result<&'a Listing>,
+    ) -> Result<Self> {
         let (storage, last) = (table.storage.as_ref(), number(&table.metadata, POINTER)?.map(Pointer));
-        let pointer_at = |snapshot| pointer_at(table, snapshot, last, |expired| check_stands(version, expired));
-        let pointer = snapshot.map(pointer_at).transpose()?.flatten();
+        let check = |expired| check_stands(&table.metadata, expired, listing);
+        let pointer = snapshot.map(|snapshot| pointer_at(table, snapshot, last, check)).transpose()?.flatten();
         let mut memory = Self { head: Head::read(storage, RECORD, pointer)?, pointer, restored: Properties::new() };
         match pointer.filter(|_| memory.head.is_empty()) {
             _ if pointer == last => {}

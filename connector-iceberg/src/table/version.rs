@@ -133,7 +133,7 @@ impl Version {
     }
 
     pub(crate) fn memory(&self) -> Result<&Memory> {
-        once(&self.memory, || Memory::read(self))
+        once(&self.memory, || Memory::read(self.loaded(), self.snapshot.as_ref(), || self.listing()))
     }
 
     /// The paths of the files that have the rows which our commit of this snapshot inserted or updated.

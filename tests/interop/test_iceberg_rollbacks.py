@@ -198,6 +198,32 @@ def test_a_retyped_column_is_cast_where_another_engine_has_added_to_a_rollback(i
     assert files < data_files(iceberg)
 
 
+@pytest.mark.parametrize("wants_values", [True, False])
+def test_nothing_builds_on_rows_that_another_engine_has_rewritten_without_a_retyped_column(iceberg, wants_values):
+    iceberg.write("id,n\n1,10\n2,20\n", *UPSERT)
+    first = current(iceberg)
+    iceberg.write("id,n\n3,1.5\n", *UPSERT, "--schema", "evolve")
+    move_to(iceberg, first)
+    iceberg.table.delete("id = 2")
+    refusal = iceberg.refused_write("id,n\n4,40\n", *UPSERT)
+    assert f"back to snapshot {first}" in refusal and "mergesink.retyped-at.3 to 4" in refusal
+    assert f"back to snapshot {first}" in iceberg.refusal("compact", "--vacuum", "--retain-hours", "0", "--force")
+    if wants_values:
+        move_to(iceberg, first)
+    else:
+        iceberg.table.transaction().set_properties({"mergesink.retyped-at.3": "4"}).commit_transaction()
+    iceberg.write("id,n\n4,40\n", *UPSERT)
+    assert iceberg.rows() == ([(1, 10), (2, 20), (4, 40)] if wants_values else [(1, None), (4, 40)])
+
+
+def test_another_engine_may_rewrite_rows_after_a_column_was_retyped(iceberg):
+    iceberg.write("id,n\n1,10\n2,20\n", *UPSERT)
+    iceberg.write("id,n\n3,1.5\n", *UPSERT, "--schema", "evolve")
+    iceberg.table.delete("id = 2")
+    iceberg.write("id,n\n4,40\n", *UPSERT)
+    assert iceberg.rows() == [(1, 10), (3, 1.5), (4, 40)]
+
+
 def test_a_replaced_column_has_its_old_type_and_values_after_a_rollback(iceberg):
     iceberg.write("id,v\n1,007\n2,abc\n", *UPSERT)
     first = current(iceberg)

@@ -12,7 +12,7 @@ use uuid::Uuid;
 use super::ancestry::POINTER;
 use super::handle::TableHandle;
 use super::manifests::{Difference, ManifestWriter};
-use super::version::{IS_FIRST, NEW_ROWS, Version};
+use super::version::{ENGINE, IS_FIRST, NEW_ROWS, Version};
 use crate::catalog::Change;
 use crate::format::{
     Content, DataFile, Entry, MAIN, Manifest, Metadata, Reference, Snapshot, Update, file_name_of, own_uuid,
@@ -130,8 +130,7 @@ impl Commit {
             false if adds_data => "overwrite",
             false => "delete",
         };
-        let about =
-            [("operation", operation), ("engine-name", "mergesink"), ("engine-version", env!("CARGO_PKG_VERSION"))];
+        let about = [("operation", operation), ENGINE, ("engine-version", env!("CARGO_PKG_VERSION"))];
         let first = parent.is_none().then_some((IS_FIRST, "true"));
         let mut summary: BTreeMap<_, _> =
             about.into_iter().chain(first).map(|(key, own)| (key.into(), own.into())).collect();

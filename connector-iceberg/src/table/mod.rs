@@ -8,6 +8,7 @@ mod listing;
 mod manifests;
 mod memory;
 mod output;
+mod retyping;
 mod version;
 
 pub(crate) use self::commit::Commit;
@@ -16,4 +17,5 @@ pub(crate) use self::hidden::position_fields;
 pub(crate) use self::listing::{read_list, read_manifest};
 pub(crate) use self::memory::record_files;
 pub(crate) use self::output::data_output;
+pub(crate) use self::retyping::{check_retyped_values, lacks_retyped_fields};
 pub(crate) use self::version::{VACUUM_MARK, Version};

@@ -17,6 +17,8 @@ use crate::error::damaged;
 use crate::format::evolve::retyped::{restored_schema, same_columns};
 use crate::format::{DataFile, Layout, Manifest, Metadata, Schema, Snapshot, Update};
 
+/// The entry of a snapshot's summary which says that it is ours.
+pub(super) const ENGINE: (&str, &str) = ("engine-name", "mergesink");
 /// The entry of our snapshot's summary which says that it had no parent.
 pub(super) const IS_FIRST: &str = "mergesink.first";
 /// The one that names the manifest of its new and updated rows. It is empty if there are none.

@@ -10,10 +10,11 @@ use merge_lake::storage::UncommittedFiles;
 use merge_lake::table::{Races, Snapshot};
 
 use crate::format::{DataFile, properties};
-use crate::table::{Commit, TableHandle, Version, data_output};
+use crate::table::{Commit, TableHandle, Version, check_retyped_values, data_output};
 
 pub(crate) fn compact(table: &TableHandle, is_dry_run: bool) -> Result<Compaction> {
     let latest = table.existing()?;
+    check_retyped_values(&latest)?;
     let groups = groups(latest.files()?);
     if is_dry_run {
         return Compaction::of(latest.as_ref(), groups.iter().flatten(), groups.len(), 0);

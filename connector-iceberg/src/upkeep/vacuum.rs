@@ -16,7 +16,7 @@ use super::expiry::{Retention, expire, own_retention};
 use super::leftovers::{Files, Leftovers, old_metadata};
 use crate::catalog::Change;
 use crate::format::{MAIN, Metadata, Update, file_name_of, is_own, properties};
-use crate::table::{Commit, TableHandle, VACUUM_MARK, Version};
+use crate::table::{Commit, TableHandle, VACUUM_MARK, Version, check_retyped_values};
 
 /// What a sweep has deleted, or would delete, and what it has had to leave.
 struct Swept {
@@ -26,7 +26,9 @@ struct Swept {
 }
 
 pub(crate) fn vacuum(table: &TableHandle, how: &Vacuum) -> Result<Vacuumed> {
-    let own = own_retention(table.existing()?.metadata());
+    let latest = table.existing()?;
+    check_retyped_values(&latest)?;
+    let own = own_retention(latest.metadata());
     how.check(own, "snapshots")?;
     let Swept { files, snapshots, .. } =
         sweep(table, Retention { given: how.retention, is_purge: false }, how.dry_run)?;

@@ -11,12 +11,10 @@ use merge_lake::write::{FileChanges, Outputs, RowFiller, TableWrite};
 
 use super::definition;
 use super::hiding::hider;
-use crate::format::evolve::retyped::retyped_at;
 use crate::format::evolve::with_names_of;
-use crate::format::{Manifest, Metadata, write_defaults};
+use crate::format::write_defaults;
 use crate::settings::Settings;
-use crate::table::data_output;
-use crate::table::{Commit, TableHandle, Version};
+use crate::table::{Commit, TableHandle, Version, check_retyped_values, data_output, lacks_retyped_fields};
 use crate::upkeep::tidy;
 
 pub(crate) struct TableTransaction {
@@ -50,6 +48,9 @@ impl TableTransaction {
         let (base, updates) = match latest {
             None => (table.stage(definition::draft(&plan, settings)?)?, Vec::new()),
             Some(latest) => {
+                if !plan.clears() {
+                    check_retyped_values(&latest)?;
+                }
                 let updates = definition::updates(latest.metadata(), &plan, settings)?;
                 match changes_names(&plan) {
                     true => (latest.read_as(&with_names_of(latest.metadata().schema()?, &plan))?.into(), updates),
@@ -76,14 +77,6 @@ impl TableTransaction {
         self.commit = Commit { removed, replacements, added, counts, ..std::mem::take(&mut self.commit) };
         Ok(())
     }
-}
-
-/// Whether some files are from before a column got a new field: by this commit, or by one that has been rolled back.
-fn lacks_retyped_fields(base: &Version, metadata: &Metadata) -> Result<bool> {
-    let Some(since) = retyped_at(metadata)? else { return Ok(false) };
-    let has_files = |own: &&Manifest| !own.has_deletes && own.tallies.is_none_or(|own| own.live_files() > 0);
-    let is_now = since > base.metadata().last_sequence_number;
-    Ok(is_now || base.manifests()?.iter().filter(has_files).any(|own| own.min_sequence_number < since))
 }
 
 fn changes_names(plan: &TablePlan) -> bool {

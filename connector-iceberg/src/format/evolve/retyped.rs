@@ -13,7 +13,7 @@ fn predecessor_property(field_id: i32) -> String {
 }
 
 /// The one with the sequence number from which on files have this field.
-fn since_property(field_id: i32) -> String {
+pub(crate) fn since_property(field_id: i32) -> String {
     format!("mergesink.retyped-at.{field_id}")
 }
 
@@ -25,9 +25,11 @@ pub(crate) fn noting(metadata: &Metadata, retyped: &[(i32, i32)]) -> Vec<Update>
     Update::of_numbers(properties.collect())
 }
 
-/// The sequence number from which on files have the current fields of all retyped columns.
-pub(crate) fn retyped_at(metadata: &Metadata) -> Result<Option<i64>> {
-    Ok(metadata.schema()?.fields.iter().filter_map(|field| metadata.number(&since_property(field.id))).max())
+/// The column that was retyped last, and the sequence number from which on files have the current fields of all.
+pub(crate) fn last_retyped(metadata: &Metadata) -> Result<Option<(&Field, i64)>> {
+    let fields = metadata.schema()?.fields.iter();
+    let retyped = fields.filter_map(|field| Some((field, metadata.number(&since_property(field.id))?)));
+    Ok(retyped.max_by_key(|(_, since)| *since))
 }
 
 /// The ids that a column has had before this one, the last one first.

@@ -194,6 +194,16 @@ def test_files_from_before_a_column_was_widened(tmp_path, sail):
     assert [(row["id"], row["v"]) for row in with_sail(sail, table)] == [(1, "b"), (2, "a"), (3, "a"), (1 << 40, "n")]
 
 
+def test_a_file_s_text_is_not_read_as_the_table_s_numbers(tmp_path):
+    table = tmp_path / "t"
+    write_deltalake(table, pa.table({"id": [1, 2], "v": ["007", "8"]}))
+    alter(table, lambda fields: fields["v"].update(type="long"))
+    assert "a file has text" in refusal(table, [{"id": 2, "v": 9}], *UPSERT)
+    write(table, [{"id": 1, "v": 7}, {"id": 2, "v": 8}], "--mode", "overwrite")
+    write(table, [{"id": 2, "v": 9}], *UPSERT)
+    assert read(table) == [{"id": 1, "v": 7}, {"id": 2, "v": 9}]
+
+
 def test_identities_stay_under_the_high_water_mark(tmp_path):
     table = plain_table(tmp_path / "t", 2)
     identity = {"start": 0, "step": 5, "highWaterMark": 5, "allowExplicitInsert": True}

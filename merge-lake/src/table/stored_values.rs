@@ -73,19 +73,17 @@ impl<F> Conversion<'_, F> {
                 Arc::new(arrow::array::StringArray::try_from_binary(values.as_binary().clone())?)
             }
             // A cast would take `007` for 7.
-            (DataType::Utf8, _) if (to.is_primitive() || *to == DataType::Boolean) && has_any(values) => {
+            (DataType::Utf8, _)
+                if (to.is_primitive() || *to == DataType::Boolean) && values.null_count() < values.len() =>
+            {
                 return Err(Error::unsupported(
                     format!("a file has text, although the table's type is {to}"),
-                    "if another engine has added to a rollback past a change of type, roll the table back again and let mergesink write first",
+                    "write that file's rows again in the table's types, or roll the table back to a version in which the column is text",
                 ));
             }
             _ => self.calendar.check(cast_exactly(values, to)?)?,
         })
     }
-}
-
-fn has_any(values: &ArrayRef) -> bool {
-    values.null_count() < values.len()
 }
 
 impl Calendar {

@@ -16,12 +16,11 @@ use parquet::file::properties::WriterProperties;
 use parquet::file::statistics::Statistics as ChunkStatistics;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::{ColumnPath, SchemaDescriptor};
-use rayon::prelude::*;
 use uuid::Uuid;
 
 use super::output::{FinishedFile, Output, extension};
 use crate::pages::{DICTIONARY_BYTES, Encoder};
-use crate::read::OpenFile;
+use crate::read::{OpenFile, slowest_first};
 use crate::storage::NewFile;
 use crate::table::DataFile;
 
@@ -114,11 +113,11 @@ impl<F: DataFile> ParquetFile<F> {
             }
             columns.retain(|position, _| !chunks.contains_key(position));
         }
-        let encode = |(position, (flat, mut encoders)): (usize, Encoders)| {
+        let encode = |position, (flat, mut encoders): Encoders| {
             if let Some(flat) = flat
                 && let Some(chunk) = encode_flat(flat, values(position)?)?
             {
-                return Ok((position, vec![chunk], false));
+                return Ok((vec![chunk], false));
             }
             let mut any_nan = false;
             for piece in values(position)? {
@@ -136,12 +135,11 @@ impl<F: DataFile> ParquetFile<F> {
                 }
                 Ok(Chunk::Encoded(chunk))
             });
-            Ok((position, encoded.collect::<Result<Vec<_>, _>>().map_err(failed)?, any_nan))
+            Ok((encoded.collect::<Result<Vec<_>, _>>().map_err(failed)?, any_nan))
         };
-        // Text takes longest, so it starts first, and the numbers keep the other cores busy to the end.
-        let mut columns = Vec::from_iter(columns);
-        columns.sort_by_key(|(position, _)| schema.field(*position).data_type().is_primitive());
-        for (position, encoded, any_nan) in columns.into_iter().par_bridge().map(encode).collect::<Result<Vec<_>>>()? {
+        // Text takes longer than numbers.
+        let cost = |position| usize::from(!schema.field(position).data_type().is_primitive());
+        for (position, (encoded, any_nan)) in slowest_first(columns, cost, encode)? {
             chunks.insert(position, encoded);
             if any_nan {
                 self.with_nan.insert(self.output.stored.field(position).name().clone());

@@ -1,7 +1,5 @@
 //! Applies updates and deletes to the stored rows that they have found: which rows go, and which come in their place.
 
-use std::cmp::Reverse;
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, RecordBatch};
@@ -15,7 +13,7 @@ use roaring::RoaringTreemap;
 use super::gather::Picks;
 use super::new_rows::NewRows;
 use super::read_cache::ReadCache;
-use crate::read::{OpenFile, rows_per_item, window_bytes};
+use crate::read::{OpenFile, rows_per_item, slowest_first, window_bytes};
 use crate::table::DataFile;
 
 /// A row of one of the parts, by its position among all that the part holds.
@@ -158,12 +156,11 @@ impl<F: DataFile> Merge<'_, F> {
                 }
             }
         };
-        // The widest columns start first, so that the others keep the cores busy to the end.
-        let mut fields = Vec::from_iter(schema.fields().iter().enumerate());
-        let bytes = |name| used.first().and_then(|part| self.brought(*part, name)).map(Array::get_buffer_memory_size);
-        fields.sort_by_cached_key(|(_, field)| Reverse(bytes(field.name())));
-        let columns = fields.into_iter().par_bridge().map(|(position, field)| Ok((position, column(field)?)));
-        let columns: BTreeMap<usize, ArrayRef> = columns.collect::<Result<_>>()?;
+        let bytes = |position| {
+            let brought = used.first().and_then(|part| self.brought(*part, schema.field(position).name()));
+            brought.map_or(0, Array::get_buffer_memory_size)
+        };
+        let columns = slowest_first(schema.fields().iter().enumerate(), bytes, |_, field| Ok(column(field)?))?;
         Ok(RecordBatch::try_new(Arc::clone(schema), columns.into_values().collect())?)
     }
 }

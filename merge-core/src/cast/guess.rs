@@ -32,9 +32,6 @@ impl TypeGuess {
     pub(crate) fn of<'a>(values: impl IntoIterator<Item = &'a str>) -> Self {
         let (mut guess, mut whole_digits, mut scale) = (Self::NoValue, 0, 0);
         for value in values {
-            if matches!(guess, Self::Date) && text::iso_date(value).is_some() {
-                continue;
-            }
             if let Some(short) = Short::parse(value) {
                 (whole_digits, scale) = (whole_digits.max(short.whole_digits), scale.max(short.scale));
                 continue;

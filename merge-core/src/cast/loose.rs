@@ -10,7 +10,7 @@ use arrow::datatypes::{DataType, Decimal128Type};
 use super::exact::to_type;
 use super::misfit::Misfit;
 use super::number::{Digits, Short};
-use super::text::iso_date;
+use super::text::iso_date_reader;
 
 /// The decimals of plainly spelt short numbers, if all texts are such.
 pub(crate) fn short_decimals(texts: &StringArray) -> Option<ArrayRef> {
@@ -27,9 +27,9 @@ pub(crate) fn short_decimals(texts: &StringArray) -> Option<ArrayRef> {
 
 /// The dates of texts such as `2026-01-31`, if all are such.
 pub(crate) fn iso_dates(texts: &StringArray) -> Option<ArrayRef> {
-    let mut days = Vec::with_capacity(texts.len());
+    let (mut days, mut read_date) = (Vec::with_capacity(texts.len()), iso_date_reader());
     for text in texts {
-        days.push(text.map_or(Some(0), iso_date)?);
+        days.push(text.map_or(Some(0), &mut read_date)?);
     }
     Some(Arc::new(Date32Array::new(days.into(), texts.nulls().cloned())))
 }

@@ -112,7 +112,8 @@ pub(super) fn iso_date(text: &str) -> Option<i32> {
     NaiveDate::from_ymd_opt(year, month, day).filter(|_| are_digits).map(|date| date.to_epoch_days())
 }
 
-/// [`iso_date`] for a column, whose months repeat. The calendar is asked only of a month's latest day so far.
+/// [`iso_date`] for a column, whose months repeat. It remembers where each month starts, and how many days it is
+/// known to have.
 pub(super) fn iso_date_reader() -> impl FnMut(&str) -> Option<i32> {
     #[derive(Clone, Copy, Default)]
     struct Month {

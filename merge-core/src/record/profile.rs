@@ -48,12 +48,7 @@ impl Default for Profile {
 }
 
 impl Profile {
-    /// The profile among the entries, as far as it holds for the `table` as it is now. Others may have altered that.
-    pub(crate) fn of(entries: &Entries, table: Option<&Table>) -> Result<Self> {
-        Self::for_table(decode(entries, PROFILE_KEY)?, table)
-    }
-
-    /// The same of the profile as it is `stored`.
+    /// The `stored` profile, as far as it holds for the `table` as it is now. Others may have altered that.
     pub(crate) fn for_table(stored: Option<Self>, table: Option<&Table>) -> Result<Self> {
         let (Some(mut profile), Some(table)) = (stored, table) else { return Ok(Self::default()) };
         if profile.format > FORMAT {

@@ -47,7 +47,7 @@ impl TableStatus {
         streams.sort_by_key(|stream| std::cmp::Reverse(stream.time));
         Ok(Self {
             table: destination.display_name(name),
-            kind: Profile::of(&profile, Some(table))?.kind,
+            kind: Profile::for_table(decode(&profile, PROFILE_KEY)?, Some(table))?.kind,
             last_write: last_batch(destination, name).await?,
             files_taken: positions.len() - streams.len(),
             streams,

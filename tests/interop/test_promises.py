@@ -3,7 +3,8 @@
 `format-1` has a job, the report of its run as batch 7 of 2026-01-01, and what that run left in each destination.
 The table `events` there has also taken the folder `inbox` as a stream, and the first row of `orders.csv` from a pipe.
 `format-2` has a Delta table that has taken `orders.csv` as a batch, its first row from a pipe, and the folder `inbox`,
-whose file was last modified at 1,700,000,000.
+whose file was last modified at 1,700,000,000. Its Iceberg table has taken two batches, of which the second retyped
+`n`, and a pipe. Iceberg's paths are absolute, so they lead through `/proc/self/cwd`.
 The release that introduced each format made all of it.
 """
 
@@ -18,6 +19,7 @@ from pathlib import Path
 import pytest
 from delta_tables import run, with_delta_rs
 from deltalake import DeltaTable
+from iceberg_tables import Lake
 
 PROMISES = Path(__file__).parents[1] / "promises"
 FORMAT_1 = PROMISES / "format-1"
@@ -142,6 +144,30 @@ def test_a_record_of_format_2_remembers_its_deletes(tmp_path):
     (late := tmp_path / "late.csv").write_text("op,id,v,s\ni,2,b,8\ni,3,b,4\ni,4,b,4\n")
     run("write", late, "--to", table, "--mode", "cdc", "--op-column", "op")
     assert sorted(with_delta_rs(table)["id"].to_pylist()) == [1, 4]
+
+
+@pytest.fixture
+def stored_iceberg(tmp_path, monkeypatch):
+    folder = shutil.copytree(PROMISES / "format-2/iceberg", tmp_path / "iceberg")
+    monkeypatch.chdir(folder)
+    return Lake(folder)
+
+
+def test_an_iceberg_table_of_format_2_knows_its_batches_its_deletes_and_its_pipe(stored_iceberg):
+    lake, cdc = stored_iceberg, ["--mode", "cdc", "--op-column", "op"]
+    assert lake.write("op,id,n,s\ni,1,10,1\ni,2,20,1\n", *cdc, "--batch-id", "first")["status"] == "already_applied"
+    assert lake.write("op,id,n,s\ni,2,21,8\ni,3,30,4\ni,5,50,4\n", *cdc)["stale"] == 2
+    piped = [os.environ["MERGESINK"], "write", "-", "--format", "csv", "--stream", "--batch-id", "pipe", "--json", *cdc]
+    rows = b"op,id,n,s\ni,4,40,1\ni,6,60,1\n"
+    report = subprocess.check_output([*piped, "--to", lake.url, "--table", "db.t"], input=rows)
+    assert json.loads(report)["tables"][0]["replayed"] == 1
+    assert lake.rows("id", "n") == [(1, 1.5), (4, 40), (5, 50), (6, 60)]
+
+
+def test_an_iceberg_table_of_format_2_knows_its_retyped_column_after_a_rollback(stored_iceberg):
+    table = stored_iceberg.table
+    table.manage_snapshots().rollback_to_snapshot(table.history()[0].snapshot_id).commit()
+    assert stored_iceberg.read() == [(1, 10, 1), (2, 20, 1)]
 
 
 def test_a_ledger_and_history_on_the_snowflake_emulator_go_on(job, snow):

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use merge_core::kit::{Scratch, blocking};
+use merge_core::kit::{Scratch, blocking, small_integer_gaps};
 use merge_core::{Destination, Name, Result, async_trait};
 use merge_lake::storage::Root;
 
@@ -10,15 +10,10 @@ use crate::catalog::Identifier;
 use crate::destination::Iceberg;
 use crate::settings::Settings;
 
-const NO_SMALL_TYPE: &str = "Iceberg has no integer of 16 bits";
-
 impl Iceberg {
     /// The conformance cases that cannot hold, each with the reason.
     #[doc(hidden)]
-    pub const GAPS: [(&str, &str); 2] = [
-        ("values::an_integer_that_overflows_is_a_bad_row", NO_SMALL_TYPE),
-        ("identity::running_out_of_numbers_is_refused", NO_SMALL_TYPE),
-    ];
+    pub const GAPS: [(&str, &str); 2] = small_integer_gaps("Iceberg has no integer of 16 bits");
 
     /// Drops a table, and deletes its files. It blocks.
     fn erase(&self, table: &Identifier) -> Result<()> {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use merge_core::kit::{Scratch, blocking};
+use merge_core::kit::{Scratch, blocking, small_integer_gaps};
 use merge_core::{Destination, Error, Name, Result};
 
 use crate::destination::Database;
@@ -95,5 +95,12 @@ impl Scratch for Database {
             connection.execute(&format!("DROP SCHEMA {}", connection.vendor.quote(&schema)), &[]).map(drop)
         };
         self.pool.run(remove).await
+    }
+
+    fn gaps(&self) -> Vec<(&'static str, &'static str)> {
+        match self.pool.settings.address.product {
+            Product::Sqlite | Product::Snowflake => small_integer_gaps("a new table gets no integer of 16 bits").into(),
+            _ => Vec::new(),
+        }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use merge_core::kit::Scratch;
+use merge_core::kit::{Scratch, small_integer_gaps};
 use merge_core::{Destination, Result};
 
 use crate::destination::Snowflake;
@@ -20,10 +20,8 @@ pub struct ScratchSchemas {
 
 impl ScratchSchemas {
     /// The cases that cannot hold on Snowflake, each with its reason.
-    pub const GAPS: [(&str, &str); 2] = [
-        ("values::an_integer_that_overflows_is_a_bad_row", NO_SMALL_TYPE),
-        ("identity::running_out_of_numbers_is_refused", NO_SMALL_TYPE),
-    ];
+    pub const GAPS: [(&str, &str); 2] =
+        small_integer_gaps("the case needs a 16-bit column, and Snowflake's SMALLINT holds 38 digits");
 
     async fn at(&self, place: &str) -> Result<Snowflake> {
         let schema = place.to_uppercase();
@@ -43,8 +41,6 @@ impl ScratchSchemas {
         outcome
     }
 }
-
-const NO_SMALL_TYPE: &str = "the case needs a 16-bit column, and Snowflake's SMALLINT holds 38 digits";
 
 #[async_trait]
 impl Scratch for ScratchSchemas {

@@ -57,6 +57,15 @@ def test_on_kinetica(kinetica, cases):
     assert not kinetica.state.tables.tables
 
 
+def test_a_known_gap_is_not_run(kinetica, tmp_path):
+    for url, case in [
+        (kinetica.url, "makes_again_starts_afresh"),
+        (f"sqlite:{tmp_path}/a.db", "integer_that_overflows"),
+    ]:
+        report = json.loads(run("check", url, "--write", "--cases", case, "--json").stdout)
+        assert [case["outcome"] for case in report["cases"]] == ["not run"]
+
+
 def test_a_fault_of_the_service_is_reported_without_a_secret(snow):
     def outcome():
         process = snow.command("check", snow.url, "--write", "--cases", "modes::append")

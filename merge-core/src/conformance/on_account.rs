@@ -14,7 +14,7 @@ use serde::Serialize;
 
 use super::case::quoted_name;
 use super::harness::{Backend, Harness, HarnessResult};
-use super::suite::{self, Outcome};
+use super::suite::{self, Outcome, Test};
 use crate::cast::to_column;
 use crate::contract::{Action, Column, Destination, Error, ErrorKind, Part, Result, Scratch, Table, TablePlan, redact};
 
@@ -65,10 +65,7 @@ impl AccountCheck {
         let started = stream::iter(tests).map(|test| {
             let account = Arc::clone(&self.0);
             tokio::spawn(async move {
-                let outcome = match test.run(Arc::clone(&account) as Arc<dyn Harness>).await.0 {
-                    Outcome::Failed(_) if let Some(reason) = account.unavailable() => Outcome::NotRun(reason),
-                    outcome => outcome,
-                };
+                let outcome = account.outcome_of(&test).await;
                 CaseResult { outcome: outcome.label(), reason: redact(outcome.reason()).to_string(), case: test.name }
             })
         });
@@ -97,6 +94,17 @@ fn own_name(place: &str) -> String {
 }
 
 impl Account {
+    /// A gap is not tried, since it may pass only because the connector has seeded its table.
+    async fn outcome_of(self: &Arc<Self>, test: &Test) -> Outcome {
+        if let Some((_, reason)) = self.scratch.gaps().into_iter().find(|(case, _)| *case == test.name) {
+            return Outcome::NotRun(reason.to_owned());
+        }
+        match test.run(Arc::clone(self) as Arc<dyn Harness>).await.0 {
+            Outcome::Failed(_) if let Some(reason) = self.unavailable() => Outcome::NotRun(reason),
+            outcome => outcome,
+        }
+    }
+
     async fn remove(&self, name: &str) -> Result<()> {
         self.scratch.remove(name).await.inspect_err(|_| self.left.lock().push(name.to_owned()))
     }
@@ -118,10 +126,6 @@ impl Harness for Account {
 
     fn unavailable(&self) -> Option<String> {
         self.is_stopped.load(Ordering::Relaxed).then(|| "the check was interrupted".to_owned())
-    }
-
-    fn gaps(&self) -> Vec<(&'static str, &'static str)> {
-        self.scratch.gaps()
     }
 
     async fn create_place(&self, place: &str) -> HarnessResult<()> {

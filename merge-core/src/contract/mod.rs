@@ -33,7 +33,7 @@ pub(crate) use self::record::no_record;
 pub use self::record::{Entries, PastRows, RecordQuery, RecordUpdate};
 pub use self::redact::{has_stray_password, redact, redact_reply};
 pub use self::rules::{BrokenRule, RowRules};
-pub use self::scratch::Scratch;
+pub use self::scratch::{Scratch, small_integer_gaps};
 pub use self::selection::Selection;
 pub use self::steps::{Steps, Violation};
 pub use self::table::{Column, Table};

@@ -24,8 +24,16 @@ pub trait Scratch: Send + Sync + 'static {
     /// Removes the place with all that it holds.
     async fn remove(&self, place: &str) -> Result<()>;
 
-    /// The cases that cannot hold there, each as `GROUP::CASE` and a reason.
+    /// The cases that cannot be tried there, each as `GROUP::CASE` and a reason.
     fn gaps(&self) -> Vec<(&'static str, &'static str)> {
         Vec::new()
     }
+}
+
+/// The gaps of a destination that creates no integer column of 16 bits, for this `reason`.
+pub const fn small_integer_gaps(reason: &str) -> [(&str, &str); 2] {
+    [
+        ("values::an_integer_that_overflows_is_a_bad_row", reason),
+        ("identity::running_out_of_numbers_is_refused", reason),
+    ]
 }

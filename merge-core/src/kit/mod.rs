@@ -11,7 +11,7 @@ pub use crate::cast::{
     cast_exactly, cast_stored, clock_text, common_type, has_old_dates, marks_old_calendar, pad, plain_type,
     spell_with_extremes,
 };
-pub use crate::contract::{BrokenRule, RowRules, Scratch, hash_keys};
+pub use crate::contract::{BrokenRule, RowRules, Scratch, hash_keys, small_integer_gaps};
 pub use crate::contract::{DEEPEST_NESTING, MOST_COLUMNS, has_stray_password, is_within_depth, redact, redact_reply};
 pub use crate::destinations::{backoff, blocking, map_blocking, stream_of};
 pub use crate::input::{

@@ -15,6 +15,12 @@ from pathlib import Path
 INTERPRETERS = {"duckdb": "MERGESINK_TEST_DUCKDB", "spark": "MERGESINK_TEST_ENGINES"}
 
 
+def spark_environment(python):
+    """A session with Sail leaves a variable in this process that would have real Spark look for a server too."""
+    inherited = {name: value for name, value in os.environ.items() if name != "SPARK_CONNECT_MODE_ENABLED"}
+    return inherited | {"SPARK_LOCAL_IP": "127.0.0.1", "PYSPARK_PYTHON": python}
+
+
 class Engine:
     def __init__(self, kind):
         self.folder = tempfile.TemporaryDirectory()
@@ -25,7 +31,7 @@ class Engine:
             stdout=subprocess.PIPE,
             text=True,
             cwd=self.folder.name,
-            env=os.environ | {"SPARK_LOCAL_IP": "127.0.0.1", "PYSPARK_PYTHON": python},
+            env=spark_environment(python),
         )
 
     def ask(self, **request):

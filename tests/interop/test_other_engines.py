@@ -9,6 +9,7 @@ import pyarrow as pa
 import pytest
 from delta_tables import CDC, UPSERT, VECTORS, both_kinds, options, write
 from deltalake import DeltaTable
+from engines import spark_environment
 
 pytestmark = pytest.mark.slow
 
@@ -29,8 +30,7 @@ CLICKHOUSE = "import sys, chdb; print(chdb.query(sys.argv[1], 'CSV'), end='')"
 
 def ask(script, *arguments):
     python = os.environ.get("MERGESINK_TEST_ENGINES") or pytest.skip("not run: MERGESINK_TEST_ENGINES is not set")
-    environment = os.environ | {"SPARK_LOCAL_IP": "127.0.0.1", "PYSPARK_PYTHON": python}
-    return subprocess.check_output([python, "-c", script, *arguments], text=True, env=environment)
+    return subprocess.check_output([python, "-c", script, *arguments], text=True, env=spark_environment(python))
 
 
 def test_spark_reads_old_dates_and_finds_nan_in_new_and_rewritten_files(tmp_path):

@@ -7,10 +7,12 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from delta_tables import with_delta_rs, write
+from delta_tables import options, with_delta_rs, write
 
 DATA = os.environ.get("MERGESINK_PUBLIC_DATA")
 ARCHIVES = sorted(Path(DATA).glob("spark-tables/*.tar.zst")) if DATA else []
+# The zones of the sessions that wrote these are recorded nowhere.
+ZONES = {"data-reader-partition-values": "America/Los_Angeles", "kernel-timestamp-int96": "UTC"}
 NOT_RUN = pytest.param(None, marks=pytest.mark.skip(reason="not run: MERGESINK_PUBLIC_DATA has no spark-tables"))
 
 
@@ -27,8 +29,7 @@ def test_it_reads_as_expected_and_takes_an_insert_an_update_and_a_delete(tmp_pat
     schema = pa.schema([field.with_nullable(True) for field in rows.schema])
     rows = rows.cast(schema)
     expected = pq.read_table(folder / "expected", coerce_int96_timestamp_unit="us") if table != folder else rows
-    # The zone of the session that wrote this one is recorded nowhere.
-    zone = ["-o", "partition_time_zone=America/Los_Angeles"] if folder.name == "data-reader-partition-values" else []
+    zone = options({"partition_time_zone": ZONES[folder.name]} if folder.name in ZONES else {})
     printed = subprocess.check_output([os.environ["MERGESINK"], "read", "--from", table, "--format", "arrow", *zone])
     assert in_any_order(pa.ipc.open_stream(printed).read_all(), schema) == in_any_order(expected, schema)
 
@@ -43,5 +44,5 @@ def test_it_reads_as_expected_and_takes_an_insert_an_update_and_a_delete(tmp_pat
         feed = pa.Table.from_pylist([event], schema).append_column("op", [[op]])
         write(table, feed, "--mode", "cdc", "--key", key, "--op-column", "op", *zone)
         reached = [row for row in model if row[key] == value]
-        model = [row for row in model if row[key] != value] + [event] * {"i": 1, "u": len(reached), "d": 0}[op]
+        model = [row for row in model if row[key] != value] + [event] * {"i": 1, "u": len(reached) or 1, "d": 0}[op]
         assert in_any_order(with_delta_rs(table), schema) == in_any_order(pa.Table.from_pylist(model, schema), schema)

@@ -40,8 +40,11 @@ class Endpoints:
         request = vendor.decode(endpoint, body)
         if self.requests is not None:
             self.requests.append((endpoint, request))
+        method = getattr(self, endpoint[1:].replace("/", "_"), None)
+        if method is None:
+            raise Refusal(f"the test double has no {endpoint}")
         try:
-            return vendor.encode(endpoint, getattr(self, endpoint[1:].replace("/", "_"))(**request) or {})
+            return vendor.encode(endpoint, method(**request) or {})
         except (sqlite3.Error, ValueError) as error:
             raise Refusal(str(error)) from error
 
